@@ -1,0 +1,1 @@
+"""The engines that ruletest ships a backend for, one subpackage each."""

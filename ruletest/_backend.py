@@ -1,0 +1,130 @@
+"""The protocol between the checks and an engine.
+
+Everything here is flat: a function takes a list of arrays and returns one. Cotangents follow one convention,
+the adjoint under Re<u, v>. `None` stands for an absent tangent or cotangent, which is a zero.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from ._errors import Unsupported
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Array = Any  # an engine's own array
+Flat = Callable[[Sequence[Array]], list[Array]]
+Formula = Callable[[Sequence[Array], Sequence[Array], Sequence[Array | None]], list[Array | None]]
+Branches = tuple[list[tuple[str, Any]], Callable[[list[Any]], Any]]
+
+
+class Pullback(Protocol):
+    def __call__(self, cotangents: Sequence[Array | None], *, chunked: bool = False) -> list[Array | None]:
+        """One cotangent an output in, one an input out. With `chunked`, each carries a leading chunk axis."""
+
+
+@dataclass(frozen=True, eq=False)
+class FlatRule:
+    """A derivative rule for `Backend.install`.
+
+    Inputs and outputs may include integer arrays, whose tangents are `None`. A formula takes the inputs, the
+    outputs and the (co)tangents; it accepts `None` for any of the last and may return `None` for a zero. A chunked
+    formula takes and returns them with a leading chunk axis. Without one, the backend maps the plain formula.
+    """
+
+    name: str
+    primal: Flat
+    jvp: Formula | None = None
+    vjp: Formula | None = None
+    chunked_jvp: Formula | None = None
+    chunked_vjp: Formula | None = None
+
+
+class Backend(Protocol):
+    """An engine, as the checks see it. Subclass it: the methods with a body are optional.
+
+    A mode that the engine or the function does not offer raises `Unsupported`. Any other exception is the rule's.
+    """
+
+    name: str
+    version: str
+    mutable: bool = True  # whether arrays are memory that can be written, shared and strided
+
+    @property
+    def xp(self) -> Any:
+        """The array API namespace that specs are written against."""
+
+    def owns(self, value: object) -> bool:
+        """Whether the value is an array of this engine, or stands for one during differentiation."""
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        """The values, exactly, in a dtype that NumPy has. May share the array's memory."""
+
+    def from_host(self, host: NDArray[Any], dtype: str, like: Array | None = None) -> Array:
+        """A fresh array with the host's values and, if arrays have them, strides; on the device of `like`."""
+
+    def jvp(
+        self, f: Flat, xs: Sequence[Array], tangents: Sequence[Array | None], *, chunked: bool = False
+    ) -> tuple[list[Array], list[Array | None]]:
+        """Outputs and their tangents. With `chunked`, tangents in and out carry a leading chunk axis."""
+
+    def vjp(self, f: Flat, xs: Sequence[Array], *, nested: bool = False) -> tuple[list[Array], Pullback]:
+        """Outputs and a pullback that can be called many times. `nested`: the results will be differentiated."""
+
+    def install(self, rule: FlatRule) -> Flat:
+        """The rule's primal as a function that the engine differentiates with the rule's formulas."""
+
+    def dtype(self, array: Array) -> str:
+        """The dtype's name, as in "float64", "bfloat16" or "int32"."""
+        return str(array.dtype)
+
+    def call(self, f: Flat, xs: Sequence[Array]) -> list[Array]:
+        """Evaluate, with the inputs marked as they would be for differentiation."""
+        return f(xs)
+
+    def vmap(self, f: Flat) -> Flat:
+        """Map over the leading axis of every input."""
+        raise Unsupported(f"{self.name} cannot map a function over its inputs")
+
+    def compile(self, f: Flat) -> Flat:
+        raise Unsupported(f"{self.name} has no compiler")
+
+    compiles_quickly: bool = False  # whether `compiled` belongs in the standard level
+
+    def session(self, *, wide: bool) -> AbstractContextManager[object]:
+        """The settings that checking needs, undone on exit. `wide`: float64 must be available."""
+        return nullcontext()
+
+    def checkpoint(self) -> Callable[[], bool]:
+        """Note the engine's global state. The result puts it back, and tells whether random numbers were drawn."""
+        return lambda: False
+
+    def tracks(self, array: Array) -> bool:
+        """Whether a floating array, as a caller passed it, is one to differentiate."""
+        return True
+
+    tracks_scalars: bool = True  # whether Python floats among the arguments are differentiated
+
+    def objection(self, array: Array) -> str | None:
+        """Why the array cannot be checked (a sparse layout, say), if so."""
+        return None
+
+    def branches(self, value: object) -> Branches | None:
+        """For a container type registered with the engine: (path suffix, child) pairs and a constructor."""
+        return None
+
+    def buffers(self, value: object) -> list[Array] | None:
+        """If the value is a module, whose arrays count as arguments: those that a call may update."""
+        return None
+
+    def lend(self, array: Array) -> Array:
+        """The array as the function receives it: one that it may write to."""
+        return array
+
+    def history(self, array: Array) -> object:
+        """An object that is replaced when the engine records a write to the array."""
+        return None

@@ -1,0 +1,44 @@
+"""The exceptions that ruletest raises on purpose, and how it words other people's."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+QUOTE_LENGTH = 300  # enough for an engine's first sentences, short enough for a table
+
+
+class UsageError(ValueError):
+    """The request cannot be carried out. The message names the cause and needs no traceback."""
+
+
+class SpecError(UsageError):
+    """A mistake in a spec: one message with file, line and remedy."""
+
+    def __init__(self, problem: str, remedy: str = "", file: str = "", line: int = 0) -> None:
+        super().__init__(problem, remedy, file, line)
+        self.problem, self.remedy, self.file, self.line = problem, remedy, file, line
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}: " if self.file else ""
+        return f"{place}{self.problem}" + (f"\n  {self.remedy}" if self.remedy else "")
+
+
+class Unsupported(NotImplementedError):
+    """The engine or the rule does not offer this mode. A check reports it as `skipped`."""
+
+
+def quote(error: BaseException) -> str:
+    """An exception on one line."""
+    text = " ".join(str(error).split())
+    if len(text) > QUOTE_LENGTH:
+        text = text[:QUOTE_LENGTH] + "..."
+    return text if isinstance(error, Unsupported) else f"{type(error).__name__}: {text}"
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or lists them where none is near."""
+    known = sorted(choices)
+    if near := difflib.get_close_matches(word, known, n=1):
+        return f"Did you mean {near[0]!r}?"
+    return f"Choose from: {', '.join(known[:20])}{', ...' if len(known) > 20 else ''}."

@@ -1,0 +1,1 @@
+"""The shipped conformance suite. Its files load by path, as a user's do."""
