@@ -1,0 +1,145 @@
+"""One formula of a rule, as a flat function that an engine can batch and transpose."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from ruletest._backend import Array, FlatRule, Formula
+from ruletest._errors import SpecError, Unsupported
+
+Function = Callable[..., list[Array]]
+
+
+@dataclass(frozen=True)
+class Linear(ABC):
+    """Takes the rule's inputs, its outputs and the seeds, which are the (co)tangents that are present.
+
+    A seed's or a result's axes are: the `mapped` ones, which the inputs and outputs have too; the `lanes`; its own.
+    """
+
+    rule: FlatRule
+    reverse: bool
+    inputs: int
+    outputs: int
+    given: tuple[int, ...]  # which (co)tangent each seed is
+    wanted: tuple[int, ...]  # which of the formula's results to return
+    mapped: int = 0
+    lanes: tuple[int, ...] = ()
+
+    @staticmethod
+    @abstractmethod
+    def is_complex(array: Array) -> bool: ...
+
+    @staticmethod
+    @abstractmethod
+    def zeros(shape: tuple[int, ...], like: Array) -> Array: ...
+
+    @staticmethod
+    @abstractmethod
+    def cast(array: Array, like: Array) -> Array: ...
+
+    @staticmethod
+    @abstractmethod
+    def loop(function: Function) -> Function:
+        """Call the function once for each index of its arguments' leading axis, and stack the results."""
+
+    @classmethod
+    @abstractmethod
+    def vectorise(cls, function: Function) -> Function:
+        """The same values as `loop`, by the engine's batching."""
+
+    def __repr__(self) -> str:
+        return f"{self.rule.name}.{self.kind}"
+
+    @property
+    def kind(self) -> str:
+        return "vjp" if self.reverse else "jvp"
+
+    @property
+    def primals(self) -> int:
+        """How many arguments precede the seeds."""
+        return self.inputs + self.outputs
+
+    def targets(self, args: Sequence[Array]) -> list[Array]:
+        """The inputs or outputs that the results belong to."""
+        return [args[index if self.reverse else self.inputs + index] for index in self.wanted]
+
+    def shape(self, target: Array) -> tuple[int, ...]:
+        """The shape of the result that belongs to the target."""
+        return (*target.shape[: self.mapped], *self.lanes, *target.shape[self.mapped :])
+
+    def batched(self, axes: Sequence[int | None], size: int) -> tuple[Self, list[int | None]]:
+        """For arguments with one more axis: the function to call, and where each argument must have that axis."""
+        if any(axis is not None for axis in axes[: self.primals]):
+            return replace(self, mapped=self.mapped + 1), [0] * len(axes)
+        places: list[int | None] = [None] * self.primals
+        return replace(self, lanes=(size, *self.lanes)), places + [self.mapped] * len(self.given)
+
+    def formulas(self) -> tuple[Formula | None, Formula | None]:
+        """The plain formula and the chunked one. Raises `Unsupported` if there is neither."""
+        rule = self.rule
+        plain, chunked = (rule.vjp, rule.chunked_vjp) if self.reverse else (rule.jvp, rule.chunked_jvp)
+        if plain is None and chunked is None:
+            mode = "reverse" if self.reverse else "forward"
+            raise Unsupported(f"{rule.name} has no {self.kind} formula, so it does not offer {mode} mode")
+        return plain, chunked
+
+    def __call__(self, *args: Array) -> list[Array]:
+        if self.mapped:
+            return self.vectorise(replace(self, mapped=self.mapped - 1))(*args)
+        plain, chunked = self.formulas()
+        primals, seeds = args[: self.primals], args[self.primals :]
+        if plain is not None and not self.lanes:
+            return self._evaluate(plain, primals, seeds, ())
+        width = math.prod(self.lanes)
+        if width == 0:
+            return [self.zeros(self.shape(target), target) for target in self.targets(args)]
+        if len(self.lanes) != 1:  # a formula knows of one chunk axis
+            merged = [seed.reshape((width, *seed.shape[len(self.lanes) :])) for seed in seeds]
+            results = replace(self, lanes=(width,))(*primals, *merged)
+            return [result.reshape((*self.lanes, *result.shape[1:])) for result in results]
+        if chunked is not None:
+            return self._evaluate(chunked, primals, seeds, self.lanes)
+        single = replace(self, lanes=())
+        return self.loop(lambda *lane: single(*primals, *lane))(*seeds)
+
+    def _evaluate(
+        self, formula: Formula, primals: Sequence[Array], seeds: Sequence[Array], lanes: tuple[int, ...]
+    ) -> list[Array]:
+        xs, ys = list(primals[: self.inputs]), list(primals[self.inputs :])
+        sources, targets = (ys, xs) if self.reverse else (xs, ys)
+        present = dict(zip(self.given, seeds, strict=True))
+        results = formula(xs, ys, [present.get(index) for index in range(len(sources))])
+        if len(results) != len(targets):
+            raise SpecError(
+                f"The {self.kind} of {self.rule.name} returned {len(results)} arrays for {len(targets)} {self._side}s.",
+                f"Return one for each {self._side}, or None for a zero.",
+            )
+        return [self._fit(results[index], targets[index], index, lanes) for index in self.wanted]
+
+    @property
+    def _side(self) -> str:
+        return "input" if self.reverse else "output"
+
+    def _fit(self, result: Array | None, target: Array, index: int, lanes: tuple[int, ...]) -> Array:
+        """The result in its target's dtype. A wrong shape is refused: torch would silently sum it away."""
+        shape = (*lanes, *target.shape)
+        if result is None:
+            return self.zeros(shape, target)
+        culprit = f"The {'chunked ' if lanes else ''}{self.kind} of {self.rule.name}"
+        if tuple(result.shape) != shape:
+            raise SpecError(
+                f"{culprit} returned shape {tuple(result.shape)} for {self._side} {index}, not {shape}.",
+                f"Give it the {self._side}'s shape{', after the chunk axis' if lanes else ''}.",
+            )
+        if self.is_complex(result) and not self.is_complex(target):
+            if not self.reverse:
+                raise SpecError(
+                    f"{culprit} returned a complex tangent for output {index}, which is real.", "Return a real tangent."
+                )
+            result = result.real  # a real input moves only along the real axis
+        return result if result.dtype == target.dtype else self.cast(result, target)
