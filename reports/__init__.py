@@ -1,0 +1,1 @@
+"""One renderer a format, from results alone. Each module's `RENDERER` is found through an entry point."""

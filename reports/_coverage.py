@@ -1,0 +1,139 @@
+"""The coverage matrix that every format shows: spec by check, for each backend and subject."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ruletest._record import Record
+from ruletest._record.model import check_order, result_order
+from ruletest._record.wording import counted, one_line
+from ruletest._results import Result, Status
+
+MEANINGS = {
+    Status.PASS: "ran and could have failed",
+    Status.FAIL: "the rule is wrong",
+    Status.ERROR: "an exception, crash or timeout",
+    Status.KNOWN: "a listed known failure",
+    Status.INCONCLUSIVE: "the numbers cannot decide",
+    Status.SKIPPED: "not offered, or vacuous here",
+}
+RESTORE_CAVEAT = "restore tests the rule on an engine's storage, not that engine's AD."
+PARTIAL_WARNING = "This report is partial: some checks did not run."
+
+# The totals of a table, which keep "passed" apart from everything that was not tested.
+TOTALS = {
+    "passed": (Status.PASS,),
+    "failed": (Status.FAIL, Status.ERROR),
+    "known": (Status.KNOWN,),
+    "not tested": (Status.INCONCLUSIVE, Status.SKIPPED),
+}
+
+
+@dataclass(frozen=True)
+class Cell:
+    """The results of one check of one subject, worst first."""
+
+    results: tuple[Result, ...]
+
+    @property
+    def status(self) -> Status:
+        return self.results[0].status
+
+
+@dataclass(frozen=True)
+class Table:
+    """One backend and subject."""
+
+    backend: str
+    subject: str
+    rows: Mapping[str, Mapping[str, Cell]]  # by spec, then by check with root causes first
+
+    @property
+    def title(self) -> str:
+        return one_line(f"{self.backend} / {self.subject}")
+
+    @cached_property
+    def checks(self) -> list[str]:
+        return sorted({check for row in self.rows.values() for check in row}, key=check_order)
+
+    def cells(self) -> Iterator[Cell]:
+        return (cell for row in self.rows.values() for cell in row.values())
+
+    def tally(self, check: str | None = None) -> Counter[Status]:
+        """How many cells have each status, in one column or in all."""
+        if check is None:
+            return Counter(cell.status for cell in self.cells())
+        return Counter(row[check].status for row in self.rows.values() if check in row)
+
+
+def tables(record: Record) -> list[Table]:
+    """The record's tables, in an order that does not depend on the order of the run."""
+    grouped: dict[tuple[str, str], dict[str, dict[str, list[Result]]]] = {}
+    for result in sorted(record.results, key=_order):
+        rows = grouped.setdefault((result.backend, result.subject), {})
+        rows.setdefault(result.spec, {}).setdefault(result.check, []).append(result)
+    return [
+        Table(*key, {spec: {check: Cell(tuple(found)) for check, found in row.items()} for spec, row in rows.items()})
+        for key, rows in grouped.items()
+    ]
+
+
+def _order(result: Result) -> tuple[object, ...]:
+    table = result.backend != "numpy", result.backend, result.subject != "rule", result.subject
+    return table, result.spec, result_order(result)
+
+
+def failing_subjects(matrix: Iterable[Table]) -> list[list[Result]]:
+    """The results of each subject that failed. Those of one spec stand together, since they often share the fault."""
+    rows = (row.values() for table in matrix for row in table.rows.values())
+    failing = (cells for cells in rows if any(cell.status.failed for cell in cells))
+    subjects = ([result for cell in cells for result in cell.results] for cells in failing)
+    return sorted(subjects, key=lambda results: results[0].spec)
+
+
+def tally(matrix: Iterable[Table]) -> Counter[Status]:
+    return sum((table.tally() for table in matrix), Counter())
+
+
+def total(counts: Counter[Status], name: str) -> int:
+    return sum(counts[status] for status in TOTALS[name])
+
+
+def summary(matrix: Sequence[Table]) -> str:
+    """The whole run in a sentence."""
+    if not matrix:
+        return "Nothing was checked."
+    counts = tally(matrix)
+    parts = [f"{total(counts, name):,} {name}" for name in TOTALS if name != "known" or counts[Status.KNOWN]]
+    untested = ", ".join(f"{counts[status]:,} {status}" for status in TOTALS["not tested"] if counts[status])
+    specs = len({spec for table in matrix for spec in table.rows})
+    scope = f"{counted(specs, 'spec')}, {counted(counts.total(), 'cell')}"
+    return f"{scope}: {', '.join(parts)}{f' ({untested})' if untested else ''}."
+
+
+def outcome(record: Record) -> str:
+    """A heading that never calls a run passed which was cut short or tested nothing."""
+    statuses = {result.status for result in record.results}
+    if any(status.failed for status in statuses):
+        return "failed"
+    if record.partial:
+        return "partial"
+    if Status.PASS in statuses:
+        return "passed"
+    return "only known failures" if Status.KNOWN in statuses else "nothing was checked"
+
+
+def environment(record: Record) -> dict[str, str]:
+    """The environment as printable names and values."""
+    return {one_line(str(name)): _flat(value) for name, value in record.environment.items() if value is not None}
+
+
+def _flat(value: object) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{one_line(str(name))} {_flat(item)}" for name, item in value.items())
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_flat, value))
+    return one_line(str(value))

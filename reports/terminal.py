@@ -1,0 +1,177 @@
+"""The coverage tables, the failures and a summary, as plain text."""
+
+from __future__ import annotations
+
+import sys
+import textwrap
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+from tabulate import simple_separated_format, tabulate
+
+from ruletest._record import Record, printable
+from ruletest._record.failures import explain, gist, mention
+from ruletest._record.wording import counted, headline, one_line
+from ruletest._results import Status
+
+from . import _coverage
+from ._coverage import Table
+
+WIDTH = 120
+NARROWEST_NAME = 24  # below this, wrapped spec names are harder to read than a second table
+SUBJECTS_IN_FULL = 20  # a few screens; the other failing subjects get a line each
+UNDECIDED_LISTED = 10  # enough to see a pattern
+
+MARKS = {
+    Status.PASS: "pass",
+    Status.FAIL: "FAIL",
+    Status.ERROR: "ERROR",
+    Status.KNOWN: "known",
+    Status.INCONCLUSIVE: "?",
+    Status.SKIPPED: "-",
+}
+NOT_RUN = "."
+SHORT_NAMES = {
+    "primal": "prim",
+    "mutation": "mut",
+    "forward": "fwd",
+    "reverse": "rev",
+    "adjoint": "adj",
+    "linearity": "lin",
+    "chunks": "chunk",
+    "restore": "rest",
+    "accumulate": "accum",
+    "layout": "lay",
+    "repeat": "rep",
+    "precision": "prec",
+    "higher-order": "high",
+    "compiled": "comp",
+}
+_MARK_WIDTH = max(map(len, MARKS.values()))
+
+
+class TerminalRenderer:
+    filename = None
+
+    def render(self, record: Record) -> str:
+        """Text that standard output can encode, whatever its encoding."""
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        matrix = _coverage.tables(record)
+        sections = [*_coverage_sections(matrix, encoding), *_undecided(matrix), *_failure_sections(matrix)]
+        if len(matrix) > 1:
+            sections.append(_overview(matrix))
+        closing = [f"Notice: {notice}".replace("\n", "\n  ") for notice in record.notices]
+        if record.partial:
+            closing.append(_coverage.PARTIAL_WARNING)
+        sections.append("\n".join([*closing, _coverage.summary(matrix)]))
+        return printable("\n\n".join(sections) + "\n", encoding)
+
+
+def _coverage_sections(matrix: Sequence[Table], encoding: str) -> Iterator[str]:
+    shortened: dict[str, str] = {}
+    for table in matrix:
+        names = {spec: printable(one_line(spec), encoding) for spec in table.rows}
+        longest = max(map(_width, [*names.values(), *_coverage.TOTALS]))
+        headings = {check: printable(one_line(check), encoding) for check in table.checks}
+        if longest + sum(map(_column_width, headings.values())) > WIDTH:
+            short = {check: SHORT_NAMES[check] for check in table.checks if check in SHORT_NAMES}
+            headings |= short
+            shortened |= short
+        for part in _side_by_side(headings):
+            yield f"{table.title}\n{_grid(table, names, part)}"
+    if matrix:
+        yield _legend(shortened, restore=any("restore" in table.checks for table in matrix))
+
+
+def _column_width(heading: str) -> int:
+    return max(_width(heading), _MARK_WIDTH) + 1
+
+
+def _side_by_side(headings: dict[str, str]) -> Iterator[dict[str, str]]:
+    """The columns, in as few tables as fit."""
+    part: dict[str, str] = {}
+    for check, heading in headings.items():
+        if part and NARROWEST_NAME + sum(map(_column_width, [*part.values(), heading])) > WIDTH:
+            yield part
+            part = {}
+        part[check] = heading
+    yield part
+
+
+def _grid(table: Table, names: dict[str, str], headings: dict[str, str]) -> str:
+    room = max(WIDTH - sum(map(_column_width, headings.values())), NARROWEST_NAME)
+    body = []
+    for spec, cells in table.rows.items():
+        first, *rest = _fold(names[spec], room)
+        body.append([first, *(MARKS[cells[check].status] if check in cells else NOT_RUN for check in headings)])
+        body += [[piece] for piece in rest]
+    tallies = [table.tally(check) for check in headings]
+    totals = [
+        [name, *(str(_coverage.total(counts, name)) for counts in tallies)]
+        for name in _coverage.TOTALS
+        if name != "known" or any(counts[Status.KNOWN] for counts in tallies)
+    ]
+    # The headings go in as a row, since tabulate pads a real header by more than 15 checks can spare.
+    top = ["spec", *headings.values()]
+    text = tabulate([top, *body, *totals], tablefmt=simple_separated_format(" "), disable_numparse=True)
+    lines = [line.rstrip() for line in text.split("\n")]
+    rule = "-" * max(map(_width, lines))
+    return "\n".join([lines[0], rule, *lines[1 : -len(totals)], rule, *lines[-len(totals) :]])
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def _fold(name: str, room: int) -> list[str]:
+    """The whole name over several lines: names often differ only where a shortened one would be cut."""
+    pieces = [""]
+    for character in name:
+        if _width(pieces[-1] + character) > room:
+            pieces.append("> ")
+        pieces[-1] += character
+    return pieces
+
+
+def _legend(shortened: dict[str, str], *, restore: bool) -> str:
+    def entries(*statuses: Status) -> str:
+        return "   ".join(f"{MARKS[status]}: {_coverage.MEANINGS[status]}" for status in statuses)
+
+    untested = (f"{MARKS[status]} {status} ({_coverage.MEANINGS[status]})" for status in _coverage.TOTALS["not tested"])
+    lines = [
+        entries(Status.PASS, Status.FAIL, Status.ERROR),
+        entries(Status.KNOWN),
+        f"Not tested:  {'   '.join(untested)}   {NOT_RUN} not run",
+    ]
+    lines += textwrap.wrap(
+        "  ".join(f"{short}={check}" for check, short in shortened.items()), WIDTH, break_on_hyphens=False
+    )
+    return "\n".join([*lines, _coverage.RESTORE_CAVEAT] if restore else lines)
+
+
+def _undecided(matrix: Sequence[Table]) -> Iterator[str]:
+    found = [cell.results[0] for table in matrix for cell in table.cells() if cell.status is Status.INCONCLUSIVE]
+    lines = [f"{headline(result)}\n  {gist(result)}" for result in found[:UNDECIDED_LISTED]]
+    if len(found) > UNDECIDED_LISTED:
+        lines.append(f"... and {counted(len(found) - UNDECIDED_LISTED, 'more inconclusive cell')}.")
+    if lines:
+        yield "\n".join(lines)
+
+
+def _failure_sections(matrix: Sequence[Table]) -> Iterator[str]:
+    rows = _coverage.failing_subjects(matrix)
+    yield from map(explain, rows[:SUBJECTS_IN_FULL])
+    if rest := rows[SUBJECTS_IN_FULL:]:
+        heading = f"{counted(len(rest), 'more subject')} failed. Select one with -k, or see report.html:"
+        yield "\n".join([heading, *map(mention, rest)])
+
+
+def _overview(matrix: Sequence[Table]) -> str:
+    rows = []
+    for table in matrix:
+        counts = table.tally()
+        rows.append([table.title, len(table.rows), *(_coverage.total(counts, name) for name in _coverage.TOTALS)])
+    return tabulate(rows, headers=["", "specs", *_coverage.TOTALS])
+
+
+RENDERER = TerminalRenderer()

@@ -1,0 +1,25 @@
+"""The record of a run: its JSON form, its wording, and how records are merged and compared. Imports no NumPy."""
+
+from .codec import SCHEMA, read, result_from_dict, result_to_dict, to_json
+from .diffing import Change, Diff, diff
+from .failures import explain
+from .merging import merge
+from .model import Record, Renderer
+from .wording import describe, printable
+
+__all__ = [
+    "SCHEMA",
+    "Change",
+    "Diff",
+    "Record",
+    "Renderer",
+    "describe",
+    "diff",
+    "explain",
+    "merge",
+    "printable",
+    "read",
+    "result_from_dict",
+    "result_to_dict",
+    "to_json",
+]

@@ -1,0 +1,77 @@
+"""Words the failures of a subject, so that one fault which fails many checks and examples is read once."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from .._results import Result
+from .model import result_order
+from .wording import counted, describe, headline, one_line, variant
+
+CHECKS_IN_FULL = 3  # room for a root cause and for separate faults in both modes; the rest are mostly consequences
+EXAMPLES_NAMED = 4  # as many as fit on a line
+GIST_LENGTH = 110  # with its indent, a line of the terminal
+LONGEST_BLOCK = 4000  # characters: a page of traceback; an exception can carry megabytes
+
+
+def explain(results: Iterable[Result]) -> str:
+    """Every failing check of one subject: the root cause in full, its likely consequences in brief."""
+    groups: dict[tuple[str, str], list[Result]] = {}
+    for result in _failures(results):
+        groups.setdefault((result.check, result.mode), []).append(result)
+    # A crash gives every check the same reason.
+    by_reason: dict[str, list[list[Result]]] = {}
+    for group in groups.values():
+        by_reason.setdefault(group[0].reason, []).append(group)
+
+    lines = []
+    for position, ((first, *others), *alike) in enumerate(by_reason.values()):
+        in_full = position < CHECKS_IN_FULL
+        lines.append(clipped(describe(first)) if in_full else f"{headline(first)}\n  {gist(first)}".rstrip())
+        if others:
+            lines.append(_other_examples(others))
+        if alike:
+            lines.append(_wrapped(f"The same in: {', '.join(_check_name(group[0]) for group in alike)}."))
+    return "\n".join(lines)
+
+
+def mention(results: Iterable[Result]) -> str:
+    """The failing checks of one subject, by name alone."""
+    failures = _failures(results)
+    first = failures[0]
+    checks = ", ".join(dict.fromkeys(result.check for result in failures))
+    return one_line(f"{first.status.upper()}  {first.spec}  {first.backend}  {first.subject}: {checks}")
+
+
+def gist(result: Result) -> str:
+    """The start of the reason."""
+    line = one_line(result.reason.strip().partition("\n")[0].rstrip())
+    return line if len(line) <= GIST_LENGTH else line[: GIST_LENGTH - 3] + "..."
+
+
+def clipped(text: str) -> str:
+    """Without its middle, if it is too long: the end holds the exception and the command to replay."""
+    if len(text) <= LONGEST_BLOCK:
+        return text
+    half = LONGEST_BLOCK // 2
+    return f"{text[:half]}\n  [{len(text) - 2 * half:,} more characters are in report.json]\n  {text[-half:]}"
+
+
+def _failures(results: Iterable[Result]) -> list[Result]:
+    return sorted((result for result in results if result.status.failed), key=result_order)
+
+
+def _check_name(result: Result) -> str:
+    return one_line(result.check if result.mode in ("", result.check) else f"{result.check} ({result.mode})")
+
+
+def _other_examples(others: Sequence[Result]) -> str:
+    names = [name for name in dict.fromkeys(map(variant, others)) if name]
+    listed = "; ".join([*names[:EXAMPLES_NAMED], *(["..."] if len(names) > EXAMPLES_NAMED else [])])
+    number = counted(sum(result.count for result in others), "more example")
+    return _wrapped(f"Also fails on {number}" + (f": {listed}" if listed else ""))
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.fill(text, GIST_LENGTH, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False)

@@ -1,0 +1,96 @@
+"""Joins the reports of a CI matrix into one."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+from .._errors import UsageError
+from .._results import Result
+from .model import Record
+from .settings import disagreements
+
+_SHARD = re.compile(r"(\d{1,9})/(\d{1,9})")
+_MISSING_NAMED = 20  # more missing shards than this make a list that nobody reads
+_MISSING = "Shards missing from the merge: "
+
+
+def merge(records: Iterable[Record]) -> Record:
+    """Every distinct result of the records. The merge is partial if any of them is, or if a shard is missing."""
+    records = list(records)
+    if not records:
+        raise UsageError("There are no reports to merge.")
+    results, repeats = _distinct_results(records)
+    shards = sorted({shard for record in records for shard in _shards(record)})
+    environment = _join([record.environment for record in records])
+    environment.pop("shard", None)
+    if shards:
+        environment["shards"] = [f"{index}/{total}" for total, index in shards]
+
+    # An earlier merge's missing shards may have arrived since.
+    notices = [notice for record in records for notice in record.notices if not notice.startswith(_MISSING)]
+    for name, values in disagreements(records).items():
+        notices.append(f"The merged reports have a conflicting {name}: {', '.join(values)}.")
+    if repeats:
+        notices.append(f"Results that stood in more than one report are counted once ({repeats:,} left out).")
+    if missing := _missing(shards):
+        notices.append(_MISSING + missing)
+    partial = bool(missing) or any(record.partial for record in records)
+    return Record(environment, results, partial, tuple(dict.fromkeys(notices)))
+
+
+def _distinct_results(records: Sequence[Record]) -> tuple[tuple[Result, ...], int]:
+    """A result repeated within one record was really found twice; one repeated by another record was not."""
+    kept: list[Result] = []
+    earlier: Counter[Hashable] = Counter()
+    for record in records:
+        run = str(record.environment.get("seed")), str(record.environment.get("level"))
+        here: Counter[Hashable] = Counter()
+        for result in record.results:
+            key = run, _identity(result)
+            here[key] += 1
+            if here[key] > earlier[key]:
+                earlier[key] += 1
+                kept.append(result)
+    repeats = sum(len(record.results) for record in records) - len(kept)
+    return tuple(sorted(kept, key=lambda result: (result.spec, result.backend, result.subject))), repeats
+
+
+def _identity(result: Result) -> Hashable:
+    # Measured numbers are left out: they differ in their last bits between machines.
+    cell = result.spec, result.backend, result.subject, result.check
+    return cell, result.mode, result.dtype, result.example, result.point, result.status, result.reason, result.count
+
+
+def _join(environments: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """One value for each key where the environments agree, and a list of the values where they do not."""
+    joined: dict[str, Any] = {}
+    for key in dict.fromkeys(key for environment in environments for key in environment):
+        values = [environment[key] for environment in environments if key in environment]
+        distinct = [value for position, value in enumerate(values) if value not in values[:position]]
+        if len(distinct) == 1:
+            joined[key] = distinct[0]
+        else:
+            joined[key] = _join(distinct) if all(isinstance(value, Mapping) for value in distinct) else distinct
+    return joined
+
+
+def _shards(record: Record) -> list[tuple[int, int]]:
+    """(total, index) of each shard that the record covers."""
+    merged = record.environment.get("shards")
+    labels = [record.environment.get("shard"), *(merged if isinstance(merged, list) else ())]
+    return [(int(found[2]), int(found[1])) for label in labels if (found := _SHARD.fullmatch(str(label)))]
+
+
+def _missing(shards: Iterable[tuple[int, int]]) -> str:
+    present: defaultdict[int, set[int]] = defaultdict(set)
+    for total, index in shards:
+        present[total].add(index)
+    absent = (f"{i}/{total}" for total, seen in present.items() for i in range(1, total + 1) if i not in seen)
+    named = list(islice(absent, _MISSING_NAMED + 1))
+    if len(named) > _MISSING_NAMED:
+        named[-1] = "and more"
+    return ", ".join(named) + "." if named else ""

@@ -1,0 +1,44 @@
+"""What a renderer is given, and what it must offer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from .._results import CHECKS, Result, Status
+
+
+@dataclass(frozen=True)
+class Record:
+    """Everything that a run found."""
+
+    environment: dict[str, Any]  # plain data; `merge` and `diff` read "seed", "level", "versions" and "shard"
+    results: tuple[Result, ...]
+    partial: bool = False  # the run stopped early, or a shard is missing
+    notices: tuple[str, ...] = ()  # about the run as a whole, such as a stale known failure
+
+
+class Renderer(Protocol):
+    """The object behind an entry point of the group `ruletest.reports`."""
+
+    @property
+    def filename(self) -> str | None:
+        """The file to write in the report folder, or None for the terminal."""
+
+    def render(self, record: Record) -> str: ...
+
+
+# One decided example outweighs undecided ones.
+WORST_FIRST = (Status.ERROR, Status.FAIL, Status.KNOWN, Status.PASS, Status.INCONCLUSIVE, Status.SKIPPED)
+
+_POSITIONS = {name: position for position, name in enumerate(CHECKS)}
+
+
+def check_order(name: str) -> tuple[int, str]:
+    """A sort key that puts root causes first, and checks that this release does not know last."""
+    return _POSITIONS.get(name, len(CHECKS)), name
+
+
+def result_order(result: Result) -> tuple[tuple[int, str], int, str, bool]:
+    """A sort key for the results of one subject. A failure at an ordinary point says more than one at a special one."""
+    return check_order(result.check), WORST_FIRST.index(result.status), result.mode, bool(result.point)

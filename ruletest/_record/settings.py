@@ -1,0 +1,27 @@
+"""The part of a run's environment that decides its results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .model import Record
+from .wording import one_line
+
+
+def settings(environment: Mapping[str, Any]) -> dict[str, str]:
+    """Seed, level and each package's version, by name."""
+    found = {name: str(environment[name]) for name in ("seed", "level") if name in environment}
+    versions = environment.get("versions")
+    if isinstance(versions, Mapping):
+        found |= {f"{name} version": str(version) for name, version in versions.items()}
+    return found
+
+
+def disagreements(records: Iterable[Record]) -> dict[str, list[str]]:
+    """The settings that have several values, with those values in the order of the records."""
+    values: dict[str, dict[str, None]] = {}
+    for record in records:
+        for name, value in settings(record.environment).items():
+            values.setdefault(one_line(name), {})[one_line(value)] = None
+    return {name: list(seen) for name, seen in values.items() if len(seen) > 1}
