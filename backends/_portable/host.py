@@ -1,0 +1,85 @@
+"""Elementwise NumPy functions on any engine's arrays, and SciPy's special functions by that route."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ruletest._backend import Array
+from ruletest._errors import Unsupported
+
+from .dtypes import Function, floating_type, is_complex, only_scalars, promoting
+
+OUTPUTS = {"airy": 4, "fresnel": 2, "shichi": 2, "sici": 2}
+
+# Functions whose first argument is an order. SciPy refuses a floating one, or takes a less accurate route.
+INTEGER_ORDER = ("eval_", "expn", "polygamma", "spherical_")
+
+
+@dataclass(frozen=True)
+class HostFunction:
+    """An elementwise function that the engine cannot see into."""
+
+    name: str
+    function: Function
+
+    def __call__(self, *arrays: NDArray[Any]) -> NDArray[Any]:
+        """Evaluate in double precision. The arrays share one shape and dtype, which the result has too."""
+        like = arrays[0]
+        wide = np.complex128 if is_complex(like.dtype) else np.float64
+        with np.errstate(all="ignore"):  # the other engines give NaN and inf silently
+            result = np.asarray(self.function(*(np.array(array, dtype=wide) for array in arrays)))
+            if result.shape != like.shape:
+                raise ValueError(f"{self.name} is not elementwise: it maps shape {like.shape} to {result.shape}")
+            if is_complex(result.dtype) and not is_complex(like.dtype):
+                raise TypeError(f"{self.name} gave complex values for real arguments: pass a complex argument")
+            return result.astype(like.dtype)
+
+    def refusal(self) -> Unsupported:
+        return Unsupported(f"{self.name} is evaluated on the host, so this engine cannot differentiate it")
+
+
+Bridge = Callable[[HostFunction, Sequence[Array]], Array]  # an engine's way to call one, under any transformation
+
+
+def on_host(xp: Any, bridge: Bridge, function: Function, /, *, name: str | None = None) -> Function:
+    """An elementwise NumPy function as one of the engine's arrays. Differentiating it raises `Unsupported`."""
+    host = HostFunction(name or getattr(function, "__name__", "the function"), function)
+
+    def call(*args: Array, **options: Any) -> Array:
+        bound = HostFunction(host.name, partial(function, **options)) if options else host
+        if only_scalars(args):
+            return bound(*np.array(args, dtype=np.result_type(*args, np.float64))).item()
+        return promoting(xp, lambda *arrays: bridge(bound, xp.broadcast_arrays(*arrays)))(*args)
+
+    return call
+
+
+def _scipy(name: str, output: int | None, *arrays: NDArray[Any], **options: Any) -> Any:
+    if name.startswith(INTEGER_ORDER):
+        order = arrays[0].real
+        if np.all(order == np.round(order)):
+            arrays = (order.astype(np.int64), *arrays[1:])
+    result = getattr(import_module("scipy.special"), name)(*arrays, **options)  # a slow import, so on first use
+    return result if output is None else result[output]
+
+
+def special(xp: Any, name: str, natives: Mapping[str, Function]) -> Function:
+    """SciPy's function of that name: the engine's own for real arrays, if it is among `natives`."""
+    outputs = range(OUTPUTS[name]) if name in OUTPUTS else [None]
+    parts = [xp.on_host(partial(_scipy, name, output), name=f"xp.special.{name}") for output in outputs]
+    native = natives.get(name)
+
+    def call(*args: Array, **options: Any) -> Any:
+        if native is not None and not only_scalars(args) and not is_complex(floating_type(xp, args)):
+            return promoting(xp, native)(*args, **options)
+        results = tuple(part(*args, **options) for part in parts)
+        return results if name in OUTPUTS else results[0]
+
+    return call

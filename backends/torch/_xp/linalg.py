@@ -1,0 +1,43 @@
+"""Products of mixed dtypes, and the factorisations that the standard lacks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import array_api_compat.torch as base
+import torch
+from torch import Tensor
+
+from ..._portable.dtypes import Function
+from ..._portable.names import TRANSFORMS
+from .promotion import promote, promoted, resolved
+
+
+def solve_triangular(a: Tensor, b: Tensor, /, *, lower: bool = False, unit_diagonal: bool = False) -> Any:
+    if b.ndim == 1:
+        return solve_triangular(a, b[:, None], lower=lower, unit_diagonal=unit_diagonal)[..., 0]
+    return resolved(torch.linalg.solve_triangular(a, b, upper=not lower, unitriangular=unit_diagonal))
+
+
+def _resolving(function: Function) -> Function:
+    def call(*args: Any, **options: Any) -> Any:
+        result = function(*args, **options)
+        return tuple(map(resolved, result)) if isinstance(result, tuple) else resolved(result)
+
+    return call
+
+
+_PRODUCTS: dict[str, Function] = {name: promoted(getattr(base, name)) for name in ("matmul", "tensordot", "vecdot")}
+
+OWN: dict[str, Function] = {
+    "einsum": lambda subscripts, /, *operands: torch.einsum(subscripts, *promote(*operands)),
+    "linalg.cross": promoted(base.linalg.cross),
+    "linalg.diagonal": lambda x, /, *, offset=0: torch.diagonal(x, offset, -2, -1),
+    "linalg.expm": torch.linalg.matrix_exp,
+    "linalg.outer": promoted(torch.outer),
+    "linalg.solve_triangular": solve_triangular,
+    **_PRODUCTS,
+    **{f"linalg.{name}": function for name, function in _PRODUCTS.items()},
+    **{f"linalg.{name}": _resolving(getattr(base.linalg, name)) for name in ("cholesky", "pinv", "solve", "svd")},
+    **{f"fft.{name}": _resolving(getattr(base.fft, name)) for name in TRANSFORMS},
+}
