@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -107,7 +107,7 @@ class _Formula(torch.autograd.Function):
     def vmap(info: Any, axes: Sequence[int | None], linear: Linear, *args: Tensor) -> tuple[Any, int | None]:
         batched, places = linear.batched(axes[1:], info.batch_size)
         moved = [_place(*placing, info.batch_size) for placing in zip(args, axes[1:], places, strict=True)]
-        return _unshared(_evaluate(batched, moved), moved), places[-1]
+        return tuple(_evaluate(batched, moved)), places[-1]
 
 
 _apply_rule: Callable[..., tuple[Tensor, ...]] = _Rule.apply
@@ -189,9 +189,13 @@ def _inside_jvp(ctx: Any) -> Iterator[list[Tensor]]:
 @contextmanager
 def _forward_mode_can_nest() -> Iterator[None]:
     """Let a formula call `torch.func.jvp` under the caller's `dual_level`, of which torch allows only one."""
-    under_duals = forward_ad._current_level >= 0 and eager_transforms.JVP_NESTING == 0
-    with eager_transforms.jvp_increment_nesting() if under_duals else nullcontext():
+    depth = eager_transforms.JVP_NESTING  # at zero, `torch.func.jvp` opens a dual level
+    if forward_ad._current_level >= 0:
+        eager_transforms.JVP_NESTING = max(depth, 1)
+    try:
         yield
+    finally:
+        eager_transforms.JVP_NESTING = depth
 
 
 def _unshared(results: Sequence[Tensor], args: Sequence[Tensor]) -> tuple[Tensor, ...]:
