@@ -62,11 +62,18 @@ class Table:
     def cells(self) -> Iterator[Cell]:
         return (cell for row in self.rows.values() for cell in row.values())
 
-    def tally(self, check: str | None = None) -> Counter[Status]:
-        """How many cells have each status, in one column or in all."""
-        if check is None:
-            return Counter(cell.status for cell in self.cells())
-        return Counter(row[check].status for row in self.rows.values() if check in row)
+    def tally(self) -> Counter[Status]:
+        """How many cells have each status."""
+        return Counter(cell.status for cell in self.cells())
+
+    def column_totals(self, checks: Iterable[str] | None = None) -> dict[str, list[int]]:
+        """The rows under the table."""
+        columns = [
+            totals(Counter(row[check].status for row in self.rows.values() if check in row))
+            for check in checks or self.checks
+        ]
+        rows = {name: [column[name] for column in columns] for name in TOTALS}
+        return {name: counts for name, counts in rows.items() if name != "known" or any(counts)}
 
 
 def tables(record: Record) -> list[Table]:
@@ -98,8 +105,8 @@ def tally(matrix: Iterable[Table]) -> Counter[Status]:
     return sum((table.tally() for table in matrix), Counter())
 
 
-def total(counts: Counter[Status], name: str) -> int:
-    return sum(counts[status] for status in TOTALS[name])
+def totals(counts: Counter[Status]) -> dict[str, int]:
+    return {name: sum(counts[status] for status in statuses) for name, statuses in TOTALS.items()}
 
 
 def summary(matrix: Sequence[Table]) -> str:
@@ -107,7 +114,7 @@ def summary(matrix: Sequence[Table]) -> str:
     if not matrix:
         return "Nothing was checked."
     counts = tally(matrix)
-    parts = [f"{total(counts, name):,} {name}" for name in TOTALS if name != "known" or counts[Status.KNOWN]]
+    parts = [f"{number:,} {name}" for name, number in totals(counts).items() if number or name != "known"]
     untested = ", ".join(f"{counts[status]:,} {status}" for status in TOTALS["not tested"] if counts[status])
     specs = len({spec for table in matrix for spec in table.rows})
     scope = f"{counted(specs, 'spec')}, {counted(counts.total(), 'cell')}"

@@ -99,21 +99,20 @@ def _side_by_side(headings: dict[str, str]) -> Iterator[dict[str, str]]:
 
 
 def _grid(table: Table, names: dict[str, str], headings: dict[str, str]) -> str:
-    room = max(WIDTH - sum(map(_column_width, headings.values())), NARROWEST_NAME)
-    body = []
-    for spec, cells in table.rows.items():
-        first, *rest = _fold(names[spec], room)
-        body.append([first, *(MARKS[cells[check].status] if check in cells else NOT_RUN for check in headings)])
-        body += [[piece] for piece in rest]
-    tallies = [table.tally(check) for check in headings]
-    totals = [
-        [name, *(str(_coverage.total(counts, name)) for counts in tallies)]
-        for name in _coverage.TOTALS
-        if name != "known" or any(counts[Status.KNOWN] for counts in tallies)
-    ]
+    marks = {
+        spec: [MARKS[cells[check].status] if check in cells else NOT_RUN for check in headings]
+        for spec, cells in table.rows.items()
+    }
+    totals = {name: [*map(str, counts)] for name, counts in table.column_totals(headings).items()}
+    columns = zip(headings.values(), *marks.values(), *totals.values(), strict=True)
+    room = max(WIDTH - sum(max(map(_width, column)) + 1 for column in columns), NARROWEST_NAME)
     # The headings go in as a row, since tabulate pads a real header by more than 15 checks can spare.
-    top = ["spec", *headings.values()]
-    text = tabulate([top, *body, *totals], tablefmt=simple_separated_format(" "), disable_numparse=True)
+    rows = [["spec", *headings.values()]]
+    for spec, row in marks.items():
+        first, *rest = _fold(names[spec], room)
+        rows += [[first, *row], *([piece] for piece in rest)]
+    rows += [[name, *counts] for name, counts in totals.items()]
+    text = tabulate(rows, tablefmt=simple_separated_format(" "), disable_numparse=True)
     lines = [line.rstrip() for line in text.split("\n")]
     rule = "-" * max(map(_width, lines))
     return "\n".join([lines[0], rule, *lines[1 : -len(totals)], rule, *lines[-len(totals) :]])
@@ -167,10 +166,7 @@ def _failure_sections(matrix: Sequence[Table]) -> Iterator[str]:
 
 
 def _overview(matrix: Sequence[Table]) -> str:
-    rows = []
-    for table in matrix:
-        counts = table.tally()
-        rows.append([table.title, len(table.rows), *(_coverage.total(counts, name) for name in _coverage.TOTALS)])
+    rows = [[table.title, len(table.rows), *_coverage.totals(table.tally()).values()] for table in matrix]
     return tabulate(rows, headers=["", "specs", *_coverage.TOTALS])
 
 

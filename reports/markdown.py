@@ -1,0 +1,118 @@
+"""A report fit for a GitHub job summary: the outcome first, then the failures, then the tables."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from ruletest._record import Record, explain, printable
+from ruletest._record.failures import clipped
+from ruletest._record.wording import counted, one_line
+from ruletest._results import Status
+
+from . import _coverage
+from ._coverage import Table
+
+# Bytes for each part. GitHub drops a summary of over 1 MiB whole, so together they stay well below that.
+OPENING_BYTES = 50_000
+FAILURE_BYTES = 300_000
+TABLE_BYTES = 600_000
+ENVIRONMENT_BYTES = 20_000
+
+MARKS = {
+    Status.PASS: "pass",
+    Status.FAIL: "**FAIL**",
+    Status.ERROR: "**ERROR**",
+    Status.KNOWN: "known",
+    Status.INCONCLUSIVE: "?",
+    Status.SKIPPED: "-",
+}
+
+# Words joined by single marks that mean nothing to Markdown in that position.
+_HARMLESS = re.compile(r"(?!.*www\.)[^\W_]+(?:(?:[_./ -]|, | / )[^\W_]+)*", re.IGNORECASE)
+_MARKUP = re.compile(r"[\\`*_\[\]<>&|~$!:@#.]")
+
+
+class MarkdownRenderer:
+    filename = "report.md"
+
+    def render(self, record: Record) -> str:
+        matrix = _coverage.tables(record)
+        blocks = [f"# ruletest: {_coverage.outcome(record)}", _coverage.summary(matrix)]
+        if record.partial:
+            blocks.append(f"**{_coverage.PARTIAL_WARNING}**")
+        opening = [*_overview(matrix), *(_fenced(clipped(printable(f"Notice: {text}"))) for text in record.notices)]
+        blocks += _within(OPENING_BYTES, opening, "notice")
+        if failing := _coverage.failing_subjects(matrix):
+            explained = [_fenced(explain(results)) for results in failing]
+            blocks += ["## Failures", *_within(FAILURE_BYTES, explained, "failing subject")]
+        if matrix:
+            blocks += ["## Coverage", _legend(), *_within(TABLE_BYTES, [_folded(table) for table in matrix], "table")]
+        if facts := _coverage.environment(record):
+            listed = _fenced("\n".join(f"{name}: {value}" for name, value in facts.items()))
+            blocks += ["## Environment", *_within(ENVIRONMENT_BYTES, [listed], "list")]
+        return "\n\n".join(blocks) + "\n"
+
+
+def _within(budget: int, blocks: Sequence[str], noun: str) -> Iterator[str]:
+    """The blocks that fit, and a count of those that do not."""
+    left_out = 0
+    for block in blocks:
+        size = len(block.encode()) + len("\n\n")
+        if size <= budget:
+            budget -= size
+            yield block
+        else:
+            left_out += 1
+    if left_out:
+        yield f"Left out for length: {counted(left_out, noun)}. See report.html."
+
+
+def _text(name: str) -> str:
+    """A name as text. Inside `<code>`, GitHub makes no links, mentions or emoji of it."""
+    name = one_line(name)
+    if not name or _HARMLESS.fullmatch(name):
+        return name
+    return "<code>" + _MARKUP.sub(lambda mark: f"&#{ord(mark[0])};", name) + "</code>"
+
+
+def _fenced(text: str) -> str:
+    longest = max(map(len, re.findall(r"`+", text)), default=0)
+    fence = "`" * max(3, longest + 1)
+    return f"{fence}text\n{text}\n{fence}"
+
+
+def _grid(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    # Unpadded, unlike tabulate's: padding every row to the longest name would triple the size.
+    ruling = ["---", *[":-:"] * (len(headings) - 1)]
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (headings, ruling, *rows))
+
+
+def _overview(matrix: Sequence[Table]) -> Iterator[str]:
+    if matrix:
+        rows = ([_text(table.title), len(table.rows), *_coverage.totals(table.tally()).values()] for table in matrix)
+        yield _grid(["backend / subject", "specs", *_coverage.TOTALS], rows)
+
+
+def _legend() -> str:
+    def entry(status: Status) -> str:
+        name = f"{status}: " if status in _coverage.TOTALS["not tested"] else ""
+        return f"`{MARKS[status].strip('*')}` {name}{_coverage.MEANINGS[status]}"
+
+    untested = _coverage.TOTALS["not tested"]
+    tested = "; ".join(entry(status) for status in MARKS if status not in untested)
+    return f"{tested}.\n\nNot tested: {'; '.join(map(entry, untested))}; blank: not run.\n\n{_coverage.RESTORE_CAVEAT}"
+
+
+def _folded(table: Table) -> str:
+    rows: list[list[object]] = [
+        [_text(spec), *(MARKS[cells[check].status] if check in cells else "" for check in table.checks)]
+        for spec, cells in table.rows.items()
+    ]
+    rows += [[f"**{name}**", *counts] for name, counts in table.column_totals().items()]
+    grid = _grid(["spec", *map(_text, table.checks)], rows)
+    caption = f"{_text(table.title)}: {_coverage.summary([table])}"
+    return f"<details>\n<summary>{caption}</summary>\n\n{grid}\n\n</details>"
+
+
+RENDERER = MarkdownRenderer()
