@@ -80,7 +80,7 @@ function indexText(flat, shape) {
     index.unshift(flat % length);
     flat = Math.floor(flat / length);
   }
-  return `[${index.join(", ")}]`;
+  return `[${index.join(",")}]`;
 }
 
 function entryFigure({ leaf = "", shape = [], wrong = [], wrong_complete: complete = false }) {

@@ -53,11 +53,13 @@ _MARK_WIDTH = max(map(len, MARKS.values()))
 class TerminalRenderer:
     filename = None
 
-    def render(self, record: Record) -> str:
-        """Text that standard output can encode, whatever its encoding."""
+    def render(self, record: Record, *, failures: bool = True) -> str:
+        """Text that standard output can encode. Leave out the failures where pytest has shown them already."""
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
         matrix = _coverage.tables(record)
-        sections = [*_coverage_sections(matrix, encoding), *_undecided(matrix), *_failure_sections(matrix)]
+        sections = [*_coverage_sections(matrix, encoding), *_undecided(matrix)]
+        if failures:
+            sections += _failure_sections(matrix)
         if len(matrix) > 1:
             sections.append(_overview(matrix))
         closing = [f"Notice: {notice}".replace("\n", "\n  ") for notice in record.notices]

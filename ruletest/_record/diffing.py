@@ -83,9 +83,10 @@ def _regressions(old: Sequence[Result], new: Sequence[Result]) -> Iterator[Chang
         if result.status not in _WRONG:
             continue
         earlier = _same_mode(old, result)
-        # A fault at ordinary points accounts for one at any special point; the reverse is not so.
-        fault = _first([r for r in earlier if r.point in ("", result.point)], _WRONG)
-        was = fault or _first(earlier, (Status.PASS, *_UNDECIDED))
+        # A fault in another dtype does not account for this one, if this dtype passed.
+        alike = _same_dtype(earlier, result)
+        earlier = alike if _first(alike, (Status.PASS,)) else earlier
+        was = _fault_at(earlier, result.point) or _first(earlier, (Status.PASS, *_UNDECIDED))
         status = was.status if was else None
         # Listing a failure as known excuses it, unless the check used to pass.
         worse = status is Status.PASS if result.status is Status.KNOWN else not (status and status.failed)
@@ -98,7 +99,7 @@ def _fixes(old: Sequence[Result], new: Sequence[Result]) -> Iterator[Change]:
         if result.status in _WRONG:
             later = _same_mode(new, result)
             # An example that is no longer judged was not mended, even though its neighbours pass.
-            if _first([r for r in later if r.point in ("", result.point)], _WRONG) or _evaded(later, result):
+            if _fault_at(later, result.point) or _evaded(later, result):
                 continue
             if passed := _first(_same_dtype(later, result), (Status.PASS,)):
                 yield _change(result, result.point, result.status, passed)
@@ -109,13 +110,21 @@ def _losses(old: Sequence[Result], new: Sequence[Result]) -> Iterator[Change]:
         if result.status in _UNDECIDED:
             continue
         later = _same_mode(new, result)
-        if _first(later, _WRONG):  # still tested; and a failure may stand for several dtypes
+        # A pass that gave way to a fault is a regression, not a loss. One fault may stand for several dtypes.
+        new_faults = (r for r in later if r.status in _WRONG and not _fault_at(_same_mode(old, r), r.point))
+        if _fault_at(later, result.point) or any(new_faults):
             continue
         later = _same_dtype(later, result)
         if result.status in _WRONG and (evasion := _evaded(later, result)):
             yield _change(result, result.point, result.status, evasion)
         elif not _first(later, (Status.PASS,)):
             yield _change(result, result.dtype, result.status, _first(later, _UNDECIDED))
+
+
+def _fault_at(results: Sequence[Result], point: str) -> Result | None:
+    """A fault at ordinary points accounts for one at any special point; the reverse is not so."""
+    there = [result for result in results if result.point == point]
+    return _first(there, _WRONG) or _first([result for result in results if not result.point], _WRONG)
 
 
 def _evaded(later: Sequence[Result], fault: Result) -> Result | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterable, Sequence
 
-from .._results import Result
+from .._results import Result, Status
 from .model import result_order
 from .wording import counted, describe, headline, one_line, variant
 
@@ -17,9 +17,9 @@ LONGEST_BLOCK = 4000  # characters: a page of traceback; an exception can carry 
 
 def explain(results: Iterable[Result]) -> str:
     """Every failing check of one subject: the root cause in full, its likely consequences in brief."""
-    groups: dict[tuple[str, str], list[Result]] = {}
+    groups: dict[tuple[str, str, Status], list[Result]] = {}
     for result in _failures(results):
-        groups.setdefault((result.check, result.mode), []).append(result)
+        groups.setdefault((result.check, result.mode, result.status), []).append(result)
     # A crash gives every check the same reason.
     by_reason: dict[str, list[list[Result]]] = {}
     for group in groups.values():

@@ -10,9 +10,10 @@ from .wording import one_line
 
 
 def settings(environment: Mapping[str, Any]) -> dict[str, str]:
-    """Seed, level and each package's version, by name."""
+    """Seed, level and the versions of ruletest, Python and each engine, by name."""
     found = {name: str(environment[name]) for name in ("seed", "level") if name in environment}
-    versions = environment.get("versions")
+    found |= {f"{name} version": str(environment[name]) for name in ("ruletest", "python") if name in environment}
+    versions = environment.get("engines")
     if isinstance(versions, Mapping):
         found |= {f"{name} version": str(version) for name, version in versions.items()}
     return found
