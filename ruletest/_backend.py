@@ -21,6 +21,8 @@ Flat = Callable[[Sequence[Array]], list[Array]]
 Formula = Callable[[Sequence[Array], Sequence[Array], Sequence[Array | None]], list[Array | None]]
 Branches = tuple[list[tuple[str, Any]], Callable[[list[Any]], Any]]
 
+MODES = frozenset({"forward", "reverse", "chunks"})
+
 
 class Pullback(Protocol):
     def __call__(self, cotangents: Sequence[Array | None], *, chunked: bool = False) -> list[Array | None]:
@@ -53,6 +55,7 @@ class Backend(Protocol):
     name: str
     version: str
     mutable: bool = True  # whether arrays are memory that can be written, shared and strided
+    modes: frozenset[str] = MODES  # what the engine has at all, for rules that ask
 
     @property
     def xp(self) -> Any:
@@ -94,6 +97,7 @@ class Backend(Protocol):
         raise Unsupported(f"{self.name} has no compiler")
 
     compiles_quickly: bool = False  # whether `compiled` belongs in the standard level
+    compiles_each_shape: bool = False  # whether every new shape costs a compilation, so that specs use few
 
     def session(self, *, wide: bool) -> AbstractContextManager[object]:
         """The settings that checking needs, undone on exit. `wide`: float64 must be available."""
@@ -120,6 +124,14 @@ class Backend(Protocol):
     def buffers(self, value: object) -> list[Array] | None:
         """If the value is a module, whose arrays count as arguments: those that a call may update."""
         return None
+
+    def placement(self, array: Array) -> tuple[str, int, tuple[int, ...], int] | None:
+        """Where a mutable array lies: its device, then address, strides and item size in bytes. For finding overlap."""
+        return None
+
+    def view(self, memory: Array, dtype: str, shape: Sequence[int], strides: Sequence[int], offset: int) -> Array:
+        """An array that shares a fresh one-dimensional array's memory. Strides and offset count items of `dtype`."""
+        raise Unsupported(f"{self.name} has no strided views")
 
     def lend(self, array: Array) -> Array:
         """The array as the function receives it: one that it may write to."""

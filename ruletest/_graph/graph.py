@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -64,18 +64,36 @@ class Graph:
             return leaves[0] if self.leaves else self.static
         return self.rebuild_nodes(leaves)[0]
 
-    def rebuild_nodes(self, leaves: Sequence[Any]) -> list[Any]:
-        """Everything that `rebuild` makes, by reference."""
-        nodes = self.nodes
+    def rebuild_nodes(self, leaves: Sequence[Any], given: Mapping[int, Any] | None = None) -> list[Any]:
+        """Everything that `rebuild` makes, by reference. The `given` objects stand in for those nodes and leaves."""
+        nodes, order = self.nodes, self._order
         made = [node.empty() for node in nodes]
         made.extend(reversed(leaves))  # so that made[~i] is leaves[i]
-        for index in self._order:
+        if given:
+            order = [index for index in order if index not in given]
+            for reference, value in given.items():
+                made[reference] = value
+        for index in order:
             node = nodes[index]
             children = node.children.copy()
             for position, reference in node.links.items():
                 children[position] = made[reference]
             made[index] = node.finish(made[index], children)
         return made
+
+    def overwrite(self, leaves: Sequence[Any], statics: Mapping[int, Mapping[int, Any]] | None = None) -> Any:
+        """Put leaves, and `statics` by node and position, into the original containers. Tuples are made anew."""
+        if not self.nodes:
+            return self.rebuild(leaves)
+        made = [node.source for node in self.nodes]
+        made.extend(reversed(leaves))
+        for index in self._order:
+            node = self.nodes[index]
+            changes = {at: made[child] for at, child in node.links.items() if made[child] is not node.children[at]}
+            changes.update(statics.get(index, {}) if statics else {})
+            if changes:
+                made[index] = node.refill([changes.get(at, child) for at, child in enumerate(node.children)])
+        return made[0]
 
     @cached_property
     def _order(self) -> list[int]:

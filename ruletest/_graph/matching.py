@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,8 @@ from .nodes import Node
 
 if TYPE_CHECKING:
     from .graph import Graph, Place
+
+_Child = tuple[int | None, Any]  # a reference and its value
 
 
 @dataclass(frozen=True)
@@ -18,19 +21,28 @@ class Match:
     sharing: bool = False  # whether the difference is one of sharing
 
 
-def correspond(graph: Graph, other: Graph, *, statics: bool = False) -> Match:
-    """Pair the nodes and leaves of two graphs. With `statics`, values such as strings must be equal too."""
+def correspond(
+    graph: Graph, other: Graph, *, statics: bool = False, absent: Callable[[int, int], bool] | None = None
+) -> Match:
+    """Pair the nodes and leaves of two graphs. With `statics`, values such as strings must be equal too.
+
+    `absent(side, reference)` tells whether the other graph may have None, or no such field, for a part of one.
+    """
     pairs: dict[int, int] = {}
     taken: dict[int, int] = {}
     compared: set[tuple[int, int]] = set()
-    pending: list[tuple[Place, int | None, int | None, Any, Any]] = [
-        ((-1, 0), graph.top, other.top, graph.value, other.value)
-    ]
+    pending: list[tuple[Place, _Child, _Child]] = [((-1, 0), (graph.top, graph.value), (other.top, other.value))]
+
+    def may_lack(side: int, child: _Child) -> bool:
+        return absent is not None and (child[1] is None if child[0] is None else absent(side, child[0]))
+
     while pending:
-        place, mine, theirs, left, right = pending.pop()
+        place, (mine, left), (theirs, right) = pending.pop()
         if mine is None and theirs is None:
             if statics and not _equal(left, right):
                 return Match(pairs, f"{graph.path_to(place)} is {left!r} in one and {right!r} in the other")
+            continue
+        if (left is None and may_lack(1, (theirs, right))) or (right is None and may_lack(0, (mine, left))):
             continue
         if (
             mine is None
@@ -46,31 +58,29 @@ def correspond(graph: Graph, other: Graph, *, statics: bool = False) -> Match:
         if not isinstance(left, tuple):  # whether two tuples are one object makes no difference
             if mine in pairs or theirs in taken:
                 first, where = (mine, "first") if mine in pairs else (taken[theirs], "second")
-                both = f"{graph.path_to(place)} and {graph.path_of(first) or 'the whole'}"
+                both = f"{graph.path_to(place)} and {graph.path_of(first)}"
                 return Match(pairs, f"{both} are one object in the {where} value and two in the other", sharing=True)
             pairs[mine], taken[theirs] = theirs, mine
         if mine < 0:
             continue
-        node, twin = graph.nodes[mine], other.nodes[theirs]
-        labels, twin_labels = _positions(node), _positions(twin)
-        if labels.keys() != twin_labels.keys():
-            odd = next(label for label in (*labels, *twin_labels) if (label in labels) != (label in twin_labels))
-            side = "first" if odd in labels else "second"
-            return Match(pairs, f"{graph.path_to(place)}{odd.lstrip(' ')} is only in the {side} value")
         if statics and isinstance(left, set) and left != right:
             return Match(pairs, f"{graph.path_to(place)} is {left!r} in one and {right!r} in the other")
-        for label, position in reversed(labels.items()):
-            at = twin_labels[label]
-            pending.append(
-                (
-                    (mine, position),
-                    node.links.get(position),
-                    twin.links.get(at),
-                    node.children[position],
-                    twin.children[at],
-                )
-            )
+        twins = (graph.nodes[mine], other.nodes[theirs])
+        labels = (_positions(twins[0]), _positions(twins[1]))
+        for side, name in enumerate(("first", "second")):
+            for label, position in labels[side].items():
+                if label in labels[1 - side]:
+                    continue
+                if isinstance(left, list | tuple) or not may_lack(side, _child(twins[side], position)):
+                    return Match(pairs, f"{graph.path_to(place)}{label.lstrip()} is only in the {name} value")
+        for label, position in reversed(labels[0].items()):
+            if label in labels[1]:
+                pending.append(((mine, position), _child(twins[0], position), _child(twins[1], labels[1][label])))
     return Match(pairs)
+
+
+def _child(node: Node, position: int) -> _Child:
+    return node.links.get(position), node.children[position]
 
 
 def _positions(node: Node) -> dict[str, int]:

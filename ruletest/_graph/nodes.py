@@ -43,6 +43,10 @@ class Node:
         """A container like the source with these children. It may keep the list."""
         raise NotImplementedError
 
+    def refill(self, children: list[Any]) -> Any:
+        """The source with these children, if it is mutable; otherwise a new container."""
+        return self.finish(self.source if self.mutable else None, children)
+
 
 class Tuple(Node):
     __slots__ = ()
@@ -59,7 +63,7 @@ class List(Node):
         return []
 
     def finish(self, empty: list[Any], children: list[Any]) -> Any:
-        empty += children
+        empty[:] = children
         return empty
 
 
@@ -227,6 +231,7 @@ class ListObject(Object):
 
     def finish(self, empty: Any, children: list[Any]) -> Any:
         base: Any = list if isinstance(empty, list) else deque
+        base.clear(empty)
         base.extend(empty, children[: self.items])
         return super().finish(empty, children)
 
