@@ -60,6 +60,14 @@ def log_softmax(xp: Any, x: Array, /, axis: Axes = None) -> Array:
     return shifted - xp.log(xp.sum(xp.exp(shifted), axis=axis, keepdims=True))
 
 
+def gammasgn(xp: Any, x: Array, /) -> Array:
+    """Piecewise constant, so unlike a function on the host it has a derivative: zero. NaN at the poles below 0."""
+    x = xp.stop_gradient(x)
+    floor = xp.floor(x)
+    sign = xp.where(x < 0, 1 - 2 * xp.remainder(floor, 2), xp.copysign(1.0, x))
+    return xp.where(xp.logical_or(xp.logical_and(x < 0, x == floor), xp.isnan(x)), math.nan, sign)
+
+
 def multigammaln(xp: Any, a: Array, d: int, /) -> Array:
     return sum((xp.special.gammaln(a - j / 2) for j in range(d)), d * (d - 1) / 4 * math.log(math.pi))
 
@@ -68,6 +76,7 @@ DERIVED: dict[str, Function] = {
     "diag_embed": diag_embed,
     "scatter_add_along_axis": scatter_add_along_axis,
     "linalg.lstsq": lstsq,
+    "special.gammasgn": gammasgn,
     "special.log_softmax": log_softmax,
     "special.logsumexp": logsumexp,
     "special.multigammaln": multigammaln,

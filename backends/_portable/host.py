@@ -70,15 +70,26 @@ def _scipy(name: str, output: int | None, *arrays: NDArray[Any], **options: Any)
     return result if output is None else result[output]
 
 
+def _suits_engine(xp: Any, name: str, args: Sequence[Array]) -> bool:
+    """The engines take real arrays and a fixed order, and their `zeta` is Hurwitz's alone."""
+    if name.startswith(INTEGER_ORDER) and type(args[0]) is not int:
+        return False
+    if name == "zeta" and len(args) == 1:
+        return False
+    return not only_scalars(args) and not is_complex(floating_type(xp, args))
+
+
 def special(xp: Any, name: str, natives: Mapping[str, Function]) -> Function:
-    """SciPy's function of that name: the engine's own for real arrays, if it is among `natives`."""
+    """SciPy's function of that name: the engine's own where `natives` has one that takes the arguments."""
     outputs = range(OUTPUTS[name]) if name in OUTPUTS else [None]
     parts = [xp.on_host(partial(_scipy, name, output), name=f"xp.special.{name}") for output in outputs]
     native = natives.get(name)
 
     def call(*args: Array, **options: Any) -> Any:
-        if native is not None and not only_scalars(args) and not is_complex(floating_type(xp, args)):
-            return promoting(xp, native)(*args, **options)
+        if native is not None and not options and _suits_engine(xp, name, args):
+            if name.startswith(INTEGER_ORDER):
+                return promoting(xp, partial(native, args[0]))(*args[1:])
+            return promoting(xp, native)(*args)
         results = tuple(part(*args, **options) for part in parts)
         return results if name in OUTPUTS else results[0]
 

@@ -50,7 +50,7 @@ FREQUENCIES = _words("fftfreq fftshift ifftshift rfftfreq")
 SPECIAL = _words("""
     airy beta betainc betaincc betaln binom boxcox boxcox1p dawsn digamma ellipe ellipk entr erf erfc erfcinv erfcx
     erfi erfinv eval_chebyt eval_chebyu eval_hermite eval_hermitenorm eval_laguerre eval_legendre exp1 expi expit
-    expn exprel fresnel gamma gammainc gammaincc gammaln gammasgn hyp0f1 hyp1f1 hyp2f1 i0 i0e i1 i1e iv ive j0 j1 jv
+    expn exprel fresnel gamma gammainc gammaincc gammaln hyp0f1 hyp1f1 hyp2f1 i0 i0e i1 i1e iv ive j0 j1 jv
     k0 k0e k1 k1e kl_div kv kve log_expit log_ndtr loggamma logit ndtr ndtri owens_t poch polygamma rel_entr rgamma
     shichi sici sinc spence spherical_jn spherical_yn wofz xlog1py xlogy y0 y1 yv zeta
 """)

@@ -54,6 +54,13 @@ def lu(a: Array, /) -> tuple[Array, Array, Array]:
     return permutation.astype(a.dtype), lower, upper
 
 
+def eig(a: Array, /) -> tuple[Array, Array]:
+    """Complex even where the spectrum happens to be real, as on the other engines."""
+    dtype = np.result_type(a, np.complex64)
+    values, vectors = np.linalg.eig(a)
+    return values.astype(dtype), vectors.astype(dtype)
+
+
 OWN: dict[str, Function] = {
     "clip": lambda x, /, min=None, max=None: np.clip(x, min, max),
     "cumulative_logsumexp": partial(_accumulate, np.logaddexp),
@@ -62,6 +69,8 @@ OWN: dict[str, Function] = {
     "pad": pad,
     "scatter_add": scatter_add,
     "stop_gradient": lambda x, /: x,
+    "linalg.eig": eig,
+    "linalg.eigvals": lambda a, /: np.linalg.eigvals(a).astype(np.result_type(a, np.complex64)),
     "linalg.expm": lambda a, /: _scipy_linalg().expm(a),
     "linalg.lu": lu,
     "linalg.solve_triangular": solve_triangular,

@@ -82,6 +82,10 @@ def pad(x: Tensor, widths: Sequence[tuple[int, int]], /, *, value: float = 0) ->
     return torch.nn.functional.pad(x, [width for pair in reversed(widths) for width in pair], value=value)
 
 
+def std(x: Tensor, /, *, axis: Any = None, correction: float = 0, keepdims: bool = False) -> Tensor:
+    return torch.zeros_like(x) if axis == () else torch.std(x, axis, correction=correction, keepdim=keepdims)
+
+
 def _running(operation: Function, x: Tensor, /, *, axis: int = -1) -> Any:
     return operation(x, axis).values
 
@@ -95,14 +99,18 @@ OWN: dict[str, Function] = {
     "full": full,
     "full_like": full_like,
     "linspace": linspace,
+    "moveaxis": torch.movedim,  # its alias torch.moveaxis has no vmap rule
     "pad": pad,
     "result_type": result_type,
     "scatter_add": scatter_add,
     "stop_gradient": lambda x, /: x.detach() if isinstance(x, Tensor) else x,
+    "std": promoted(std, inexact=True),
+    "swapaxes": torch.transpose,
     "take": take,
     "take_along_axis": take_along_axis,
+    "unstack": lambda x, /, *, axis=0: torch.unbind(x, axis),
     "fft.fftfreq": _in_float64(base.fft.fftfreq),
     "fft.rfftfreq": _in_float64(base.fft.rfftfreq),
     **{name: _in_float64(getattr(base, name)) for name in ("empty", "eye", "ones", "zeros")},
-    **{name: promoted(getattr(base, name), inexact=True) for name in ("mean", "std", "var")},
+    **{name: promoted(getattr(base, name), inexact=True) for name in ("mean", "var")},
 }

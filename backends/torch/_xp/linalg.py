@@ -19,6 +19,11 @@ def solve_triangular(a: Tensor, b: Tensor, /, *, lower: bool = False, unit_diago
     return resolved(torch.linalg.solve_triangular(a, b, upper=not lower, unitriangular=unit_diagonal))
 
 
+def expm(a: Tensor, /) -> Any:
+    """As a batch of two: for a single small matrix torch picks a short series that is good to 4e-11 only."""
+    return torch.linalg.matrix_exp(torch.stack([a, a]))[0]
+
+
 def _resolving(function: Function) -> Function:
     def call(*args: Any, **options: Any) -> Any:
         result = function(*args, **options)
@@ -27,13 +32,20 @@ def _resolving(function: Function) -> Function:
     return call
 
 
-_PRODUCTS: dict[str, Function] = {name: promoted(getattr(base, name)) for name in ("matmul", "tensordot", "vecdot")}
+def vecdot(x: Tensor, y: Tensor, /, *, axis: int = -1) -> Tensor:
+    x, y = x.movedim(axis, -1), y.movedim(axis, -1)
+    if x.shape[-1] != y.shape[-1]:
+        raise ValueError(f"vecdot needs axes of one length, not {x.shape[-1]} and {y.shape[-1]}")
+    return torch.sum(x.conj() * y, dim=-1)
+
+
+_PRODUCTS = {"matmul": promoted(torch.matmul), "tensordot": promoted(base.tensordot), "vecdot": promoted(vecdot)}
 
 OWN: dict[str, Function] = {
     "einsum": lambda subscripts, /, *operands: torch.einsum(subscripts, *promote(*operands)),
     "linalg.cross": promoted(base.linalg.cross),
     "linalg.diagonal": lambda x, /, *, offset=0: torch.diagonal(x, offset, -2, -1),
-    "linalg.expm": torch.linalg.matrix_exp,
+    "linalg.expm": expm,
     "linalg.outer": promoted(torch.outer),
     "linalg.solve_triangular": solve_triangular,
     **_PRODUCTS,

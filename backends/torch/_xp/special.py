@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -47,6 +48,24 @@ def bridge(function: HostFunction, tensors: Sequence[Tensor]) -> Any:
     return apply(function, *tensors)
 
 
-ACCURATE = ("digamma", "erf", "erfc", "erfinv", "expit", "gammaln", "i0e", "i1e", "logit", "ndtri")
+def ndtr(x: Tensor) -> Tensor:
+    """Torch's own adds 1 to `erf`, which leaves nothing of the lower tail."""
+    return torch.erfc(-x / math.sqrt(2)) / 2
 
-SPECIAL: dict[str, Function] = {name: getattr(torch.special, name) for name in ACCURATE}
+
+def polygamma(order: int, x: Tensor) -> Any:
+    """Torch's own trigamma is good to 5e-10 only."""
+    return torch.special.zeta(2, x) if order == 1 else torch.polygamma(order, x)
+
+
+# Not here: gammainc and gammaincc, good to 1e-9 only, and the other Bessel functions and the polynomials, whose
+# results silently carry no derivative.
+ACCURATE = """
+    digamma entr erf erfc erfcx erfinv expit gammaln i0 i0e i1 i1e log_ndtr logit ndtri sinc xlog1py xlogy zeta
+"""
+
+SPECIAL: dict[str, Function] = {name: getattr(torch.special, name) for name in ACCURATE.split()} | {
+    "log_expit": torch.nn.functional.logsigmoid,
+    "ndtr": ndtr,
+    "polygamma": polygamma,
+}

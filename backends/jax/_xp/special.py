@@ -1,0 +1,56 @@
+"""The special functions that JAX does well."""
+
+from __future__ import annotations
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax.scipy import special
+from numpy.polynomial import Polynomial
+
+from ruletest._backend import Array
+
+from ..._portable.dtypes import Function
+
+
+def polygamma(order: int, x: Array) -> Array:
+    """By reflection below zero, where JAX's own, and so the derivative of its `digamma`, loses every digit."""
+    negative = x < 0
+    right = jnp.where(negative, 1 - x, x)
+    direct = special.polygamma(order, right) if order else special.digamma(right)
+    # Each derivative of pi cot(pi x) is a polynomial in cot(pi x).
+    in_cotangent = Polynomial([0, math.pi])
+    for _ in range(order):
+        in_cotangent = in_cotangent.deriv() * Polynomial([-math.pi, 0, -math.pi])
+    angle = math.pi * jnp.where(negative, x - jnp.round(x), 0.5)
+    pole = jnp.polyval(jnp.asarray(in_cotangent.coef[::-1].tolist(), dtype=x.dtype), 1 / jnp.tan(angle))
+    return jnp.where(negative, (-1) ** order * direct - pole, direct)
+
+
+def log_ndtr(x: Array) -> Array:
+    """JAX's own is off by up to 4% in the upper tail."""
+    upper = x > 0
+    above, below = jnp.where(upper, x, 0), jnp.where(upper, 0, x)
+    lower_tail = jnp.log(special.erfcx(-below / math.sqrt(2)) / 2) - below**2 / 2
+    return jnp.where(upper, jnp.log1p(-special.ndtr(-above)), lower_tail)
+
+
+# Not here: beta, betaln, betainc, hyp1f1, hyp2f1 and owens_t, which lose digits; poch, which overflows early; and
+# the exponential integrals, which take seconds a call.
+ACCURATE = """
+    boxcox boxcox1p dawsn entr erf erfc erfcx erfinv expit fresnel gamma gammainc gammaincc gammaln i0 i0e i1 i1e
+    kl_div logit ndtr ndtri rel_entr sici spence xlog1py xlogy zeta
+"""
+
+_FUNCTIONS: dict[str, Function] = {name: getattr(special, name) for name in ACCURATE.split()} | {
+    "digamma": lambda x: polygamma(0, x),
+    "log_expit": jax.nn.log_sigmoid,
+    "log_ndtr": log_ndtr,
+    "sinc": jnp.sinc,
+}
+
+# Compiled whole: run eagerly, each of their operations would be compiled on its own.
+SPECIAL: dict[str, Function] = {name: jax.jit(function) for name, function in _FUNCTIONS.items()} | {
+    "polygamma": jax.jit(polygamma, static_argnums=0)
+}
