@@ -1,0 +1,31 @@
+# Each target sets up what it needs: a virtual environment with an editable install and both engines.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+# One spec or so of each kind. "name[" matches that spec and not those whose names go on.
+SAMPLE := tanh[ or softmax[ or cholesky[ or axpy[
+
+.PHONY: run test lint suite install
+
+run: install  ## Check a sample of the shipped suite on NumPy, JAX and Torch
+	$(BIN)/ruletest run specs -n 2 -k '$(SAMPLE)'
+
+test: install  ## Run the tests
+	$(BIN)/pytest tests -n 2 --dist worksteal
+
+lint: install  ## Check style and types
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict ruletest backends specs reports
+
+suite: install  ## Check the whole shipped suite at the standard level
+	$(BIN)/ruletest run specs -n 2
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[jax,torch,dev]'
+	touch $@

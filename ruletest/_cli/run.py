@@ -1,0 +1,39 @@
+"""Check specs, print the coverage table and write the reports.
+
+The reports go to ruletest-report/ unless --out names another folder.
+"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from pathlib import Path
+
+from .._errors import UsageError
+from .._runner.options import OPTIONS
+from . import _selection
+from ._console import Exit, judge, publish
+
+
+def configure(parser: ArgumentParser) -> None:
+    _selection.add_selection(parser, *OPTIONS)
+    _selection.add_workers(parser)
+    parser.add_argument("-x", dest="exit_first", action="store_true", help="stop after the first item that fails")
+
+
+def main(arguments: Namespace) -> int:
+    from .._runner import launch, output, settings
+
+    request = _selection.request(arguments)
+    if arguments.exit_first:
+        request = replace(request, extra=["--exitfirst"])
+    out = request.settings.out or Path(settings.DEFAULT_OUT).resolve()
+    output.prepare(out)
+
+    ledger = launch.run(request, then=lambda ledger: publish(ledger.record(), out))
+    _selection.raise_mistakes(ledger)
+    if ledger.cancelled:
+        return Exit.INTERRUPTED
+    if not ledger.expected and not ledger.interrupted:
+        raise UsageError(f"Nothing was checked: {_selection.why_empty(request, ledger)}")
+    return judge(ledger.record())

@@ -1,0 +1,166 @@
+"""The plugin's half that collects and runs. It loads the rest of ruletest only when it meets a spec."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Generator
+from dataclasses import replace
+from fnmatch import fnmatch
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from .. import _registry
+from .._errors import UsageError
+from .._observers import OBSERVERS
+from .._results import Result, Status
+from . import files, replay
+from .parcel import OUTBOX, outbox
+from .settings import Settings
+
+if TYPE_CHECKING:
+    from .catalogue import Catalogue
+    from .items import SpecItem
+
+
+class Collecting:
+    def __init__(self, config: pytest.Config, settings: Settings) -> None:
+        self.config, self.settings = config, settings
+        self.marks_items = True
+        # What only the process that collected can know. Under xdist it goes to the controller as the worker ends.
+        self.census: dict[str, list[str]] = {"specs": [], "notices": []}
+        getattr(config, "workeroutput", {})["ruletest"] = self.census
+        self._collection_failed = False
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        from .catalogue import Catalogue
+
+        return Catalogue(self.settings)
+
+    def spec_items(self, items: list[pytest.Item]) -> list[SpecItem]:
+        if "catalogue" not in vars(self):
+            return []
+        from .items import SpecItem
+
+        return [item for item in items if isinstance(item, SpecItem)]
+
+    def _is_spec_file(self, file: Path) -> bool:
+        if file.suffix != ".py" or any(fnmatch(file.name, pattern) for pattern in self.config.getini("python_files")):
+            return False
+        if not any(files.is_spec_file(file.resolve(), folder) for folder in self.settings.folders):
+            return False
+        # A folder that merely has the default name may be about something else.
+        return bool(self.settings.paths) or files.imports_ruletest(file)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collect_file(
+        self, file_path: Path, parent: pytest.Collector
+    ) -> Generator[None, list[pytest.Collector], list[pytest.Collector]]:
+        collectors = yield
+        if not self._is_spec_file(file_path):
+            return collectors
+        from .catalogue import SpecFile
+
+        # pytest takes any file named on its command line for a test module.
+        others = [collector for collector in collectors if type(collector) is not pytest.Module]
+        return [SpecFile.from_parent(parent, path=file_path, catalogue=self.catalogue), *others]
+
+    @pytest.hookimpl(wrapper=True, trylast=True)  # inside the wrapper with which --lf filters what a file holds
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        failure = getattr(getattr(report, "call", None), "excinfo", None)
+        try:
+            if failure is not None and isinstance(failure.value, UsageError):
+                raise failure.value
+            if report.passed and self._may_hold_specs(collector):
+                from .catalogue import specs_in
+
+                assert isinstance(collector, pytest.Module)
+                if specs := specs_in(collector):
+                    report.result += self.catalogue.items(collector, specs)
+        except UsageError as error:
+            report.outcome, report.longrepr, report.result = "failed", str(error), []
+        self._collection_failed |= not report.passed
+        return report
+
+    def _may_hold_specs(self, collector: pytest.Collector) -> bool:
+        return (
+            self.settings.in_tests
+            and "ruletest._spec.language" in sys.modules
+            and isinstance(collector, pytest.Module)
+            and type(collector).__name__ != "DoctestModule"
+        )
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
+        for item in self.spec_items(items) if self.marks_items else ():
+            item.add_marker(pytest.mark.ruletest(spec=item.spec.name, backend=item.backend, subject=item.subject))
+        yield
+        if "catalogue" not in vars(self):
+            return
+        if shard := self.settings.shard:
+            # Dealt like cards, so that every shard gets its share of the slow backend.
+            deck = sorted(self.spec_items(items), key=lambda item: (item.backend, item.subject, item.spec.name))
+            dropped = set[pytest.Item](deck) - set(deck[shard.number - 1 :: shard.total])
+            self.config.hook.pytest_deselected(items=[item for item in items if item in dropped])
+            items[:] = [item for item in items if item not in dropped]
+        self.census["specs"] += self.catalogue.specs
+        if not self._collection_failed:
+            self.census["notices"] += self.catalogue.unmatched(self.spec_items(items))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        if not self.settings.in_tests or self.spec_items([item]):
+            return (yield)
+
+        def observe(results: tuple[Result, ...]) -> None:
+            parcel = outbox(item)
+            parcel.results += (_from_test(result, item) for result in results)
+            for name in {result.backend for result in results} & set(_registry.backend_names()):
+                parcel.versions[name] = _registry.load(name).version
+
+        OBSERVERS.append(observe)
+        try:
+            return (yield)
+        finally:
+            OBSERVERS.remove(observe)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)  # outermost, to see the outcome that xfail marks leave
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if spec_items := self.spec_items([item]):
+            _fill_gaps(spec_items[0], call, report)
+        elif (
+            OUTBOX in item.stash and not report.failed and any(result.status.failed for result in outbox(item).results)
+        ):
+            outbox(item).notices.append(f"The table counts a failure in {item.nodeid}, which that test allows.")
+        if OUTBOX in item.stash:
+            item.stash[OUTBOX].attach(report)
+            del item.stash[OUTBOX]
+        return report
+
+
+def _from_test(result: Result, item: pytest.Item) -> Result:
+    """The result of a `check` call, with what only the test can tell."""
+    return replace(
+        result,
+        spec=item.name if result.spec in ("", "<lambda>") else result.spec,
+        example=f"{item.nodeid} {result.example}".strip(),
+        replay=replay.for_test(item) if result.status.failed else "",
+    )
+
+
+def _fill_gaps(item: SpecItem, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
+    """Give cells to an item that never reached its checks, so that the table does not lose it."""
+    if call.excinfo is not None and call.when != "teardown" and not outbox(item).results:
+        why = str(call.excinfo.value) if report.skipped else call.excinfo.exconly()
+        outbox(item).results = item.every_cell(Status.SKIPPED if report.skipped else Status.ERROR, why or "Skipped.")
+    if report.skipped and isinstance(report.longrepr, tuple):  # point at the spec, not at the runner
+        report.longrepr = (str(item.path), item.spec.line, report.longrepr[2])

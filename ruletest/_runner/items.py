@@ -1,0 +1,114 @@
+"""The pytest item: one spec, backend and subject."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from .. import _registry
+from .._errors import UsageError, quote
+from .._record import explain
+from .._results import Level, Result, Status, checks_at
+from .._spec import running
+from . import stale, watchdog
+from .known import Entry, excuse
+from .parcel import outbox
+from .settings import Settings
+
+if TYPE_CHECKING:
+    from .._spec.language import Spec
+
+
+def time_limit(config: pytest.Config, seconds: float) -> AbstractContextManager[None]:
+    worker = getattr(config, "workerinput", {})
+    if worker.get("ruletest_replaceable"):
+        return watchdog.ending_after(seconds, watchdog.dump_file(worker["testrunuid"], worker["workerid"]))
+    return watchdog.interrupting_after(seconds)
+
+
+class SpecItem(pytest.Item):
+    """Passes, fails, or is skipped as a whole; its results, one for each check, go to the ledger."""
+
+    def __init__(
+        self, *, spec: Spec, backend: str, subject: str, settings: Settings, entries: Sequence[Entry], **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.spec, self.backend, self.subject, self.settings = spec, backend, subject, settings
+        self.entries = [entry for entry in entries if (entry.backend, entry.subject) == (backend, subject)]
+        self.replay = ""
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, self.spec.line - 1, self.name
+
+    def setup(self) -> None:
+        # Importing the engine here keeps it out of the time limit.
+        version = _registry.load(self.backend).version
+        self.entries = [entry for entry in self.entries if entry.holds_for(version)]
+        outbox(self).versions[self.backend] = version
+        outbox(self).if_lost = self.every_cell(Status.ERROR, "The worker process was lost.")
+
+    def examine(self) -> list[Result]:
+        return running.run_item(
+            self.spec,
+            self.backend,
+            self.subject,
+            level=self.settings.level,
+            seed=self.settings.seed,
+            is_known=lambda result: any(entry.hides(result) for entry in self.entries),
+        )
+
+    def runtest(self) -> None:
+        parcel = outbox(self)
+        try:
+            with time_limit(self.config, self.settings.timeout):
+                found = self.examine()
+        except UsageError as error:
+            parcel.mistakes.append(str(error))
+            parcel.results = self.every_cell(Status.ERROR, str(error))
+            pytest.fail(str(error), pytrace=False)
+        except watchdog.TimeIsUp:
+            parcel.results = self.every_cell(Status.ERROR, f"{watchdog.overdue(self.settings.timeout)}.")
+        except (KeyboardInterrupt, pytest.skip.Exception):
+            raise
+        except BaseException as error:  # SystemExit above all
+            parcel.results = self.every_cell(Status.ERROR, quote(error))
+        else:
+            parcel.results = [self._finish(result) for result in found]
+            parcel.notices = self._stale_entries(found)
+        _conclude(parcel.results)
+
+    def every_cell(self, status: Status, reason: str) -> list[Result]:
+        """The item's results when the checks could not give their own."""
+        cells = (
+            Result(self.spec.name, self.backend, self.subject, check, status)
+            for check in checks_at(self.settings.level)
+        )
+        return [self._finish(replace(cell, reason=reason)) for cell in cells]
+
+    def _finish(self, result: Result) -> Result:
+        return excuse(replace(result, replay=self.replay), self.entries) if result.status.failed else result
+
+    def _stale_entries(self, results: Sequence[Result]) -> list[str]:
+        named = any(entry.points for entry in self.entries)
+        points = {level: running.points(self.spec, self.backend, level) if named else () for level in Level}
+        return [text for entry in self.entries for text in stale.after_run(entry, results, self.settings.level, points)]
+
+
+def _conclude(results: Sequence[Result]) -> None:
+    """Give pytest one outcome for all the results."""
+    if any(result.status.failed for result in results):
+        pytest.fail(explain(results), pytrace=False)
+    if known := [result for result in results if result.status is Status.KNOWN]:
+        pytest.xfail(" ".join(dict.fromkeys(result.notes[0] for result in known)))
+    # A right value alone says nothing of the derivative.
+    doubts = [result for result in results if result.status is Status.INCONCLUSIVE]
+    passed = {result.check for result in results if result.status is Status.PASS}
+    if doubts and passed <= {"primal", "mutation"}:
+        pytest.skip(f"inconclusive: {doubts[0].reason}")
+    if not passed:
+        pytest.skip(results[0].reason if results else "No check applies.")

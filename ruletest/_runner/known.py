@@ -1,0 +1,121 @@
+"""Known-failures files: each entry turns one fault's failures into `known`."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from .. import _registry
+from .._results import CHECKS, Level, Result, Status
+from .files import shown
+from .tables import Table, read_text, read_toml
+
+FORMAT = 1
+FOLDER = "known"  # beside spec files, a folder of known-failures files for them
+SUBJECTS = ("rule", "native")
+DTYPES = ("float64", "float32", "float16", "bfloat16", "complex128", "complex64")
+_HEADER = re.compile(r"\s*\[\[\s*known\s*\]\]")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An empty `modes`, `dtypes` or `points` stands for any."""
+
+    place: str
+    spec: str
+    backend: str
+    subject: str
+    checks: tuple[str, ...]
+    reason: str
+    modes: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    points: tuple[str, ...] = ()
+    versions: SpecifierSet | None = None
+    level: Level = Level.QUICK  # the lowest at which the failure shows
+
+    def holds_for(self, version: str) -> bool:
+        """Whether the entry is about this release of the engine. A nightly build counts as its release."""
+        if self.versions is None:
+            return True
+        try:
+            return self.versions.contains(Version(version).base_version, prereleases=True)
+        except InvalidVersion:
+            return False
+
+    def covers(self, result: Result) -> bool:
+        """Whether the result is of this entry's item, checks, modes and dtypes, at whatever point."""
+        return (
+            (result.spec, result.backend, result.subject) == (self.spec, self.backend, self.subject)
+            and result.check in self.checks
+            and (not self.modes or result.mode in self.modes)
+            and (not self.dtypes or result.dtype in self.dtypes)
+        )
+
+    def hides(self, result: Result) -> bool:
+        return result.status.failed and self.covers(result) and (not self.points or result.point in self.points)
+
+
+def excuse(result: Result, entries: Sequence[Entry]) -> Result:
+    """The result, as `known` if an entry lists it."""
+    for entry in entries:
+        if entry.hides(result):
+            return replace(result, status=Status.KNOWN, notes=(entry.reason, *result.notes))
+    return result
+
+
+def read(file: Path) -> list[Entry]:
+    document = Table(read_toml(file), shown(file))
+    if not document.values:
+        return []
+    if "format" not in document.values:
+        document.expect(optional=("format", "known"))
+        raise document.mistake(f"The file must start with the line: format = {FORMAT}")
+    if (found := document.get("format", int, FORMAT)) != FORMAT:
+        advice = "Upgrade ruletest." if found > FORMAT else f"Write: format = {FORMAT}"
+        raise document.mistake(f"The file has format {found}, and this ruletest reads format {FORMAT}. {advice}")
+    document.expect(optional=("format", "known"))
+    tables = document.values.get("known", [])
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise document.mistake("Each entry must start with the line [[known]], in double brackets.")
+    # tomllib keeps no positions, so count the headers.
+    lines = [number for number, line in enumerate(read_text(file).split("\n"), 1) if _HEADER.match(line)]
+    if len(lines) == len(tables):
+        places = [f"{document.place}:{line}" for line in lines]
+    else:
+        places = [f"{document.place}, entry {number + 1}" for number in range(len(tables))]
+    return [_entry(Table(table, place)) for table, place in zip(tables, places, strict=True)]
+
+
+def _entry(table: Table) -> Entry:
+    table.expect(("spec", "backend", "subject", "check", "reason"), ("mode", "dtype", "point", "versions", "level"))
+    if not (reason := table.get("reason", str, "").strip()):
+        raise table.mistake("The reason is empty. Say what the fault is.")
+    # An unknown backend may be one that another machine has installed, so refuse only what looks like a slip.
+    backend = table.get("backend", str, "")
+    if difflib.get_close_matches(backend.lower(), _registry.backend_names()):
+        table.word("backend", _registry.backend_names())
+    try:
+        versions = SpecifierSet(table.get("versions", str, "")) or None
+    except InvalidSpecifier:
+        raise table.mistake(
+            f'versions must be a range like ">=2.13,<2.14", not {table.values["versions"]!r}.'
+        ) from None
+    return Entry(
+        table.place,
+        table.get("spec", str, ""),
+        backend,
+        table.word("subject", SUBJECTS),
+        table.words("check", CHECKS),
+        reason,
+        table.words("mode"),
+        table.words("dtype", DTYPES),
+        table.words("point"),
+        versions,
+        Level(table.word("level", [str(level) for level in Level], str(Level.QUICK))),
+    )

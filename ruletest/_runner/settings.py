@@ -1,0 +1,137 @@
+"""`[tool.ruletest]` in pyproject.toml, with the command line on top."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from argparse import ArgumentTypeError, Namespace
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from .. import _registry
+from .._errors import UsageError
+from .._results import Level
+from . import options
+from .tables import Table, read_text, read_toml
+
+DEFAULT_FOLDER = "specs"
+DEFAULT_KNOWN = "known-failures.toml"
+DEFAULT_OUT = "ruletest-report"
+KEYS = ("paths", "backends", "level", "seed", "timeout", "out", "known-failures", "in-tests")
+# A damaged pyproject.toml is our business only if it configures ruletest.
+_MENTION = re.compile(r"""^[\s\[]*(tool\s*\.\s*)?["']?ruletest["']?\s*[\].=]""", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Settings:
+    root: Path  # the project's folder
+    paths: tuple[Path, ...] = ()  # the configured spec folders and files
+    backends: tuple[str, ...] = ()  # by default all that are installed
+    level: Level = Level.STANDARD
+    seed: int = 0
+    timeout: float = options.DEFAULT_TIMEOUT
+    out: Path | None = None
+    known: tuple[Path, ...] = ()  # the project's known-failures files
+    use_known: bool = True
+    in_tests: bool = True  # whether specs and `check` calls in test modules take part
+    shard: options.Shard | None = None
+    pythonpath: tuple[Path, ...] = ()  # pytest's setting, which spec files need under either command
+    usual_level: Level = Level.STANDARD  # the level without a command line, which a replay need not name
+
+    @property
+    def folders(self) -> tuple[Path, ...]:
+        return self.paths or (self.root / DEFAULT_FOLDER,)
+
+    def backend_names(self) -> list[str]:
+        """The backends to check on. Raises `UsageError` for one that was asked for and is missing."""
+        for name in self.backends:
+            _registry.require(name)
+        names = _registry.backend_names()
+        return [name for name in names if (name in self.backends if self.backends else _registry.is_installed(name))]
+
+    def under(self, arguments: Namespace, prefix: str, cwd: Path) -> Settings:
+        """These settings, overridden by the shared options that were given."""
+
+        def given(name: str, default: Any) -> Any:
+            value = getattr(arguments, prefix + name, None)
+            return default if value is None else value
+
+        out = given("out", None)
+        return replace(
+            self,
+            backends=tuple(given("backend", self.backends)),
+            level=given("level", self.level),
+            seed=given("seed", self.seed),
+            timeout=given("timeout", self.timeout),
+            shard=given("shard", None),
+            out=self.out if out is None else cwd / Path(out).expanduser(),
+            use_known=not given("no_known", False),
+        )
+
+
+def find(start: Path) -> Settings:
+    """The settings of the project that a folder lies in: the nearest pyproject.toml, up to the repository's top."""
+    for folder in (start, *start.parents):
+        if (folder / "pyproject.toml").is_file():
+            return _read(folder / "pyproject.toml")
+        if (folder / ".git").exists():
+            break
+    return Settings(start, known=_default_known(start))
+
+
+def _default_known(root: Path) -> tuple[Path, ...]:
+    return (root / DEFAULT_KNOWN,) if (root / DEFAULT_KNOWN).is_file() else ()
+
+
+def _read(file: Path) -> Settings:
+    root = file.parent
+    try:
+        tools = read_toml(file).get("tool", {})
+    except UsageError:
+        if _MENTION.search(read_text(file, errors="replace")):
+            raise
+        tools = {}
+    if not isinstance(tools, dict):
+        tools = {}
+    values = tools.get("ruletest", {})
+    table = Table(values, f"{file}, [tool.ruletest]")
+    if not isinstance(values, dict):
+        raise table.mistake("This must be a table.")
+    table.expect(optional=KEYS)
+
+    def existing(key: str) -> tuple[Path, ...]:
+        for name in table.words(key):
+            if not (root / name).exists():
+                raise table.mistake(f"{key} names {name!r}, but there is no {root / name}.")
+        return tuple((root / name).resolve() for name in table.words(key))
+
+    level = Level(table.word("level", [str(level) for level in Level], str(Level.STANDARD)))
+    try:
+        seed = options.seed(str(table.get("seed", int, 0)))
+        timeout = options.seconds(str(table.get("timeout", float, options.DEFAULT_TIMEOUT)))
+    except ArgumentTypeError as error:
+        raise table.mistake(str(error)) from None
+    return Settings(
+        root,
+        paths=existing("paths"),
+        backends=table.words("backends", _registry.backend_names()) if "backends" in values else (),
+        level=level,
+        usual_level=level,
+        seed=seed,
+        timeout=timeout,
+        out=root / table.get("out", str, "") if "out" in values else None,
+        known=existing("known-failures") or _default_known(root),
+        in_tests=table.get("in-tests", bool, True),
+        pythonpath=tuple(root / name for name in _pythonpath(tools)),
+    )
+
+
+def _pythonpath(tools: dict[str, Any]) -> list[str]:
+    found: Any = tools.get("pytest")
+    if isinstance(found, dict):
+        found = found.get("ini_options", found)
+    found = found.get("pythonpath") if isinstance(found, dict) else None
+    if isinstance(found, str):
+        return shlex.split(found)
+    return [str(name) for name in found] if isinstance(found, list) else []

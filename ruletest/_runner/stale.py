@@ -1,0 +1,81 @@
+"""Finds the known-failures entries that hide nothing, as far as this run can tell."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from .._errors import suggest
+from .._results import Level, Result, Status, checks_at
+from .files import python_files
+from .known import Entry
+
+# These run more modes, or only run, at `deep`; below it their silence proves nothing.
+_GROW_AT_DEEP = ("higher-order", "compiled")
+_DERIVATIVE_MODE = re.compile(r"(forward|reverse)(-over-(forward|reverse))+")
+
+
+def unmatched(entry: Entry, why: str) -> str:
+    return f"{entry.place}: The known failure of {entry.spec} ({entry.backend}, {entry.subject}) matches nothing. {why}"
+
+
+def after_run(
+    entry: Entry, results: Sequence[Result], level: Level, points: Mapping[Level, Collection[str]]
+) -> Iterator[str]:
+    """Notices on an entry whose item has run. `points` holds the item's special points at each level."""
+    anywhere = {point for names in points.values() for point in names}
+    for point in entry.points:
+        if point and point not in anywhere:
+            yield unmatched(entry, f"The spec has no point {point!r}. {suggest(point, anywhere) if anywhere else ''}")
+            return
+    if list(Level).index(level) < list(Level).index(entry.level):
+        return
+
+    hidden = [result for result in results if entry.hides(result)]
+    judged = [result for result in results if entry.covers(result) and result.status is not Status.SKIPPED]
+    points_run = [point for point in entry.points if not point or point in points[level]]
+    if len(points_run) == len(entry.points):
+        for check in entry.checks:
+            if check in checks_at(level) and not any(result.check == check for result in hidden):
+                yield from _on_check(entry, check, results, level)
+    # A point is stale only if every check that might fail there has had its turn.
+    if (hidden or len(points_run) < len(entry.points)) and {result.check for result in judged} == set(entry.checks):
+        for point in points_run:
+            if not any(result.point == point for result in hidden):
+                yield _passes(entry, f"the point {point!r}", level)
+
+
+def _on_check(entry: Entry, check: str, results: Sequence[Result], level: Level) -> Iterator[str]:
+    ran = [result for result in results if result.check == check]
+    statuses = {result.status for result in ran if entry.covers(result)}
+    modes = {result.mode for result in ran}
+    if Status.PASS in statuses:
+        yield _passes(entry, f"the check {check!r}", level)
+    elif statuses - {Status.SKIPPED}:
+        yield unmatched(entry, f"The check {check!r} does not fail where the entry says.")
+    elif entry.modes and ran and modes.isdisjoint(entry.modes):
+        if level is Level.DEEP or check not in _GROW_AT_DEEP or not _DERIVATIVE_MODE.fullmatch(entry.modes[0]):
+            yield unmatched(
+                entry, f"The check {check!r} has no mode {entry.modes[0]!r}. {suggest(entry.modes[0], modes)}"
+            )
+    elif level is Level.DEEP or (check not in _GROW_AT_DEEP and not entry.dtypes):
+        yield unmatched(entry, f"The check {check!r} does not run there.")
+
+
+def _passes(entry: Entry, what: str, level: Level) -> str:
+    return (
+        f"{entry.place}: Stale known failure: for {entry.spec} ({entry.backend}, {entry.subject}), {what} now passes"
+        f" at the {level} level. Remove it, or give the entry the level at which it fails."
+    )
+
+
+def mentioned_elsewhere(names: Collection[str], root: Path, loaded: Collection[Path]) -> set[str]:
+    """Which names occur in Python files that this run did not load, and so may be specs that it never saw."""
+    found: set[str] = set()
+    for file in python_files(root) if names else ():
+        if file.resolve() not in loaded and file.is_file():
+            text = file.read_text("utf-8", errors="replace")
+            if "ruletest" in text:
+                found.update(name for name in names if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text))
+    return found

@@ -1,0 +1,81 @@
+"""Reads TOML as people save it, and words the mistakes in it."""
+
+from __future__ import annotations
+
+import codecs
+import tomllib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from .._errors import UsageError, suggest
+
+T = TypeVar("T")
+_KINDS = {str: "a string", int: "a whole number", float: "a number", bool: "true or false"}
+
+
+def read_text(path: Path, errors: str = "strict") -> str:
+    """The file's text, with any byte-order mark and line ending."""
+    try:
+        data = path.read_bytes()
+        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # what Windows PowerShell's > writes
+        text = data.decode("utf-16" if utf16 else "utf-8-sig", errors)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}:{line}: This is not UTF-8 text. Save the file as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+
+
+@dataclass(frozen=True)
+class Table:
+    """A TOML table whose getters check what they return."""
+
+    values: Mapping[str, Any]
+    place: str  # starts every message
+
+    def mistake(self, problem: str) -> UsageError:
+        return UsageError(f"{self.place}: {problem}")
+
+    def expect(self, required: Collection[str] = (), optional: Collection[str] = ()) -> None:
+        for key in self.values:
+            if key not in required and key not in optional:
+                raise self.mistake(f"There is no key {key!r}. {suggest(key, [*required, *optional])}")
+        for key in required:
+            if key not in self.values:
+                raise self.mistake(f"The key {key!r} is missing.")
+
+    def get(self, key: str, kind: type[T], default: T) -> T:
+        value = self.values.get(key, default)
+        if kind is float and type(value) is int:
+            value = float(value)
+        if type(value) is not kind:
+            raise self.mistake(f"{key} must be {_KINDS[kind]}, not {value!r}.")
+        return value
+
+    def word(self, key: str, choices: Collection[str], default: str = "") -> str:
+        return self._among(key, self.get(key, str, default), choices)
+
+    def words(self, key: str, choices: Collection[str] | None = None) -> tuple[str, ...]:
+        """One string or a list of them; none if the key is absent."""
+        if key not in self.values:
+            return ()
+        value = self.values[key]
+        words = value if isinstance(value, list) else [value]
+        if not words or not all(isinstance(word, str) for word in words):
+            raise self.mistake(f"{key} must be a string or a non-empty list of strings, not {value!r}.")
+        return tuple(word if choices is None else self._among(key, word, choices) for word in dict.fromkeys(words))
+
+    def _among(self, key: str, word: str, choices: Collection[str]) -> str:
+        if word not in choices:
+            raise self.mistake(f"There is no {key.removesuffix('s')} {word!r}. {suggest(word, choices)}")
+        return word

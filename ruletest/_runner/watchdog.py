@@ -1,0 +1,95 @@
+"""Time limits, and the last words of a worker that dies.
+
+A worker that xdist can replace is simply ended, by a thread of `faulthandler` that needs no lock, so that a hang
+inside C code is no obstacle and no engine goes on in a half-finished state. Any other process is interrupted by a
+signal, which Python handles only between bytecodes.
+"""
+
+from __future__ import annotations
+
+import faulthandler
+import re
+import signal
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NoReturn
+
+RETRY = 1.0  # seconds until the signal comes again, in case the rule swallowed the exception
+_FRAME = re.compile(r'^ +File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+_NOT_THE_RULE = re.compile(r"[/\\](site-packages|dist-packages|[Ll]ib[/\\]python[\d.]*)[/\\]|^<")
+
+
+class TimeIsUp(BaseException):
+    """Not an `Exception`, so that neither a rule nor a check takes it for a result."""
+
+
+def overdue(limit: float) -> str:
+    return f"Timed out: no result within the time limit of {limit:g} seconds"
+
+
+def dump_file(run: str, worker: str) -> Path:
+    """Where a worker leaves its stack, for the process that started it."""
+    return Path(tempfile.gettempdir(), f"ruletest-{run}-{worker}.txt")
+
+
+@contextmanager
+def ending_after(limit: float, dump: Path) -> Iterator[None]:
+    """End this process when the time is up. That, or a crash, leaves the stack in `dump`."""
+    ours = not faulthandler.is_enabled()  # otherwise pytest has it, and prints the stack of a crash itself
+    with dump.open("x") as file:
+        try:
+            if ours:
+                faulthandler.enable(file, all_threads=False)
+            if limit:
+                faulthandler.dump_traceback_later(limit, exit=True, file=file)
+            yield
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+            if ours:
+                faulthandler.disable()
+            file.close()
+            dump.unlink(missing_ok=True)
+
+
+@contextmanager
+def interrupting_after(limit: float) -> Iterator[None]:
+    """Raise `TimeIsUp` when the time is up, where the platform and the thread allow it."""
+    if not limit or not hasattr(signal, "setitimer") or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def interrupt(*_: object) -> NoReturn:
+        raise TimeIsUp
+
+    handler = signal.signal(signal.SIGALRM, interrupt)
+    timer = signal.setitimer(signal.ITIMER_REAL, limit, RETRY)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+        signal.signal(signal.SIGALRM, handler)
+
+
+def cause_of_death(dump: Path, limit: float) -> str:
+    """Why a worker died, and at which line of the user's code, from its dump. Removes the dump."""
+    try:
+        text = dump.read_text("utf-8", errors="replace")
+        dump.unlink()
+    except OSError:
+        text = ""
+    if text.startswith("Timeout"):
+        cause = overdue(limit)
+    elif fatal := re.match(r"(?:Fatal Python error|Windows fatal exception): (.*)", text):
+        cause = f"The worker process crashed: {fatal[1]}"
+    else:
+        cause = "The worker process crashed, exited or was killed"
+    package = Path(__file__).parents[1]
+    # The main thread, which runs the rule, comes last.
+    for escaped, line, function in _FRAME.findall(text.rstrip().rpartition("\n\n")[2]):
+        file = re.sub(r"\\(?:x(\w\w)|u(\w{4}))", lambda code: chr(int(code[1] or code[2], 16)), escaped)
+        if not _NOT_THE_RULE.search(file) and not Path(file).is_relative_to(package):
+            return f"{cause}, at {file}:{line} in {function}."
+    return f"{cause}."
