@@ -1,0 +1,84 @@
+"""Converts between a value's tangent, which mirrors it, and the flat list that a backend takes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import Any
+
+from .. import _registry
+from .._backend import Array, Backend
+from .._errors import UsageError
+from .._graph import flatten, gather
+
+Seeds = list[Array | None]  # a tangent or cotangent for each array; `None` is a zero
+
+
+def is_floating(backend: Backend, value: object) -> bool:
+    """Whether the value is a real or complex floating array, of this engine or another."""
+    owner = backend if backend.owns(value) else _registry.owner(value)
+    return owner is not None and owner.dtype(value).startswith(("float", "bfloat", "complex"))
+
+
+def zeros(backend: Backend, like: Array, lanes: tuple[int, ...] = ()) -> Array:
+    zero = backend.xp.zeros_like(like)
+    return backend.xp.broadcast_to(zero, (*lanes, *like.shape)) * 1 if lanes else zero  # a product has its own memory
+
+
+class Value:
+    """A value graph, with those of its leaves that pass through the backend."""
+
+    def __init__(self, backend: Backend, value: Any, root: str, noun: str, keep: Callable[[Array], bool]) -> None:
+        self.backend, self.noun = backend, noun
+        self.graph = flatten(value, root)
+        self.places = [i for i, leaf in enumerate(self.graph.leaves) if keep(leaf)]
+        self.arrays = [self.graph.leaves[i] for i in self.places]
+
+    def around(self, arrays: Iterable[Array]) -> Any:
+        """The value with other arrays."""
+        changed = dict(zip(self.places, arrays, strict=True))
+        return self.graph.rebuild([changed.get(i, leaf) for i, leaf in enumerate(self.graph.leaves)])
+
+    def write(self, seeds: Seeds, lanes: tuple[int, ...] = ()) -> Any:
+        """A tangent in the value's form, with zeros for what is absent and `None` for integer arrays."""
+        leaves: Seeds = [None] * len(self.graph.leaves)
+        for place, array, seed in zip(self.places, self.arrays, seeds, strict=True):
+            if is_floating(self.backend, array):
+                leaves[place] = zeros(self.backend, array, lanes) if seed is None else seed
+        return self.graph.rebuild(leaves)
+
+    def read(self, tangent: Any, *, stacked: bool = False) -> Seeds:
+        gathered = gather(self.graph, tangent)
+        if gathered.splits and self.noun == "tangent":  # cotangents add, but one array moves in one way
+            raise UsageError(gathered.splits[0])
+        for place, parts in enumerate(gathered.parts):
+            if not is_floating(self.backend, self.graph.leaves[place]) and any(
+                is_floating(self.backend, p) for p in parts
+            ):
+                raise UsageError(f"{self.graph.path(place)} is not a floating array, so its {self.noun} must be None.")
+        seeds: Seeds = []
+        for place, array in zip(self.places, self.arrays, strict=True):
+            given = gathered.parts[place] if is_floating(self.backend, array) else []
+            parts = [self._fit(part, place, stacked) for part in given]
+            seeds.append(reduce(operator.add, parts) if parts else None)
+        return seeds
+
+    def _fit(self, seed: Any, place: int, stacked: bool) -> Array:
+        backend, array = self.backend, self.graph.leaves[place]
+
+        def misfit(problem: str) -> UsageError:
+            return UsageError(f"The {self.noun} of {self.graph.path(place)} {problem}.")
+
+        if isinstance(seed, int | float | complex) and not backend.owns(seed) and array.shape == ():
+            seed = backend.xp.zeros_like(array) + seed
+        if not backend.owns(seed):
+            raise misfit(f"is of type {type(seed).__name__}, not a {backend.name} array")
+        shape, expected = tuple(seed.shape), tuple(array.shape)
+        if stacked and (not shape or shape[1:] != expected):
+            raise misfit(f"has shape {shape}, not a chunk axis followed by {expected}")
+        if not stacked and shape != expected:
+            raise misfit(f"has shape {shape}, not {expected}")
+        if "complex" in backend.dtype(seed) and "complex" not in backend.dtype(array):
+            raise misfit("is complex, but the array is real")
+        return seed if seed.dtype == array.dtype else backend.xp.astype(seed, array.dtype)
