@@ -89,19 +89,29 @@ class Backend(Protocol):
         """Evaluate, with the inputs marked as they would be for differentiation."""
         return f(xs)
 
+    def first_order_only(self, derivatives: Sequence[Array]) -> str | None:
+        """Why these derivatives, from `call`, cannot be differentiated again, if the engine would not say so itself."""
+        return None
+
     def vmap(self, f: Flat) -> Flat:
         """Map over the leading axis of every input."""
         raise Unsupported(f"{self.name} cannot map a function over its inputs")
 
     def compile(self, f: Flat) -> Flat:
+        """The function, through the engine's compiler."""
         raise Unsupported(f"{self.name} has no compiler")
 
+    compiles_python: bool = False  # whether `compile` reads Python code, and so should get the user's function alone
     compiles_quickly: bool = False  # whether `compiled` belongs in the standard level
     compiles_each_shape: bool = False  # whether every new shape costs a compilation, so that specs use few
 
     def session(self, *, wide: bool) -> AbstractContextManager[object]:
         """The settings that checking needs, undone on exit. `wide`: float64 must be available."""
         return nullcontext()
+
+    def promotion(self) -> AbstractContextManager[object]:
+        """The settings under which a function written for narrower dtypes is most likely to run in float64."""
+        return self.session(wide=True)
 
     def checkpoint(self) -> Callable[[], bool]:
         """Note the engine's global state. The result puts it back, and tells whether random numbers were drawn."""

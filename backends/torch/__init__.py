@@ -1,0 +1,5 @@
+"""The PyTorch backend."""
+
+from ._backend import TorchBackend
+
+__all__ = ["TorchBackend"]

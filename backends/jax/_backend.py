@@ -1,0 +1,151 @@
+"""JAX behind the backend protocol. Compiling is JAX's whole cost, so nothing here runs an operation it can avoid."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from ruletest._backend import Array, Backend, Branches, Flat, FlatRule, Pullback
+from ruletest._errors import Unsupported, quote
+
+# "Not offered" has no one exception type in JAX.
+NOT_OFFERED = re.compile(
+    r"forward-mode autodiff \(jvp\) to a custom_vjp|(do|does) not support (JVP|transpose)"
+    r"|Reverse-mode differentiation does not work|cannot be differentiated"
+)
+BUILT_IN_NODES = (tuple, list, dict, type(None))  # the walker's own, which keep their sharing and cycles there
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except Unsupported:
+        raise
+    except (NotImplementedError, TypeError, ValueError) as error:
+        chain = f"{error} {error.__cause__}"
+        if isinstance(error, NotImplementedError) or NOT_OFFERED.search(chain):
+            raise Unsupported(quote(error)) from error
+        raise
+
+
+def _inexact(x: Array) -> bool:
+    return bool(jax.dtypes.issubdtype(jax.typeof(x).dtype, jnp.inexact))
+
+
+def _conj(x: Array) -> Array:
+    """JAX's cotangents are the conjugates of the adjoint's."""
+    return jnp.conj(x) if jnp.iscomplexobj(x) else x
+
+
+def _over(f: Flat, xs: Sequence[Array], chosen: Sequence[int]) -> Callable[..., list[Array]]:
+    """`f` as a function of the chosen inputs alone."""
+
+    def restricted(*values: Array) -> list[Array]:
+        given = dict(zip(chosen, values, strict=True))
+        return list(f([given.get(i, x) for i, x in enumerate(xs)]))
+
+    return restricted
+
+
+class JaxBackend(Backend):
+    name = "jax"
+    version = jax.__version__
+    mutable = False
+    compiles_quickly = True
+    compiles_each_shape = True
+
+    @cached_property
+    def xp(self) -> Any:
+        from ._xp import xp
+
+        return xp
+
+    def owns(self, value: object) -> bool:
+        return isinstance(value, jax.Array | jax.core.Tracer)
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+            array = jax.random.key_data(array)
+        host = np.asarray(array)
+        return host.astype(np.float32) if host.dtype.kind == "V" and host.dtype.itemsize else host
+
+    def from_host(self, host: NDArray[Any], dtype: str, like: Array | None = None) -> Array:
+        copy = np.array(host, dtype=jnp.dtype(dtype), order="C")
+        placed = isinstance(like, jax.Array) and not isinstance(like, jax.core.Tracer) and like.committed
+        return jax.device_put(copy, like.sharding if placed and like is not None and like.shape == copy.shape else None)
+
+    def jvp(
+        self, f: Flat, xs: Sequence[Array], tangents: Sequence[Array | None], *, chunked: bool = False
+    ) -> tuple[list[Array], list[Array | None]]:
+        chosen = [i for i, tangent in enumerate(tangents) if tangent is not None]
+        if not chosen:
+            outputs = f(xs)
+            return outputs, [None] * len(outputs)
+
+        def push(*given: Array) -> tuple[list[Array], list[Array | None]]:
+            ys, dys = jax.jvp(_over(f, xs, chosen), tuple(xs[i] for i in chosen), given)
+            return ys, [dy if _inexact(y) else None for y, dy in zip(ys, dys, strict=True)]
+
+        with _refusals():
+            return (jax.vmap(push, out_axes=(None, 0)) if chunked else push)(*(tangents[i] for i in chosen))
+
+    def vjp(self, f: Flat, xs: Sequence[Array], *, nested: bool = False) -> tuple[list[Array], Pullback]:
+        chosen = [i for i, x in enumerate(xs) if _inexact(x)]
+        with _refusals():
+            outputs, back = jax.vjp(_over(f, xs, chosen), *(xs[i] for i in chosen))
+
+        def pull(cotangents: list[Array | None]) -> list[Array | None]:
+            filled = [_zero(y) if w is None else _conj(w) for y, w in zip(outputs, cotangents, strict=True)]
+            gradients = dict(zip(chosen, map(_conj, back(filled)), strict=True))
+            return [gradients.get(i) for i in range(len(xs))]
+
+        def pullback(cotangents: Sequence[Array | None], *, chunked: bool = False) -> list[Array | None]:
+            if all(cotangent is None for cotangent in cotangents):
+                return [None] * len(xs)
+            with _refusals():
+                return (jax.vmap(pull) if chunked else pull)(list(cotangents))
+
+        return outputs, pullback
+
+    def install(self, rule: FlatRule) -> Flat:
+        from ._install import install
+
+        return install(rule)
+
+    def vmap(self, f: Flat) -> Flat:
+        return lambda xs: jax.vmap(lambda lane: f(lane))(list(xs))
+
+    def compile(self, f: Flat) -> Flat:
+        jitted = jax.jit(lambda xs: f(xs))
+        return lambda xs: jitted(list(xs))
+
+    @contextmanager
+    def session(self, *, wide: bool) -> Iterator[None]:
+        # The debug flags would raise at a NaN that the checks can judge for themselves.
+        with jax.enable_x64(True) if wide else nullcontext(), jax.debug_nans(False), jax.debug_infs(False):
+            yield
+
+    def promotion(self) -> Any:
+        return jax.enable_x64(True)
+
+    def branches(self, value: object) -> Branches | None:
+        if isinstance(value, BUILT_IN_NODES) or not jax.tree_util.default_registry.is_node(type(value)):
+            return None
+        first = iter([False])  # a cyclic node is its own child, so only the first visit opens it
+        children, tree = jax.tree_util.tree_flatten_with_path(value, is_leaf=lambda _: next(first, True))
+        return [(jax.tree_util.keystr(path), child) for path, child in children], tree.unflatten
+
+
+def _zero(y: Array) -> Array:
+    if _inexact(y):
+        return jax.device_put(np.zeros(np.shape(y), jax.typeof(y).dtype))
+    return np.zeros(np.shape(y), jax.dtypes.float0)
