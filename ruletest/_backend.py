@@ -46,6 +46,27 @@ class FlatRule:
     chunked_vjp: Formula | None = None
 
 
+class Storage(Protocol):
+    """An engine's mutable memory, for in-place rules. A buffer has a `shape` and a `dtype`, and can be indexed."""
+
+    name: str  # of the buffer type, for the reports
+
+    def allocate(self, array: Array) -> Any:
+        """A new buffer that holds a copy of the array."""
+
+    def read(self, buffer: Any) -> Array:
+        """The contents of a buffer or an array, as an array that no later write changes."""
+
+    def write(self, buffer: Any, array: Array) -> None:
+        """Overwrite the buffer with an array of its shape and dtype."""
+
+    def is_alias(self, one: Any, other: Any) -> bool:
+        """Whether two buffers or arrays are the same memory, entry for entry."""
+
+    def overlaps(self, one: Any, other: Any) -> bool:
+        """Whether a write to one could change the other."""
+
+
 class Backend(Protocol):
     """An engine, as the checks see it. Subclass it: the methods with a body are optional.
 
@@ -142,6 +163,10 @@ class Backend(Protocol):
     def view(self, memory: Array, dtype: str, shape: Sequence[int], strides: Sequence[int], offset: int) -> Array:
         """An array that shares a fresh one-dimensional array's memory. Strides and offset count items of `dtype`."""
         raise Unsupported(f"{self.name} has no strided views")
+
+    def storage(self) -> Storage:
+        """The memory that in-place rules run on."""
+        raise Unsupported(f"{self.name} has no mutable storage")
 
     def lend(self, array: Array) -> Array:
         """The array as the function receives it: one that it may write to."""

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ruletest._backend import Array, Backend, Flat, FlatRule, Pullback
+from ruletest._backend import Array, Backend, Flat, FlatRule, Pullback, Storage
 from ruletest._tape import Lanes, Tracer, concrete, push_forward, record
+
+from ._storage import NumPyStorage
 
 
 class NumPyBackend(Backend):
@@ -74,6 +76,9 @@ class NumPyBackend(Backend):
         from ._install import install
 
         return install(rule)
+
+    def storage(self) -> Storage:
+        return NumPyStorage()
 
     def session(self, *, wide: bool) -> AbstractContextManager[object]:
         return np.errstate(all="ignore")
