@@ -109,13 +109,14 @@ def _grid(table: Table, names: dict[str, str], headings: dict[str, str]) -> str:
     columns = zip(headings.values(), *marks.values(), *totals.values(), strict=True)
     room = max(WIDTH - sum(max(map(_width, column)) + 1 for column in columns), NARROWEST_NAME)
     # The headings go in as a row, since tabulate pads a real header by more than 15 checks can spare.
-    rows = [["spec", *headings.values()]]
-    for spec, row in marks.items():
-        first, *rest = _fold(names[spec], room)
-        rows += [[first, *row], *([piece] for piece in rest)]
-    rows += [[name, *counts] for name, counts in totals.items()]
-    text = tabulate(rows, tablefmt=simple_separated_format(" "), disable_numparse=True)
-    lines = [line.rstrip() for line in text.split("\n")]
+    rows = [list(headings.values()), *marks.values(), *totals.values()]
+    laid_out = tabulate(rows, tablefmt=simple_separated_format(" "), disable_numparse=True).split("\n")
+    # The names are set beside it, since it measures East Asian characters only if wcwidth is installed.
+    labels = [_fold(label, room) for label in ("spec", *names.values(), *totals)]
+    indent = max(_width(first) for first, *_ in labels) + 1
+    lines = []
+    for (first, *rest), line in zip(labels, laid_out, strict=True):
+        lines += [f"{first}{' ' * (indent - _width(first))}{line}".rstrip(), *rest]
     rule = "-" * max(map(_width, lines))
     return "\n".join([lines[0], rule, *lines[1 : -len(totals)], rule, *lines[-len(totals) :]])
 

@@ -16,6 +16,7 @@ from .settings import disagreements
 _SHARD = re.compile(r"(\d{1,9})/(\d{1,9})")
 _MISSING_NAMED = 20  # more missing shards than this make a list that nobody reads
 _MISSING = "Shards missing from the merge: "
+_STOPPED = "One of the merged runs stopped early."
 
 
 def merge(records: Iterable[Record]) -> Record:
@@ -38,8 +39,15 @@ def merge(records: Iterable[Record]) -> Record:
         notices.append(f"Results that stood in more than one report are counted once ({repeats:,} left out).")
     if missing := _missing(shards):
         notices.append(_MISSING + missing)
-    partial = bool(missing) or any(record.partial for record in records)
-    return Record(environment, results, partial, tuple(dict.fromkeys(notices)))
+    if stopped := any(map(_stopped_early, records)):
+        notices.append(_STOPPED)
+    return Record(environment, results, stopped or bool(missing), tuple(dict.fromkeys(notices)))
+
+
+def _stopped_early(record: Record) -> bool:
+    """Whether the record is partial for a reason that no further shard can mend."""
+    lacks_shards = any(notice.startswith(_MISSING) for notice in record.notices)
+    return record.partial and (_STOPPED in record.notices or not lacks_shards)
 
 
 def _distinct_results(records: Sequence[Record]) -> tuple[tuple[Result, ...], int]:
