@@ -15,6 +15,7 @@ from ruletest._backend import Array
 from ruletest._errors import Unsupported
 
 from .dtypes import Function, floating_type, is_complex, only_scalars, promoting
+from .series import smoothed
 
 OUTPUTS = {"airy": 4, "fresnel": 2, "shichi": 2, "sici": 2}
 
@@ -89,7 +90,7 @@ def special(xp: Any, name: str, natives: Mapping[str, Function]) -> Function:
         if native is not None and not options and _suits_engine(xp, name, args):
             if name.startswith(INTEGER_ORDER):
                 return promoting(xp, partial(native, args[0]))(*args[1:])
-            return promoting(xp, native)(*args)
+            return promoting(xp, smoothed(xp, name, native))(*args)
         results = tuple(part(*args, **options) for part in parts)
         return results if name in OUTPUTS else results[0]
 

@@ -24,8 +24,15 @@ def polygamma(order: int, x: Array) -> Array:
     for _ in range(order):
         in_cotangent = in_cotangent.deriv() * Polynomial([-math.pi, 0, -math.pi])
     angle = math.pi * jnp.where(negative, x - jnp.round(x), 0.5)
-    pole = jnp.polyval(jnp.asarray(in_cotangent.coef[::-1].tolist(), dtype=x.dtype), 1 / jnp.tan(angle))
+    pole = jnp.polyval(jnp.asarray(in_cotangent.coef[::-1].tolist(), dtype=x.dtype), jnp.cos(angle) / jnp.sin(angle))
     return jnp.where(negative, (-1) ** order * direct - pole, direct)
+
+
+def _with_slope(function: Function, slope: Function) -> Function:
+    """JAX's value, differentiated by `slope(x, y)`."""
+    mended = jax.custom_jvp(function)
+    mended.defjvps(lambda dx, y, x: dx * slope(x, y))
+    return mended
 
 
 def log_ndtr(x: Array) -> Array:
@@ -39,12 +46,14 @@ def log_ndtr(x: Array) -> Array:
 # Not here: beta, betaln, betainc, hyp1f1, hyp2f1 and owens_t, which lose digits; poch, which overflows early; and
 # the exponential integrals, which take seconds a call.
 ACCURATE = """
-    boxcox boxcox1p dawsn entr erf erfc erfcx erfinv expit fresnel gamma gammainc gammaincc gammaln i0 i0e i1 i1e
+    boxcox boxcox1p dawsn entr erf erfc erfcx erfinv expit fresnel gammainc gammaincc i0 i0e i1 i1e
     kl_div logit ndtr ndtri rel_entr sici spence xlog1py xlogy zeta
 """
 
 _FUNCTIONS: dict[str, Function] = {name: getattr(special, name) for name in ACCURATE.split()} | {
     "digamma": lambda x: polygamma(0, x),
+    "gamma": _with_slope(special.gamma, lambda x, y: y * polygamma(0, x)),
+    "gammaln": _with_slope(special.gammaln, lambda x, y: polygamma(0, x)),
     "log_expit": jax.nn.log_sigmoid,
     "log_ndtr": log_ndtr,
     "sinc": jnp.sinc,

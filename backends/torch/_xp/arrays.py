@@ -86,12 +86,18 @@ def std(x: Tensor, /, *, axis: Any = None, correction: float = 0, keepdims: bool
     return torch.zeros_like(x) if axis == () else torch.std(x, axis, correction=correction, keepdim=keepdims)
 
 
+def _locating(find: Function, x: Tensor, /, **options: Any) -> Any:
+    return find(x.to(torch.uint8) if x.dtype == torch.bool else x, **options)
+
+
 def _running(operation: Function, x: Tensor, /, *, axis: int = -1) -> Any:
     return operation(x, axis).values
 
 
 OWN: dict[str, Function] = {
     "arange": arange,
+    "argmax": partial(_locating, base.argmax),
+    "argmin": partial(_locating, base.argmin),
     "asarray": asarray,
     "cumulative_logsumexp": lambda x, /, *, axis=-1: torch.logcumsumexp(x, axis),
     "cumulative_max": partial(_running, torch.cummax),

@@ -61,7 +61,7 @@ STANDARD = [
     xp.linalg.vector_norm(z); xp.linalg.vector_norm(a, axis=0, ord=1, keepdims=True); xp.linalg.vecdot(z, a, axis=0)
     xp.abs(xp.linalg.eigh(h).eigenvectors); xp.abs(xp.linalg.qr(z[:, :2]).Q)
     xp.abs(xp.linalg.svd(z[:2], full_matrices=False).Vh); xp.linalg.qr(a[:, :2], mode='complete').R ** 2
-    xp.sort(xp.abs(xp.linalg.eig(z).eigenvalues))
+    xp.sort(xp.abs(xp.linalg.eig(z).eigenvalues)); xp.argmax(a > b, axis=1)
     """.strip()
     .replace("\n    ", "; ")
     .split("; "),
@@ -150,7 +150,7 @@ def test_torch_differentiates_every_function_twice(on_torch):
     step = 1e-4  # second differences are then good to about 1e-6
     wrong = []
     for text in REFERENCES:
-        if any(word in text for word in ("nan", "inf", "1e200", "floor_divide", "complete")):
+        if any(word in text for word in ("nan", "inf", "1e200", "z * 0", "complete")):
             continue
 
         def along(t, text=text):

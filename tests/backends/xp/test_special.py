@@ -1,5 +1,6 @@
 """`xp.special` agrees with SciPy, and what runs on the host refuses to be differentiated."""
 
+import mpmath
 import numpy as np
 import pytest
 import scipy.special
@@ -58,6 +59,34 @@ def test_polygamma_differentiates_to_the_next_order_below_zero_too(on_ad, order)
 
     expected = scipy.special.polygamma(order + 1, DOMAINS["r"])
     np.testing.assert_allclose(on_ad.run(slope, DOMAINS["r"]), expected, rtol=1e-8)
+
+
+# Smooth points where an engine's own first or second derivative is wrong, or was lost to cancellation.
+DELICATE = {
+    "i0": (lambda x: mpmath.besseli(0, x), [0, 1e-6, 0.06, 0.07]),
+    "i1": (lambda x: mpmath.besseli(1, x), [0, 1e-6, -0.06, 0.07]),
+    "sinc": (mpmath.sincpi, [0, 1e-6, 0.06, 0.07, 1]),
+    "spence": (lambda x: mpmath.polylog(2, 1 - x), [1, 0.94, 1.07]),
+    "digamma": (mpmath.digamma, [-0.5, -9.7, 1]),
+    "gamma": (mpmath.gamma, [-0.5, -9.7, 1]),
+    "gammaln": (lambda x: mpmath.log(abs(mpmath.gamma(x))), [-0.5, -9.7, 1]),
+    "log_ndtr": (lambda x: mpmath.log(mpmath.ncdf(x)), [0, -30, 8]),
+}
+
+
+@pytest.mark.parametrize("name", DELICATE)
+def test_two_derivatives_are_right_at_delicate_points(on_ad, name):
+    if on_ad.name == "torch" and name in ("gamma", "spence"):
+        pytest.skip("on the host")
+    exact, points = DELICATE[name]
+
+    def derivatives(xp, x):
+        first = on_ad.transforms.grad(lambda x: xp.sum(getattr(xp.special, name)(x)))
+        return [first(x), on_ad.transforms.grad(lambda x: xp.sum(first(x)))(x)]
+
+    with mpmath.workdps(40):
+        expected = [[float(mpmath.diff(exact, point, order)) for point in points] for order in (1, 2)]
+    np.testing.assert_allclose(on_ad.run(derivatives, np.array(points, float)), expected, rtol=1e-8, atol=1e-20)
 
 
 def test_no_derivative_on_torch_is_silently_missing(on_torch):
