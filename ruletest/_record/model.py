@@ -12,7 +12,7 @@ from .._results import CHECKS, Result, Status
 class Record:
     """Everything that a run found."""
 
-    environment: dict[str, Any]  # plain data: seed, level, shard, and the versions of ruletest, python and engines
+    environment: dict[str, Any]  # plain data; `merge` and `diff` read "seed", "level", "versions" and "shard"
     results: tuple[Result, ...]
     partial: bool = False  # the run stopped early, or a shard is missing
     notices: tuple[str, ...] = ()  # about the run as a whole, such as a stale known failure

@@ -12,8 +12,7 @@ from .wording import one_line
 def settings(environment: Mapping[str, Any]) -> dict[str, str]:
     """Seed, level and the versions of ruletest, Python and each engine, by name."""
     found = {name: str(environment[name]) for name in ("seed", "level") if name in environment}
-    found |= {f"{name} version": str(environment[name]) for name in ("ruletest", "python") if name in environment}
-    versions = environment.get("engines")
+    versions = environment.get("versions")
     if isinstance(versions, Mapping):
         found |= {f"{name} version": str(version) for name, version in versions.items()}
     return found

@@ -78,8 +78,8 @@ def test_a_run_does_not_differ_from_itself_in_any_order(results):
 
 
 def test_the_text_names_each_change_and_what_else_differs():
-    old = Record({"engines": {"torch": "2.13"}}, (result("pass"), result("pass", "forward")))
-    new = Record({"engines": {"torch": "2.14"}}, (result("fail"),), partial=True)
+    old = Record({"versions": {"torch": "2.13"}}, (result("pass"), result("pass", "forward")))
+    new = Record({"versions": {"torch": "2.14"}}, (result("fail"),), partial=True)
     assert str(diff(old, new)).splitlines() == [
         "The torch version differs: 2.13 -> 2.14.",
         "The new report is partial.",

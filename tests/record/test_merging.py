@@ -7,7 +7,7 @@ from ruletest._record import Record, merge
 
 
 def shard(index, total=2, status=Status.PASS, **environment):
-    settings = {"seed": 0, "level": "quick", "engines": {"jax": "0.10"}, "shard": f"{index}/{total}"}
+    settings = {"seed": 0, "level": "quick", "versions": {"jax": "0.10"}, "shard": f"{index}/{total}"}
     return Record(settings | environment, (Result(f"f{index}", "jax", "rule", "primal", status),))
 
 
@@ -60,7 +60,7 @@ def test_a_rerun_that_passes_does_not_hide_the_failure():
     [
         ({"seed": 1}, "seed: 0, 1"),
         ({"level": "deep"}, "level: quick, deep"),
-        ({"engines": {"jax": "0.11"}}, "jax version: 0.10, 0.11"),
+        ({"versions": {"jax": "0.11"}}, "jax version: 0.10, 0.11"),
     ],
 )
 def test_conflicting_settings_are_told(other, told):
@@ -68,9 +68,9 @@ def test_conflicting_settings_are_told(other, told):
 
 
 def test_different_engines_are_no_conflict():
-    merged = merge([shard(1), shard(2, engines={"torch": "2.13"})])
+    merged = merge([shard(1), shard(2, versions={"torch": "2.13"})])
     assert merged.notices == ()
-    assert merged.environment["engines"] == {"jax": "0.10", "torch": "2.13"}
+    assert merged.environment["versions"] == {"jax": "0.10", "torch": "2.13"}
 
 
 def test_nothing_to_merge_is_refused():

@@ -33,7 +33,7 @@ def record(failure):
         Result("exp", "jax", "native", "forward", Status.KNOWN, reason="The sign is wrong."),
         Result("exp", "jax", "native", "reverse", Status.INCONCLUSIVE, reason="Too noisy."),
     )
-    return Record({"seed": 7, "engines": {"torch": "2.13.0"}}, results, notices=("An entry is stale.",))
+    return Record({"seed": 7, "versions": {"torch": "2.13.0"}}, results, notices=("An entry is stale.",))
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def hostile(hostile_text):
     evidence = Evidence(where=text, leaf=text, shape=(2,), wrong=(1,))
     fields = dict.fromkeys(("mode", "dtype", "example", "reason", "point", "input", "replay"), text)
     result = Result(text, text, text, text, Status.FAIL, notes=(text,), evidence=evidence, **fields)
-    return Record({text: text, "engines": {text: [text]}}, (result,), notices=(text,))
+    return Record({text: text, "versions": {text: [text]}}, (result,), notices=(text,))
 
 
 @pytest.fixture(scope="session")
