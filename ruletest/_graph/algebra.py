@@ -54,7 +54,8 @@ def conform(value: Any, like: Any) -> Any:
         if isinstance(like, np.ndarray):
             return np.asarray(value, like.dtype)
         if isinstance(like, np.generic | float | complex):
-            return type(like)(value)
+            kind: Any = type(like)
+            return kind(value)
     backend = _registry.owner(value)
     if backend is None or backend is not _registry.owner(like) or value.dtype == like.dtype:
         return value

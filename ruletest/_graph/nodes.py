@@ -107,8 +107,7 @@ class ReadOnlyDict(Dict):
         return MappingProxyType(dict(zip(self.keys, children, strict=True)))
 
 
-@cache
-def layout(kind: type) -> tuple[dict[str, MemberDescriptorType], frozenset[str]]:
+def _layout(kind: type) -> tuple[dict[str, MemberDescriptorType], frozenset[str]]:
     """A class's slots, and the attributes that only cache a value derived from the others."""
     slots: dict[str, MemberDescriptorType] = {}
     caches = set()
@@ -120,6 +119,9 @@ def layout(kind: type) -> tuple[dict[str, MemberDescriptorType], frozenset[str]]
             elif isinstance(member, cached_property):
                 caches.add(name)
     return slots, frozenset(caches)
+
+
+layout: Callable[[type], tuple[dict[str, MemberDescriptorType], frozenset[str]]] = cache(_layout)
 
 
 class Object(Node):
