@@ -34,8 +34,7 @@ def _callback(function: HostFunction, arrays: Sequence[Array]) -> Array:
         return np.frombuffer(function(*values).tobytes(), np.uint8).reshape(shape)
 
     packed = [_to_bytes(array) for array in arrays]
-    layout = jax.ShapeDtypeStruct(packed[0].shape, jnp.uint8)
-    result = jax.pure_callback(on_bytes, layout, *packed, vmap_method="broadcast_all")
+    result = jax.pure_callback(on_bytes, jax.typeof(packed[0]), *packed, vmap_method="broadcast_all")
     parts = lax.bitcast_convert_type(result, np.finfo(dtype).dtype)
     return lax.complex(parts[..., 0], parts[..., 1]) if dtype.kind == "c" else parts[..., 0]
 

@@ -43,11 +43,11 @@ def log_ndtr(x: Array) -> Array:
     return jnp.where(upper, jnp.log1p(-special.ndtr(-above)), lower_tail)
 
 
-# Not here: beta, betaln, betainc, hyp1f1, hyp2f1 and owens_t, which lose digits; poch, which overflows early; and
-# the exponential integrals, which take seconds a call.
+# Not here: beta, betaln, betainc, hyp1f1, hyp2f1 and owens_t, which lose digits; poch, which overflows early;
+# boxcox and boxcox1p, whose derivatives are wrong at lambda = 0; and the exponential integrals, which take seconds.
 ACCURATE = """
-    boxcox boxcox1p dawsn entr erf erfc erfcx erfinv expit fresnel gammainc gammaincc i0 i0e i1 i1e
-    kl_div logit ndtr ndtri rel_entr sici spence xlog1py xlogy zeta
+    dawsn entr erf erfc erfcx erfinv expit fresnel gammainc gammaincc i0 i0e i1 i1e
+    kl_div logit ndtr ndtri rel_entr sici xlog1py xlogy zeta
 """
 
 _FUNCTIONS: dict[str, Function] = {name: getattr(special, name) for name in ACCURATE.split()} | {
@@ -57,6 +57,7 @@ _FUNCTIONS: dict[str, Function] = {name: getattr(special, name) for name in ACCU
     "log_expit": jax.nn.log_sigmoid,
     "log_ndtr": log_ndtr,
     "sinc": jnp.sinc,
+    "spence": _with_slope(special.spence, lambda x, y: jnp.log(x) / (1 - x)),  # its own is NaN above 1
 }
 
 # Compiled whole: run eagerly, each of their operations would be compiled on its own.

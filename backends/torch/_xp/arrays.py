@@ -37,7 +37,7 @@ def arange(start: float, /, stop: float | None = None, step: float = 1, *, dtype
     return base.arange(start, stop, step, dtype=dtype or result_type(start, stop or 0, step), **options)
 
 
-def linspace(start: complex, stop: complex, /, num: int, *, dtype: Any = None, **options: Any) -> Any:
+def linspace(start: Any, stop: Any, /, num: int, *, dtype: Any = None, **options: Any) -> Any:
     return base.linspace(start, stop, num, dtype=dtype or result_type(start, stop, 0.0), **options)
 
 
@@ -96,8 +96,8 @@ def _running(operation: Function, x: Tensor, /, *, axis: int = -1) -> Any:
 
 OWN: dict[str, Function] = {
     "arange": arange,
-    "argmax": partial(_locating, base.argmax),
-    "argmin": partial(_locating, base.argmin),
+    "argmax": partial(_locating, torch.argmax),
+    "argmin": partial(_locating, torch.argmin),
     "asarray": asarray,
     "cumulative_logsumexp": lambda x, /, *, axis=-1: torch.logcumsumexp(x, axis),
     "cumulative_max": partial(_running, torch.cummax),
@@ -115,8 +115,8 @@ OWN: dict[str, Function] = {
     "take": take,
     "take_along_axis": take_along_axis,
     "unstack": lambda x, /, *, axis=0: torch.unbind(x, axis),
-    "fft.fftfreq": _in_float64(base.fft.fftfreq),
-    "fft.rfftfreq": _in_float64(base.fft.rfftfreq),
+    "fft.fftfreq": _in_float64(torch.fft.fftfreq),
+    "fft.rfftfreq": _in_float64(torch.fft.rfftfreq),
     **{name: _in_float64(getattr(base, name)) for name in ("empty", "eye", "ones", "zeros")},
     **{name: promoted(getattr(base, name), inexact=True) for name in ("mean", "var")},
 }

@@ -36,7 +36,8 @@ def power(x: Any, y: Any) -> Tensor:
 
 
 def where(condition: Any, x: Any, y: Any, /) -> Tensor:
-    return torch.where(promote(condition)[0].to(torch.bool), *promote(x, y))
+    x, y = promote(x, y)
+    return torch.where(promote(condition)[0].to(torch.bool), x, y)
 
 
 def clip(x: Tensor, /, min: Any = None, max: Any = None) -> Tensor:

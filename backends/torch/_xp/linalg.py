@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import array_api_compat.torch as base
+import array_api_compat.torch.fft as base_fft
+import array_api_compat.torch.linalg as base_linalg
 import torch
 from torch import Tensor
 
@@ -43,13 +45,13 @@ _PRODUCTS = {"matmul": promoted(torch.matmul), "tensordot": promoted(base.tensor
 
 OWN: dict[str, Function] = {
     "einsum": lambda subscripts, /, *operands: torch.einsum(subscripts, *promote(*operands)),
-    "linalg.cross": promoted(base.linalg.cross),
+    "linalg.cross": promoted(base_linalg.cross),
     "linalg.diagonal": lambda x, /, *, offset=0: torch.diagonal(x, offset, -2, -1),
     "linalg.expm": expm,
     "linalg.outer": promoted(torch.outer),
     "linalg.solve_triangular": solve_triangular,
     **_PRODUCTS,
     **{f"linalg.{name}": function for name, function in _PRODUCTS.items()},
-    **{f"linalg.{name}": _resolving(getattr(base.linalg, name)) for name in ("cholesky", "pinv", "solve", "svd")},
-    **{f"fft.{name}": _resolving(getattr(base.fft, name)) for name in TRANSFORMS},
+    **{f"linalg.{name}": _resolving(getattr(base_linalg, name)) for name in ("cholesky", "pinv", "solve", "svd")},
+    **{f"fft.{name}": _resolving(getattr(base_fft, name)) for name in TRANSFORMS},
 }

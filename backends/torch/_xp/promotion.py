@@ -14,7 +14,7 @@ from ..._portable.dtypes import Function
 
 def result_type(*items: Any) -> torch.dtype:
     """Tensors count alike whatever their rank. A number changes the dtype only if it is of a higher kind."""
-    dtypes = [getattr(item, "dtype", item) for item in items if isinstance(item, Tensor | torch.dtype)]
+    dtypes: list[Any] = [getattr(item, "dtype", item) for item in items if isinstance(item, Tensor | torch.dtype)]
     dtype = reduce(torch.promote_types, dtypes, torch.bool)
     for item in items:
         if isinstance(item, Tensor | torch.dtype) or dtype.is_complex:
