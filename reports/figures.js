@@ -2,7 +2,7 @@
 
 const PLOT = { width: 470, height: 270, left: 62, right: 20, top: 14, bottom: 42, ticks: 6 };
 // A larger array is shown in blocks, so that a single wrong entry stays visible.
-const MAP = { width: 460, columns: 48, rows: 28, largestTile: 28, vectorWrap: 20, listed: 8 };
+const MAP = { width: 460, columns: 32, rows: 18, largestTile: 28, vectorWrap: 20, listed: 8 };
 
 // Strings among the children become text nodes: nothing from a report is ever parsed as markup.
 function fill(node, attributes, children) {

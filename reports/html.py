@@ -9,7 +9,7 @@ from typing import Any
 
 from ruletest._record import Record, explain, printable, result_to_dict
 from ruletest._record.wording import one_line, variant
-from ruletest._results import Result, Status
+from ruletest._results import CHECKS, Result, Status
 
 from . import _coverage
 from ._coverage import Table
@@ -49,6 +49,7 @@ class HtmlRenderer:
             matrix=matrix,
             coverage=_coverage,
             marks=MARKS,
+            usual_checks=CHECKS,
             failures=[_failure(results, matrix) for results in _coverage.failing_subjects(matrix)],
             failures_open=FAILURES_OPEN,
             details=_details(matrix),
