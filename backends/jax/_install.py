@@ -113,7 +113,7 @@ def _transpose(cotangents: Sequence[Any], *args: Any, linear: Linear) -> list[Ar
     """The other formula. That is the adjoint, and JAX wants the transpose: so conjugate on the way in and out."""
     primals, seeds = args[: linear.primals], args[linear.primals :]
     present = {i: ct for i, ct in zip(linear.wanted, cotangents, strict=True) if not isinstance(ct, ad.Zero)}
-    wanted = tuple(i for i, seed in zip(linear.given, seeds, strict=True) if ad.is_undefined_primal(seed))
+    wanted = tuple(i for i, seed in zip(linear.given, seeds, strict=True) if isinstance(seed, ad.UndefinedPrimal))
     if not present or not wanted:
         return [None] * len(args)
     adjoint = replace(linear, reverse=not linear.reverse, given=tuple(present), wanted=wanted)

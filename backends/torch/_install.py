@@ -112,6 +112,7 @@ class _Formula(torch.autograd.Function):
 
 _apply_rule: Callable[..., tuple[Tensor, ...]] = _Rule.apply
 _apply_formula: Callable[..., tuple[Tensor, ...]] = _Formula.apply
+_unpack_dual: Callable[[Tensor], forward_ad.UnpackedDualTensor] = forward_ad.unpack_dual
 
 
 class _Linear(Linear):
@@ -140,8 +141,8 @@ class _Linear(Linear):
         def vectorised(*args: Tensor) -> list[Tensor]:
             try:
                 return list(torch.vmap(function)(*args))
-            except RuntimeError:  # it branches on values, say; a real error comes back from the loop
-                if not len(args[0]):
+            except RuntimeError as error:  # it branches on values, say; a real error comes back from the loop
+                if isinstance(error, RecursionError) or not len(args[0]):  # a retry at each depth would never end
                     raise
             return cls.loop(function)(*args)
 
@@ -183,7 +184,7 @@ def _inside_jvp(ctx: Any) -> Iterator[list[Tensor]]:
     They lose the tangents of the level that is being computed, and keep those of the levels outside it.
     """
     with forward_ad._set_fwd_grad_enabled(True), _forward_mode_can_nest():
-        yield [forward_ad.unpack_dual(saved).primal if _is_floating(saved) else saved for saved in ctx.saved_tensors]
+        yield [_unpack_dual(saved).primal if _is_floating(saved) else saved for saved in ctx.saved_tensors]
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .. import _registry
 from .._backend import Array, Backend
 from .._errors import Unsupported, UsageError
 from .value import Seeds, Value, is_floating
@@ -40,6 +41,11 @@ class Call:
             )
 
     def flat(self, arrays: Sequence[Array]) -> list[Array]:
+        if any(_registry.owner(array) is None for array in arrays):  # the walker would take results for constants
+            raise UsageError(
+                f"The {self.backend.name} backend is not registered, so its arrays cannot be found in a result."
+                " Give it a `ruletest.backends` entry point, named after the engine's module."
+            )
         parts = self._split(arrays)
         args = [self.inputs[n].around(parts[n]) if n in parts else arg for n, arg in enumerate(self.args)]
         self.output = Value(self.backend, self.f(*args), "out", "cotangent", self.backend.owns)

@@ -199,3 +199,12 @@ def test_another_engines_array_is_named():
         engine.vjp(square, (X,))
     with pytest.raises(UsageError, match=r"tangent of args\[0\] is of type ndarray, not a torch array"):
         engine.jvp(square, (torch.ones(3),), (V,))
+
+
+def test_a_backend_without_an_entry_point_is_refused():
+    class Unregistered(type(load("numpy"))):
+        def vjp(self, f, xs, *, nested=False):
+            return f([type("Box", (), {})() for _ in xs]), None
+
+    with pytest.raises(UsageError, match="entry point"):
+        Engine(Unregistered()).vjp(lambda x: x, (X,))
