@@ -71,7 +71,7 @@ class Catalogue:
         for owner in owners:
             marks = owner.get("pytestmark", [])
             for mark in marks if isinstance(marks, list) else [marks]:
-                item.own_markers.append(getattr(mark, "mark", mark))
+                item.own_markers.append(mark.mark if isinstance(mark, pytest.MarkDecorator) else mark)
         return item
 
     def _entries_for(self, parent: pytest.File) -> list[known.Entry]:

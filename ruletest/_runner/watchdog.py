@@ -88,7 +88,7 @@ def cause_of_death(dump: Path, limit: float) -> str:
         cause = "The worker process crashed, exited or was killed"
     package = Path(__file__).parents[1]
     # The main thread, which runs the rule, comes last.
-    for escaped, line, function in _FRAME.findall(text.rstrip().rpartition("\n\n")[2]):
+    for escaped, line, function in _FRAME.findall(text.rpartition("(most recent call first)")[2]):
         file = re.sub(r"\\(?:x(\w\w)|u(\w{4}))", lambda code: chr(int(code[1] or code[2], 16)), escaped)
         if not _NOT_THE_RULE.search(file) and not Path(file).is_relative_to(package):
             return f"{cause}, at {file}:{line} in {function}."
