@@ -1,0 +1,187 @@
+"""What a domain is, and the state of drawing one example from several."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._graph import flatten
+from .._spec.calling import Asking
+from .shapes import Layout, Shape
+
+Host = NDArray[Any]
+
+# Ways to make a failing input easier to read, the plainest first.
+SIMPLIFICATIONS: tuple[Callable[[Host], Host], ...] = (np.ones_like, np.round, lambda value: np.round(value, 1))
+
+
+class Rejected(Exception):
+    """The recipe describes no example of the spec."""
+
+
+class Domain:
+    """The values that an argument can take. Make one with a function of `ruletest.domains`."""
+
+    differentiable = False  # whether a drawn value can hold an array to differentiate
+
+    def draw(self, ctx: Context, key: str) -> Any:
+        """A value on the host. `key` names this place among the spec's arguments."""
+        raise NotImplementedError
+
+    def parts(self) -> Sequence[tuple[str, Domain]]:
+        """The domains inside this one, each with the suffix of its key."""
+        return ()
+
+    def shapes(self) -> Sequence[Shape]:
+        return ()
+
+    def askers(self) -> Sequence[Asking]:
+        """Functions that read other arguments or dimensions."""
+        return ()
+
+    def mentions(self) -> Sequence[str]:
+        """Other arguments that this domain names."""
+        return ()
+
+    def walk(self, key: str) -> Iterator[tuple[str, Domain]]:
+        yield key, self
+        for suffix, part in self.parts():
+            yield from part.walk(key + suffix)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that decides an example. Hypothesis draws and shrinks these; the values come from the seed."""
+
+    layout: Layout
+    seed: int
+    complex: bool = False
+    turn: int = 0  # options that `picks` leaves open take their n-th value
+    picks: Mapping[str, int] = field(default_factory=dict)  # by key
+    drawn: Mapping[str, Any] = field(default_factory=dict)  # by key: the values of Hypothesis strategies
+    special: Mapping[str, str] = field(default_factory=dict)  # by argument: the special point that it is at
+    variant: int = 0  # which of a point's forms
+    given: Mapping[str, Any] = field(default_factory=dict)  # by argument: a value, or an `Asking` that gives one
+    literal: bool = False  # whether given arrays keep their own shapes
+    equal: tuple[str, ...] = ()  # arguments that take the value of the first of them
+    plain: Mapping[str, int] = field(default_factory=dict)  # by argument: which of `SIMPLIFICATIONS` it gets
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """What is known about a floating array that a domain drew."""
+
+    array: Host  # held so that its id stays its own
+    admits: Callable[[Host], bool]
+    space: Callable[[Host], Host] | None = None
+
+
+class Context:
+    """Draws each argument once, when it is first needed, and notes what was drawn."""
+
+    def __init__(self, domains: Mapping[str, Domain], recipe: Recipe) -> None:
+        self.domains, self.recipe = domains, recipe
+        self.values: dict[str, Any] = {}
+        self.options: dict[str, tuple[int, int]] = {}  # by key: the index taken, and how many there were
+        self.arrays: dict[int, Drawn] = {}  # by the array's id
+        self.fixed: list[Any] = []  # values that are not to be differentiated
+        self.spaces: dict[str, Callable[[Host], Host]] = {}  # by path
+        self.fixed_paths: set[str] = set()
+        self.reached: set[str] = set()  # the arguments that had the special point asked of them
+        self._open: list[str] = []
+        self._broadcasting = 0
+
+    def argument(self, name: str) -> Any:
+        if name not in self.values:
+            if name in self._open:
+                raise RecursionError(f"the domains of {' and '.join(self._open)} depend on each other")
+            self._open.append(name)
+            self.values[name] = drawn = self.domains[name].draw(self, name)
+            self._locate(name, drawn)
+            if name in self.recipe.given:
+                self.values[name] = self._given(name, drawn)
+            elif name in self.recipe.equal[1:]:
+                self.values[name] = self._equal(name, drawn)
+            self._open.pop()
+        return self.values[name]
+
+    def _locate(self, name: str, value: Any) -> None:
+        """Note by path what is known of the arrays, so that it holds for those that replace them too."""
+        graph = flatten(value, name)
+        fixed = {id(leaf) for held in self.fixed for leaf in flatten(held).leaves}
+        for index, leaf in enumerate(graph.leaves):
+            if id(leaf) in fixed:
+                self.fixed_paths.add(graph.path(index))
+            elif (known := self.arrays.get(id(leaf))) and known.space is not None:
+                self.spaces[graph.path(index)] = known.space
+
+    def _given(self, name: str, drawn: Any) -> Any:
+        value = self.recipe.given[name]
+        if isinstance(value, Asking):
+            value = self.ask(value, name)
+        if not isinstance(drawn, np.ndarray) or value is None:
+            return value
+        value = np.asarray(value)
+        value = value.astype(np.result_type(value, drawn))
+        return value if self.recipe.literal or value.ndim else np.full(drawn.shape, value)
+
+    def _equal(self, name: str, drawn: Any) -> Any:
+        source, known = self.argument(self.recipe.equal[0]), self.arrays.get(id(drawn))
+        if known is None or id(source) not in self.arrays or (source.shape, source.dtype) != (drawn.shape, drawn.dtype):
+            return drawn
+        if not known.admits(source):
+            return drawn
+        self.reached.add(name)
+        return source.copy()
+
+    def keep(self, value: Host, admits: Callable[[Host], bool], space: Callable[[Host], Host] | None) -> Host:
+        """Note a floating array, simplified if the recipe says so and the domain allows it."""
+        if (level := self.recipe.plain.get(self._open[-1])) is not None:
+            simple = np.asarray(SIMPLIFICATIONS[level](value))
+            value = simple if admits(simple) else value
+        self.arrays[id(value)] = Drawn(value, admits, space)
+        return value
+
+    def ask(self, asking: Asking, key: str) -> Any:
+        """Call a function of other arguments, dimensions and `rng`. An argument hides a dimension of its name."""
+        sizes = self.recipe.layout.sizes
+        return asking(
+            {
+                name: self.argument(name) if name in self.domains else sizes[name] if name in sizes else self.rng(key)
+                for name in asking.names
+            }
+        )
+
+    def rng(self, key: str) -> np.random.Generator:
+        """A stream for one place, so that a change to one argument leaves the others' values alone."""
+        return np.random.default_rng([self.recipe.seed, zlib.crc32(key.encode())])
+
+    def shape(self, shape: Shape) -> tuple[int, ...]:
+        layout = self.recipe.layout
+        if not shape.broadcasts:
+            return shape.resolve(layout.sizes, layout.batch)
+        self._broadcasting += 1
+        return shape.resolve(layout.sizes, layout.batch_of(self._broadcasting - 1))
+
+    def pick(self, key: str, count: int) -> int:
+        """The index of an option. Options drift apart after their first round, so that combinations vary."""
+        if count == 0:
+            raise Rejected(f"{key} has no value to choose")
+        turn = self.recipe.turn
+        index = self.recipe.picks.get(key, turn + len(self.options) * (turn // count)) % count
+        self.options[key] = (index, count)
+        return index
+
+    def special(self, ordinary: Host, forms: Callable[[str], Sequence[Host]]) -> Host:
+        """The form of the special point that this argument is at; `ordinary` if it is at none that it offers."""
+        name = self._open[-1]
+        offered = forms(self.recipe.special[name]) if name in self.recipe.special and ordinary.size else ()
+        if self.recipe.variant >= len(offered):
+            return ordinary
+        self.reached.add(name)
+        return np.array(offered[self.recipe.variant], dtype=ordinary.dtype, order="C")

@@ -1,0 +1,159 @@
+"""Shapes with named dimensions, and the few sizes that all specs share."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .._errors import suggest
+from .._spec.places import Place, here
+
+BROADCAST = "..."  # batch axes that broadcast against other arguments'
+BATCH = "*"  # the batch axes in full
+
+# Sizes in order of preference, for the first and second layout. They differ from each other, so that a transposed
+# formula cannot fit, and every spec uses the same ones, so that an engine that compiles each shape does so once.
+PREFERRED = ((3, 4, 2, 5, 6, 7, 8), (4, 3, 5, 2, 6, 7, 8))
+# Batch shapes of the two layouts, by how many other axes the batched arguments have (none, one, more).
+BATCHES = (((3, 4), (2,), ()), ((2, 3, 4), (2, 3), (2,)))
+SEARCH_LIMIT = 20_000  # assignments of sizes to try against a condition: a fraction of a second
+
+_FUNCTIONS: dict[str, Any] = {"min": min, "max": max, "abs": abs}
+_TOKEN = re.compile(r"(?:\([^()]*\)|[^\s,])+")
+
+
+class Expression:
+    """Arithmetic on dimensions, as in "n+1" or "m >= n"."""
+
+    def __init__(self, text: str, place: Place, remedy: str) -> None:
+        try:
+            tree = ast.parse(text.strip(), mode="eval")
+        except SyntaxError:
+            raise place.mistake(f"cannot read {text!r}", remedy) from None
+        self.text, self.place = text, place
+        found = sorted((node for node in ast.walk(tree) if isinstance(node, ast.Name)), key=lambda n: n.col_offset)
+        self.names = tuple(node.id for node in found if node.id not in _FUNCTIONS)
+        self._code = compile(tree, "<dimensions>", "eval")
+
+    def __call__(self, sizes: Mapping[str, int]) -> Any:
+        return eval(self._code, {"__builtins__": _FUNCTIONS}, sizes)
+
+
+class Shape:
+    """A parsed shape string, such as "... m n"."""
+
+    def __init__(self, text: str) -> None:
+        self.text, self.place = text, here()
+        remedy = 'Write names, sizes or sums with spaces between them, as in "... m n+1 3".'
+        if not isinstance(text, str):
+            raise self.place.mistake(f"a shape is a string, not {text!r}", remedy)
+        self.tokens = _TOKEN.findall(text)
+        self.core = [Expression(token, self.place, remedy) for token in self.tokens if token not in (BROADCAST, BATCH)]
+        if len(self.tokens) - len(self.core) > 1:
+            raise self.place.mistake(f"the shape {text!r} has two sets of batch axes", 'Keep one "..." or "*".')
+        self.batched = len(self.tokens) > len(self.core)
+        self.broadcasts = BROADCAST in self.tokens
+        self.names = tuple(name for axis in self.core for name in axis.names)
+
+    def core_sizes(self, sizes: Mapping[str, int]) -> list[int]:
+        found = [axis(sizes) for axis in self.core]
+        if not all(isinstance(size, int) for size in found):
+            raise self.place.mistake(f"the shape {self.text!r} is not in whole numbers", "Divide with //.")
+        return found
+
+    def resolve(self, sizes: Mapping[str, int], batch: tuple[int, ...]) -> tuple[int, ...]:
+        core = iter(self.core_sizes(sizes))
+        axes = (batch if token in (BROADCAST, BATCH) else (next(core),) for token in self.tokens)
+        return tuple(itertools.chain.from_iterable(axes))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A size for each dimension, and the batch shape."""
+
+    sizes: Mapping[str, int]
+    batch: tuple[int, ...] = ()
+    broadcast: bool = False  # whether each "..." gets only a part of the batch shape
+
+    def batch_of(self, ordinal: int) -> tuple[int, ...]:
+        """The batch shape of the n-th broadcasting array: (2, 1, 4), (3, 1) and (4,) for (2, 3, 4)."""
+        if not self.broadcast:
+            return self.batch
+        if ordinal % 3 == 2:
+            return self.batch[-1:]
+        kept = self.batch[ordinal % 3 :]
+        return tuple(1 if axis == 1 else size for axis, size in enumerate(kept))
+
+    def resized(self, **sizes: int) -> Layout:
+        return replace(self, sizes={**self.sizes, **sizes})
+
+
+Sizes = str | Mapping[str, int | Sequence[int]] | None
+
+
+class Dimensions:
+    """All the dimensions of one spec, with what its `sizes=` says about them."""
+
+    def __init__(self, shapes: Sequence[Shape], sizes: Sizes, place: Place) -> None:
+        self._shapes, self._place = shapes, place
+        self.names = tuple(dict.fromkeys(name for shape in shapes for name in shape.names))
+        self.batched = any(shape.batched for shape in shapes)
+        self.broadcasts = sum(shape.broadcasts for shape in shapes) > 1
+        self.rank = max((len(shape.core) for shape in shapes if shape.batched), default=0)
+        remedy = 'Give a condition, as in sizes="m >= n", or the sizes, as in sizes={"n": (5, 6)}.'
+        self._condition = Expression(sizes, place, remedy) if isinstance(sizes, str) else None
+        self.listed: dict[str, tuple[int, ...]] = {}
+        if isinstance(sizes, Mapping):
+            self.listed = {name: tuple(to) if isinstance(to, Sequence) else (to,) for name, to in sizes.items()}
+        readable = sizes is None or isinstance(sizes, str | Mapping)
+        if not readable or not all(
+            to and all(isinstance(n, int) and n >= 0 for n in to) for to in self.listed.values()
+        ):
+            raise place.mistake(f"cannot read sizes={sizes!r}", remedy)
+        for name in (*self.listed, *(self._condition.names if self._condition else ())):
+            if name not in self.names:
+                raise place.mistake(f"sizes= mentions {name!r}, which no shape has", suggest(name, self.names))
+        self.free = tuple(name for name in self.names if name not in self.listed)
+        self.layouts = (self._layout(0), self._layout(1))
+
+    def admits(self, sizes: Mapping[str, int], smallest: int = 0) -> bool:
+        try:
+            if any(size < smallest for shape in self._shapes for size in shape.core_sizes(sizes)):
+                return False
+            return self._condition is None or bool(self._condition(sizes))
+        except ZeroDivisionError:
+            return False
+
+    def _layout(self, which: int) -> Layout:
+        listed = {name: to[which % len(to)] for name, to in self.listed.items()}
+        batch = BATCHES[which][min(self.rank, 2)] if self.batched else ()
+        broadcast = which == 1 and self.broadcasts
+        if broadcast and len(batch) < 2:
+            batch = BATCHES[1][1]  # two axes, so that each argument is stretched along one
+        for free in self._assignments(PREFERRED[which]):
+            sizes = {**listed, **dict(zip(self.free, free, strict=True))}
+            if self.admits(sizes, smallest=0 if 0 in listed.values() else 1):
+                return Layout(sizes, batch, broadcast)
+        raise self._place.mistake(
+            f"the dimensions are inconsistent: no sizes up to {max(PREFERRED[which])} fit the shapes and sizes=",
+            'Relax the condition, or list the sizes, as in sizes={"n": (10, 12)}.',
+        )
+
+    def _assignments(self, preferred: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+        """Distinct sizes first, then any."""
+        yield from itertools.islice(itertools.permutations(preferred, len(self.free)), SEARCH_LIMIT)
+        yield from itertools.islice(itertools.product((*preferred, 1), repeat=len(self.free)), SEARCH_LIMIT)
+
+    def degenerate(self, size: int) -> Iterator[Layout]:
+        """The first layout with one dimension, then a batch axis, then every dimension, at the given size."""
+        first = self.layouts[0]
+        found = [first.resized(**{name: size}) for name in self.free]
+        if self.batched:
+            found.append(replace(first, batch=(*first.batch[:-1], size)))
+        if len(self.free) > 1:
+            found.append(first.resized(**dict.fromkeys(self.free, size)))
+        return (layout for layout in found if self.admits(layout.sizes, smallest=size))

@@ -1,0 +1,87 @@
+"""Native bindings: an engine's own implementation of a spec, imported when it is first run."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from .. import _registry
+from .._backend import Backend
+from .._errors import quote, suggest
+from .calling import Asking
+from .places import Place
+
+_TARGET = re.compile(r"[\w.]+:[\w.]+")
+
+
+class Binding:
+    """Either "module:attribute", or a function.
+
+    A function with a parameter named after the backend, or `xp`, is an adapter: it gets the engine's module, and the
+    arguments that it asks for. Anything else is called as the primal is, keyword-only arguments by keyword.
+    """
+
+    def __init__(
+        self, backend: str, target: str | Callable[..., Any], parameters: Sequence[inspect.Parameter], place: Place
+    ) -> None:
+        self.backend, self.target, self.parameters, self.place = backend, target, parameters, place
+        if not (callable(target) or (isinstance(target, str) and _TARGET.fullmatch(target))):
+            raise place.mistake(
+                f"cannot read the {backend} binding {target!r}",
+                'Write "module:attribute", as in "torch:linalg.solve", or give a function.',
+            )
+        self.adapter: Asking | None = None
+        if callable(target) and {backend, "xp"} & _parameter_names(target):
+            allowed = [backend, "xp", *(parameter.name for parameter in parameters)]
+            self.adapter = Asking(target, allowed, f"the {backend} binding")
+
+    def validate(self) -> None:
+        """A backend that is not installed here is fine, but one that is nearly an installed one is a slip."""
+        names = _registry.backend_names()
+        if self.backend not in names and (hint := suggest(str(self.backend).lower(), names)).startswith("Did"):
+            raise self.place.mistake(f"native= names {self.backend!r}, which is not a backend", hint)
+
+    def bind(self, backend: Backend) -> Callable[[Mapping[str, Any]], Any]:
+        """The binding as a function of the arguments by name."""
+        if (adapter := self.adapter) is not None:
+            module = import_module(self.backend) if self.backend in adapter.names else None
+            return lambda arguments: adapter({self.backend: module, "xp": backend.xp, **arguments})
+        fn = self.target if callable(self.target) else self._resolve(self.target)
+        keywords = [parameter.name for parameter in self.parameters if parameter.kind is parameter.KEYWORD_ONLY]
+        positions = [parameter.name for parameter in self.parameters if parameter.name not in keywords]
+        return lambda arguments: fn(*(arguments[n] for n in positions), **{n: arguments[n] for n in keywords})
+
+    def _resolve(self, target: str) -> Callable[..., Any]:
+        module, _, path = target.partition(":")
+        try:
+            found: Any = import_module(module)
+        except Exception as error:
+            problem = f"the binding {target!r} cannot be imported: {quote(error)}"
+            raise self.place.mistake(problem, "Name an importable module before the colon.") from None
+        for name in path.split("."):
+            found = self._member(found, name)
+        if not callable(found):
+            raise self.place.mistake(f"the binding {target!r} is not a function", "Name the function after the colon.")
+        return lambda *args, **kwargs: found(*args, **kwargs)
+
+    def _member(self, owner: Any, name: str) -> Any:
+        if hasattr(owner, name):
+            return getattr(owner, name)
+        if isinstance(owner, ModuleType):
+            try:
+                return import_module(f"{owner.__name__}.{name}")
+            except ImportError:
+                pass
+        public = [member for member in dir(owner) if not member.startswith("_")]
+        raise self.place.mistake(f"the binding {self.target!r} does not exist: no {name!r}", suggest(name, public))
+
+
+def _parameter_names(fn: Callable[..., Any]) -> set[str]:
+    try:
+        return set(inspect.signature(fn).parameters)
+    except ValueError:  # a built-in
+        return set()

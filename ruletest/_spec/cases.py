@@ -1,0 +1,138 @@
+"""From an example of a spec to the `Case` that the checks examine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._backend import Backend
+from .._case import Case
+from .._graph.memory import lay_out
+from .._results import Level
+from .definition import Definition
+from .examples import Example
+from .rules import differentiable
+
+MODES = {"jvp": "forward", "vjp": "reverse"}
+BUILT_IN = "numpy"  # the backend whose engine is ruletest's own
+
+ByName = Callable[[Mapping[str, Any]], Any]
+
+
+def subjects(definition: Definition, backend_name: str) -> tuple[str, ...]:
+    """NumPy has no derivatives of its own, so `native` means something there only for a binding or a composition."""
+    rule = ("rule",) if definition.formulas else ()
+    if definition.native is None:
+        return rule
+    if backend_name in definition.native:
+        return rule if definition.native[backend_name] is None else (*rule, "native")
+    return rule if backend_name == BUILT_IN and rule else (*rule, "native")
+
+
+def on_engine(example: Example, backend: Backend) -> dict[str, Any]:
+    """The arguments that hold arrays, over fresh arrays of the engine."""
+    hosts = [np.asarray(leaf) for leaf in example.graph.leaves]
+    leaves = lay_out(hosts, [backend.from_host(host, str(host.dtype)) for host in hosts])
+    return {name: value for name, value in example.graph.rebuild(leaves).items() if name not in example.static}
+
+
+def positional(fn: ByName, names: tuple[str, ...], example: Example) -> Callable[..., Any]:
+    """A function of the arguments by name, as one of just those that hold arrays."""
+    return lambda *args: fn({**example.values, **dict(zip(names, args, strict=True))})
+
+
+def base_case(
+    definition: Definition, backend: Backend, subject: str, example: Example, level: Level, seed: int
+) -> Case:
+    """What every kind of spec has in common, with the plain primal as the function."""
+    arguments = on_engine(example, backend)
+    names = tuple(arguments)
+    return Case(
+        backend,
+        positional(lambda values: definition.evaluate(backend.xp, values), names, example),
+        tuple(arguments.values()),
+        names=names,
+        spec=definition.name,
+        subject=subject,
+        example=example.name,
+        point=example.point,
+        level=level,
+        seed=seed,
+        wrt=example.wrt,
+        spaces=dict(example.spaces),
+        require=definition.require,
+    )
+
+
+def pure_case(definition: Definition, base: Case, example: Example) -> Case:
+    backend, xp = base.backend, base.backend.xp
+
+    def primal(arguments: Mapping[str, Any]) -> Any:
+        return definition.evaluate(xp, arguments)
+
+    def gauged(fn: ByName) -> Callable[..., Any]:
+        gauge = definition.gauge
+        if gauge is None:
+            return positional(fn, base.names, example)
+        return positional(lambda x: gauge({"xp": xp, "x": gauge.args(x), "y": fn(x)}), base.names, example)
+
+    if base.subject == "rule":
+        rule = differentiable(definition, backend)
+        offered = {mode for kind, mode in MODES.items() if definition.offers(kind)}
+        case = replace(
+            base,
+            fn=gauged(lambda arguments: rule(**arguments)),
+            reference=gauged(primal),
+            require=base.require | offered,
+            no_chunks=_no_chunks(definition),
+        )
+        judged: ByName = primal  # an engine wraps the outputs of a custom rule anew, which hides what they share
+    elif binding := (definition.native or {}).get(backend.name):
+        judged = _like_primal(binding.bind(backend), base)
+        case = replace(base, fn=gauged(judged), reference=gauged(primal))
+    else:
+        case, judged = replace(base, fn=gauged(primal)), primal
+    if (statement := definition.structure) is None:
+        return case
+
+    def structure(args: tuple[Any, ...], result: Any) -> str | None:
+        arguments = {**example.values, **dict(zip(base.names, args, strict=True))}
+        problem = statement({"xp": xp, "x": statement.args(arguments), "y": judged(arguments)})
+        if problem is not None and not isinstance(problem, str):
+            raise statement.place.mistake(
+                f"{statement.what} returns {problem!r}", "Return None, or a sentence that says what is wrong."
+            )
+        return problem or None
+
+    return replace(case, structure=structure)
+
+
+def _no_chunks(definition: Definition) -> dict[str, str]:
+    if definition.no_chunks:
+        return dict.fromkeys(MODES.values(), f"the rule opts out of chunks: {definition.no_chunks}")
+    return {
+        mode: f"the rule has no chunked {kind}, so a loop would be compared with itself"
+        for kind, mode in MODES.items()
+        if definition.offers(kind) and f"chunked_{kind}" not in definition.formulas
+    }
+
+
+def _like_primal(native: ByName, base: Case) -> ByName:
+    """Engines return their own kinds of tuple, or lists. Hand those on in the primal's kind."""
+    kinds: list[type] = []
+
+    def call(arguments: Mapping[str, Any]) -> Any:
+        result = native(arguments)
+        if not isinstance(result, tuple | list):
+            return result
+        if not kinds:
+            kinds.append(type(base.fn(*base.args)))
+        kind: Any = kinds[0]
+        if len(getattr(kind, "_fields", ())) == len(result) > 0:
+            return kind(*result)
+        return kind(result) if issubclass(kind, tuple | list) and not hasattr(kind, "_fields") else result
+
+    return call

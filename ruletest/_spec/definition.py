@@ -1,0 +1,191 @@
+"""What a spec states, as data. `Spec` fills it in; everything else only reads it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any, Literal
+
+from .._backend import FlatRule
+from .._domains.base import Domain
+from .._domains.composite import Fixed, FromStrategy, as_domain
+from .._domains.shapes import Dimensions, Sizes
+from .._errors import suggest
+from .._results import CHECKS
+from .bindings import Binding
+from .calling import Asking
+from .places import Place, frames, here
+
+LOW_PRECISION = ("float32", "float16", "bfloat16")
+
+Native = Mapping[str, str | Callable[..., Any] | None] | Literal[False] | None
+
+
+@dataclass(frozen=True)
+class Named:
+    """An explicit example, or a special point that a spec adds."""
+
+    name: str
+    values: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Exemption:
+    """Examples at which some checks are skipped, for a stated reason."""
+
+    points: tuple[str, ...]
+    when: Asking | None
+    reason: str
+    subjects: tuple[str, ...]
+    checks: tuple[str, ...]
+    place: Place
+
+
+@dataclass
+class Definition:
+    name: str
+    place: Place
+    primal: Callable[..., Any]
+    signature: inspect.Signature  # of the arguments, without `xp`
+    takes_xp: bool
+    domains: dict[str, Domain]  # in the signature's order
+    dimensions: Dimensions
+    native: dict[str, Binding | None] | None  # by backend; `None` where there is no native subject
+    dtypes: tuple[str, ...]
+    require: frozenset[str]
+    formulas: dict[str, Asking] = field(default_factory=dict)  # "jvp", "vjp", "chunked_jvp", "chunked_vjp"
+    sequences: set[str] = field(default_factory=set)  # the chunked formulas that take a list of tangents
+    no_chunks: str = ""  # why the rule refuses chunks, if it does
+    elementwise: bool = False
+    save: Asking | None = None
+    gauge: Asking | None = None
+    structure: Asking | None = None
+    transforms: list[Asking] = field(default_factory=list)
+    assumptions: list[Asking] = field(default_factory=list)
+    examples: list[Named] = field(default_factory=list)
+    points: list[Named] = field(default_factory=list)
+    exemptions: list[Exemption] = field(default_factory=list)
+    wrap: Callable[[FlatRule], FlatRule] | None = None  # see `rules.wrapped`
+
+    def __post_init__(self) -> None:
+        self.parts = dict(part for name, domain in self.domains.items() for part in domain.walk(name))
+        self.strategies = {key: part.strategy for key, part in self.parts.items() if isinstance(part, FromStrategy)}
+        # Keys with "<" lie in a choice or a built value, where they are not paths.
+        self.fixed_paths = tuple(
+            key
+            for name, domain in self.domains.items()
+            for key, part in domain.walk(name)
+            if (isinstance(part, Fixed) and "<" not in key) or (key == name and not part.differentiable)
+        )
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return tuple(self.domains)
+
+    @property
+    def host_names(self) -> tuple[str, ...]:
+        """What a function on drawn values can ask for."""
+        return (*self.domains, *self.dimensions.names, "rng")
+
+    def evaluate(self, xp: Any, arguments: Mapping[str, Any]) -> Any:
+        return self.primal(xp=xp, **arguments) if self.takes_xp else self.primal(**arguments)
+
+    def offers(self, kind: str) -> bool:
+        """Whether there is a "jvp" or a "vjp", in any form."""
+        return kind in self.formulas or f"chunked_{kind}" in self.formulas
+
+    def known(self, names: Iterable[str], what: str, place: Place) -> None:
+        for name in names:
+            if name not in self.domains:
+                problem = f"{what} names {name!r}, which is not an argument of {self.name}"
+                raise place.mistake(problem, suggest(name, self.domains))
+
+
+def define(
+    primal: Callable[..., Any],
+    domains: Mapping[str, Any],
+    *,
+    name: str | None = None,
+    native: Native = None,
+    sizes: Sizes = None,
+    dtypes: Iterable[str] = LOW_PRECISION[:1],
+    require: Iterable[str] = (),
+) -> Definition:
+    """Check the statements of `@spec` against each other."""
+    place = _spec_place()
+    asking = Asking(primal, None, "the primal")
+    name = getattr(primal, "__name__", "") if name is None else name
+    if not isinstance(name, str) or name in ("", "_", "<lambda>"):
+        raise place.mistake("this spec has no name", 'Name the function, or pass name="...".')
+    parameters = [p for p in inspect.signature(primal).parameters.values() if p.name != "xp"]
+    given = _domains(name, parameters, domains, place)
+    parts = [part for argument, domain in given.items() for _, part in domain.walk(argument)]
+    definition = Definition(
+        name,
+        place,
+        primal,
+        inspect.Signature(parameters),
+        "xp" in asking.names,
+        given,
+        Dimensions([shape for part in parts for shape in part.shapes()], sizes, place),
+        _bindings(native, parameters, place),
+        _among(dtypes, LOW_PRECISION, "dtypes", place),
+        frozenset(_among(require, CHECKS, "require", place)),
+    )
+    for part in parts:
+        definition.known(part.mentions(), "a domain", place)
+        for asker in part.askers():
+            asker.allow(definition.host_names)
+    return definition
+
+
+def module_frame() -> FrameType | None:
+    """The top level of the module that is being imported. A script or a test runner is not one."""
+    frame = next((frame for frame in frames() if frame.f_code.co_name == "<module>"), None)
+    return frame if frame and not str(frame.f_globals.get("__name__", "__")).startswith("__") else None
+
+
+def _spec_place() -> Place:
+    """Where a spec stands: in the file that is being imported, even if a helper from another file makes it."""
+    frame = module_frame()
+    return Place(frame.f_code.co_filename, frame.f_lineno) if frame else here()
+
+
+def _domains(
+    name: str, parameters: list[inspect.Parameter], domains: Mapping[str, Any], place: Place
+) -> dict[str, Domain]:
+    names = [parameter.name for parameter in parameters]
+    for argument in domains:
+        if argument not in names:
+            raise place.mistake(
+                f"{name} has no argument {argument!r}",
+                suggest(argument, [*names, "name", "native", "sizes", "dtypes", "require"]),
+            )
+    for parameter in parameters:
+        if parameter.name not in domains and parameter.default is parameter.empty:
+            raise place.mistake(
+                f"the argument {parameter.name!r} of {name} has no domain",
+                f"Give it one, as in @spec({parameter.name}=array()). The array namespace must be called `xp`.",
+            )
+    return {parameter.name: as_domain(domains.get(parameter.name, parameter.default)) for parameter in parameters}
+
+
+def _bindings(native: Native, parameters: list[inspect.Parameter], place: Place) -> dict[str, Binding | None] | None:
+    if native is False:
+        return None
+    if native is not None and not isinstance(native, Mapping):
+        raise place.mistake(f"cannot read native={native!r}", 'Give it by backend: native={"torch": "torch:sin"}.')
+    return {
+        backend: None if target is None else Binding(backend, target, parameters, place)
+        for backend, target in (native or {}).items()
+    }
+
+
+def _among(given: Iterable[str], choices: tuple[str, ...], option: str, place: Place) -> tuple[str, ...]:
+    words = (given,) if isinstance(given, str) else tuple(given)
+    for word in words:
+        if word not in choices:
+            raise place.mistake(f"{option}= cannot hold {word!r}", suggest(str(word), choices))
+    return words

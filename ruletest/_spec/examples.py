@@ -1,0 +1,109 @@
+"""One example of a spec, on the host, made from a recipe."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._case import Space
+from .._domains.base import Context, Recipe, Rejected
+from .._errors import SpecError, quote
+from .._graph import Graph, flatten, flatten_all, show_graph
+from .definition import Definition, Exemption
+from .places import raised_at
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    name: str
+    point: str
+    recipe: Recipe
+    values: Mapping[str, Any]  # every argument, over NumPy arrays
+    spaces: Mapping[str, Space]
+    fixed: frozenset[str]  # the paths of floating arrays that are not differentiated
+    options: Mapping[str, tuple[int, int]]  # by key: the index taken, and how many there were
+    reached: frozenset[str]  # the arguments that are at the recipe's special point
+    exemptions: tuple[Exemption, ...]
+
+    @cached_property
+    def graph(self) -> Graph:
+        return flatten_all(self.values)
+
+    @cached_property
+    def static(self) -> dict[str, Any]:
+        """The arguments that hold no array."""
+        return {name: value for name, value in self.values.items() if not flatten(value).leaves}
+
+    @cached_property
+    def wrt(self) -> tuple[str, ...]:
+        """The paths to differentiate: whole arguments, except where one holds a fixed array."""
+        paths: list[str] = []
+        for name, value in self.values.items():
+            graph = flatten(value, name)
+            floating = [index for index, leaf in enumerate(graph.leaves) if np.asarray(leaf).dtype.kind in "fc"]
+            free = [index for index in floating if not self.fixed or graph.path(index) not in self.fixed]
+            if free:
+                paths += [name] if free == floating else [graph.path(index) for index in free]
+        return tuple(paths)
+
+    @cached_property
+    def size(self) -> int:
+        return len(self.graph.nodes) + sum(np.size(leaf) for leaf in self.graph.leaves)
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        digest = hashlib.blake2b(f"{sorted(self.options.items())} {len(self.graph.nodes)}".encode())
+        if self.recipe.drawn or self.recipe.given:
+            digest.update(self.text().encode(errors="replace"))
+        for leaf in map(np.asarray, self.graph.leaves):
+            digest.update(f"{leaf.shape} {leaf.dtype}".encode() + leaf.tobytes())
+        return digest.digest()
+
+    def text(self) -> str:
+        return show_graph(self.graph)
+
+
+def make(definition: Definition, recipe: Recipe, name: str, point: str = "") -> Example:
+    """Raises `Rejected` if the recipe gives no example, and `SpecError` if a function of the spec raises."""
+    ctx = Context(definition.domains, recipe)
+    try:
+        with np.errstate(all="ignore"):
+            for argument in definition.domains:
+                ctx.argument(argument)
+            if not recipe.literal:
+                _constrain(definition, ctx)
+            exemptions = tuple(e for e in definition.exemptions if _applies(e, point, ctx))
+    except (Rejected, SpecError):
+        raise
+    except Exception as error:
+        raise raised_at(error, definition.place).mistake(
+            f"cannot draw the example {name!r} of {definition.name}: {quote(error)}",
+            "Functions in domains, assumptions, transforms and conditions get NumPy values, at every special point.",
+        ) from None
+    values = {argument: ctx.values[argument] for argument in definition.domains}
+    fixed, reached = frozenset(ctx.fixed_paths), frozenset(ctx.reached)
+    return Example(name, point, recipe, values, ctx.spaces, fixed, ctx.options, reached, exemptions)
+
+
+def _constrain(definition: Definition, ctx: Context) -> None:
+    for index, transform in enumerate(definition.transforms):
+        changes = ctx.ask(transform, f"transform {index}")
+        if not isinstance(changes, Mapping):
+            problem = f"the transform returns a {type(changes).__name__}"
+            raise transform.place.mistake(problem, 'Return the new values by name, as in {"b": 2 * a}.')
+        definition.known(changes, "the result of the transform", transform.place)
+        ctx.values.update({k: np.asarray(v) if isinstance(v, np.generic) else v for k, v in changes.items()})
+    for assumption in definition.assumptions:
+        if not np.all(ctx.ask(assumption, "assumption")):
+            raise Rejected(f"the assumption on line {assumption.place.line} does not hold")
+
+
+def _applies(exemption: Exemption, point: str, ctx: Context) -> bool:
+    if exemption.points and not {point, *point.split("+")} & set(exemption.points):
+        return False
+    return exemption.when is None or bool(np.any(ctx.ask(exemption.when, "condition")))

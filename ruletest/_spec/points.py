@@ -1,0 +1,150 @@
+"""The special points of a spec: where real faults cluster, and random values never land."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .._domains.base import Context, Recipe, Rejected
+from .._errors import SpecError
+from .._results import Level
+from .definition import Definition
+from .examples import Example, make
+
+QUICK = ("zero", "one", "ties", "identity")
+STANDARD = (*QUICK, "minus-one", "integers", "edge", "one-zero", "two-zeros", "wide", "singular", "repeated")
+DEEP = (*STANDARD, "two", "half", "negative-integers", "imaginary", "diagonal")
+VALUES = {Level.QUICK: QUICK, Level.STANDARD: STANDARD, Level.DEEP: DEEP}
+DEGENERATE = {"length-one": 1, "empty": 0}
+POINTS = (*DEEP, "equal", *DEGENERATE, "scalar")
+
+CROSSED = ("zero", "one", "integers")  # met in pairs, as in 0**2: a formula's singular factors cancel only there
+PAIRED_ARGUMENTS = 3  # pairs grow as the square; later arguments are mostly weights and options
+OPTION_SETS = 8  # of options for each point: every value of a few options, within minutes for a whole suite
+
+
+@dataclass(frozen=True)
+class Point:
+    example: Example
+    main: bool  # one form of each kind of point is the main one, and gets the dearest checks
+
+
+def option_sets(options: Mapping[str, tuple[int, int]], limit: int) -> list[dict[str, int]]:
+    """Combinations of options other than the first values, those with the fewest changes first."""
+    found: list[dict[str, int]] = []
+    for changes in range(1, len(options) + 1):
+        for keys in itertools.combinations(options, changes):
+            for indices in itertools.product(*(range(1, options[key][1]) for key in keys)):
+                if len(found) >= limit and changes > 1:
+                    return found
+                found.append(dict(zip(keys, indices, strict=True)))
+    return found
+
+
+class Points:
+    """Each point is tried on each argument; the domains that do not have it say so by not reaching it."""
+
+    def __init__(self, definition: Definition, base: Recipe, level: Level, *, few_shapes: bool) -> None:
+        self.definition, self.base, self.level, self.few_shapes = definition, base, level, few_shapes
+        self.deep = level is Level.DEEP
+        self.arguments = [
+            name for name, domain in definition.domains.items() if any(part.shapes() for _, part in domain.walk(name))
+        ]
+
+    def find(self, options: Mapping[str, tuple[int, int]], has_complex: bool) -> Iterator[Point]:
+        seen: set[bytes] = set()
+        for point in self._all(options, has_complex):
+            if point.example.fingerprint not in seen:
+                seen.add(point.example.fingerprint)
+                yield point
+
+    def _all(self, options: Mapping[str, tuple[int, int]], has_complex: bool) -> Iterator[Point]:
+        yield from self._own(self.base)
+        yield from self._values(self.base, VALUES[self.level], every_form=self.deep)
+        yield from self._equal(self.base)
+        if self.deep or (self.level is Level.STANDARD and not self.few_shapes):
+            yield from self._shapes()
+        if self.deep:
+            yield from self._pairs()
+            others = [replace(self.base, picks=picks) for picks in option_sets(options, OPTION_SETS)]
+            for base in others + [replace(self.base, complex=True)] * has_complex:
+                names = (*STANDARD, "imaginary")
+                found = (*self._own(base), *self._values(base, names, every_form=False), *self._equal(base))
+                yield from (replace(point, main=False) for point in found)
+
+    def _make(self, base: Recipe, point: str, where: Sequence[str] = (), **changes: Any) -> Example | None:
+        name = f"special {point}" + (f" in {', '.join(where)}" if where and len(self.arguments) > 1 else "")
+        try:
+            return make(self.definition, replace(base, **changes), name, point)
+        except Rejected:
+            return None
+        except SpecError:
+            if point in (*DEGENERATE, "scalar"):  # a domain's own functions need not cope with these
+                return None
+            raise
+
+    def _own(self, base: Recipe) -> Iterator[Point]:
+        for point in self.definition.points:
+            if example := self._make(base, point.name, given=point.values):
+                yield Point(example, main=True)
+
+    def _values(self, base: Recipe, names: Sequence[str], *, every_form: bool) -> Iterator[Point]:
+        for name in names:
+            main = True
+            for variant in itertools.count() if every_form else (0,):
+                found = self._alone_and_together(base, name, variant)
+                if found is None:
+                    break
+                for example in found:
+                    yield Point(example, main)
+                    main = False
+
+    def _alone_and_together(self, base: Recipe, name: str, variant: int) -> list[Example] | None:
+        """`None` once no argument has this form of the point."""
+
+        def at(arguments: Sequence[str]) -> Example | None:
+            return self._make(base, name, arguments, special=dict.fromkeys(arguments, name), variant=variant)
+
+        offering = self._offering(replace(base, special=dict.fromkeys(self.arguments, name), variant=variant))
+        if not offering:
+            return None
+        groups = [[argument] for argument in offering] if self.level is not Level.QUICK else []
+        return [example for group in (*groups, offering) if (example := at(group))]
+
+    def _offering(self, recipe: Recipe) -> list[str]:
+        ctx = Context(self.definition.domains, recipe)
+        for argument in self.arguments:
+            try:
+                ctx.argument(argument)
+            except Exception:  # `make` reports it, if it also happens at a point that is used
+                return self.arguments * (recipe.variant == 0)
+        return [argument for argument in self.arguments if argument in ctx.reached]
+
+    def _equal(self, base: Recipe) -> Iterator[Point]:
+        arguments = self.arguments[:PAIRED_ARGUMENTS]
+        groups = list(itertools.combinations(arguments, 2)) + [tuple(self.arguments)] * (len(self.arguments) > 2)
+        for group in groups:
+            # Whichever domain is the narrower supplies the value.
+            orders = (group[start:] + group[:start] for start in range(len(group)))
+            tried = (self._make(base, "equal", group, equal=order) for order in orders)
+            if example := next((e for e in tried if e and len(e.reached) == len(group) - 1), None):
+                yield Point(example, main=True)
+
+    def _pairs(self) -> Iterator[Point]:
+        for pair in itertools.combinations(self.arguments[:PAIRED_ARGUMENTS], 2):
+            for names in itertools.permutations(CROSSED, 2):
+                example = self._make(self.base, "+".join(names), pair, special=dict(zip(pair, names, strict=True)))
+                if example and len(example.reached) == 2:
+                    yield Point(example, main=False)
+
+    def _shapes(self) -> Iterator[Point]:
+        for name, size in DEGENERATE.items():
+            layouts = list(self.definition.dimensions.degenerate(size))
+            for layout in layouts if self.deep else layouts[:2]:
+                if example := self._make(self.base, name, layout=layout):
+                    yield Point(example, main=False)
+        if self.definition.elementwise and self.base.layout.batch:
+            scalar = self._make(self.base, "scalar", layout=replace(self.base.layout, batch=()))
+            yield from [Point(scalar, main=False)] if scalar else []
