@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from typing import Any
 
+from .._graph import flatten
 from .._spec.calling import Asking
 from .._spec.places import mistake
 from .base import Context, Domain
 
 
 class Constant(Domain):
-    differentiable = True  # it may hold arrays
-
     def __init__(self, value: Any) -> None:
         self.value = value
+        self.differentiable = bool(flatten(value).leaves)
 
     def draw(self, ctx: Context, key: str) -> Any:
         return self.value

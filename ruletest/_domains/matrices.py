@@ -37,7 +37,7 @@ def _hermitian_part(a: Host) -> Host:
 
 
 def _apart(values: Host) -> bool:
-    gaps = np.abs(values[..., :, None] - values[..., None, :])[..., ~np.eye(values.shape[-1], dtype=bool)]
+    gaps = np.abs(values[..., :, None] - values[..., None, :])[..., ~np.eye(values.shape[-1], dtype=np.bool_)]
     return bool(np.all(gaps > DEGENERATE * np.abs(values).max(initial=0)))
 
 
@@ -159,7 +159,7 @@ class Triangular(Matrices):
         return settled.draw(ctx, key)
 
     def _project(self, a: Host) -> Host:
-        eye = np.eye(*a.shape[-2:], dtype=bool)
+        eye = np.eye(*a.shape[-2:], dtype=np.bool_)
         on = 0 if self.diagonal == "unit" else a.real if self.diagonal == "positive" else a
         return np.where(eye, on, np.triu(a) if self.upper else np.tril(a))
 
@@ -170,7 +170,7 @@ class Triangular(Matrices):
         entries = anywhere(shape, rng, complex)
         # Heavy on the diagonal, since random triangular matrices are ill conditioned.
         heavy = (1 + np.abs(entries) / 2) * (1 if self.diagonal == "positive" else np.sign(entries))
-        return self._member(np.where(np.eye(*shape[-2:], dtype=bool), heavy, entries / 2))
+        return self._member(np.where(np.eye(*shape[-2:], dtype=np.bool_), heavy, entries / 2))
 
     def forms(self, point: str, ordinary: Host, rng: np.random.Generator) -> Sequence[Host]:
         if point == "wide":
@@ -178,7 +178,7 @@ class Triangular(Matrices):
         if point == "singular":
             return [self._member(ordinary * (np.arange(ordinary.shape[-1]) > 0))]
         if point == "repeated":
-            return [self._member(np.where(np.eye(*ordinary.shape[-2:], dtype=bool), 1.5, ordinary))]
+            return [self._member(np.where(np.eye(*ordinary.shape[-2:], dtype=np.bool_), 1.5, ordinary))]
         return [self._member(form) for form in super().forms(point, ordinary, rng)]
 
     def admits(self, value: Host) -> bool:

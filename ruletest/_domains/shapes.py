@@ -39,7 +39,7 @@ class Expression:
         self.names = tuple(node.id for node in found if node.id not in _FUNCTIONS)
         self._code = compile(tree, "<dimensions>", "eval")
 
-    def __call__(self, sizes: Mapping[str, int]) -> Any:
+    def __call__(self, sizes: Mapping[str, float]) -> Any:
         return eval(self._code, {"__builtins__": _FUNCTIONS}, sizes)
 
 

@@ -18,6 +18,7 @@ from .bindings import Binding
 from .calling import Asking
 from .places import Place, frames, here
 
+OPTIONS = ("name", "native", "sizes", "dtypes", "require")
 LOW_PRECISION = ("float32", "float16", "bfloat16")
 
 Native = Mapping[str, str | Callable[..., Any] | None] | Literal[False] | None
@@ -116,6 +117,8 @@ def define(
     """Check the statements of `@spec` against each other."""
     place = _spec_place()
     asking = Asking(primal, None, "the primal")
+    if option := next((word for word in OPTIONS if word in asking.names), None):
+        raise place.mistake(f"the argument {option!r} has the name of an option of @spec", "Rename the argument.")
     name = getattr(primal, "__name__", "") if name is None else name
     if not isinstance(name, str) or name in ("", "_", "<lambda>"):
         raise place.mistake("this spec has no name", 'Name the function, or pass name="...".')
@@ -161,7 +164,7 @@ def _domains(
         if argument not in names:
             raise place.mistake(
                 f"{name} has no argument {argument!r}",
-                suggest(argument, [*names, "name", "native", "sizes", "dtypes", "require"]),
+                suggest(argument, [*names, *OPTIONS]),
             )
     for parameter in parameters:
         if parameter.name not in domains and parameter.default is parameter.empty:
