@@ -17,12 +17,12 @@ from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
-from ruletest.formulas import XP, Args, Array
 from tabulate import tabulate
 
 import ruletest
 from ruletest import array, spec
 from ruletest.domains import fixed
+from ruletest.formulas import XP, Args, Array
 
 ENGINES = ("numpy", "jax", "torch")
 WIDTHS = (1, 2, 4, 8, 16, 32, 64)
