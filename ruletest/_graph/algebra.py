@@ -94,7 +94,7 @@ def totals(graph: Graph, found: Gathered, *, whole: bool = False) -> list[Any]:
     for group in inexact_overlaps(graph.leaves):
         if any(found.parts[index] for index in group):
             for index, total in zip(group, _group_totals(graph, group, found, whole), strict=True):
-                sums[index] = from_host(total, graph.leaves[index])
+                sums[index] = total
     return sums
 
 
@@ -141,29 +141,61 @@ def _group_cells(graph: Graph, group: list[int]) -> list[NDArray[np.int64]]:
     return [cells for leaf in leaves if (cells := _cells(leaf)) is not None]
 
 
-def _group_totals(graph: Graph, group: list[int], found: Gathered, whole: bool) -> list[NDArray[Any]]:
-    """Each distinct pair of a cell of the group and a cell of the tangent counts once."""
-    cells = _group_cells(graph, group)
+def _group_totals(graph: Graph, group: list[int], found: Gathered, whole: bool) -> list[Any]:
+    """Each distinct pair of a cell of the group and a cell of the tangent counts once.
+
+    Only the addresses are worked out on the host, so that the engine can differentiate through the sums.
+    """
+    leaves, cells = [graph.leaves[index] for index in group], _group_cells(graph, group)
+    backend = _registry.owner(leaves[0])
+    assert backend is not None
+    xp = backend.xp
     targets, sources, amounts = [], [], []
-    for index, mine in zip(group, cells, strict=True):
-        leaf = graph.leaves[index]
+    for index, leaf, mine in zip(group, leaves, cells, strict=True):
         for part in found.parts[index]:
             theirs = _cells(part) if is_complex(part) == is_complex(leaf) else None
             targets.append(mine)
             sources.append(np.full_like(mine, -len(targets)) if theirs is None else theirs)
-            amounts.append(_components(host(part).astype(complex if is_complex(leaf) else float)))
+            value = conform(part, leaf) if backend.owns(part) else from_host(np.asarray(part), leaf)
+            amounts.append(xp.stack([xp.real(value), xp.imag(value)], axis=-1) if is_complex(leaf) else value)
     pairs, first = np.unique([np.concatenate(targets), np.concatenate(sources)], axis=1, return_index=True)
     if whole and len(np.unique(pairs[0])) < len(first):
         names = " and ".join(graph.path(index) for index in group[:3])
         raise Misfit(f"{names} overlap in memory, but their tangents do not overlap in the same way.")
+
+    def indices(values: NDArray[Any]) -> Any:
+        return backend.from_host(values, "int64", like=leaves[0])
+
     known = np.unique(np.concatenate(cells))
-    sums = np.bincount(np.searchsorted(known, pairs[0]), np.concatenate(amounts)[first], len(known))
-    flat = [sums[np.searchsorted(known, mine)] for mine in cells]
-    leaves = [graph.leaves[index] for index in group]
+    counted = xp.take(xp.concat([xp.reshape(amount, (-1,)) for amount in amounts]), indices(first))
+    zeros = backend.from_host(np.zeros(len(known)), backend.dtype(counted), like=leaves[0])
+    sums = xp.scatter_add(zeros, indices(np.searchsorted(known, pairs[0])), counted)
+    flat = [xp.take(sums, indices(np.searchsorted(known, mine))) for mine in cells]
     return [
-        (values.view(np.complex128) if is_complex(leaf) else values).reshape(shape_of(leaf))
+        xp.reshape(values[::2] + 1j * values[1::2] if is_complex(leaf) else values, shape_of(leaf))
         for leaf, values in zip(leaves, flat, strict=True)
     ]
+
+
+def shares(leaves: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+    """For an engine, which adds up the cotangents of views: where those overlap as the views do, all but one get 0."""
+    result = list(cotangents)
+    for group in memory.overlaps([None if w is None else leaf for leaf, w in zip(leaves, cotangents, strict=True)]):
+        places = {index: (memory.extent(leaves[index]), memory.extent(cotangents[index])) for index in group}
+        cells = {
+            index: np.stack([mine.addresses().ravel(), theirs.addresses().ravel()])
+            for index, (mine, theirs) in places.items()
+            if mine and theirs and mine.shape == theirs.shape
+        }
+        if len(cells) < 2:
+            continue
+        pairs = np.concatenate(list(cells.values()), axis=1)
+        keep = np.zeros(pairs.shape[1])
+        keep[np.unique(pairs, axis=1, return_index=True)[1]] = 1
+        for index, mask in zip(cells, np.split(keep, np.cumsum([c.shape[1] for c in cells.values()])), strict=False):
+            if not mask.all():
+                result[index] = result[index] * from_host(mask.reshape(shape_of(result[index])), result[index])
+    return result
 
 
 def pair(graph: Graph, others: Sequence[Any]) -> float:

@@ -31,7 +31,7 @@ class Extra:
 class Gathered:
     tangent: Graph
     parts: list[list[Any]]  # for each leaf of the primal, the distinct arrays or numbers that were given for it
-    splits: list[str] = field(default_factory=list)  # where one mutable array was given more than one tangent
+    splits: list[str] = field(default_factory=list)  # where one array or object was given more than one tangent
     extras: list[Extra] = field(default_factory=list)
     primals: dict[int, int] = field(default_factory=dict)  # from the tangent's references to the primal's
 
@@ -51,6 +51,7 @@ class _Reader:
         self.graph, self.tangent, self.strict = graph, tangent, strict
         self.found = Gathered(tangent, [[] for _ in graph.leaves])
         self.first_places: dict[int, Place] = {}
+        self.node_places: dict[int, Place] = {}
         self.pending: list[tuple[Place, int, int | None, Any]] = []
         self.fruitful: set[int] | None = None
 
@@ -73,7 +74,7 @@ class _Reader:
                 if mine < 0:
                     self.leaf(place, ~mine, given)
                 else:
-                    self.container(place, mine, self.tangent.nodes[theirs])
+                    self.container(place, mine, theirs)
         return self.found
 
     def static(self, place: Place, mine: int, given: Any) -> None:
@@ -101,8 +102,11 @@ class _Reader:
             self.found.splits.append(f"{routes}, but its tangent is split in two")
         parts.append(given)
 
-    def container(self, place: Place, mine: int, given: nodes.Node) -> None:
-        node = self.graph.nodes[mine]
+    def container(self, place: Place, mine: int, twin: int) -> None:
+        node, given = self.graph.nodes[mine], self.tangent.nodes[twin]
+        if (first := self.node_places.setdefault(mine, place)) != place and node.mutable and self.holds_leaf(twin):
+            routes = f"{self.graph.path_to(first)} and {self.graph.path_to(place)}"
+            self.found.splits.append(f"{routes} are one object, but its tangent is split in two")
         positions = _fields(node)
         if _is_sequence(node) and _is_sequence(given):
             if (length := len(node.source)) != len(given.source):
@@ -132,12 +136,14 @@ class _Reader:
                         return table, at
         return None
 
-    def extra(self, extra: Extra, static: Any) -> None:
+    def holds_leaf(self, reference: int) -> bool:
+        """Whether a part of the tangent has any number in it."""
         if self.fruitful is None:
             self.fruitful = self.tangent.above_leaves()
-        if self.tangent.at(extra.reference) is static or (
-            extra.reference >= 0 and extra.reference not in self.fruitful
-        ):
+        return reference < 0 or reference in self.fruitful
+
+    def extra(self, extra: Extra, static: Any) -> None:
+        if self.tangent.at(extra.reference) is static or not self.holds_leaf(extra.reference):
             return  # the primal's own constant, carried along, or a container with no number in it
         if not self.strict:
             self.found.extras.append(extra)
