@@ -215,6 +215,8 @@ def diff(x: Array, n: int = 1, axis: int = -1, prepend: Array | None = None, app
 
 @operation("pad")
 def pad(x: Array, widths: Sequence[tuple[int, int]], *, value: Array = 0) -> Array:
+    if not x.ndim:
+        return x
     for axis, (before, after) in enumerate(np.broadcast_to(widths, (x.ndim, 2)).tolist()):
         margins = [(*x.shape[:axis], width, *x.shape[axis + 1 :]) for width in (before, after)]
         left, right = (np.broadcast_to(array(value).astype(x.dtype), margin) for margin in margins)

@@ -58,7 +58,6 @@ PARTIALS: dict[str, tuple[Term | None, ...]] = {
     "gammainc": (None, lambda a, x, y: _gamma_density(a, x)),
     "gammaincc": (None, lambda a, x, y: -_gamma_density(a, x)),
     "gammaln": (lambda x, y: xp.special.digamma(x),),
-    "gammasgn": (lambda x, y: 0,),
     "i0": (lambda x, y: xp.special.i1(x),),
     "i1": (lambda x, y: (xp.special.i0(x) + xp.special.iv(2, x)) / 2,),
     "iv": (None, lambda v, x, y: (xp.special.iv(v - 1, x) + xp.special.iv(v + 1, x)) / 2),

@@ -33,7 +33,7 @@ ANY_DTYPE = {
     "permute": (lambda a: xp.moveaxis(xp.permute_dims(a, (2, 0, 1)), 0, 1).mT.transpose(1, 2, 0) ** 2, (2, 3, 4)),
     "broadcast": (lambda a, b: xp.broadcast_to(a, B) * xp.broadcast_arrays(a, b)[1], (3, 1), V),
     "index": (
-        lambda a: a[0, ::-1] * a[1, INDEX] * a[..., None, 0][0] * a[:, 1:, 0][INDEX > 0 * INDEX[0]].sum(),
+        lambda a: a[0, ::-1] * a[1, INDEX] * a[..., None, 0][0] * a[:, 1:, 0][INDEX > 0].sum(),
         (3,) * 3,
     ),
     "split index": (lambda a: a[INDEX, :, INDEX] ** 2, (3, 2, 3)),

@@ -1,0 +1,218 @@
+"""After its pullback an in-place rule has put every argument back, and no sooner than it could spare the outputs.
+
+A restore that comes too early passes the comparison of bits, so a program that uses the buffers twice follows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from .._backend import Array
+from .._errors import SpecError
+from .._graph import flatten
+from .._inplace.bench import Bench, judge
+from .._inplace.call import Call
+from .._inplace.cell import Cell
+from .._inplace.differences import change, changed_entries, listed
+from .._inplace.handle import Handle
+from .._inplace.program import Program
+from .._inplace.rule import Access
+from .._inplace.tape import Tape
+from .._inplace.view import packed
+from .._problem import Problem
+from .._results import Result, Status
+from .._subject import Host
+from .._subject.leaves import largest, wide_copy
+from .._tape import Lanes
+from .accumulate import cotangent_faults
+
+# Arithmetic often undoes a write exactly by luck. Other contents give it more chances to slip, and a sum swallows
+# the tiny ones whole.
+RESCALINGS = (1e-9, 0.3, 0.7, 1.9)
+NEARLY = 1e-6  # a buffer that comes back this close, on the scale of its contents, was recomputed and not copied
+
+
+def run(problem: Problem) -> Iterable[Result]:
+    bench: Bench | None = problem.case.inplace
+    if bench is None:
+        reason = "only an in-place spec restores memory in its pullback"
+    elif problem.case.subject != "rule":
+        reason = "the engine's own AD keeps copies of what it needs, so a restore could not fail"
+    elif not bench.view.rule.offers("vjp"):
+        reason = "the rule has no pullback"
+    else:
+        return [_check(problem, bench)]
+    return [problem.result("restore", Status.SKIPPED, reason)]
+
+
+def _check(problem: Problem, bench: Bench) -> Result:
+    notes = (f"on {problem.backend.storage().name} storage, ordered by ruletest's tape",)
+    if fault := next(_bit_faults(problem, bench), None):
+        return problem.result("restore", Status.FAIL, fault, notes=notes)
+    before, after = bench.initial(problem.case.args), bench.contents(bench.start(problem))
+    if not any(changed_entries(before[name], after[name]).any() for name in before):
+        return problem.result("restore", Status.SKIPPED, "at this example the call leaves every buffer as it was")
+
+    twice = _Twice(problem, bench)
+    found = twice.judge()
+    status, reason = found.status, found.reason and f"In a program that calls the rule twice: {found.reason}"
+    if status is Status.FAIL:
+        if early := twice.restored_early():
+            reason = (
+                f"The pullback restores {listed(early)} before it has read what the call wrote there: with that "
+                f"restore put off to its end, the gradient is right.\n{reason}"
+            )
+        elif any(cotangent_faults(problem, bench, ())):
+            status, reason = Status.INCONCLUSIVE, "the bits come back, but a program needs `accumulate` to pass"
+        elif bench.reverse(problem).status.failed:
+            status, reason = Status.INCONCLUSIVE, "the bits come back, but even one call has a wrong gradient"
+        else:
+            buffers = listed(bench.view.rule.written)
+            reason = f"One call has the right gradient, but two on the same {buffers} do not.\n{reason}"
+    details = {"resolution": found.resolution, "evidence": found.evidence if status is found.status else None}
+    return problem.result("restore", status, reason, notes=notes, **details)
+
+
+def _bit_faults(problem: Problem, bench: Bench) -> Iterator[str]:
+    args, rng = problem.case.args, problem.subject.rng("restore")
+
+    def faults(call: Call, arrays: Sequence[Array], lanes: Lanes, *, seeded: bool, context: str) -> Iterator[str]:
+        before, written = bench.initial(arrays), bench.contents(call)
+        if seeded:
+            bench.seed(call.outputs(), rng, lanes)
+        call.pull(lanes)
+        after = bench.contents(call)
+        lines = [_unrestored(bench, call, name, before[name], written[name], after[name]) for name in before]
+        if any(lines):
+            yield "\n".join(filter(None, [*lines, context]))
+
+    for lanes in bench.widths("vjp"):
+        context = "This is the chunked pullback." if lanes else ""
+        yield from faults(bench.start(problem), args, lanes, seeded=True, context=context)
+    yield from faults(bench.start(problem), args, (), seeded=False, context="Every cotangent was zero.")
+    written = {bench.view.shared.get(name, name) for name in bench.view.rule.written}
+    for factor in RESCALINGS:
+        arrays = [
+            _scaled(problem, arg, factor) if name in written else arg
+            for name, arg in zip(bench.view.names, args, strict=True)
+        ]
+        context = f"The written arguments were {factor:g} times the example's."
+        try:
+            yield from faults(bench.start(problem, arrays), arrays, (), seeded=True, context=context)
+        except SpecError:
+            raise
+        except Exception:
+            continue  # these contents lie outside the domain
+
+
+def _scaled(problem: Problem, array: Array, factor: float) -> Array:
+    host = problem.backend.to_host(array)
+    return problem.backend.from_host(host * factor, problem.backend.dtype(array)) if host.dtype.kind in "fc" else array
+
+
+def _unrestored(bench: Bench, call: Call, name: str, before: Host, written: Host, after: Host) -> str:
+    difference = change(name, before, after)
+    if not difference:
+        return ""
+    copy = call.copies.get(call.cells[name])
+    if call.cells[name] not in call.written:
+        cause = "It is declared read-only."
+    elif copy is not None and changed_entries(before, bench.view.backend.to_host(copy)).any():
+        cause = f"Its saved copy is not the original: save {name} before writing to it."
+    elif not changed_entries(written, after).any():
+        cause = f"It still holds what the call wrote: end the pullback with memory.{name}.restore()."
+    elif largest(wide_copy(after) - wide_copy(before)) <= NEARLY * max(
+        largest(wide_copy(a)) for a in (before, written)
+    ):
+        cause = "That is rounding: arithmetic cannot undo a write exactly, so save a copy and restore it."
+    else:
+        cause = ""
+    return f"The pullback does not restore {name}: {difference}. {cause}".rstrip()
+
+
+class _Waiting(Handle):
+    def restore(self) -> None:
+        """Left to the program."""
+
+
+class _Twice:
+    """Load the inputs, call the rule, load other data, and call it again, squaring all live memory at each step."""
+
+    def __init__(self, problem: Problem, bench: Bench) -> None:
+        self.problem, self.bench = problem, bench
+        view, case = bench.view, problem.case
+        outputs = {name for name in view.names if view.rule.access(name) is Access.OUTPUT}
+        inputs = {owner for name, owner in view.shared.items() if view.rule.access(name) is not Access.OUTPUT}
+        self.loaded = [name for name in view.names if name not in outputs - inputs]
+        other = bench.other_data() or [problem.backend.to_host(arg) for arg in case.args]
+        second = {
+            name: problem.backend.from_host(host, problem.backend.dtype(arg))
+            for name, host, arg in zip(view.names, other, case.args, strict=True)
+            if name in self.loaded
+        }
+        renamed = {name: f"next_{name}" for name in second}
+        spaces = case.spaces or {}
+        self.case = replace(
+            case,
+            args=(*case.args, *second.values()),
+            names=(*view.names, *renamed.values()),
+            wrt=tuple(path for name in case.wrt or () for path in (name, renamed.get(name)) if path),
+            spaces={**spaces, **{renamed[name]: space for name, space in spaces.items() if name in renamed}},
+        )
+
+    def judge(self, put_off: Collection[str] = ()) -> Result:
+        """With `put_off`, those arguments are restored after the pullback, and not by it."""
+        view = self.bench.view
+        count = len(view.names)
+
+        def handle(call: Call, name: str, cell: Cell) -> Handle:
+            waits = any(cell is call.cells[other] for other in put_off)
+            return _Waiting(call, name, cell) if waits else view.rule.handle(call, name, cell)
+
+        changed = replace(view, rule=replace(view.rule, handle=handle))
+
+        def body(tape: Tape, given: list[Cell]) -> list[Cell]:
+            first = dict(zip(view.names, given[:count], strict=True))
+            second = dict(zip(self.loaded, given[count:], strict=True))
+            buffers = {name: tape._allocate(cell.read()) for name, cell in first.items()}
+            readings: list[Cell] = []
+            for data in (first, second):
+                for name, cell in data.items():
+                    tape.write(buffers[name], cell)
+                readings += tape.call(_squares, *(buffers[name] for name in data))
+                for name in put_off:
+                    cell = buffers[view.shared.get(name, name)]
+                    tape.write(cell, cell)  # its pullback follows the rule's, and restores
+                call = changed.call(tape, list(buffers.values()))
+                readings += tape.call(self._read_outputs, *{**first, **data}.values(), *call.outputs())
+                readings += tape.call(_squares, *(cell for cell in buffers.values() if cell not in call.written))
+            return readings
+
+        installed = view.backend.install(Program(view.backend, body).rule(view.rule.name))
+        return judge(replace(self.case, fn=lambda *arrays: installed(arrays)))
+
+    def _read_outputs(self, xp: Any, *arrays: Array) -> list[Array]:
+        count = len(self.bench.view.names)
+        unique = self.bench.unique(self.bench.arguments(arrays[:count]), packed(arrays[count:]))
+        return _squares(xp, *flatten(unique).leaves)
+
+    def restored_early(self) -> list[str]:
+        """The fewest arguments whose restore, if put off, mends the gradient."""
+        names = list(self.bench.view.rule.written)
+        for name in names:
+            if self.judge([name]).status is Status.PASS:
+                return [name]
+        if len(names) == 1 or self.judge(names).status is not Status.PASS:
+            return []
+        for name in list(names):
+            rest = [other for other in names if other != name]
+            if len(rest) > 1 and self.judge(rest).status is Status.PASS:
+                names = rest
+        return names
+
+
+def _squares(xp: Any, *arrays: Array) -> list[Array]:
+    """A reader whose pullback needs the values, and so goes wrong unless memory holds them again."""
+    return [array * array for array in arrays if xp.isdtype(array.dtype, ("real floating", "complex floating"))]

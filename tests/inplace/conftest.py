@@ -1,0 +1,30 @@
+from dataclasses import replace
+
+import pytest
+
+from ruletest import Level
+from ruletest._checks import run_checks
+from ruletest._registry import load
+from ruletest._spec.cases import base_case
+from ruletest._spec.schedule import Schedule
+
+
+@pytest.fixture(params=["numpy", "torch", "jax"])
+def backend(request):
+    """Each backend in turn, with float64 on."""
+    pytest.importorskip(request.param)
+    with load(request.param).session(wide=True):
+        yield load(request.param)
+
+
+@pytest.fixture
+def examine():
+    """Some checks on a spec's first example, without the cost of the others and of shrinking."""
+
+    def run(spec, backend, *checks, subject="rule"):
+        spec.validate()
+        example = next(Schedule(spec._definition, Level.STANDARD, 0, few_shapes=True).trials()).example
+        base = replace(base_case(spec._definition, backend, subject, example, Level.STANDARD, 0), dtypes=())
+        return run_checks(spec._case(base, example), checks)
+
+    return run
