@@ -8,8 +8,9 @@ from functools import partial
 
 import numpy as np
 
-from .. import _checks, _registry
+from .. import _registry
 from .._case import Case
+from .._checks import run_checks
 from .._domains.base import Recipe
 from .._errors import SpecError, UsageError
 from .._results import Level, Result, Status
@@ -20,14 +21,11 @@ from .language import Spec
 from .merging import Ledger, Tally
 from .schedule import Schedule, Trial, mix
 from .shrinking import Shrinker
-from .tangents import Misfit
 
 # Reruns of a check for one failure, and how many failures of an item get them; the rest try the others' inputs.
 # Where a new shape costs a compilation, a rerun takes about a second.
 SHRINK_EVALUATIONS, SHRUNK_FAILURES = 36, 4
 SHRINK_EVALUATIONS_COMPILING, SHRUNK_FAILURES_COMPILING = 9, 2
-
-_MISFIT = f"{Misfit.__name__}: "
 
 
 def never(result: Result) -> bool:
@@ -109,7 +107,7 @@ class _Item:
             if objection:
                 skips = {**dict.fromkeys(names, objection), **skips}
             else:
-                yield from map(_as_reported, _checks.run_checks(case, names))
+                yield from run_checks(case, names)
         yield from (self._skipped(example, name, skips[name]) for name in trial.checks if name in skips)
 
     def _screened(self, case: Case, example: Example) -> tuple[Case, str | None]:
@@ -143,10 +141,8 @@ class _Item:
 
     def _recurs(self, tally: Tally, example: Example) -> Result | None:
         failure = tally.result
-        # A misfit shows when a formula runs, which the `primal` check may not do alone.
-        checks = tally.trial.checks if "does not fit" in failure.reason else (failure.check,)
         try:
-            results = list(self.results(replace(tally.trial, example=example, checks=checks)))
+            results = list(self.results(replace(tally.trial, example=example, checks=(failure.check,))))
         except SpecError:
             return None  # another matter, at a shape that only shrinking tries
         same = (r for r in results if (r.check, r.mode, r.status) == (failure.check, failure.mode, failure.status))
@@ -171,10 +167,3 @@ class _Item:
             tally.result = replace(
                 shrinker.result, count=failure.count, evaluations=failure.evaluations, input=shrinker.example.text()
             )
-
-
-def _as_reported(result: Result) -> Result:
-    """A tangent for a field that has none is a wrong structure, which is the `primal` check's finding."""
-    if result.status is not Status.ERROR or _MISFIT not in result.reason:
-        return result
-    return replace(result, check="primal", status=Status.FAIL, reason=result.reason.partition(_MISFIT)[2])

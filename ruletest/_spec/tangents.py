@@ -10,12 +10,17 @@ from typing import Any
 from .. import _graph
 from .._backend import Array, Backend
 from .._graph import Graph, gather
+from .._subject import Misshapen
 from ..formulas import Chunk
 from .calling import Asking
 
 
-class Misfit(Exception):
+class Misfit(Misshapen):
     """A formula gave a tangent for something that has none. It fails the `primal` check."""
+
+
+def _sentence(text: str) -> str:
+    return text[0].upper() + text[1:]
 
 
 def is_floating(backend: Backend, array: Array) -> bool:
@@ -57,12 +62,12 @@ class Mirror:
             try:
                 parts = gather(self.graph, tangent).parts
             except _graph.Misfit as misfit:
-                raise Misfit(f"{formula.what} returns a {noun} that does not fit. {misfit}") from None
+                raise Misfit(f"{_sentence(formula.what)} returns a {noun} that does not fit. {misfit}") from None
         seeds: list[Array | None] = []
         for index, given in enumerate(parts):
             if given and not self.moves[index]:
                 path = self.graph.path(index)
-                raise Misfit(f"{formula.what} returns a {noun} for {path}, which is not differentiable.")
+                raise Misfit(f"{_sentence(formula.what)} returns a {noun} for {path}, which is not differentiable.")
             fitted = [self._fit(part, leaves[index], index, chunk, formula, noun) for part in given]
             seeds.append(reduce(operator.add, fitted) if fitted else None)
         return seeds

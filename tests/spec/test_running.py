@@ -189,7 +189,7 @@ def test_a_cotangent_for_a_field_that_has_none_fails_with_its_path(run, extra, p
 
     found = failures(run(made))
     assert [(result.check, result.status, path in result.reason) for result in found] == (
-        [("primal", Status.FAIL, True)] if path else []
+        [("primal", Status.FAIL, True), ("reverse", Status.FAIL, True)] if path else []
     )
 
 
