@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -46,6 +47,7 @@ def pytest_configure(config: pytest.Config) -> None:
             config.pluginmanager.register(Summary(ledger))
     if not root:
         _add_configured_paths(config, settings)
+        _join_out_option(config)
 
 
 def _add_configured_paths(config: pytest.Config, settings: project.Settings) -> None:
@@ -53,3 +55,12 @@ def _add_configured_paths(config: pytest.Config, settings: project.Settings) -> 
     if config.args_source is pytest.Config.ArgsSource.TESTPATHS:
         covered = [(config.invocation_params.dir / argument).resolve() for argument in config.args]
         config.args += [str(path) for path in settings.paths if not any(map(path.is_relative_to, covered))]
+
+
+def _join_out_option(config: pytest.Config) -> None:
+    """For a remote worker, xdist refuses any word of the command line that names a folder it was not told to copy."""
+    words = list(config.invocation_params.args)
+    if "--ruletest-out" in words[:-1]:
+        at = words.index("--ruletest-out")
+        words[at : at + 2] = [f"--ruletest-out={words[at + 1]}"]
+        config.invocation_params = replace(config.invocation_params, args=tuple(words))

@@ -106,6 +106,8 @@ def _read(file: Path) -> Settings:
                 raise table.mistake(f"{key} names {name!r}, but there is no {root / name}.")
         return tuple((root / name).resolve() for name in table.words(key))
 
+    if values.get("out") == "":
+        raise table.mistake("out is empty. Name a folder, or remove the key.")
     level = Level(table.word("level", [str(level) for level in Level], str(Level.STANDARD)))
     try:
         seed = options.seed(str(table.get("seed", int, 0)))

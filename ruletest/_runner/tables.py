@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -30,10 +31,14 @@ def read_text(path: Path, errors: str = "strict") -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+        # Quoted, so that an invisible culprit such as a no-break space shows.
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else ""
+        raise UsageError(f"{path} is not valid TOML: {error}." + (f"\n  {line!r}" if line else "")) from None
 
 
 @dataclass(frozen=True)

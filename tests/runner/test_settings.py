@@ -1,0 +1,94 @@
+"""`[tool.ruletest]`, the environment of the workers, and the writing of reports."""
+
+import os
+import tomllib
+from argparse import Namespace
+from pathlib import Path
+
+import pytest
+
+from ruletest import Level, UsageError
+from ruletest._record import Record
+from ruletest._runner import output, process, settings
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+def test_settings_are_found_from_below_and_yield_to_the_command_line(project):
+    project.write("rules/a.py", "")
+    project.write("ci/known.toml", "")
+    keys = 'paths = "rules"\nlevel = "deep"\nseed = 3\ntimeout = 60\nout = "o"\nknown-failures = ["ci/known.toml"]\n'
+    project.write("pyproject.toml", "[tool.ruletest]\n" + keys)
+    found = settings.find(project.root / "rules")
+    assert (found.level, found.seed, found.timeout) == (Level.DEEP, 3, 60)
+    assert (*found.paths, found.out, *found.known) == tuple(project.root / p for p in ("rules", "o", "ci/known.toml"))
+    changed = found.under(Namespace(seed=0, level=None, out="here"), "", project.root / "rules")
+    assert (changed.level, changed.seed, changed.out) == (Level.DEEP, 0, project.root / "rules/here")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("known_failures = 'a'", "Did you mean 'known-failures'?"),
+        ("backends = ['jaxx']", "Did you mean 'jax'?"),
+        ("level = 'standart'", "Did you mean 'standard'?"),
+        ("seed = true", "seed must be a whole number"),
+        ("timeout = -1", "number of seconds"),
+        ("paths = ['nowhere']", "there is no"),
+        ("out = ''", "out is empty"),
+        ("seed =\xa03", r"seed =\xa03"),
+    ],
+)
+def test_a_mistake_in_the_settings_is_named(project, line, message):
+    project.write("pyproject.toml", f"[tool.ruletest]\n{line}\n")
+    with pytest.raises(UsageError, match=r"pyproject\.toml") as error:
+        settings.find(project.root)
+    assert message in str(error.value)
+
+
+def test_a_damaged_pyproject_that_does_not_configure_ruletest_is_not_our_error(project):
+    project.write("pyproject.toml", "[project\ndependencies = ['ruletest']")
+    assert settings.find(project.root) == settings.Settings(project.root)
+
+
+def test_tuning_keeps_the_users_choices(tmp_path):
+    environ = {
+        "OMP_NUM_THREADS": "4",
+        "XLA_FLAGS": "--xla_backend_optimization_level=2",
+        "XDG_CACHE_HOME": str(tmp_path),
+    }
+    process.tune(environ)
+    assert (environ["OMP_NUM_THREADS"], environ["MKL_NUM_THREADS"]) == ("4", "1")
+    assert "optimization_level=2" in environ["XLA_FLAGS"] and "optimization_level=0" not in environ["XLA_FLAGS"]
+    assert environ["JAX_COMPILATION_CACHE_DIR"] == str(tmp_path / "ruletest/jax")
+
+
+@pytest.mark.parametrize("folder", ["", f"{os.devnull}/below"])
+def test_a_cache_that_is_switched_off_or_unusable_is_not_used(folder):
+    environ = {"RULETEST_CACHE_DIR": folder}
+    process.tune(environ)
+    assert "JAX_COMPILATION_CACHE_DIR" not in environ
+
+
+def test_a_write_that_fails_leaves_the_earlier_reports_whole(tmp_path, monkeypatch):
+    output.write(Record({"seed": 1}, ()), tmp_path)
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(UsageError, match="No space left"):
+        output.write(Record({"seed": 2}, ()), tmp_path)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_every_package_is_listed_for_the_wheel():
+    """An editable install works without the listing, so nothing else would notice."""
+    build = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["tool"]["setuptools"]
+    found = {
+        ".".join([package, *file.parent.relative_to(CHECKOUT / folder).parts])
+        for package, folder in build["package-dir"].items()
+        for file in (CHECKOUT / folder).rglob("*.py")
+    }
+    assert found == set(build["packages"])
