@@ -114,8 +114,8 @@ class Backend(Protocol):
         """Why these derivatives, from `call`, cannot be differentiated again, if the engine would not say so itself."""
         return None
 
-    def vmap(self, f: Flat) -> Flat:
-        """Map over the leading axis of every input."""
+    def vmap(self, f: Flat, axis: int = 0) -> Flat:
+        """Map over that axis of every input. The outputs have it in front."""
         raise Unsupported(f"{self.name} cannot map a function over its inputs")
 
     def compile(self, f: Flat) -> Flat:
@@ -171,6 +171,10 @@ class Backend(Protocol):
     def lend(self, array: Array) -> Array:
         """The array as the function receives it: one that it may write to."""
         return array
+
+    def declared_writes(self) -> AbstractContextManager[Callable[[Array], bool]]:
+        """Gives a test of whether an operator that ran inside the context is declared to write to an array."""
+        return nullcontext(lambda array: False)
 
     def history(self, array: Array) -> object:
         """An object that is replaced when the engine records a write to the array."""

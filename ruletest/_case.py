@@ -33,6 +33,7 @@ class Case:
     level: Level = Level.STANDARD
     seed: int = 0
     wrt: tuple[str, ...] | None = None  # the paths to differentiate; by default what the backend tracks
+    scalars: bool = False  # whether Python floats among the positional arguments are leaves
     spaces: Mapping[str, Space] | None = None  # by path; `None` lets a symmetric input suggest its own
     reference: Callable[..., Any] | None = None  # called like `fn`; must have the same value
     reference_derivative: bool = False  # whether its derivative must be the same too
@@ -42,4 +43,5 @@ class Case:
     no_chunks: Mapping[str, str] = field(default_factory=dict)  # mode: why `chunks` would be vacuous in it
     dtypes: tuple[str, ...] = ()  # narrower real dtypes for `precision`, beside the arguments' own
     structure: Callable[..., str | None] | None = None  # given (args, result), what is wrong with the result's shape
+    splits: list[str] = field(default_factory=list)  # grows when a formula gives something shared two tangents
     inplace: Any = None  # for an in-place spec, the `ruletest._inplace` object that the memory checks drive

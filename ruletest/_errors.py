@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import difflib
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
 
 QUOTE_LENGTH = 300  # enough for an engine's first sentences, short enough for a table
 
@@ -34,6 +36,18 @@ def quote(error: BaseException) -> str:
     if len(text) > QUOTE_LENGTH:
         text = text[:QUOTE_LENGTH] + "..."
     return text if isinstance(error, Unsupported) else f"{type(error).__name__}: {text}"
+
+
+def blame(error: BaseException) -> str:
+    """An exception, and on a second line the last place in the user's code that it passed through."""
+    ours = Path(__file__).parent
+    backends = ours.parent / "backends"  # in a checkout
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        file = Path(frame.filename)
+        if "site-packages" not in file.parts and not file.is_relative_to(ours) and not file.is_relative_to(backends):
+            if frame.line and not file.is_relative_to(Path(traceback.__file__).parent):
+                return f"{quote(error)}\nat {file.name}:{frame.lineno}, in {frame.name}: {frame.line}"
+    return quote(error)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from ruletest._backend import Array, Backend, Branches, Flat, FlatRule, Pullback
+from ruletest._backend import Array, Backend, Branches, Flat, FlatRule, Pullback, Storage
 from ruletest._errors import Unsupported, quote
 
 # "Not offered" has no one exception type in JAX.
@@ -121,8 +121,13 @@ class JaxBackend(Backend):
 
         return install(rule)
 
-    def vmap(self, f: Flat) -> Flat:
-        return lambda xs: jax.vmap(lambda lane: f(lane))(list(xs))
+    def storage(self) -> Storage:
+        from ._storage import JaxStorage
+
+        return JaxStorage()
+
+    def vmap(self, f: Flat, axis: int = 0) -> Flat:
+        return lambda xs: jax.vmap(lambda lane: f(lane), in_axes=axis)(list(xs))
 
     def compile(self, f: Flat) -> Flat:
         jitted = jax.jit(lambda xs: f(xs))

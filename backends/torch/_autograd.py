@@ -18,6 +18,8 @@ from torch.autograd import forward_ad
 from ruletest._backend import Flat, Pullback
 from ruletest._errors import Unsupported, quote
 
+from ._release import released
+
 Tensors = Sequence[torch.Tensor]
 Tangents = Sequence[torch.Tensor | None]
 
@@ -99,12 +101,10 @@ def jvp(f: Flat, xs: Tensors, tangents: Tangents, *, chunked: bool) -> tuple[lis
         if _under_functorch() or forward_ad._current_level >= 0:
             return _functional_jvp(f, xs, tangents)
         with forward_ad.dual_level():
-            duals = [
-                x if t is None else forward_ad.make_dual(x if x.requires_grad else tracked(x), t)
-                for x, t in zip(xs, tangents, strict=True)
-            ]
+            marked = [x if t is None or x.requires_grad else tracked(x) for x, t in zip(xs, tangents, strict=True)]
+            duals = [x if t is None else forward_ad.make_dual(x, t) for x, t in zip(marked, tangents, strict=True)]
             pairs = [forward_ad.unpack_dual(y) if _inexact(y) else (y, None) for y in f(duals)]
-        return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        return released([pair[0] for pair in pairs], xs, marked), released([pair[1] for pair in pairs], xs, marked)
 
 
 def _functional_jvp(f: Flat, xs: Tensors, tangents: Tangents) -> tuple[list[Any], list[Any]]:
@@ -147,9 +147,10 @@ def _autograd_vjp(f: Flat, xs: Tensors, nested: bool) -> tuple[list[Any], Callab
             ys, [inputs[i] for i in chosen], ws, retain_graph=True, create_graph=nested, allow_unused=True
         )
         gradients = dict(zip(chosen, found, strict=True))
-        return [gradients.get(i) for i in range(len(xs))]
+        every = [gradients.get(i) for i in range(len(xs))]
+        return released(every, xs, inputs) if nested and not _under_functorch() else every
 
-    return outputs, pull
+    return released(outputs, xs, inputs) if nested else outputs, pull
 
 
 def _functional_vjp(f: Flat, xs: Tensors) -> tuple[list[Any], Callable[[Tangents], Tangents]]:

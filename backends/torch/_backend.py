@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ruletest._backend import Array, Backend, Flat, FlatRule, Pullback
+from ruletest._backend import Array, Backend, Flat, FlatRule, Pullback, Storage
 from ruletest._errors import Unsupported
 
 from . import _autograd
@@ -57,7 +57,12 @@ class TorchBackend(Backend):
         if host.flags.c_contiguous or min(host.strides) < 0 or not host.size:
             return torch.from_numpy(np.array(host, order="C")).to(device, kind)
         strides = [step // host.itemsize for step in host.strides]
-        tensor = torch.empty_strided(host.shape, strides, dtype=kind, device=device)
+        # A kernel that wrongly takes the tensor to be contiguous must read wrong numbers, not foreign memory.
+        reach = 1 + sum(step * (length - 1) for step, length in zip(strides, host.shape, strict=True))
+        tensor = torch.empty(0, dtype=kind, device=device)
+        tensor.set_(
+            torch.zeros(max(reach, host.size), dtype=kind, device=device).untyped_storage(), 0, host.shape, strides
+        )
         distinct = tuple(slice(None) if step else slice(1) for step in strides)
         tensor[distinct].copy_(torch.from_numpy(np.array(host[distinct])))
         return tensor
@@ -85,8 +90,13 @@ class TorchBackend(Backend):
 
         return install(rule)
 
-    def vmap(self, f: Flat) -> Flat:
-        return lambda xs: list(torch.vmap(lambda *lane: f(lane))(*xs))
+    def storage(self) -> Storage:
+        from ._storage import TorchStorage
+
+        return TorchStorage()
+
+    def vmap(self, f: Flat, axis: int = 0) -> Flat:
+        return lambda xs: list(torch.vmap(lambda *lane: f(lane), in_dims=axis)(*xs))
 
     def compile(self, f: Flat) -> Flat:
         return compiled(f)
@@ -143,6 +153,13 @@ class TorchBackend(Backend):
 
     def lend(self, array: Array) -> Array:
         return array.clone()  # torch refuses a write to a leaf, and only after making it
+
+    @contextmanager
+    def declared_writes(self) -> Iterator[Callable[[Array], bool]]:
+        from ._writes import CustomWrites
+
+        with CustomWrites() as watch:
+            yield watch.reach
 
     def history(self, array: Array) -> object:
         return array.grad_fn

@@ -1,0 +1,107 @@
+"""The derivative is itself a subject, in the arguments and in its tangents or cotangents."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from .._backend import Array
+from .._comparison import derivative_name, seed_name
+from .._errors import Unsupported
+from .._oracle import Site, judge
+from .._problem import Problem
+from .._results import Level, Result, Status
+from .._subject import MODES, Leaf, Mode, Subject
+from ._first_order import as_result
+
+CHECK = "higher-order"
+ORDINALS = {2: "second", 3: "third"}
+
+
+def run(problem: Problem) -> Iterator[Result]:
+    deep = problem.case.level is Level.DEEP
+    order = problem.case.order or (3 if deep else 2)
+    if order < 2:
+        yield problem.result(CHECK, Status.SKIPPED, "order=1 asks for first derivatives only")
+        return
+    for inner in reversed(problem.modes() if deep else problem.modes()[-1:]):
+        if problem.failed(inner):
+            yield problem.result(CHECK, Status.SKIPPED, f"the first derivative in {inner} mode is wrong", mode=inner)
+        else:
+            # Beyond the second order, only the pullback is differentiated again where there is one.
+            last = order if inner == problem.modes()[-1] else 2
+            yield from _climb(problem, problem.widest(inner), (inner,), last)
+
+
+def _climb(problem: Problem, subject: Subject, modes: tuple[Mode, ...], last: int) -> Iterator[Result]:
+    """Judge the derivative of `subject` in `modes[0]`; the subject is itself a derivative in the other modes."""
+    order, inner = len(modes) + 1, "-over-".join(modes)
+    try:
+        derived = derivative(subject, modes[0])
+    except Exception as error:
+        yield problem.refused(CHECK, f"reverse-over-{inner}", error, "a differentiable derivative")
+        return
+    site, passed = Site(derived, promoted=derived.epsilon < problem.subject.epsilon), set()
+    for outer in reversed(MODES):
+        mode = f"{outer}-over-{inner}"
+        try:
+            found = judge(site, outer)
+        except Exception as error:
+            refused = problem.refused(CHECK, mode, error, f"a derivative of order {order}")
+            yield refused if outer in problem.modes() else replace(refused, status=Status.SKIPPED)
+            continue
+        if found.status is Status.FAIL:
+            found.reason += "\n" + _remedy(order)
+        elif found.status is Status.PASS:
+            passed.add(outer)
+        yield as_result(problem, CHECK, mode, found)
+    if order < last and modes[0] in passed:
+        yield from _climb(problem, derived, (modes[0], *modes), last)
+
+
+def _remedy(order: int) -> str:
+    return (
+        f"The {ORDINALS.get(order, f'{order}th')} derivative is silently wrong. Compute the rule from the saved inputs "
+        "and outputs with differentiable operations, or declare that there is none: mark a torch backward "
+        f"once_differentiable, or pass order={order - 1}."
+    )
+
+
+def derivative(subject: Subject, mode: Mode) -> Subject:
+    """The JVP or VJP, as a function of the arguments and the seeds. Raises if it cannot be differentiated."""
+    backend, count = subject.backend, len(subject.inputs)
+    sample = subject.sample(mode)
+    present = [i for i, dtype in enumerate(sample.dtypes) if dtype is not None]
+    if not any(subject.targets(mode)[i].size for i in present):
+        raise Unsupported("the derivative is a constant zero")
+
+    def f(zs: Sequence[Array]) -> list[Array]:
+        xs, seeds = zs[:count], zs[count:]
+        found = (
+            backend.jvp(subject.f, xs, seeds)[1]
+            if mode == "forward"
+            else backend.vjp(subject.f, xs, nested=True)[1](seeds)
+        )
+        return [found[i] for i in present]
+
+    def renamed(kind: str, leaf: Leaf) -> Leaf:
+        return replace(leaf, name=partial(lambda leaf: f"{kind}({leaf.path})", leaf))
+
+    forward = mode == "forward"
+    seeds = [subject.project(i, seed) if forward else seed for i, seed in enumerate(subject.seeds(mode))]
+    derived = replace(
+        subject,
+        f=f,
+        inputs=(*subject.inputs, *(renamed(seed_name(mode), leaf) for leaf in subject.sources(mode))),
+        outputs=tuple(renamed(derivative_name(mode), subject.targets(mode)[i]) for i in present),
+        point=[*subject.point, *seeds],
+        spaces=[*subject.spaces, *(subject.spaces if forward else [None] * len(seeds))],
+        seed=subject.seed + 1,  # or its directions would be the seeds themselves
+        known_value=None,
+    )
+    with derived.running():
+        outputs = backend.call(f, derived.arrays(derived.point, derived.inputs))
+        if why := backend.first_order_only([y for y in outputs if y is not None]):
+            raise Unsupported(why)
+        return replace(derived, known_value=derived.hosts(outputs, derived.outputs))

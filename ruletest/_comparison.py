@@ -1,0 +1,195 @@
+"""The one comparison of two computed results, whose allowance grows with the measured noise and conditioning."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ._problem import Problem
+from ._results import Evidence, Result, Status
+from ._subject import Host, Leaf, Mode, Subject
+from ._subject.leaves import Vector, epsilon, largest, reals, rounded
+from ._subject.subject import Seeds
+
+LINE = 3e-7  # between a float32 constant in a float64 rule (6e-8), which passes, and 1e-6, which fails
+COARSEST = 0.1  # a check that could miss an error of a tenth has shown nothing
+ROUNDINGS = 16  # two orders of the same arithmetic differ by a few roundings in each of a few operations
+NOISE_MARGIN = 4  # on the largest of a few samples of noise
+JITTERS = 3  # such samples
+JITTER = 4  # roundings: enough to change the last bits of most entries
+TYPICAL = 90  # percentile: the noise that any entry is allowed, since a few samples of its own can be lucky
+SINGLE_JITTER = 8 * epsilon("float32")  # crosses the steps of float32 arithmetic that hides inside float64
+CURVATURE_RATIO = 8  # a jitter this much longer has 64 times the curvature, but the same rounding
+HIDDEN_LIMIT = 1e-4  # of the largest entry: more than this is no float32 rounding
+MAP_LIMIT = 4096  # wrong entries kept for a report's map
+
+Noise = Callable[[], Sequence[Vector]]
+
+
+def line(subject: Subject) -> float:
+    """The relative difference that is always allowed between two of the subject's results."""
+    return max(LINE, ROUNDINGS * subject.epsilon)
+
+
+def noise(subject: Subject, mode: Mode | None = None, seeds: Seeds = (), size: float = 0.0) -> list[Vector]:
+    """How far rounding may move each entry of the value, or of a derivative, margin included.
+
+    It is what the result does when the inputs move by their own last bits, or by the relative `size`.
+    """
+    rng = subject.rng("noise")
+
+    def shaken(point: Sequence[Host], given: Seeds) -> list[Vector] | None:
+        try:
+            moved = subject.moved(point)
+            return [reals(host) for host in (moved.value if mode is None else moved.derive(mode, given))]
+        except Exception:  # off the edge of the domain
+            return None
+
+    def jittered(amount: float) -> tuple[list[Host], Seeds]:
+        leaves = subject.sources(mode) if mode else ()
+        factors = (1 + rng.uniform(-amount, amount, leaf.shape) for leaf in leaves)
+        triples = zip(seeds, factors, leaves, strict=True)
+        given = [None if s is None else rounded(np.asarray(s * c), leaf.dtype) for s, c, leaf in triples]
+        return subject.jittered(rng, amount), given
+
+    base = [reals(host) for host in (subject.value if mode is None else subject.derive(mode, seeds))]
+    found = [np.zeros(vector.size) for vector in base]
+    size = size or JITTER * max(epsilon(leaf.dtype) for leaf in subject.inputs)
+    for _ in range(JITTERS):
+        for most, one, other in zip(found, base, shaken(*jittered(size)) or base, strict=True):
+            np.fmax(most, _finite(np.abs(other - one)), out=most)
+
+    def bend(amount: float) -> list[Vector]:
+        steps, given = jittered(amount)
+        mirrored = [None if s is None or g is None else 2 * s - g for s, g in zip(seeds, given, strict=True)]
+        sides = shaken(steps, given) or base, shaken([-step for step in steps], mirrored) or base
+        return [_finite(np.abs(up + down - 2 * centre)) for up, down, centre in zip(*sides, base, strict=True)]
+
+    if size < epsilon("float32"):
+        near, far = bend(SINGLE_JITTER), bend(CURVATURE_RATIO * SINGLE_JITTER)
+        for most, centre, short, long in zip(found, base, near, far, strict=True):
+            if largest(long) <= CURVATURE_RATIO * largest(short) <= HIDDEN_LIMIT * largest(centre):
+                np.maximum(most, np.maximum(short, long), out=most)
+    return [NOISE_MARGIN * np.maximum(most, np.percentile(most, TYPICAL)) if most.size else most for most in found]
+
+
+def together(*sources: Noise) -> Noise:
+    """The noise of a difference of results."""
+    return lambda: [sum(parts) for parts in zip(*(source() for source in sources), strict=True)]
+
+
+def _finite(values: Vector) -> Vector:
+    return np.nan_to_num(values, nan=0.0, posinf=0.0, copy=False)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The worst entry of a leaf that differs by more than is allowed."""
+
+    leaf: Leaf
+    index: int
+    got: float
+    expected: float
+    allowance: float
+    scale: float
+    wrong: tuple[int, ...]
+    count: int
+
+    def words(self, got: str, expected: str, what: str = "") -> str:
+        """As in "gradient of x[2]:  transposed 0.5   contiguous 0.7 +- 1e-07"."""
+        share = f"  ({self.count} of {self.leaf.size} entries differ)" if self.leaf.size > 1 else ""
+        values = f"{got} {self.got:.10g}   {expected} {self.expected:.10g} +- {self.allowance:.0e}"
+        return f"{what + ' of ' if what else ''}{self.leaf.entry(self.index)}:  {values}{share}"
+
+    def evidence(self) -> Evidence:
+        return Evidence(
+            where=self.leaf.entry(self.index),
+            got=self.got,
+            expected=self.expected,
+            bar=self.allowance,
+            discrepancy=abs(self.got - self.expected) / self.scale if self.scale else float("inf"),
+            leaf=self.leaf.path,
+            shape=self.leaf.shape,
+            wrong=self.wrong,
+            wrong_complete=self.count <= MAP_LIMIT,
+        )
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`resolution` is infinite where there was nothing finite to compare."""
+
+    resolution: float
+    difference: Difference | None = None
+
+
+def places(leaf: Leaf, wrong: Any) -> tuple[int, ...]:
+    """Row-major indices of the entries with a wrong part, from a mask over `reals`."""
+    indices = np.flatnonzero(wrong)
+    return tuple(np.unique(indices // 2 if leaf.complex else indices)[:MAP_LIMIT].tolist())
+
+
+def compare(
+    got: Sequence[Host], expected: Sequence[Host], leaves: Sequence[Leaf], tolerance: float, measure: Noise
+) -> Comparison:
+    """Hold each leaf to its own largest entry. Noise is measured only if the `tolerance` alone does not settle it."""
+    measured: Sequence[Vector] | None = None
+    resolutions = []
+    for i, leaf in enumerate(leaves):
+        ours, theirs = reals(got[i]), reals(expected[i])
+        gaps, scale = np.abs(ours - theirs), largest(theirs)
+        if not gaps.size:
+            continue
+        if not gaps.max() <= tolerance * scale:
+            comparable = np.isfinite(theirs)
+            if not comparable.any():
+                continue
+            gaps = np.where(comparable, np.nan_to_num(gaps, nan=np.inf, posinf=np.inf), 0.0)
+        if gaps.max() <= tolerance * scale:
+            resolutions.append(tolerance)
+            continue
+        measured = measure() if measured is None else measured
+        allowed = tolerance * scale + measured[i]
+        if (wrong := gaps > allowed).any():
+            worst = int(np.argmax(np.where(wrong, gaps, -1)))
+            values = float(ours[worst]), float(theirs[worst]), float(allowed[worst]), scale
+            return Comparison(tolerance, Difference(leaf, worst, *values, places(leaf, wrong), int(wrong.sum())))
+        # A leaf that is nothing but rounding beside another has no scale of its own to be judged on.
+        if scale > allowed.max() or scale > tolerance * max(map(largest, expected)):
+            resolutions.append(float(allowed.max()) / scale)
+    return Comparison(max(resolutions, default=np.inf))
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A comparison, and how to word its failure."""
+
+    comparison: Comparison
+    explain: Callable[[Difference], str]
+
+
+def conclude(problem: Problem, check: str, mode: str, trials: Iterable[Trial], **details: Any) -> Result:
+    """Fail at the first trial that differs. Otherwise pass, at the coarsest resolution that showed anything."""
+    resolutions = []
+    for trial in trials:
+        if difference := trial.comparison.difference:
+            reason, evidence = trial.explain(difference), difference.evidence()
+            return problem.result(check, Status.FAIL, reason, mode=mode, evidence=evidence, **details)
+        resolutions.append(trial.comparison.resolution)
+    if all(np.isinf(resolutions)):
+        return problem.result(check, Status.SKIPPED, "there is nothing finite to compare", mode=mode, **details)
+    if (coarsest := max(filter(np.isfinite, resolutions))) > COARSEST:
+        reason = f"the results are so noisy that an error of {coarsest:.0%} could hide in them"
+        return problem.result(check, Status.INCONCLUSIVE, reason, mode=mode, **details)
+    return problem.result(check, Status.PASS, mode=mode, resolution=coarsest, **details)
+
+
+def derivative_name(mode: Mode) -> str:
+    return "tangent" if mode == "forward" else "gradient"
+
+
+def seed_name(mode: Mode) -> str:
+    return "tangent" if mode == "forward" else "cotangent"

@@ -1,0 +1,55 @@
+"""Tells the engine from the arrays."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+
+import numpy as np
+
+from .. import _registry
+from .._backend import Backend
+from .._case import Case
+from .._graph import Graph, flatten, flatten_all
+from .._subject import Untestable
+from .._subject.binding import roots
+
+
+def infer_backend(case: Case, has_formulas: bool) -> Backend:
+    host = _registry.load("numpy")
+    graph = flatten_all(roots(case))
+    owners = _engines(graph, host)
+    if len(owners) > 1:
+        raise Untestable(_mixed({backend.name: graph.path(i) for backend, i in owners.items()}))
+    if not owners:
+        return host if has_formulas else _of_result(case, graph, host)
+    [(backend, first)] = owners.items()
+    if case.wrt is None and not backend.tracks_scalars:  # the array would be left out without a word
+        for name, value in zip(case.names, case.args, strict=True):
+            if isinstance(value, np.ndarray) and value.dtype.kind in "fc":
+                raise Untestable(_mixed({backend.name: graph.path(first), host.name: name}) + ", or choose with wrt=")
+    return backend
+
+
+def _engines(graph: Graph, host: Backend) -> dict[Backend, int]:
+    """Each engine but NumPy, with one of its leaves."""
+    found = {_registry.owner(leaf): i for i, leaf in reversed(list(enumerate(graph.leaves)))}
+    return {backend: i for backend, i in found.items() if backend is not None and backend is not host}
+
+
+def _mixed(paths: dict[str, str]) -> str:
+    kinds = ", ".join(f"{path} is a {engine} array" for engine, path in paths.items())
+    return f"The arguments mix engines: {kinds}. Convert them to one"
+
+
+def _of_result(case: Case, graph: Graph, host: Backend) -> Backend:
+    """JAX functions take NumPy arrays and Python floats, so only the result shows whose function it is."""
+    if not any(name in sys.modules for name in _registry.backend_names()[1:]):
+        return host
+    rewind = host.checkpoint()
+    with suppress(Exception), np.errstate(all="ignore"):  # the checks will meet the exception again, and report it
+        values = graph.rebuild([leaf.copy() for leaf in graph.leaves])
+        result = case.fn(*(values[name] for name in case.names), **{name: values[name] for name in case.kwargs})
+        host = next((found for found in _engines(flatten(result), host) if found.tracks_scalars), host)
+    rewind()
+    return host

@@ -1,0 +1,114 @@
+"""Reads the options of `examine`, and says what is wrong with them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+from .._errors import UsageError, suggest
+from .._results import CHECKS, Level, checks_at
+
+HIGHEST_ORDER = 6  # each order doubles the arguments
+
+
+def arguments(fn: object, args: object, kwargs: object) -> tuple[Any, ...]:
+    if not callable(fn):
+        raise UsageError(f"The first argument must be the function to check, not a {type(fn).__name__}.")
+    if inspect.isclass(fn) and hasattr(fn, "apply") and hasattr(fn, "backward"):
+        raise UsageError(f"Pass {fn.__name__}.apply, not the class.")
+    if kwargs is not None and not (isinstance(kwargs, Mapping) and all(isinstance(key, str) for key in kwargs)):
+        raise UsageError(f"kwargs must be a dict of keyword arguments, not a {type(kwargs).__name__}.")
+    if type(args) in (tuple, list):
+        return tuple(args)  # type: ignore[arg-type]
+    if hasattr(args, "shape"):  # one array, as gradcheck allows
+        return (args,)
+    raise UsageError(f"args must be a tuple of arguments, not a {type(args).__name__}. For one argument, write (x,).")
+
+
+def level(given: object) -> Level:
+    if not isinstance(given, str) or given not in list(Level):
+        raise UsageError(f"There is no level {given!r}. {suggest(str(given), [str(level) for level in Level])}")
+    return Level(given)
+
+
+def seed(given: object) -> int:
+    if not isinstance(given, Integral):
+        raise UsageError(f"seed must be an integer, not {given!r}.")
+    return int(given)
+
+
+def order(given: object) -> int | None:
+    if given is not None and not (isinstance(given, Integral) and 1 <= int(given) <= HIGHEST_ORDER):
+        raise UsageError(f"order must be an integer from 1 to {HIGHEST_ORDER}, not {given!r}.")
+    return None if given is None else int(given)
+
+
+def function(given: object, option: str) -> Callable[..., Any] | None:
+    if given is not None and not callable(given):
+        raise UsageError(f"{option}= must be a function, not a {type(given).__name__}.")
+    return given
+
+
+def _listed(given: object) -> list[object]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
+def check_names(given: object, option: str) -> frozenset[str]:
+    names = [str(name).replace("_", "-") for name in _listed(() if given is None else given)]
+    for name in names:
+        if name not in CHECKS:
+            raise UsageError(f"{option}= names the check {name!r}, which does not exist. {suggest(name, CHECKS)}")
+    return frozenset(names)
+
+
+def selection(at: Level, only: object, skip: object, required: frozenset[str], highest: int | None) -> list[str]:
+    """A check that is asked for by name runs at any level."""
+    left_out = check_names(skip, "skip")
+    usual = {*checks_at(at), *(["higher-order"] if highest and highest > 1 else [])}
+    chosen = (usual if only is None else check_names(only, "only")) | required
+    if clash := sorted(required & left_out):
+        raise UsageError(f"{clash[0]!r} is both required and skipped.")
+    if highest == 1 and "higher-order" in required:
+        raise UsageError("'higher-order' is required, but order=1 rules it out.")
+    if not chosen - left_out:
+        raise UsageError("only= and skip= leave no check to run.")
+    return [name for name in CHECKS if name in chosen - left_out]
+
+
+def paths(given: object, names: tuple[str, ...], option: str) -> tuple[str, ...]:
+    found = []
+    for place in _listed(() if given is None else given):
+        if isinstance(place, str):
+            found.append(place)
+        elif isinstance(place, Integral) and -len(names) <= int(place) < len(names):
+            found.append(names[int(place)])
+        else:
+            raise UsageError(
+                f"{option}= takes names, paths or positions among the {len(names)} arguments, not {place!r}."
+            )
+    return tuple(found)
+
+
+def function_name(fn: object) -> str:
+    while isinstance(fn, partial):
+        fn = fn.func
+    if inspect.isclass(owner := getattr(fn, "__self__", None)):
+        return owner.__name__  # for Function.apply
+    return str(getattr(fn, "__name__", None) or getattr(fn, "_name", None) or type(fn).__name__)
+
+
+def argument_names(fn: Any, count: int, kwargs: Mapping[str, Any]) -> tuple[str, ...]:
+    """As the function calls them; a torch `Function` or module tells in its `forward`."""
+    owner = getattr(fn, "__self__", None) if getattr(fn, "__name__", "") == "apply" else fn
+    try:
+        parameters = list(inspect.signature(getattr(owner, "forward", None) or fn).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    named = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    named = named[1:] if named[:1] == ["ctx"] else named
+    names = [name if name not in kwargs and name not in ("self", "_") else "" for name in named[:count]]
+    names += [""] * (count - len(names))
+    return tuple(name or ("x" if count == 1 and "x" not in kwargs else f"args[{i}]") for i, name in enumerate(names))

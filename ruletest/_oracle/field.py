@@ -1,0 +1,123 @@
+"""A subject as a map between flat real vectors, which is all that the oracle sees."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from .._errors import SpecError
+from .._subject import Host, Leaf, Subject
+from .._subject.leaves import Vector, epsilon, reals
+
+MOST_PARTS = 256  # each costs two evaluations, so past this many leaves they are judged in groups
+MOST_PORTS = 32  # each costs one pullback
+GROUPS = 8
+SCALE_SAMPLE = 1024  # entries, which give a median closely enough to choose a step
+
+
+class Bundle:
+    """Consecutive leaves as one vector: nearly always a single leaf."""
+
+    def __init__(self, every: Sequence[Leaf], indices: range, start: int) -> None:
+        self.indices = indices
+        self.leaves = [every[i] for i in indices]
+        self.offsets = [0, *accumulate(leaf.size for leaf in self.leaves)]
+        self.size = self.offsets[-1]
+        self.span = slice(start, start + self.size)  # within the vector of all bundles
+        self.epsilon = max(epsilon(leaf.dtype) for leaf in self.leaves)
+
+    @property
+    def path(self) -> str:
+        first, last = self.leaves[0], self.leaves[-1]
+        return first.path if first is last else f"{first.path} ... {last.path}"
+
+    def join(self, hosts: Sequence[Host | None]) -> Vector:
+        """This bundle's share of a list with an array for every leaf."""
+        return concatenate([host for i in self.indices if (host := hosts[i]) is not None])
+
+    def split(self, vector: Vector) -> dict[int, Host]:
+        pieces = (vector[start:stop] for start, stop in pairwise(self.offsets))
+        return {i: leaf.shaped(piece) for i, leaf, piece in zip(self.indices, self.leaves, pieces, strict=True)}
+
+    def locate(self, index: int) -> tuple[Leaf, int]:
+        position = bisect_right(self.offsets, index) - 1
+        return self.leaves[position], index - self.offsets[position]
+
+    def entry(self, index: int) -> str:
+        leaf, within = self.locate(index)
+        return leaf.entry(within)
+
+
+def concatenate(hosts: Sequence[Host]) -> Vector:
+    return reals(hosts[0]) if len(hosts) == 1 else np.concatenate([reals(host) for host in hosts])
+
+
+def bundle(leaves: Sequence[Leaf], most: int) -> list[Bundle]:
+    width = 1 if len(leaves) <= most else -(-len(leaves) // GROUPS)
+    bundles: list[Bundle] = []
+    for first in range(0, len(leaves), width):
+        start = bundles[-1].span.stop if bundles else 0
+        bundles.append(Bundle(leaves, range(first, min(first + width, len(leaves))), start))
+    return [found for found in bundles if found.size]
+
+
+def typical(values: Vector) -> float:
+    """The median magnitude of the entries that have one, or else 1."""
+    for sample in (values[:: max(1, values.size // SCALE_SAMPLE)], values):
+        sizes = np.abs(sample)
+        if (sizes := sizes[(sizes > 0) & (sizes < np.inf)]).size:
+            return float(np.partition(sizes, sizes.size // 2)[sizes.size // 2])
+    return 1.0
+
+
+class Field:
+    """`parts` divide the inputs and `ports` the outputs. Each pair is judged on its own scale."""
+
+    def __init__(self, subject: Subject, promoted: bool) -> None:
+        self.subject = subject
+        self.promoted = promoted  # whether the caller's dtypes are narrower than the subject's
+        self.parts = bundle(subject.inputs, MOST_PARTS)
+        self.ports = bundle(subject.outputs, MOST_PORTS)
+        self.x = {part: part.join(subject.point) for part in self.parts}
+        self.scale = {part: typical(x) for part, x in self.x.items()}
+        self.y = concatenate(subject.value)
+        self.objection: Exception | None = None  # the last exception at a displaced point
+
+    @cached_property
+    def directions(self) -> dict[Bundle, Vector]:
+        return {part: part.join(self.subject.seeds("forward")) for part in self.parts}
+
+    def displaced(self, steps: Mapping[Bundle, Vector], length: float = 1.0) -> Vector:
+        """The outputs at a displaced point. Where the function refuses it, that is outside its domain: NaN."""
+        subject = self.subject
+        point = list(subject.point)
+        for part, step in steps.items():
+            for i, piece in part.split(step).items():
+                moved = np.asarray(length * subject.project(i, piece))
+                moved += point[i]
+                point[i] = moved
+        try:
+            return concatenate(subject.evaluate(point))
+        except SpecError:
+            raise
+        except Exception as error:
+            self.objection = error
+            return np.full(self.y.size, np.nan)
+
+    def central(self, steps: Mapping[Bundle, Vector], length: float) -> Vector:
+        slope = self.displaced(steps, length)
+        slope -= self.displaced(steps, -length)
+        slope /= 2 * length
+        return slope
+
+    def tangents(self, part: Bundle, vector: Vector) -> list[Host | None]:
+        given = part.split(vector)
+        return [given.get(i) for i in range(len(self.subject.inputs))]
+
+    def cotangents(self, port: Bundle, vector: Vector) -> list[Host | None]:
+        given = port.split(vector)
+        return [given.get(i) for i in range(len(self.subject.outputs))]

@@ -1,0 +1,98 @@
+"""What `examine` returns, as a terminal and a notebook show it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from html import escape
+
+from ._results import Result, Status, Verdict
+
+WIDTH = 120  # of a row in a terminal; `results` has the full text
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """The outcome of one examination. `str(report)` explains it."""
+
+    name: str
+    backend: str
+    verdict: Verdict
+    results: tuple[Result, ...]
+    unverified: tuple[str, ...] = ()  # the arguments whose first derivative no mode verified
+
+    @property
+    def failures(self) -> tuple[Result, ...]:
+        """The root cause first."""
+        return tuple(result for result in self.results if result.status.failed)
+
+    @property
+    def evaluations(self) -> int:
+        """The calls of the function and its rules."""
+        return sum(result.evaluations for result in self.results)
+
+    @property
+    def resolution(self) -> float | None:
+        """Of a pass: the smallest relative error in a first derivative that would have failed, in any mode."""
+        first = [result.resolution for result in self.results if result.check in ("forward", "reverse")]
+        return max(filter(None, first), default=None) if self.verdict is Verdict.PASS else None
+
+    def _headline(self) -> str:
+        from ._record import printable
+
+        return printable(f"{self.verdict.upper()}  {self.name}  {self.backend}")
+
+    def _explanations(self) -> list[str]:
+        from ._record import describe, printable
+
+        if self.verdict is not Verdict.INCONCLUSIVE:
+            return [describe(result) for result in self.failures]
+        doubts = [describe(result) for result in self.results if result.status is Status.INCONCLUSIVE]
+        if self.unverified:
+            doubts.append(printable(f"No mode verified the first derivative in {', '.join(self.unverified[:8])}."))
+        if (
+            self.backend == "numpy"
+            and not any(result.status is Status.PASS for result in self.results)
+            and self.unverified
+        ):
+            doubts.append("A NumPy function needs its rule: pass grad=, vjp= or jvp=.")
+        return doubts or ["No check could run."]
+
+    def _rows(self) -> list[tuple[str, str, str, str]]:
+        """Check, mode, status and a remark; the modes of a check share a row where they have the same to say."""
+        from ._record import printable
+
+        rows: dict[tuple[str, str, str], list[str]] = {}
+        for result in self.results:
+            remarks = [] if result.status.failed else [result.reason.partition("\n")[0], *result.notes]
+            if result.resolution and result.check in ("forward", "reverse", "higher-order"):
+                remarks.insert(0, f"resolution {result.resolution:.0e}")
+            modes = rows.setdefault((result.check, result.status, printable("; ".join(filter(None, remarks)))), [])
+            modes += [result.mode] if result.mode not in ("", "both", result.check, *modes) else []
+        return [(check, ", ".join(modes), str(status), remark) for (check, status, remark), modes in rows.items()]
+
+    def __str__(self) -> str:
+        lines = []
+        for check, modes, status, remark in self._rows():
+            line = f"  {check:<13}{status:<13}{modes}{': ' if modes and remark else ''}{remark}".rstrip()
+            lines.append(line if len(line) <= WIDTH else line[: WIDTH - 3] + "...")
+        return "\n\n".join([*self._explanations(), "\n".join([self._headline(), *lines])])
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        cell = '<td style="text-align:left">{}</td>'
+        rows = ("".join(cell.format(escape(text)) for text in row) for row in self._rows())
+        table = "".join(f"<tr>{row}</tr>" for row in rows)
+        blocks = "".join(f"<pre>{escape(text)}</pre>" for text in self._explanations())
+        return f"<div><b>{escape(self._headline())}</b>{blocks}<table>{table}</table></div>"
+
+
+class CheckFailed(AssertionError):
+    """Raised by `check` unless the verdict is "pass"."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report
+
+    def __str__(self) -> str:
+        return f"\n{self.report}"
