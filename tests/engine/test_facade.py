@@ -208,3 +208,13 @@ def test_a_backend_without_an_entry_point_is_refused():
 
     with pytest.raises(UsageError, match="entry point"):
         Engine(Unregistered()).vjp(lambda x: x, (X,))
+
+
+def test_torch_results_have_a_graph_only_if_something_requires_grad():
+    torch = pytest.importorskip("torch")
+    engine, x = ruletest.engine("torch"), torch.ones(3)
+    out, pullback = engine.vjp(square, (x,))
+    assert not any(result.requires_grad for result in (out, *pullback(x), *engine.jvp(square, (x,), (x,))))
+    scale = torch.ones(3, requires_grad=True)
+    engine.grad(lambda x: (scale * x * x).sum())(x).sum().backward()
+    assert scale.grad.tolist() == [2.0, 2.0, 2.0]
