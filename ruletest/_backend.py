@@ -66,6 +66,10 @@ class Storage(Protocol):
     def overlaps(self, one: Any, other: Any) -> bool:
         """Whether a write to one could change the other."""
 
+    def seal(self, f: Flat) -> Flat:
+        """Hide from the engine's transformations the buffers that a function makes for itself. Optional."""
+        return f
+
 
 class Backend(Protocol):
     """An engine, as the checks see it. Subclass it: the methods with a body are optional.

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
 
-from ruletest._backend import Array, Storage
+from ruletest._backend import Array, Flat, Storage
 
 
 class JaxStorage(Storage):
@@ -26,3 +30,34 @@ class JaxStorage(Storage):
 
     def overlaps(self, one: Any, other: Any) -> bool:
         return self.is_alias(one, other)
+
+    def seal(self, f: Flat) -> Flat:
+        """`jit` cannot compile a `custom_jvp` that makes Refs, and under `vmap` every new Ref counts as mapped."""
+        return lambda xs: list(_SEALED.bind(*xs, f=f))
+
+
+def _evaluate(*xs: Array, f: Flat) -> list[Array]:
+    # Constants of a traced program arrive as Python or NumPy values.
+    return f([x if isinstance(x, jax.Array) else jnp.asarray(x) for x in xs])
+
+
+def _describe(*avals: Any, f: Flat) -> list[Any]:
+    results = jax.eval_shape(f, [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals])
+    return [jax.core.ShapedArray(result.shape, result.dtype) for result in results]
+
+
+def _batch(xs: Sequence[Array], axes: Sequence[int | None], *, f: Flat) -> tuple[Any, list[int]]:
+    results = _SEALED.bind(*xs, f=jax.vmap(f, in_axes=(list(axes),)))
+    return results, [0] * len(results)
+
+
+def _lower(context: Any, *xs: Any, f: Flat) -> Any:
+    return mlir.lower_fun(lambda *arrays: _evaluate(*arrays, f=f), multiple_results=True)(context, *xs)
+
+
+_SEALED: Any = Primitive("ruletest_program")
+_SEALED.multiple_results = True
+_SEALED.def_impl(_evaluate)
+_SEALED.def_abstract_eval(_describe)
+batching.primitive_batchers[_SEALED] = _batch
+mlir.register_lowering(_SEALED, _lower)

@@ -24,7 +24,7 @@ from .._inplace.view import packed
 from .._problem import Problem
 from .._results import Result, Status
 from .._subject import Host
-from .._subject.leaves import largest, wide_copy
+from .._subject.leaves import largest, same_bits, wide_copy
 from .._tape import Lanes
 from .accumulate import cotangent_faults
 
@@ -163,6 +163,10 @@ class _Twice:
         )
 
     def judge(self, put_off: Collection[str] = ()) -> Result:
+        installed = self.problem.backend.install(self._program(put_off).rule(self.bench.view.rule.name))
+        return judge(replace(self.case, fn=lambda *arrays: installed(arrays)))
+
+    def _program(self, put_off: Collection[str]) -> Program:
         """With `put_off`, those arguments are restored after the pullback, and not by it."""
         view = self.bench.view
         count = len(view.names)
@@ -190,8 +194,7 @@ class _Twice:
                 readings += tape.call(_squares, *(cell for cell in buffers.values() if cell not in call.written))
             return readings
 
-        installed = view.backend.install(Program(view.backend, body).rule(view.rule.name))
-        return judge(replace(self.case, fn=lambda *arrays: installed(arrays)))
+        return Program(view.backend, body)
 
     def _read_outputs(self, xp: Any, *arrays: Array) -> list[Array]:
         count = len(self.bench.view.names)
@@ -199,18 +202,20 @@ class _Twice:
         return _squares(xp, *flatten(unique).leaves)
 
     def restored_early(self) -> list[str]:
-        """The fewest arguments whose restore, if put off, mends the gradient."""
-        names = list(self.bench.view.rule.written)
-        for name in names:
-            if self.judge([name]).status is Status.PASS:
-                return [name]
-        if len(names) == 1 or self.judge(names).status is not Status.PASS:
-            return []
-        for name in list(names):
-            rest = [other for other in names if other != name]
-            if len(rest) > 1 and self.judge(rest).status is Status.PASS:
-                names = rest
-        return names
+        """The arguments whose restore, if put off, mends the gradient."""
+        args, written = self.case.args, list(self.bench.view.rule.written)
+        cotangents = self._program(()).run(args)
+
+        def gradient(put_off: Collection[str]) -> list[Host]:
+            with self.problem.subject.running():
+                return [self.problem.backend.to_host(g) for g in self._program(put_off).pull(args, cotangents)]
+
+        # Finite differences are dear, so they are spent only on the restores whose timing changes something.
+        late = gradient(written)
+        names = [name for name in written if not all(map(same_bits, late, gradient(set(written) - {name})))]
+        # A rule may rightly restore one buffer in order to read its old contents, and another too soon.
+        candidates = [names] * bool(names) + [[name] for name in names] * (len(names) > 1)
+        return next((chosen for chosen in candidates if self.judge(chosen).status is Status.PASS), [])
 
 
 def _squares(xp: Any, *arrays: Array) -> list[Array]:

@@ -47,7 +47,7 @@ class Program:
     def rule(self, name: str) -> FlatRule:
         """The program as a primitive for the engine."""
         jvp, vjp = (partial(self._formula, name, mode) for mode in ("JVP", "pullback"))
-        return FlatRule(name, self.run, jvp(False), vjp(False), jvp(True), vjp(True))
+        return FlatRule(name, self.backend.storage().seal(self.run), jvp(False), vjp(False), jvp(True), vjp(True))
 
     def _formula(self, name: str, mode: str, chunked: bool) -> Formula:
         sweep = self.push if mode == "JVP" else self.pull
@@ -67,7 +67,8 @@ class Program:
                 return sweep(arrays[:count], [None if seed is None else next(rest) for seed in seeds], lanes)
 
             # Left open to the engine, a second derivative would follow the primal's writes and not the rule.
-            results = iter(self.backend.install(FlatRule(name, opaque, refuse, refuse))([*xs, *present]))
+            sealed = FlatRule(name, self.backend.storage().seal(opaque), refuse, refuse)
+            results = iter(self.backend.install(sealed)([*xs, *present]))
             return [next(results) if _is_floating(self.backend, target) else None for target in targets]
 
         return formula
