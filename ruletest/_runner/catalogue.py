@@ -52,9 +52,11 @@ class Catalogue:
     def _item(
         self, parent: pytest.File, spec: Spec, backend: str, subject: str, entries: list[known.Entry]
     ) -> SpecItem:
+        name = f"{spec.name}[{backend}-{subject}]"
         item = self.item_type.from_parent(
             parent,
-            name=f"{spec.name}[{backend}-{subject}]",
+            name=name,
+            nodeid=f"{parent.nodeid}::{name}",  # pytest's own reads the brackets otherwise than its --lf cache does
             spec=spec,
             backend=backend,
             subject=subject,

@@ -73,11 +73,11 @@ class Collecting:
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
-        failure = getattr(getattr(report, "call", None), "excinfo", None)
+        call = getattr(report, "call", None)  # absent for a file that --lf passes over
         try:
-            if failure is not None and isinstance(failure.value, UsageError):
-                raise failure.value
-            if report.passed and self._may_hold_specs(collector):
+            if call and call.excinfo and isinstance(call.excinfo.value, UsageError):
+                raise call.excinfo.value
+            if call and report.passed and self._may_hold_specs(collector):
                 from .catalogue import specs_in
 
                 assert isinstance(collector, pytest.Module)

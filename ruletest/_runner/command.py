@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from execnet import HostNotFound
 from xdist.scheduler import WorkStealingScheduling
 
 from .._plugin import COLLECTING
@@ -96,6 +97,12 @@ class Command:
             detail = "" if isinstance(error, str) else f"\n{error}"
             ledger.mistakes.append(f"The spec files could not be loaded. {ledger.cause_of_death(node)}{detail}")
             pytest.exit("a worker died while loading")
+
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> bool | None:
+        if LEDGER not in self.config.stash or not isinstance(excinfo.value, ConnectionError | HostNotFound):
+            return None
+        self.config.stash[LEDGER].mistakes.append(f"A worker named by --tx cannot be reached: {excinfo.value}")
+        return True  # no traceback
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "setup":

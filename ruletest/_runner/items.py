@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -65,7 +66,8 @@ class SpecItem(pytest.Item):
     def runtest(self) -> None:
         parcel = outbox(self)
         try:
-            with time_limit(self.config, self.settings.timeout):
+            # Special points make engines warn, and a project's `filterwarnings = error` must not change the results.
+            with time_limit(self.config, self.settings.timeout), warnings.catch_warnings(action="ignore"):
                 found = self.examine()
         except UsageError as error:
             parcel.mistakes.append(str(error))

@@ -48,14 +48,17 @@ class _Finish:
         self.error: UsageError | None = None
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
         self.ledger = session.config.stash[LEDGER]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if exitstatus == pytest.ExitCode.USAGE_ERROR:
             self.error = UsageError(str(sys.exception() or "pytest refused the request."))
             return
         handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # an impatient second Ctrl-C must not cost the report
         try:
-            self.then(self.ledger)
+            self.then(session.config.stash[LEDGER])
         except UsageError as error:
             self.error = error
         finally:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import platform
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -34,6 +35,7 @@ class Ledger:
         self.interrupted = False  # for whatever reason
         self.cancelled = False  # by Ctrl-C
         self.collected_all = True
+        self._dumps: dict[object, Path] = {}  # by worker
         self._if_lost: dict[str, list[Result]] = {}
 
     @property
@@ -81,6 +83,11 @@ class Ledger:
     def pytest_configure_node(self, node: Any) -> None:
         # A socket worker is its server's own process: once ended, nothing is left to connect to.
         node.workerinput["ruletest_replaceable"] = not node.gateway.spec.socket
+        self._dumps[node] = watchdog.dump_file(node.workerinput["testrunuid"], node.workerinput["workerid"])
+
+    def pytest_unconfigure(self) -> None:
+        for dump in self._dumps.values():
+            dump.unlink(missing_ok=True)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
@@ -104,8 +111,7 @@ class Ledger:
             self._if_lost.pop(report.nodeid, None)
 
     def cause_of_death(self, node: Any) -> str:
-        dump = watchdog.dump_file(node.workerinput["testrunuid"], node.workerinput["workerid"])
-        return watchdog.cause_of_death(dump, self.settings.timeout)
+        return watchdog.cause_of_death(self._dumps[node], self.settings.timeout)
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
@@ -116,12 +122,15 @@ class Ledger:
             reason = self.cause_of_death(report.node)
             self.results[crashitem] = [replace(cell, reason=reason) for cell in cells]
             report.longrepr = explain(self.results[crashitem]) or reason
+            if not any(cell.status.failed for cell in cells):
+                report.outcome, report.wasxfail = "skipped", cells[0].notes[0]
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self.interrupted = True
         # pytest and xdist stop a session with subclasses, as after -x.
         self.cancelled = excinfo.type is KeyboardInterrupt or "keyboard-interrupt" in str(excinfo.value)
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_internalerror(self) -> None:
         self.interrupted = True
 
@@ -135,7 +144,13 @@ class Summary:
 
     @pytest.hookimpl(tryfirst=True)  # before xdist waits for its workers, which a second Ctrl-C would cut short
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if (out := self.ledger.settings.out) and not session.config.option.collectonly:
+        option = session.config.option
+        # With a folder from the settings, a run of unrelated tests leaves the last reports alone.
+        if (
+            (out := self.ledger.settings.out)
+            and not option.collectonly
+            and (option.ruletest_out or self.ledger.results)
+        ):
             from . import output
 
             try:

@@ -74,10 +74,9 @@ def interrupting_after(limit: float) -> Iterator[None]:
 
 
 def cause_of_death(dump: Path, limit: float) -> str:
-    """Why a worker died, and at which line of the user's code, from its dump. Removes the dump."""
+    """Why a worker died, and at which line of the user's code, from its dump."""
     try:
         text = dump.read_text("utf-8", errors="replace")
-        dump.unlink()
     except OSError:
         text = ""
     if text.startswith("Timeout"):

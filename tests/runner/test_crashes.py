@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from functools import partial
 
 import pytest
 
@@ -46,6 +47,7 @@ def test_a_crash_can_be_a_known_failure(project):
     project.known({"spec": "dies", "check": ["primal", "forward", "reverse"]})
     project.run("ruletest run", 0)
     assert project.statuses() == {"dies": {"known"}}
+    assert "1 xfailed" in project.run("pytest -n 1 --junitxml junit.xml", 0)
 
 
 def test_a_crash_while_loading_ends_the_run_and_names_the_line(project):
@@ -58,7 +60,9 @@ def test_a_crash_while_loading_ends_the_run_and_names_the_line(project):
 def test_an_interrupted_run_leaves_a_partial_report(project, stop):
     waits = project.rule("waits", body="pathlib.Path('started').touch(); time.sleep(600)")
     project.specs("specs/a.py", PRELUDE, project.rule("before"), waits, project.rule("after"))
-    with project.start("ruletest run", start_new_session=True) as process:
+    # As in a terminal. A job in the background inherits a SIGINT that is ignored.
+    listening = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with project.start("ruletest run", start_new_session=True, preexec_fn=listening) as process:
         while process.poll() is None and not (project.root / "started").exists():
             time.sleep(0.05)
         time.sleep(0.5)  # for the controller to read what the worker has sent

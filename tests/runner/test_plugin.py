@@ -9,8 +9,8 @@ import pytest
 CHECKS = """
     import numpy as np, pytest, ruletest
 
-    def cube(x): return x**3
-    def wrong(x): return x**3
+    def cube(x): return np.sum(x**3)
+    def wrong(x): return np.sum(x**3)
     ARGS = (np.array([0.5, 2.0]),)
 
     def test_right():
@@ -23,7 +23,7 @@ CHECKS = """
 
     def test_surprise():
         ruletest.check(wrong, ARGS, grad=lambda x: x**2, level="quick")
-""".replace("return x**3", "return np.sum(x**3)")
+"""
 
 
 def test_a_project_that_does_not_use_ruletest_sees_no_change(project):
@@ -73,6 +73,11 @@ def test_exitfirst_last_failed_junitxml_and_replay(project):
     assert re.search(r"= 1 failed(, \d+ deselected)? in", project.run("pytest --lf", 1))
     replay = next(result["replay"] for result in project.report("out")["results"] if result["status"] == "fail")
     assert "= 1 failed in" in project.run(replay, 1)
+
+
+def test_the_projects_warning_filters_do_not_change_results(project):
+    project.specs("test_a.py", "import warnings\n", project.rule("alpha", body="warnings.warn('Mind.')"))
+    assert "1 passed" in project.run("pytest -W error", 0)
 
 
 def test_markers_select_and_skip_specs(project):

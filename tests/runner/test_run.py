@@ -75,6 +75,13 @@ def test_a_run_split_over_two_socket_workers(sample, command):
     assert sample.report("far") == sample.report("reference")
 
 
+def test_a_worker_that_cannot_be_reached_is_named_without_a_traceback(sample):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        output = sample.run(f"ruletest run --out none --tx socket=127.0.0.1:{deaf.getsockname()[1]}", 2)
+    assert "cannot be reached" in output and "Traceback" not in output
+
+
 def test_the_replay_command_shows_the_same_failure_when_pasted(project):
     project.specs("my specs/l'été.py", project.rule("alpha"), project.rule("halved", slope="x.a"))
     output = project.run("python -m ruletest run 'my specs' --seed 3 -n 0", 1)
