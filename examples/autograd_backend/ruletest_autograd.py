@@ -3,7 +3,6 @@
 import warnings
 from contextlib import contextmanager
 from importlib.metadata import version
-from types import ModuleType
 
 import autograd.numpy as anp
 import numpy as np
@@ -11,11 +10,13 @@ import ruletest
 from autograd import builtins, make_jvp, make_vjp
 from autograd.extend import Box, defjvp_argnums, defvjp_argnums, primitive
 from autograd.numpy.numpy_boxes import ArrayBox
+from autograd.scipy import special
 from autograd.tracer import getval
 
 # The array API's names for what autograd knows by NumPy's older ones.
 OLD_NAMES = {"concat": "concatenate", "permute_dims": "transpose", "pow": "power", "atan2": "arctan2"}
 OLD_NAMES |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
+EXTENSIONS = {"linalg": anp.linalg, "fft": anp.fft, "special": special}
 
 ArrayBox.mT = property(lambda box: anp.swapaxes(box, -1, -2))  # part of the array API, which boxes predate
 
@@ -28,9 +29,9 @@ class Namespace:
 
     def __getattr__(self, name):
         plain = getattr(self._plain, name)
+        if name in EXTENSIONS:
+            return Namespace(plain, EXTENSIONS[name])
         boxed = getattr(self._boxed, OLD_NAMES.get(name, name), None)
-        if isinstance(plain, ModuleType):
-            return Namespace(plain, boxed)
         if isinstance(plain, type) or not callable(plain):
             return plain
 

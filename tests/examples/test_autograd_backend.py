@@ -59,6 +59,9 @@ engine = ruletest.engine("autograd")
 assert not engine.offers("chunks")
 np.testing.assert_allclose(engine.jvp_many(anp.sin, (x,), (np.eye(3),))[1], np.diag(np.cos(x)))
 np.testing.assert_allclose(engine.grad(lambda z: anp.sum(anp.abs(z) ** 2))(1j * x), 2j * x)
+np.testing.assert_allclose(engine.grad(engine.xp.linalg.det)(np.eye(2)), np.eye(2))
+with pytest.raises(ruletest.Unsupported, match="expm"):
+    engine.vjp(engine.xp.linalg.expm, (np.eye(2),))
 """
 
 
