@@ -6,7 +6,7 @@ Both sides run the rule at one point, so a kink or a singularity there cannot se
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -18,7 +18,6 @@ import numpy as np
 from .. import _registry, tangents
 from .._backend import Array, Flat
 from .._comparison import Trial, compare, conclude, derivative_name, line, noise
-from .._errors import SpecError
 from .._graph import Graph, gather, memory, sharing
 from .._oracle import judge
 from .._problem import Problem
@@ -31,6 +30,10 @@ from ._first_order import as_result, site_of
 CHECK = "graph"
 PAIRS, DEEP_PAIRS = 3, 10  # of arguments to make one array: every pair among three, or among five
 NAMED = 3  # arrays that a message lists
+
+
+class _Merged(Exception):
+    """Tying two arguments tied two results."""
 
 
 def tied(problem: Problem, mode: Mode) -> Iterator[Result]:
@@ -70,22 +73,31 @@ def _unwritten(problem: Problem) -> list[int]:
     ]
 
 
+def _pairs(problem: Problem, inputs: Iterable[int], kind: Callable[[int], Hashable]) -> Iterator[tuple[int, int]]:
+    """Inputs of one kind, from different arguments.
+
+    Sharing within an argument would change the shape of its tangent, which a rule for trees has not promised to follow.
+    """
+    binding = problem.binding
+    arguments = sharing.branches(binding.graph)
+    kinds: dict[Hashable, dict[int, int]] = defaultdict(dict)
+    for i in inputs:
+        kinds[kind(i)].setdefault(arguments[binding.active[i]], i)
+    for members in kinds.values():
+        yield from combinations(members.values(), 2)
+
+
 def _like_pairs(problem: Problem, subject: Subject, free: list[int]) -> Iterator[tuple[int, int]]:
     """First those that the caller passed as one immutable array, which every other check has taken apart."""
     leaves, active = problem.binding.graph.leaves, problem.binding.active
-    classes: dict[Any, list[int]] = defaultdict(list)
-    for i in free:
-        classes[id(leaves[active[i]])].append(i)
-    identical = [pair for members in classes.values() for pair in islice(combinations(members, 2), DEEP_PAIRS)]
-    classes.clear()
-    for i in free:
-        classes[subject.inputs[i].shape, subject.inputs[i].dtype, id(subject.spaces[i])].append(i)
+    identical = list(islice(_pairs(problem, free, lambda i: id(leaves[active[i]])), DEEP_PAIRS))
+    alike = _pairs(problem, free, lambda i: (subject.inputs[i].shape, subject.inputs[i].dtype, id(subject.spaces[i])))
     yield from identical
-    yield from (pair for members in classes.values() for pair in combinations(members, 2) if pair not in identical)
+    yield from (pair for pair in alike if pair not in identical)
 
 
 def _flat(problem: Problem, subject: Subject, graph: Graph) -> Flat:
-    """Like `Binding.flat`, but the graph may have further leaves, and the results may come to share."""
+    """Like `Binding.flat`, but the graph may have further leaves, and so may the result."""
     binding, count = copy(problem.binding), len(problem.binding.active)
     binding.graph = graph
     retype: Callable[[str], str] = str if subject is problem.subject else widened
@@ -95,7 +107,10 @@ def _flat(problem: Problem, subject: Subject, graph: Graph) -> Flat:
         parts = gather(binding.result, binding.call(leaves), strict=False).parts
         if missing := [i for i in binding.kept if not parts[i]]:
             raise ValueError(f"The result no longer has {binding.result.path(missing[0])}.")
-        return [parts[i][0] for i in binding.kept] + [leaves[i] for i in binding.exposed]
+        results = [parts[i][0] for i in binding.kept]
+        if problem.backend.mutable and len(set(map(id, results))) < len(results):
+            raise _Merged("two results become one array, whose cotangent has another shape")
+        return results + [leaves[i] for i in binding.exposed]
 
     return f
 
@@ -129,6 +144,8 @@ def _tie(problem: Problem, mode: Mode, apart: Subject, copies: Mapping[int, int]
             seeds = [seeds[copies.get(i, i)] for i in range(len(seeds))]
         expected = summed(apart.sample(mode).derivative if mode == "reverse" else apart.derive(mode, seeds))
         got = one.derive(mode, seeds)
+    except _Merged as merged:
+        return problem.result(CHECK, Status.SKIPPED, f"with {names} as one array, {merged}", mode=mode)
     except Exception as error:
         return problem.refused(CHECK, mode, error, f"with {names} as one array the function")
     comparison = compare(got, expected, apart.targets(mode), line(apart), lambda: summed(noise(apart, mode, seeds)))
@@ -161,7 +178,7 @@ def overlapping(problem: Problem, mode: Mode) -> Iterator[Result]:
     """Views that overlap, the caller's or else two made to, against copies with the same values and strides."""
     subject, free = problem.widest(mode), _unwritten(problem)
     if not problem.backend.mutable or not (
-        views := _callers_views(problem, subject, free) or _made_views(subject, free)
+        views := _callers_views(problem, subject, free) or _made_views(problem, subject, free)
     ):
         return
     members, names = list(views), _names(subject, list(views))
@@ -199,8 +216,6 @@ def overlapping(problem: Problem, mode: Mode) -> Iterator[Result]:
             one.measure(mode, seeds),
             apart.sample(mode) if mode == "reverse" else apart.measure(mode, seeds),
         )
-    except SpecError:
-        raise
     except Exception as error:
         yield problem.refused(CHECK, mode, error, f"with {names} overlapping the function")
         return
@@ -229,22 +244,16 @@ def _callers_views(problem: Problem, subject: Subject, free: list[int]) -> dict[
     return {free[member]: hosts[member] for group in memory.overlaps(hosts) for member in group}
 
 
-def _made_views(subject: Subject, free: list[int]) -> dict[int, Host]:
+def _made_views(problem: Problem, subject: Subject, free: list[int]) -> dict[int, Host]:
     """Two inputs from one address with different strides, which is what fools a test of the pointers."""
-    first: dict[str, int] = {}
-    for i in free:
-        if subject.spaces[i] is None and subject.point[i].size > 1:
-            if (other := first.setdefault(subject.inputs[i].dtype, i)) == i:
-                continue
-            dense, sparse = subject.point[other], subject.point[i]
-            shared = np.zeros(max(dense.size, 2 * sparse.size), dense.dtype)
-            views = {
-                i: shared[::2][: sparse.size].reshape(sparse.shape),
-                other: shared[: dense.size].reshape(dense.shape),
-            }
-            views[i][...], views[other][...] = sparse, dense
-            return dict(sorted(views.items()))
-    return {}
+    roomy = (i for i in free if subject.spaces[i] is None and subject.point[i].size > 1)
+    if (pair := next(_pairs(problem, roomy, lambda i: subject.inputs[i].dtype), None)) is None:
+        return {}
+    dense, sparse = (subject.point[i] for i in pair)
+    shared = np.zeros(max(dense.size, 2 * sparse.size), dense.dtype)
+    first, second = shared[: dense.size].reshape(dense.shape), shared[::2][: sparse.size].reshape(sparse.shape)
+    second[...], first[...] = sparse, dense
+    return dict(zip(pair, (first, second), strict=True))
 
 
 def _laid(like: Host, values: Host) -> Host:

@@ -27,6 +27,14 @@ def shared(graph: Graph, leaves: Collection[int]) -> dict[int, str]:
     return {child: f"{graph.path_to(place)} is {graph.path_of(child)}" for place, child in first.values()}
 
 
+def branches(graph: Graph) -> list[int]:
+    """For each leaf, the position of the top node's child through which it was first reached."""
+    of_nodes = [0]
+    for parent, position in graph.node_places[1:]:
+        of_nodes.append(of_nodes[parent] if parent else position)
+    return [of_nodes[parent] if parent > 0 else position for parent, position in graph.leaf_places]
+
+
 def untied(graph: Graph, leaves: Collection[int]) -> tuple[Graph, dict[int, int]]:
     """A twin with a further leaf at each second route to one of the given leaves; and which leaf each repeats."""
     routes = [(place, ~child) for place, child in second_routes(graph) if ~child in leaves]
