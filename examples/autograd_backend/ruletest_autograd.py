@@ -6,12 +6,13 @@ from importlib.metadata import version
 
 import autograd.numpy as anp
 import numpy as np
-import ruletest
 from autograd import builtins, make_jvp, make_vjp
 from autograd.extend import Box, defjvp_argnums, defvjp_argnums, primitive
 from autograd.numpy.numpy_boxes import ArrayBox
 from autograd.scipy import special
 from autograd.tracer import getval
+
+import ruletest
 
 # The array API's names for what autograd knows by NumPy's older ones.
 OLD_NAMES = {"concat": "concatenate", "permute_dims": "transpose", "pow": "power", "atan2": "arctan2"}

@@ -11,6 +11,7 @@ from ruletest import FlatRule, Unsupported
 jax = pytest.importorskip("jax")
 
 import jax.numpy as jnp  # noqa: E402
+
 from ruletest.backends.jax._install import MOST_UNROLLED, install  # noqa: E402
 
 X = np.array([0.3, -0.7, 1.1], np.float32)

@@ -9,10 +9,11 @@ from ruletest import FlatRule, SpecError, Unsupported
 
 torch = pytest.importorskip("torch")
 
-from ruletest.backends.torch._install import install  # noqa: E402
 from torch import func  # noqa: E402
 from torch.autograd import forward_ad  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
+
+from ruletest.backends.torch._install import install  # noqa: E402
 
 X = torch.tensor([0.3, -0.7, 1.1], dtype=torch.float64)
 V = torch.tensor([1.5, 0.5, -2.0], dtype=torch.float64)
