@@ -138,6 +138,10 @@ class Backend(Protocol):
         """The settings under which a function written for narrower dtypes is most likely to run in float64."""
         return self.session(wide=True)
 
+    def release(self) -> None:
+        """Called between items: free what piles up over a long run, such as compiled code."""
+        return None
+
     def checkpoint(self) -> Callable[[], bool]:
         """Note the engine's global state. The result puts it back, and tells whether random numbers were drawn."""
         return lambda: False
