@@ -80,7 +80,7 @@ def pure_case(definition: Definition, base: Case, example: Example) -> Case:
         return positional(lambda x: gauge({"xp": xp, "x": gauge.args(x), "y": fn(x)}), base.names, example)
 
     if base.subject == "rule":
-        rule = differentiable(definition, backend)
+        rule = differentiable(definition, backend, base.splits)
         offered = {mode for kind, mode in MODES.items() if definition.offers(kind)}
         case = replace(
             base,

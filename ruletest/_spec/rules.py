@@ -115,11 +115,14 @@ class _Call:
 
     output: Mirror  # known once the primal has run
 
-    def __init__(self, definition: Definition, backend: Backend, arguments: Mapping[str, Any]) -> None:
-        self.definition, self.backend = definition, backend
+    def __init__(
+        self, definition: Definition, backend: Backend, arguments: Mapping[str, Any], splits: list[str] | None
+    ) -> None:
+        self.definition, self.backend, self.splits = definition, backend, splits
         self.formulas = Formulas(definition, backend)
         self.inputs = {
-            name: Mirror(backend, flatten(value, name), definition.fixed_paths) for name, value in arguments.items()
+            name: Mirror(backend, flatten(value, name), definition.fixed_paths, splits)
+            for name, value in arguments.items()
         }
         self.leaves = [leaf for mirror in self.inputs.values() for leaf in mirror.graph.leaves]
 
@@ -133,8 +136,13 @@ class _Call:
         return {name: m.graph.rebuild(leaves) if leaves else m.graph.value for name, m, leaves in self._split(xs)}
 
     def primal(self, xs: Sequence[Array]) -> list[Array]:
+        if self.backend.mutable and len(set(map(id, xs))) < len(xs):
+            # Arguments that share an array each get a view. Were both returned, as by swap(x, x), the results would
+            # be one leaf, whose whole cotangent the formula would give to both.
+            first = {id(x): index for index, x in reversed(list(enumerate(xs)))}
+            xs = [x if first[id(x)] == index else x[...] for index, x in enumerate(xs)]
         graph = flatten(self.definition.evaluate(self.backend.xp, self._arguments(xs)), "out")
-        self.output = Mirror(self.backend, graph)
+        self.output = Mirror(self.backend, graph, splits=self.splits)
         return list(graph.leaves)
 
     def _dx(self, xs: Sequence[Array], seeds: Seeds, chunk: Chunk) -> dict[str, Any]:
@@ -223,14 +231,14 @@ def _as_one_lane(backend: Backend, chunked: Formula) -> Formula:
     return plain
 
 
-def differentiable(definition: Definition, backend: Backend) -> Callable[..., Any]:
+def differentiable(definition: Definition, backend: Backend, splits: list[str] | None = None) -> Callable[..., Any]:
     """The primal, as a function that the engine differentiates with the spec's formulas."""
 
     def rule(*args: Any, **kwargs: Any) -> Any:
         bound = definition.signature.bind(*args, **kwargs)
         bound.apply_defaults()
         arguments = _with_arrays(definition, backend, bound.arguments)
-        call = _Call(definition, backend, arguments)
+        call = _Call(definition, backend, arguments, splits)
         if not call.leaves:
             return definition.evaluate(backend.xp, arguments)
         outputs = backend.install(call.rule())(call.leaves)

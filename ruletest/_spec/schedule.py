@@ -18,12 +18,14 @@ from . import drawing
 from .definition import Definition
 from .examples import Example, make
 from .places import raised_at
-from .points import Points, option_sets
+from .points import QUICK, STANDARD, Points, option_sets
 
 RANDOM = {Level.QUICK: 3, Level.STANDARD: 3, Level.DEEP: 6}  # three cover two layouts and both kinds of number
 FROM_STRATEGY = {Level.QUICK: 5, Level.STANDARD: 10, Level.DEEP: 30}  # its structure is all that varies there
 OPTION_SETS = 24  # random examples at the deep level for combinations of options
 ATTEMPTS = 50  # seeds to try against an assumption: one that holds a time in five then fails once in 70,000
+# These compile every operation again for several more shapes: half of the time on an engine that compiles.
+FIRST_ONLY = ("chunks", "compiled")
 LARGEST = 6  # of a dimension that Hypothesis draws
 
 
@@ -49,12 +51,16 @@ class Schedule:
 
     def trials(self) -> Iterator[Trial]:
         definition, level = self.definition, self.level
-        full, cheap = checks_at(level), tuple(c for c in checks_at(level) if c in (*QUICK_CHECKS, "chunks"))
+        full = checks_at(level)
+        frugal = self.few_shapes and level is not Level.DEEP
+        cheap = tuple(name for name in full if name in QUICK_CHECKS or (name == "chunks" and not frugal))
         examples = [self._ordinary(recipe, index) for index, recipe in enumerate(self._recipes())]
         first = examples[0]
         for index, example in enumerate(examples):
             narrow = index == 0 or (level is Level.DEEP and index < RANDOM[Level.STANDARD])
-            yield Trial(example, full, definition.dtypes if narrow else ())
+            left_out = FIRST_ONLY + ("higher-order",) * (not example.recipe.complex) if frugal and index else ()
+            checks = tuple(name for name in full if name not in left_out)
+            yield Trial(example, checks, definition.dtypes if narrow else ())
         for index, picks in enumerate(self._other_options(examples), start=len(examples)):
             complex = self.has_complex and level is Level.DEEP and index % 2 == 1
             recipe = replace(first.recipe, picks=picks, seed=mix(self.seed, index), complex=complex)
@@ -65,7 +71,8 @@ class Schedule:
         for point in Points(definition, first.recipe, level, few_shapes=self.few_shapes).find(
             first.options, self.has_complex
         ):
-            second = level is Level.DEEP or (level is Level.STANDARD and point.main)
+            wanted = point.main and (not frugal or point.example.point not in set(STANDARD) - set(QUICK))
+            second = level is Level.DEEP or (level is Level.STANDARD and wanted)
             order = 2 if level is Level.DEEP and not point.main else None
             yield Trial(point.example, (*QUICK_CHECKS, "higher-order") if second else QUICK_CHECKS, order=order)
 

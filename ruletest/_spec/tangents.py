@@ -10,6 +10,7 @@ from typing import Any
 from .. import _graph
 from .._backend import Array, Backend
 from .._graph import Graph, gather
+from .._graph.algebra import shares
 from .._subject import Misshapen
 from ..formulas import Chunk
 from .calling import Asking
@@ -30,8 +31,11 @@ def is_floating(backend: Backend, array: Array) -> bool:
 class Mirror:
     """One argument, or the result, with the leaves that have tangents."""
 
-    def __init__(self, backend: Backend, graph: Graph, fixed: Collection[str] = ()) -> None:
+    def __init__(
+        self, backend: Backend, graph: Graph, fixed: Collection[str] = (), splits: list[str] | None = None
+    ) -> None:
         self.backend, self.graph = backend, graph
+        self.splits = splits  # collects where a formula gave one shared array two different tangents
         held = {index for path in fixed for index in graph.under(path)}
         self.moves = [index not in held and is_floating(backend, leaf) for index, leaf in enumerate(graph.leaves)]
 
@@ -60,17 +64,22 @@ class Mirror:
             parts = [[tangent]]
         else:
             try:
-                parts = gather(self.graph, tangent).parts
+                found = gather(self.graph, tangent)
             except _graph.Misfit as misfit:
                 raise Misfit(f"{_sentence(formula.what)} returns a {noun} that does not fit. {misfit}") from None
+            parts = found.parts
+            if self.splits is not None:
+                messages = (f"In what {formula.what} returns, {split}" for split in found.splits)
+                self.splits += [message for message in messages if message not in self.splits]
         seeds: list[Array | None] = []
         for index, given in enumerate(parts):
             if given and not self.moves[index]:
                 path = self.graph.path(index)
                 raise Misfit(f"{_sentence(formula.what)} returns a {noun} for {path}, which is not differentiable.")
             fitted = [self._fit(part, leaves[index], index, chunk, formula, noun) for part in given]
-            seeds.append(reduce(operator.add, fitted) if fitted else None)
-        return seeds
+            # Cotangents add, but one array moves in one way.
+            seeds.append(reduce(operator.add, fitted if noun == "cotangent" else fitted[:1]) if fitted else None)
+        return shares(leaves, seeds) if noun == "cotangent" else seeds
 
     def _fit(self, seed: Any, leaf: Array, index: int, chunk: Chunk, formula: Asking, noun: str) -> Array:
         backend, expected = self.backend, (*chunk, *leaf.shape)

@@ -130,6 +130,12 @@ def test_cotangents_add_across_arguments_and_a_mirrored_one_counts_once(on):
     on.same(on.engine.vjp(lambda x: sum(same.rule(on.name)([x, x])), (on.put(X),))[1](on.put(V))[0], 2 * V)
 
 
+def test_results_stay_apart_when_the_arguments_share_an_array(on):
+    swap = spec(name="swap", a=array("n"), b=array("n"))(lambda a, b: (b, a))
+    swap.vjp(lambda dy: {"a": dy[1], "b": dy[0]})
+    on.same(on.engine.vjp(lambda x: swap.rule(on.name)(x, x)[0], (on.put(X),))[1](on.put(V))[0], V)
+
+
 def test_a_rule_takes_keywords_defaults_and_python_numbers(on):
     f = spec(name="f", a=array(), b=fixed(array()))(lambda xp, a, b, shift=1.0: a * xp.abs(b) + shift)
     f.derivative(lambda xp, b: xp.abs(b))

@@ -39,7 +39,8 @@ def test_the_specs_of_the_manual_pass(run):
     specs = [value for value in namespace.values() if isinstance(value, Spec)]
     assert len(specs) > 5
     for made in specs:
-        results = run(made, subject=subjects(made, "numpy")[0], level=Level.STANDARD)
+        item = ("numpy", "rule") if "rule" in subjects(made, "numpy") else ("torch", "native")
+        results = run(made, *item, level=Level.STANDARD)
         assert not failures(results), made.name
         assert "reverse" in passed(results), made.name
 
