@@ -4,8 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-# One spec or so of each kind. "name[" matches that spec and not those whose names go on.
-SAMPLE := tanh[ or softmax[ or cholesky[ or axpy[
+# One spec or so of each kind. ":name:" selects exactly that spec.
+SAMPLE := :tanh: or :softmax: or :cholesky: or :axpy:
 
 .PHONY: run test lint suite install
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ class Catalogue:
         self.backends = settings.backend_names()
         self.specs: dict[str, Spec] = {}
         self.loaded: set[Path] = set()
+        self._peers: dict[str, dict[str, str]] = {}  # for an argument of `ruletest run`, its specs and their files
         self._entries: dict[Path, list[known.Entry]] = {}
         self._scopes: dict[Path, Sequence[Path]] = {}  # for a known-failures file, where its specs are
 
@@ -64,9 +66,12 @@ class Catalogue:
             entries=entries,
         )
         if isinstance(parent, SpecFile):
-            item.replay = replay.for_spec(parent.argument, spec.name, backend, self.settings)
+            peers = self._peers.setdefault(parent.argument, {})
+            peers[spec.name] = parent.path.name
+            item.replay = partial(replay.for_spec, parent.argument, spec.name, backend, self.settings, peers)
         else:
-            item.replay = replay.for_test(item, self.settings)
+            item.replay = partial(replay.for_test, item, self.settings)
+        item.extra_keyword_matches.add(replay.keyword(spec.name))
         owners = [vars(spec), getattr(spec.primal, "__dict__", {})]
         if isinstance(parent, SpecFile):  # a test module applies its own marks
             owners.append(getattr(spec.primal, "__globals__", {}))
@@ -125,7 +130,7 @@ class SpecFile(pytest.File):
         super().__init__(**kwargs)
         self.catalogue = catalogue
 
-    @property
+    @cached_property
     def argument(self) -> str:
         """How to name this file to `ruletest run`."""
         cwd, path = self.config.invocation_params.dir.resolve(), self.path.resolve()

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,7 +42,7 @@ class SpecItem(pytest.Item):
         super().__init__(**kwargs)
         self.spec, self.backend, self.subject, self.settings = spec, backend, subject, settings
         self.entries = [entry for entry in entries if (entry.backend, entry.subject) == (backend, subject)]
-        self.replay = ""
+        self.replay: Callable[[], str] = str  # called once all specs are known
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, self.spec.line - 1, self.name
@@ -94,8 +95,12 @@ class SpecItem(pytest.Item):
         )
         return [self._finish(replace(cell, reason=reason)) for cell in cells]
 
+    @cached_property
+    def _command(self) -> str:
+        return self.replay()
+
     def _finish(self, result: Result) -> Result:
-        return excuse(replace(result, replay=self.replay), self.entries) if result.status.failed else result
+        return excuse(replace(result, replay=self._command), self.entries) if result.status.failed else result
 
     def _stale_entries(self, results: Sequence[Result]) -> list[str]:
         named = any(entry.points for entry in self.entries)

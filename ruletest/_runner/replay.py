@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pytest
 
@@ -15,13 +15,21 @@ from .files import shown
 from .settings import Settings
 
 
-def for_spec(where: str, spec: str, backend: str, settings: Settings) -> str:
-    """`where` is a spec file's path, or `--suite`."""
-    words = ["ruletest", "run", where]
-    # -k takes an expression, in which a few words are operators and most punctuation is an error.
-    if name := max(re.findall(r"[\w:+.\-]+", spec), key=len, default=""):
-        words += ["-k", f"{name}[" if name == spec and name in ("and", "or", "not") else name]
-    return _join([*words, "--backend", backend, *_options("--", settings)])
+def keyword(spec: str) -> str:
+    """A word that `-k` finds in one spec's items only. Most punctuation is an error in a `-k` expression."""
+    word = re.sub(r"[^\w+.\-]", "_", spec)
+    return f":{word}:"
+
+
+def for_spec(where: str, spec: str, backend: str, settings: Settings, peers: Mapping[str, str]) -> str:
+    """`where` is a spec file's path, or `--suite`; `peers` has the file name of each spec that it holds."""
+    # -k matches any part of an item's name or file name, in any case.
+    others = (f"{file} {name}[{backend}-rule-native]".lower() for name, file in peers.items() if name != spec)
+    plain = (
+        spec.isidentifier() and spec not in ("and", "or", "not") and not any(spec.lower() in text for text in others)
+    )
+    selection = spec if plain else keyword(spec)
+    return _join(["ruletest", "run", where, "-k", selection, "--backend", backend, *_options("--", settings)])
 
 
 def for_test(item: pytest.Item, settings: Settings | None = None) -> str:

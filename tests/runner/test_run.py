@@ -19,6 +19,7 @@ def test_a_run_prints_the_table_and_the_failure_and_writes_every_report(sample):
     assert statuses == {"alpha": {"pass"}, "beta": {"pass"}, "gamma": {"pass"}}
     assert re.search(r"^halved +pass .*FAIL", sample.output, re.MULTILINE)
     assert "FAIL  halved  numpy  " in sample.output
+    assert "ruletest run specs/first.py -k halved --backend numpy --level quick --seed 7" in sample.output
     assert "Traceback" not in sample.output and "\x1b" not in sample.output
     assert max(map(len, sample.output.splitlines())) <= 120
     assert sorted(os.listdir(sample.root / "reference")) == ["junit.xml", "report.html", "report.json", "report.md"]
@@ -83,7 +84,7 @@ def test_a_worker_that_cannot_be_reached_is_named_without_a_traceback(sample):
 
 
 def test_the_replay_command_shows_the_same_failure_when_pasted(project):
-    project.specs("my specs/l'été.py", project.rule("alpha"), project.rule("halved", slope="x.a"))
+    project.specs("my specs/l'été.py", project.rule("not_halved"), project.rule("halved", slope="x.a"))
     output = project.run("python -m ruletest run 'my specs' --seed 3 -n 0", 1)
     failures = [result for result in project.report()["results"] if result["status"] == "fail"]
     assert failures[0]["replay"] in output
