@@ -102,10 +102,11 @@ def matrix_forms(point: str, ordinary: Host, rng: np.random.Generator) -> list[H
     if point == "diagonal":
         return [ordinary * eye]
     if point == "singular":
-        # Small integers, so that elimination meets an exact zero; a heavy diagonal, so that the rank drops by one.
+        # A doubled row and a doubled column, so that elimination meets an exact zero on the matrix and on its
+        # transpose; a heavy diagonal, so that the rank drops by just one.
         short = rng.integers(1, 3, ordinary.shape) + 6.0 * eye
-        tall = short if rows >= columns else short.mT
-        tall[..., -1] = 2 * tall[..., 0]
+        short[..., :, -1] = 2 * short[..., :, 0]
+        short[..., -1, :] = -2 * short[..., 0, :]
         hollow = ordinary * (np.arange(columns) > 0 if rows >= columns else np.arange(rows)[:, None] > 0)
         return [short, hollow, short[..., :, :1] * short[..., :1, :]]
     if point == "repeated":

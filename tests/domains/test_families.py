@@ -80,7 +80,9 @@ def test_the_triangle_follows_its_option(examples):
 def test_general_matrices_are_singular_and_repeated_where_they_say_so(examples):
     drawn = examples(x=d.array("n n"))
     assert [np.linalg.matrix_rank(a) for a in values(drawn, point="singular")] == [2, 2, 1]
-    assert np.linalg.det(values(drawn, point="singular")[0]) == 0
+    for seed in range(10):
+        a = values(examples(x=d.array("n n"), seed=seed, level=Level.STANDARD), point="singular")[0]
+        assert np.linalg.det(a) == np.linalg.det(a.T) == 0
     assert smallest_gap(np.linalg.svdvals(values(drawn, point="repeated")[0])) < 1e-12
     assert smallest_gap(np.linalg.eigvalsh(values(examples(x=d.symmetric()), point="repeated")[0])) < 1e-12
 
