@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,7 @@ NOT_OFFERED = re.compile(
     r"forward-mode autodiff \(jvp\) to a custom_vjp|(do|does) not support (JVP|transpose)"
     r"|Reverse-mode differentiation does not work|cannot be differentiated"
 )
+MOST_EXECUTABLES = 2500  # each holds a megabyte or two and up to eleven of the 65,530 mappings that Linux allows
 BUILT_IN_NODES = (tuple, list, dict, type(None))  # the walker's own, which keep their sharing and cycles there
 
 
@@ -141,6 +143,10 @@ class JaxBackend(Backend):
 
     def promotion(self) -> Any:
         return jax.enable_x64(True)
+
+    def release(self) -> None:
+        if len(jax.extend.backend.get_backend().live_executables()) > MOST_EXECUTABLES:
+            jax.clear_caches()
 
     def branches(self, value: object) -> Branches | None:
         if isinstance(value, BUILT_IN_NODES) or not jax.tree_util.default_registry.is_node(type(value)):
