@@ -6,7 +6,6 @@ Linear cost shows as a ratio near 10. Run with `python benchmarks/chains.py`; ad
 from __future__ import annotations
 
 import argparse
-import gc
 import time
 import tracemalloc
 from collections.abc import Callable, Sequence
@@ -65,7 +64,6 @@ OPERATIONS: dict[str, Callable[[Link], object]] = {
 def measure(operation: Callable[[Link], object], length: int) -> tuple[float, float]:
     """CPU seconds and peak megabytes, from separate runs: tracing slows a run several times."""
     head = chain(length)
-    gc.collect()
     start = time.process_time()
     operation(head)
     seconds = time.process_time() - start

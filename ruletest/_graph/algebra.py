@@ -181,20 +181,26 @@ def shares(leaves: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
     """For an engine, which adds up the cotangents of views: where those overlap as the views do, all but one get 0."""
     result = list(cotangents)
     for group in memory.overlaps([None if w is None else leaf for leaf, w in zip(leaves, cotangents, strict=True)]):
-        places = {index: (memory.extent(leaves[index]), memory.extent(cotangents[index])) for index in group}
-        cells = {
-            index: np.stack([mine.addresses().ravel(), theirs.addresses().ravel()])
-            for index, (mine, theirs) in places.items()
-            if mine and theirs and mine.shape == theirs.shape
-        }
-        if len(cells) < 2:
-            continue
+        own = [cotangents[index] for index in group]
+        for index, value in zip(group, _once([leaves[index] for index in group], own, own), strict=True):
+            result[index] = value
+    return result
+
+
+def _once(targets: Sequence[Any], sources: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+    """The values, with a zero wherever a pair of a target's and its source's addresses has come up before."""
+    cells = {}
+    for index, (target, source) in enumerate(zip(targets, sources, strict=True)):
+        if (mine := memory.extent(target)) and (theirs := memory.extent(source)) and mine.shape == theirs.shape:
+            cells[index] = np.stack([mine.addresses().ravel(), theirs.addresses().ravel()])
+    result = list(values)
+    if len(cells) > 1:
         pairs = np.concatenate(list(cells.values()), axis=1)
         keep = np.zeros(pairs.shape[1])
         keep[np.unique(pairs, axis=1, return_index=True)[1]] = 1
         for index, mask in zip(cells, np.split(keep, np.cumsum([c.shape[1] for c in cells.values()])), strict=False):
             if not mask.all():
-                result[index] = result[index] * from_host(mask.reshape(shape_of(result[index])), result[index])
+                result[index] = values[index] * from_host(mask.reshape(shape_of(targets[index])), targets[index])
     return result
 
 
@@ -216,16 +222,29 @@ def pair(graph: Graph, others: Sequence[Any]) -> float:
 def store(leaves: Sequence[Any], values: Sequence[Any]) -> list[Any]:
     """Write each value (None: no change) into its leaf. Where a leaf cannot be written, the value replaces it."""
     stored = list(leaves)
-    grouped = {index for group in memory.overlaps(leaves) for index in group}
+    groups = memory.overlaps([None if value is None else leaf for leaf, value in zip(leaves, values, strict=True)])
+    grouped = {index for group in groups for index in group}
     for index, (leaf, value) in enumerate(zip(leaves, values, strict=True)):
-        if value is None:
-            continue
-        place = memory.extent(leaf)
-        if place is None or memory.extent(value) is None or (place.is_broadcast and index not in grouped):
+        if value is not None and not _written(leaf, value, index in grouped):
             stored[index] = value
-            continue
-        try:
-            memory.write(leaf, value)
-        except (ValueError, RuntimeError):  # read-only, or a leaf of the engine's own graph
-            stored[index] = value
+    for group in groups:
+        if any(stored[index] is not leaves[index] for index in group):
+            views = [leaves[index] for index in group]
+            fresh = memory.lay_out(views, [values[index] for index in group])
+            # Traced values have no memory to share. Separate arrays are contributions, so each entry goes to one.
+            for index, value in zip(
+                group, fresh if memory.overlaps(fresh) else _once(views, views, fresh), strict=True
+            ):
+                stored[index] = value
     return stored
+
+
+def _written(leaf: Any, value: Any, overlaps: bool) -> bool:
+    place = memory.extent(leaf)
+    if place is None or memory.extent(value) is None or (place.is_broadcast and not overlaps):
+        return False
+    try:
+        memory.write(leaf, value)
+    except (ValueError, RuntimeError):  # read-only, or a leaf of the engine's own graph
+        return False
+    return True

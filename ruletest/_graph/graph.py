@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from .nodes import Node, Roots
 
@@ -13,6 +14,19 @@ Place = tuple[int, int]  # a node (-1: above the root) and a position among its 
 
 PATH_STEPS = 24  # a longer path is shortened, so that a message stays readable and its cost does not grow
 PATH_END = 4  # the steps kept at each end of a shortened path
+
+T = TypeVar("T")
+
+
+def without_collection(work: Callable[..., T], *args: Any) -> T:
+    """Making a large graph makes no garbage, yet the collector's passes over it would take two thirds of the time."""
+    if not gc.isenabled():
+        return work(*args)
+    gc.disable()
+    try:
+        return work(*args)
+    finally:
+        gc.enable()
 
 
 class Graph:
@@ -62,7 +76,7 @@ class Graph:
             raise ValueError(f"{self.root or 'The value'} has {len(self.leaves)} leaves, but {len(leaves)} were given.")
         if not self.nodes:
             return leaves[0] if self.leaves else self.static
-        return self.rebuild_nodes(leaves)[0]
+        return without_collection(self.rebuild_nodes, leaves)[0]
 
     def rebuild_nodes(self, leaves: Sequence[Any], given: Mapping[int, Any] | None = None) -> list[Any]:
         """Everything that `rebuild` makes, by reference. The `given` objects stand in for those nodes and leaves."""

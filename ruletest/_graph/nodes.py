@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, cached_property, partial
 from types import MappingProxyType, MemberDescriptorType, MethodType, SimpleNamespace
 from typing import Any
@@ -134,21 +135,17 @@ class Object(Node):
     mutable = True
 
     def __init__(self, source: Any, keys: Sequence[Any] = (), items: Sequence[Any] = ()) -> None:
-        super().__init__(source, list(items))
-        self.keys = list(keys)
-        self.items = len(items)
         slots, caches = layout(type(source))
-        for name, slot in slots.items():
-            try:
-                self.children.append(slot.__get__(source))
-            except AttributeError:  # never set
-                continue
-            self.keys.append(name)
-        if (attributes := _attributes(source)) is not source:
-            for name, child in attributes.items():
-                if name not in caches:  # a copied cache would not follow the new leaves
-                    self.keys.append(name)
-                    self.children.append(child)
+        attributes = _attributes(source)
+        if attributes is source:
+            attributes = {}
+        elif caches:  # a copied cache would not follow the new leaves
+            attributes = {name: child for name, child in attributes.items() if name not in caches}
+        if slots:
+            attributes = _slot_values(source, slots) | attributes
+        super().__init__(source, [*items, *attributes.values()])
+        self.keys = (*keys, *attributes)
+        self.items = len(items)
 
     def key(self, position: int) -> Any:
         return self.keys[position]
@@ -172,12 +169,23 @@ class Object(Node):
     def finish(self, empty: Any, children: list[Any]) -> Any:
         slots, _ = layout(type(empty))
         attributes = _attributes(empty)
+        if not slots and not self.items:
+            attributes.update(zip(self.keys, children, strict=True))
+            return empty
         for name, child in zip(self.keys[self.items :], children[self.items :], strict=True):
             if name in slots:
                 slots[name].__set__(empty, child)
             else:
                 attributes[name] = child
         return empty
+
+
+def _slot_values(value: object, slots: dict[str, MemberDescriptorType]) -> dict[str, Any]:
+    found = {}
+    for name, slot in slots.items():
+        with suppress(AttributeError):  # never set
+            found[name] = slot.__get__(value)
+    return found
 
 
 def _attributes(value: object) -> dict[str, Any]:

@@ -9,12 +9,13 @@ import numpy as np
 
 from .._errors import UsageError, quote
 from . import nodes, roles
-from .graph import Graph
+from .graph import Graph, without_collection
 from .roles import Opaque, Opener, Role
 
 # Containers and leaves together. A walk reaches this many in seconds and a few hundred megabytes.
 NODE_LIMIT = 1_000_000
 
+_STATIC, _SCALAR, _VALUE = Role.STATIC, Role.SCALAR, Role.VALUE  # looking up an enum's member is slow
 _ARRAYS: set[type] = set()  # the array types met so far, for the fast path
 _ROLES: dict[type, Role | Opener] = dict(roles.BUILT_IN)  # those that cannot change: a container may get registered
 
@@ -39,7 +40,7 @@ def _flatten(value: Any, root: str, top: nodes.Node | None, scalars: bool) -> Gr
     kept: set[int] = set()
     while True:
         walk = _Walk(root, scalars, unregistered, kept)
-        graph = walk.run(value, top)
+        graph = without_collection(walk.run, value, top)
         if unbuildable := walk.registered and graph.unbuildable():
             # A constructor needs finished children, so a cycle of registered nodes is closed through attributes.
             unregistered |= {type(node.source) for node in unbuildable if isinstance(node, nodes.Registered)}
@@ -93,7 +94,7 @@ class _Walk:
             index, children = stack[-1]
             node, depth = graph.nodes[index], len(stack)
             for position, child in children:
-                if known.get(type(child)) is Role.STATIC:
+                if known.get(type(child)) is _STATIC:
                     continue
                 if (reference := self.visit(child, index, position)) is not None:
                     node.links[position] = reference
@@ -111,15 +112,15 @@ class _Walk:
     def visit(self, value: Any, parent: int, position: int) -> int | None:
         """The value's reference, or None if it is static."""
         role = self.roles.get(type(value)) or self.learn(value)
-        if role is Role.STATIC or role is Role.SCALAR:
+        if role is _STATIC or role is _SCALAR:
             return None
-        if role is Role.VALUE:
+        if role is _VALUE:
             self.holds_values.add(parent)
             return self.add_leaf(value, parent, position)
         if id(value) in self.seen:
             return self.seen[id(value)]
         opened: nodes.Node | Opaque | None
-        if not isinstance(role, Role):
+        if callable(role):
             try:
                 opened = role(value)
             except Exception as error:

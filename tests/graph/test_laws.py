@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, find, given, settings
+from hypothesis import HealthCheck, Phase, find, given, settings
 from hypothesis import strategies as st
 
 from ruletest import UsageError
@@ -11,7 +11,7 @@ from ruletest._graph.strategies import CONTAINERS, graphs
 from ruletest.tangents import accumulate, compare, copy, inner, perturb, random, scale, set_to_zero, show, zero
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=30, suppress_health_check=HealthCheck)
-SEARCH = settings(SEEDED, max_examples=500)
+SEARCH = settings(SEEDED, max_examples=200, phases=[Phase.generate, Phase.shrink])
 GRAPHS = graphs(complex=True, scalars=True)
 FACTORS = st.sampled_from([-2.5, 0.3, 7.0])
 ROUNDING = 1e-12

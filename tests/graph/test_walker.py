@@ -1,6 +1,7 @@
 import collections
 import dataclasses
 import functools
+import gc
 import logging
 import threading
 import types
@@ -230,6 +231,7 @@ def test_a_graph_past_the_limit_is_refused(monkeypatch, roots):
     monkeypatch.setattr(walk, "NODE_LIMIT", 50)
     with pytest.raises(UsageError, match=r"^big takes .* limit of 50 nodes"):
         flatten_all(roots)
+    assert gc.isenabled()
 
 
 def test_a_module_runs_on_the_given_leaves_and_keeps_tied_weights():
