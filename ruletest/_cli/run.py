@@ -23,6 +23,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from .._runner import launch, output, settings
+    from .._runner.ledger import Ledger
 
     request = _selection.request(arguments)
     if arguments.exit_first:
@@ -30,7 +31,13 @@ def main(arguments: Namespace) -> int:
     out = request.settings.out or Path(settings.DEFAULT_OUT).resolve()
     output.prepare(out)
 
-    ledger = launch.run(request, then=lambda ledger: publish(ledger.record(), out))
+    def finish(ledger: Ledger) -> None:
+        record = ledger.record()
+        # A slip in -k must not cost the last run's reports. An empty shard does report, for `merge` to count it.
+        if record.results or record.partial or request.settings.shard:
+            publish(record, out)
+
+    ledger = launch.run(request, then=finish)
     _selection.raise_mistakes(ledger)
     if ledger.cancelled:
         return Exit.INTERRUPTED

@@ -73,7 +73,11 @@ class Command:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
-        yield
+        try:
+            yield
+        except pytest.UsageError as error:  # a bad -k, which some releases of xdist show as an internal error
+            self.config.hook.pytest_collectreport(report=pytest.CollectReport("", "failed", str(error), []))
+            self.failed_to_load = True
         if self.failed_to_load:
             items.clear()  # xdist would go on, where pytest alone stops
         if not self.config.option.collectonly:

@@ -34,7 +34,7 @@ class Ledger:
         self.finished: set[str] = set()
         self.interrupted = False  # for whatever reason
         self.cancelled = False  # by Ctrl-C
-        self.collected_all = True
+        self.unloaded: set[str] = set()  # files
         self._dumps: dict[object, Path] = {}  # by worker
         self._if_lost: dict[str, list[Result]] = {}
 
@@ -62,14 +62,17 @@ class Ledger:
         results = [result for item in sorted(self.results) for result in self.results[item]]
         results.sort(key=lambda result: (result.spec, result.backend, result.subject != "rule"))
         notices = sorted({*self.notices, *(notice for census in self.censuses for notice in census["notices"])})
+        if self.unloaded:
+            notices.append(f"Could not be loaded: {', '.join(sorted(self.unloaded))}.")
         if stopped := len(self.finished) < self.expected:
             notices.append(f"The run stopped after {len(self.finished)} of {self.expected} items.")
-        partial = stopped or self.interrupted or not self.collected_all
+        partial = stopped or self.interrupted or bool(self.unloaded)
         return Record(environment, tuple(results), partial, tuple(notices))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
-            self.collected_all = False
+            if report.nodeid:
+                self.unloaded.add(report.nodeid)
             self.mistakes.append(report.longreprtext)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:

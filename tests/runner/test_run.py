@@ -133,7 +133,9 @@ def test_a_mistake_found_while_running_is_one_message(project):
     [("-k alhpa", "Nothing was checked: no item matches -k 'alhpa'. Did you mean 'alpha'?"), ("-k 'a and'", "'-k'")],
 )
 def test_a_selection_that_selects_nothing_is_an_error(sample, option, message):
+    earlier = sample.write("nothing/report.json", "the last run's")
     output = sample.run(f"ruletest run {option} --out nothing", 2)
+    assert earlier.read_text() == "the last run's"
     assert message in output and "Traceback" not in output
 
 
