@@ -6,7 +6,6 @@ import sys
 from collections.abc import Generator
 from dataclasses import replace
 from fnmatch import fnmatch
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,16 +31,18 @@ class Collecting:
         # What only the process that collected can know. Under xdist it goes to the controller as the worker ends.
         self.census: dict[str, list[str]] = {"specs": [], "notices": []}
         getattr(config, "workeroutput", {})["ruletest"] = self.census
+        self._catalogue: Catalogue | None = None
         self._collection_failed = False
 
-    @cached_property
     def catalogue(self) -> Catalogue:
+        """Made on first use. No property, since pytest 8 reads every attribute of a plugin in search of fixtures."""
         from .catalogue import Catalogue
 
-        return Catalogue(self.settings)
+        self._catalogue = self._catalogue or Catalogue(self.settings)
+        return self._catalogue
 
     def spec_items(self, items: list[pytest.Item]) -> list[SpecItem]:
-        if "catalogue" not in vars(self):
+        if self._catalogue is None:
             return []
         from .items import SpecItem
 
@@ -66,7 +67,7 @@ class Collecting:
 
         # pytest takes any file named on its command line for a test module.
         others = [collector for collector in collectors if type(collector) is not pytest.Module]
-        return [SpecFile.from_parent(parent, path=file_path, catalogue=self.catalogue), *others]
+        return [SpecFile.from_parent(parent, path=file_path, catalogue=self.catalogue()), *others]
 
     @pytest.hookimpl(wrapper=True, trylast=True)  # inside the wrapper with which --lf filters what a file holds
     def pytest_make_collect_report(
@@ -82,7 +83,7 @@ class Collecting:
 
                 assert isinstance(collector, pytest.Module)
                 if specs := specs_in(collector):
-                    report.result += self.catalogue.items(collector, specs)
+                    report.result += self.catalogue().items(collector, specs)
         except UsageError as error:
             report.outcome, report.longrepr, report.result = "failed", str(error), []
         self._collection_failed |= not report.passed
@@ -101,7 +102,7 @@ class Collecting:
         for item in self.spec_items(items) if self.marks_items else ():
             item.add_marker(pytest.mark.ruletest(spec=item.spec.name, backend=item.backend, subject=item.subject))
         yield
-        if "catalogue" not in vars(self):
+        if self._catalogue is None:
             return
         if shard := self.settings.shard:
             # Dealt like cards, so that every shard gets its share of the slow backend.
@@ -109,9 +110,9 @@ class Collecting:
             dropped = set[pytest.Item](deck) - set(deck[shard.number - 1 :: shard.total])
             self.config.hook.pytest_deselected(items=[item for item in items if item in dropped])
             items[:] = [item for item in items if item not in dropped]
-        self.census["specs"] += self.catalogue.specs
+        self.census["specs"] += self.catalogue().specs
         if not self._collection_failed:
-            self.census["notices"] += self.catalogue.unmatched(self.spec_items(items))
+            self.census["notices"] += self.catalogue().unmatched(self.spec_items(items))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:

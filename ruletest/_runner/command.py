@@ -52,7 +52,7 @@ class Command:
         from .catalogue import SpecFile
 
         found: list[pytest.Item | pytest.Collector] = [
-            SpecFile.from_parent(collector, path=path, name=path.name, catalogue=self.collecting.catalogue)
+            SpecFile.from_parent(collector, path=path, name=path.name, catalogue=self.collecting.catalogue())
             for path in map(Path, self.config.option.ruletest_file)
         ]
         return pytest.CollectReport(collector.nodeid, "passed", None, found)
@@ -82,7 +82,7 @@ class Command:
             items.clear()  # xdist would go on, where pytest alone stops
         if not self.config.option.collectonly:
             # By backend, so that a worker imports few engines. NumPy, the quickest, evens out the end.
-            order = self.collecting.catalogue.backends
+            order = self.collecting.catalogue().backends
             rank = {
                 item: (item.backend == "numpy", order.index(item.backend)) for item in self.collecting.spec_items(items)
             }

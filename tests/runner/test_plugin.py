@@ -44,6 +44,23 @@ def test_a_project_that_does_not_use_ruletest_sees_no_change(project):
     assert set(os.listdir(project.root)) <= {"pyproject.toml", "specs", "test_plain.py", "__pycache__", ".pytest_cache"}
 
 
+def test_looking_the_plugin_over_loads_nothing(project):
+    """pytest 8 reads every attribute of every plugin."""
+    project.write(
+        "test_plain.py",
+        """
+        import sys
+
+        def test_attributes(pytestconfig):
+            for plugin in pytestconfig.pluginmanager.get_plugins():
+                if type(plugin).__module__.startswith("ruletest"):
+                    [getattr(plugin, name) for name in dir(plugin)]
+            assert "numpy" not in sys.modules
+        """,
+    )
+    project.run("pytest", 0)
+
+
 def test_specs_in_test_files_and_configured_folders_are_items_with_stable_ids(project):
     settings = (project.root / "pyproject.toml").read_text()
     project.write("pyproject.toml", settings + 'paths = ["rules"]\n[tool.pytest.ini_options]\ntestpaths = ["tests"]\n')
