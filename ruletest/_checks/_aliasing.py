@@ -177,9 +177,10 @@ class _Overlapped(Subject):
 def overlapping(problem: Problem, mode: Mode) -> Iterator[Result]:
     """Views that overlap, the caller's or else two made to, against copies with the same values and strides."""
     subject, free = problem.widest(mode), _unwritten(problem)
-    if not problem.backend.mutable or not (
-        views := _callers_views(problem, subject, free) or _made_views(problem, subject, free)
-    ):
+    if not problem.backend.mutable:
+        return
+    yield from _written_views(problem, mode)
+    if not (views := _callers_views(problem, subject, free) or _made_views(problem, subject, free)):
         return
     members, names = list(views), _names(subject, list(views))
     apart = replace(
@@ -232,6 +233,15 @@ def overlapping(problem: Problem, mode: Mode) -> Iterator[Result]:
         ),
     )
     yield conclude(problem, CHECK, mode, trials)
+
+
+def _written_views(problem: Problem, mode: Mode) -> Iterator[Result]:
+    graph, written = problem.binding.graph, set(problem.binding.lent)
+    for group in memory.overlaps(graph.leaves) if written else ():
+        if written.intersection(group):
+            names = " and ".join(map(graph.path, group[:NAMED]))
+            reason = f"{names} overlap and the function writes to one, so they were checked only as separate copies"
+            yield problem.result(CHECK, Status.SKIPPED, reason, mode=mode)
 
 
 def _callers_views(problem: Problem, subject: Subject, free: list[int]) -> dict[int, Host]:

@@ -159,12 +159,18 @@ class Graph:
         return self.path_to(self.leaf_places[~reference] if reference < 0 else self.node_places[reference])
 
     def path_to(self, place: Place) -> str:
-        labels = self._labels(place, PATH_STEPS + 1)
-        if len(labels) <= PATH_STEPS:
+        steps = PATH_STEPS + self._named
+        labels = self._labels(place, steps + 1)
+        if len(labels) <= steps:
             return self.root + "".join(labels)
         depth, anchor = self._ancestry[place[0]]
         start = self.path_to(self.node_places[anchor])
         return f"{start}<{depth + 1 - 2 * PATH_END} more steps>{''.join(labels[-PATH_END:])}"
+
+    @property
+    def _named(self) -> int:
+        """1 if the first label of a path is a root's name, and so no step; else 0."""
+        return int(bool(self.nodes) and isinstance(self.nodes[0], Roots))
 
     def _labels(self, place: Place, limit: int) -> list[str]:
         """The last steps of the route to a place."""
@@ -177,7 +183,7 @@ class Graph:
     @cached_property
     def _ancestry(self) -> list[tuple[int, int]]:
         """Each node's depth, and its ancestor at the depth where a shortened path breaks off."""
-        ancestry = [(0, 0)]
+        ancestry = [(-self._named, 0)]
         for index, (parent, _) in enumerate(self.node_places[1:], start=1):
             depth, anchor = ancestry[parent]
             ancestry.append((depth + 1, index if depth < PATH_END else anchor))

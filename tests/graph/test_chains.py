@@ -3,8 +3,10 @@
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import ruletest
 from ruletest import tangents
 from ruletest._graph import flatten, show_graph
 
@@ -33,6 +35,22 @@ def test_every_operation_works_on_a_long_ring():
     assert tangents.compare(tangents.set_to_zero(t), tangents.zero(ring)) is None
     graph = flatten(ring)
     assert graph.under(graph.path(2000)) == [2000]
+
+
+def test_a_chain_past_the_recursion_limit_can_be_checked():
+    BENCHMARK["examine"](chain(1200))
+
+
+def test_the_wrong_node_of_a_chain_is_named():
+    def gradient(head):
+        tangent = tangents.scale(head, 2)
+        values(tangent)[30][...] *= 2
+        return tangent
+
+    head = chain(40)
+    report = ruletest.examine(lambda x: np.sum(np.concatenate(values(x)) ** 2), (head,), grad=gradient, level="quick")
+    assert report.verdict == "fail"
+    assert flatten(head).path(30) in str(report)
 
 
 def test_the_benchmark_runs(capsys):

@@ -122,6 +122,13 @@ def test_a_rule_for_trees_is_not_given_sharing_within_its_argument():
     assert (result.status, result.reason[:17]) == ("skipped", "nothing is shared")
 
 
+def test_overlap_that_is_written_to_is_reported_as_untested():
+    torch = pytest.importorskip("torch")
+    x = torch.tensor(X, requires_grad=True) * 1
+    for result in graph_results(lambda a, b: a.add_(b), (x[:-1], x[1:]), only="graph"):
+        assert (result.status, result.reason[:15]) == ("skipped", "a and b overlap")
+
+
 def test_a_cyclic_argument_gets_the_right_derivative():
     def fn(node):
         return node.value * node.next.value
