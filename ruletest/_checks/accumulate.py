@@ -111,12 +111,14 @@ def _tangent_faults(problem: Problem, bench: Bench, lanes: Lanes) -> Iterator[st
 
 
 def _reverse(problem: Problem, bench: Bench) -> tuple[Status, str]:
+    read, overwritten, both = _groups(bench.start(problem))
+    if not (read or overwritten or both):
+        return Status.SKIPPED, "every floating argument is scratch, which has no cotangent before the pullback"
     for lanes in bench.widths("vjp"):
         if reason := _verdict(cotangent_faults(problem, bench, lanes), lanes):
             return Status.FAIL, reason
     # How often the cotangent of an output was used shows only against the true gradient.
     single = bench.reverse(problem)
-    both = _groups(bench.start(problem))[2]
     if single.status is Status.FAIL and (cause := _miscounted(problem, bench, both)):
         return Status.FAIL, cause
     if both and single.status is not Status.PASS:

@@ -18,7 +18,6 @@ from .._inplace.cell import Cell
 from .._inplace.differences import change, changed_entries, listed
 from .._inplace.handle import Handle
 from .._inplace.program import Program
-from .._inplace.rule import Access
 from .._inplace.tape import Tape
 from .._inplace.view import packed
 from .._problem import Problem
@@ -92,10 +91,9 @@ def _bit_faults(problem: Problem, bench: Bench) -> Iterator[str]:
         context = "This is the chunked pullback." if lanes else ""
         yield from faults(bench.start(problem), args, lanes, seeded=True, context=context)
     yield from faults(bench.start(problem), args, (), seeded=False, context="Every cotangent was zero.")
-    written = {bench.view.shared.get(name, name) for name in bench.view.rule.written}
     for factor in RESCALINGS:
         arrays = [
-            _scaled(problem, arg, factor) if name in written else arg
+            _scaled(problem, arg, factor) if name in bench.view.written else arg
             for name, arg in zip(bench.view.names, args, strict=True)
         ]
         context = f"The written arguments were {factor:g} times the example's."
@@ -143,9 +141,9 @@ class _Twice:
     def __init__(self, problem: Problem, bench: Bench) -> None:
         self.problem, self.bench = problem, bench
         view, case = bench.view, problem.case
-        outputs = {name for name in view.names if view.rule.access(name) is Access.OUTPUT}
-        inputs = {owner for name, owner in view.shared.items() if view.rule.access(name) is not Access.OUTPUT}
-        self.loaded = [name for name in view.names if name not in outputs - inputs]
+        self.loaded = [name for name in view.names if name not in view.overwritten]
+        self.unwritten = [name for name in view.names if name not in view.written]
+        self.keeps_arguments = bench.gauge is not None and "x" in bench.gauge.names
         other = bench.other_data() or [problem.backend.to_host(arg) for arg in case.args]
         second = {
             name: problem.backend.from_host(host, problem.backend.dtype(arg))
@@ -163,13 +161,29 @@ class _Twice:
         )
 
     def judge(self, put_off: Collection[str] = ()) -> Result:
-        installed = self.problem.backend.install(self._program(put_off).rule(self.bench.view.rule.name))
+        rule = self._program(put_off).rule(self.bench.view.rule.name)
+        installed = self.problem.backend.install(replace(rule, primal=self._value))
         return judge(replace(self.case, fn=lambda *arrays: installed(arrays)))
+
+    def _rounds(self, given: Sequence[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        names = self.bench.view.names
+        return dict(zip(names, given, strict=False)), dict(zip(self.loaded, given[len(names) :], strict=True))
+
+    def _value(self, given: Sequence[Array]) -> list[Array]:
+        """What the program should compute: the same readings, with fresh buffers for each call."""
+        xp, view = self.problem.backend.xp, self.bench.view
+        first, second = self._rounds(given)
+        readings = []
+        for data in (first, second):
+            arrays = list((first | data).values())
+            readings += _squares(xp, *data.values())
+            readings += self._read_outputs(xp, *arrays * self.keeps_arguments, *view.program.run(arrays))
+            readings += _squares(xp, *(data[name] for name in self.unwritten))
+        return readings
 
     def _program(self, put_off: Collection[str]) -> Program:
         """With `put_off`, those arguments are restored after the pullback, and not by it."""
         view = self.bench.view
-        count = len(view.names)
 
         def handle(call: Call, name: str, cell: Cell) -> Handle:
             waits = any(cell is call.cells[other] for other in put_off)
@@ -178,33 +192,33 @@ class _Twice:
         changed = replace(view, rule=replace(view.rule, handle=handle))
 
         def body(tape: Tape, given: list[Cell]) -> list[Cell]:
-            first = dict(zip(view.names, given[:count], strict=True))
-            second = dict(zip(self.loaded, given[count:], strict=True))
-            buffers = {name: tape._allocate(cell.read()) for name, cell in first.items()}
+            buffers, second = self._rounds(given)
             readings: list[Cell] = []
-            for data in (first, second):
-                for name, cell in data.items():
-                    tape.write(buffers[name], cell)
+            for data in (buffers, second):
+                for name in second if data is second else ():
+                    tape.write(buffers[name], second[name])
                 readings += tape.call(_squares, *(buffers[name] for name in data))
+                kept = tape.call(lambda xp, *arrays: arrays, *buffers.values()) if self.keeps_arguments else ()
                 for name in put_off:
                     cell = buffers[view.shared.get(name, name)]
                     tape.write(cell, cell)  # its pullback follows the rule's, and restores
                 call = changed.call(tape, list(buffers.values()))
-                readings += tape.call(self._read_outputs, *{**first, **data}.values(), *call.outputs())
-                readings += tape.call(_squares, *(cell for cell in buffers.values() if cell not in call.written))
+                readings += tape.call(self._read_outputs, *kept, *call.outputs())
+                readings += tape.call(_squares, *(buffers[name] for name in self.unwritten))
             return readings
 
         return Program(view.backend, body)
 
     def _read_outputs(self, xp: Any, *arrays: Array) -> list[Array]:
-        count = len(self.bench.view.names)
-        unique = self.bench.unique(self.bench.arguments(arrays[:count]), packed(arrays[count:]))
-        return _squares(xp, *flatten(unique).leaves)
+        """Given the call's outputs, after its arguments if the gauge needs them."""
+        count = len(self.bench.view.names) * self.keeps_arguments
+        arguments = self.bench.arguments(arrays[:count]) if count else {}
+        return _squares(xp, *flatten(self.bench.unique(arguments, packed(arrays[count:]))).leaves)
 
     def restored_early(self) -> list[str]:
         """The arguments whose restore, if put off, mends the gradient."""
         args, written = self.case.args, list(self.bench.view.rule.written)
-        cotangents = self._program(()).run(args)
+        cotangents = self._value(args)
 
         def gradient(put_off: Collection[str]) -> list[Host]:
             with self.problem.subject.running():

@@ -36,8 +36,11 @@ def in_place_case(definition: Definition, rule: Rule, gauge: Asking | None, base
         inplace=bench,
     )
     if base.subject == "rule":
+        # `mutation` and `accumulate` show exactly that nothing depends on an output's old contents.
+        read = tuple(path for path in case.wrt or () if path not in view.overwritten)
         return replace(
             case,
+            wrt=read or case.wrt,
             fn=bench.gauged(lambda arguments: view.installed(arguments, definition.wrap)),
             reference=bench.gauged(view.plain),
             require=base.require | {mode for kind, mode in MODES.items() if rule.offers(kind)},

@@ -24,7 +24,7 @@ class Cell(Buffer):
         self.xp, self.storage = backend.xp, storage
         self.kind = backend.dtype(array)
         self.data = storage.allocate(array)
-        self._shadow: Any = None  # allocated by its first write
+        self._shadow: Any = None  # stands for zeros until something is added
         self.spoilt_by: str | None = None  # the call that used it as scratch
 
     def __repr__(self) -> str:
@@ -41,7 +41,7 @@ class Cell(Buffer):
         self.storage.write(self.data, array)
 
     def peek_shadow(self) -> Array | None:
-        """`None` for a (co)tangent that nothing has touched."""
+        """`None` for a (co)tangent that nothing was added to."""
         return None if self._shadow is None else self.storage.read(self._shadow)
 
     def read_shadow(self, lanes: Lanes) -> Array:
@@ -49,8 +49,7 @@ class Cell(Buffer):
         return self.xp.zeros(lanes + self.shape, dtype=self.dtype) if shadow is None else shadow
 
     def clear_shadow(self) -> None:
-        if self._shadow is not None:
-            self.storage.write(self._shadow, self.xp.zeros(tuple(self._shadow.shape), dtype=self.dtype))
+        self._shadow = None
 
     def add_to_shadow(self, array: Array | None) -> None:
         if array is None or not self.floating:
@@ -64,5 +63,5 @@ class Cell(Buffer):
 
     def replace_shadow(self, array: Array | None) -> None:
         """Start afresh, perhaps with another number of lanes."""
-        self._shadow = None
+        self.clear_shadow()
         self.add_to_shadow(array)

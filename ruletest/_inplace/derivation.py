@@ -79,7 +79,7 @@ class _Derived:
         saved.inputs = [handles[name] for name in self.source.parameters if name in handles]
         saved.outputs = [handles[name] for name in self.targets]
         values = {name: handles[name].value if name in handles else arguments[name] for name in self.source.parameters}
-        call = _Call(self.source, _registry.load(engine.name), values)
+        call = _Call(self.source, _registry.load(engine.name), values, None)
         results = self._counted(call.primal(call.leaves))
         saved.pure = call.rule()
         for name, result in zip(self.targets, results, strict=True):

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._backend import Array
 from .._comparison import Trial, compare, conclude, derivative_name, line, noise, together
 from .._errors import SpecError, Unsupported, quote
 from .._graph import flatten
 from .._results import Result, Status
 from .._subject import Misshapen, Mode, Subject
+from .._subject.leaves import FORMATS
 from .differences import change
-from .rule import Access
 from .view import packed
 
 if TYPE_CHECKING:
@@ -106,11 +107,10 @@ def _twin(bench: Bench, problem: Problem) -> Subject:
 
 
 def _value_trials(bench: Bench, problem: Problem, twin: Subject | None) -> Iterable[Trial]:
-    subject, view = problem.subject, bench.view
-    for index, leaf in enumerate(subject.inputs):
-        names = [leaf.path, *(name for name, owner in view.shared.items() if owner == leaf.path)]
-        if all(view.rule.access(name) is Access.OUTPUT for name in names):
-            yield _without_contents(subject, index)
+    subject = problem.subject
+    for name in bench.view.overwritten:
+        if problem.backend.dtype(bench.arguments(problem.case.args)[name]) in FORMATS:
+            yield _without_contents(bench, problem, name)
     if twin is not None:
         measure = together(lambda: noise(subject), lambda: noise(twin))
         comparison = compare(subject.value, twin.value, subject.outputs, line(subject), measure)
@@ -119,11 +119,16 @@ def _value_trials(bench: Bench, problem: Problem, twin: Subject | None) -> Itera
         )
 
 
-def _without_contents(subject: Subject, index: int) -> Trial:
+def _without_contents(bench: Bench, problem: Problem, name: str) -> Trial:
     """An output buffer may be uninitialised, so not even a product with zero may involve it."""
-    name = subject.inputs[index].path
+    subject, xp = problem.subject, problem.backend.xp
+
+    def poisoned(*arrays: Array) -> Any:
+        pairs = zip(bench.view.names, arrays, strict=True)
+        return problem.case.fn(*(xp.full_like(array, np.nan) if own == name else array for own, array in pairs))
+
     try:
-        value = subject.evaluate([np.full_like(x, np.nan) if i == index else x for i, x in enumerate(subject.point)])
+        value = subject.computing(problem.binding.flat(poisoned)).value
     except (SpecError, Unsupported):
         raise
     except Exception:  # it looked at the NaN, and objected

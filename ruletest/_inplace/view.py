@@ -11,7 +11,7 @@ from .._errors import UsageError
 from .call import Call
 from .cell import Cell
 from .program import Program
-from .rule import Rule
+from .rule import Access, Rule
 from .tape import Tape
 
 
@@ -34,6 +34,17 @@ class View:
                 kind = type(arguments[name]).__name__
                 raise UsageError(f"The argument {name} of {rule.name} is a {kind}, not a {backend.name} array.")
         return cls(rule, backend, names, {name: value for name, value in arguments.items() if name not in names})
+
+    @property
+    def written(self) -> set[str]:
+        """The buffers that the call may write to."""
+        return {self.shared.get(name, name) for name in self.rule.written}
+
+    @property
+    def overwritten(self) -> list[str]:
+        """The buffers whose old contents must not matter."""
+        users = {name: [name, *(k for k, owner in self.shared.items() if owner == name)] for name in self.names}
+        return [name for name in self.names if all(self.rule.access(user) is Access.OUTPUT for user in users[name])]
 
     def call(self, tape: Tape, cells: Sequence[Cell]) -> Call:
         own = dict(zip(self.names, cells, strict=True))

@@ -180,6 +180,7 @@ def test_the_mended_twin_passes(backend, examine, rule):
         (axpy, "subtraction", "restore"),
         (axpy, "keeps state", "restore"),
         (axpy, "assigned", "accumulate"),
+        (qr_into, "not cleared", "accumulate"),
         (qr_into, "fresh array", "mutation"),
     ],
 )
@@ -188,6 +189,13 @@ def test_a_fault_of_memory_alone_fails_no_other_check(rule, fault, check):
     failures = [result for result in results if result.status.failed]
     assert {result.check for result in failures} == {check}
     assert all(result.input for result in failures)
+
+
+@pytest.mark.parametrize(("fault", "status"), [(None, Status.PASS), ("restored early", Status.FAIL)])
+def test_a_gauge_may_read_the_arguments_from_before_the_call(examine, fault, status):
+    rule = qr_into(fault)
+    rule.gauge(lambda xp, x, y: y[0] * xp.sign(y[0][:1] * x.a[:1]) * x.a)
+    assert [result.status for result in examine(rule, load("numpy"), "restore")] == [status]
 
 
 def test_a_wrong_formula_is_not_blamed_on_memory(examine):

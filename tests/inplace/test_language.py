@@ -79,6 +79,15 @@ def test_a_pure_spec_skips_the_memory_checks_with_a_reason(examine):
     assert [(result.status, bool(result.reason)) for result in results] == [(Status.SKIPPED, True)] * 2
 
 
+def test_a_check_that_could_not_fail_is_skipped(examine):
+    @inplace.spec(x=scratch(array("n")))
+    def leaves_it_alone(x):
+        return 2 * x[...]
+
+    leaves_it_alone.vjp(lambda memory, dy: memory.x.accumulate(2 * dy))
+    assert passed(examine(leaves_it_alone, load("numpy"), "reverse", "restore", "accumulate")) == {"reverse"}
+
+
 def test_derive_keeps_options_constraints_and_what_is_fixed():
     @spec(x=array("m"), index=indices("n", into="m"), w=fixed(array("n")), power=choice(1, 3), sizes="m > n")
     def picked_log(xp, x, index, w, *, power=1):

@@ -89,10 +89,10 @@ def _plain_special(name: str, *arguments: Array) -> Array:
 def _on_host(*args: object, **kwargs: object) -> Callable[..., Array]:
     function = plain.on_host(*args, **kwargs)
 
-    def guarded(*arguments: Array) -> Array:
-        if has_tracer(arguments):
+    def guarded(*arguments: Array, **options: object) -> Array:
+        if has_tracer((*arguments, *options.values())):
             raise Unsupported("a function that xp.on_host wraps cannot be differentiated")
-        return function(*arguments)
+        return function(*arguments, **options)
 
     return guarded
 

@@ -208,6 +208,10 @@ def test_a_tracer_never_becomes_a_constant(f, named):
         gradient(f, np.eye(3))
 
 
+def test_plain_calls_keep_their_options():
+    assert xp.on_host(lambda x, *, by: x * len(by))(np.array(2.0), by="abc") == 6
+
+
 def test_a_copy_is_still_traced():
     assert gradient(lambda x: copy.deepcopy(x) * copy.copy(x) * x.copy(), np.array(2.0)) == 12
 
