@@ -1,0 +1,125 @@
+"""The behaviour of JAX that the backend relies on. A failure here after an upgrade says what to look at."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from ruletest import Unsupported
+from ruletest._registry import load
+
+jax = pytest.importorskip("jax")
+jnp = jax.numpy
+
+
+@pytest.fixture
+def x():
+    return jnp.array([0.3, -1.2, 0.7, 2.1])
+
+
+def reverse_only(x):
+    f = jax.custom_vjp(lambda x: 2 * x)
+    f.defvjp(lambda x: (2 * x, None), lambda _, g: (2 * g,))
+    return f(x)
+
+
+def looped(x):
+    return jax.lax.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, 2 * s[1]), (0, x))[1]
+
+
+def called_back(x):
+    return jax.pure_callback(np.sin, jax.ShapeDtypeStruct(x.shape, x.dtype), x)
+
+
+def nonlinear(x):
+    f = jax.custom_jvp(lambda x: 2 * x)
+    f.defjvps(lambda t, y, x: jnp.sin(t))
+    return f(x)
+
+
+@pytest.mark.parametrize(
+    ("fn", "mode", "kind"),
+    [
+        (reverse_only, "forward", TypeError),
+        (looped, "reverse", ValueError),
+        (called_back, "forward", ValueError),
+        (called_back, "reverse", ValueError),
+        (nonlinear, "reverse", NotImplementedError),
+    ],
+)
+def test_each_way_of_saying_not_offered_is_recognised(x, fn, mode, kind):
+    backend = load("jax")
+    with pytest.raises(Unsupported) as raised:
+        if mode == "forward":
+            backend.jvp(lambda xs: [fn(*xs)], [x], [x])
+        else:
+            backend.vjp(lambda xs: [fn(*xs)], [x])[1]([x])
+    assert type(raised.value.__cause__) is kind
+
+
+def test_an_ordinary_error_is_not_taken_for_a_refusal(x):
+    with pytest.raises(TypeError, match="incompatible shapes"):
+        load("jax").vjp(lambda xs: [xs[0] + xs[0][:2]], [x])
+
+
+def test_a_custom_jvp_around_a_custom_vjp_silently_ignores_the_vjp():
+    inner = jax.custom_vjp(lambda x: 2 * x)
+    inner.defvjp(lambda x: (2 * x, None), lambda _, g: (7 * g,))
+    outer = jax.custom_jvp(lambda x: inner(x))
+    outer.defjvps(lambda t, y, x: 3 * t)
+    assert jax.grad(outer)(1.0) == 3
+
+
+def test_complex_gradients_are_conjugated_at_the_border():
+    def squared_modulus(z):
+        return (z * z.conj()).real
+
+    backend, z = load("jax"), jnp.asarray(1 + 1j)
+    assert jax.grad(squared_modulus)(z) == 2 - 2j
+    assert backend.vjp(lambda zs: [squared_modulus(*zs)], [z])[1]([jnp.ones(())]) == [2 + 2j]
+    assert backend.vjp(lambda zs: [(1 + 2j) * zs[0]], [z])[1]([z]) == [(1 - 2j) * (1 + 1j)]
+
+
+def test_integers_have_float0_tangents_which_the_backend_hides(x):
+    tangent = jax.jvp(jnp.argmax, (x,), (x,))[1]
+    assert tangent.dtype == jax.dtypes.float0
+    with pytest.raises(TypeError):
+        tangent + tangent
+    backend, xs = load("jax"), [x, jnp.arange(4)]
+    assert backend.jvp(list, xs, [x, None])[1][1] is None
+    assert backend.vjp(list, xs)[1]([x, None])[1] is None
+
+
+def test_x64_is_a_thread_local_context():
+    def default_dtype():
+        return jax.dtypes.canonicalize_dtype(float)
+
+    with load("jax").session(wide=True), ThreadPoolExecutor(1) as pool:
+        assert (default_dtype(), pool.submit(default_dtype).result()) == (np.float64, np.float32)
+    assert default_dtype() == np.float32
+
+
+def test_a_closed_over_float32_constant_stays_rounded():
+    tenth = jnp.asarray(0.1)
+    with load("jax").promotion():
+        assert jnp.ones((), "float64") * tenth == float(np.float32(0.1)) != 0.1
+
+
+def test_an_array_that_a_jit_captured_in_32_bits_enters_as_float64_through_the_backend(x):
+    host = np.array([0.1, 0.2, 0.3, 0.4])
+    captures = jax.jit(lambda x: x * host)
+    captures(x)
+    with load("jax").promotion():
+        assert jnp.asarray(host).dtype == np.float32
+        assert (np.asarray(load("jax").from_host(host, "float64")) == host).all()
+
+
+def test_subnormals_flush_to_zero(x):
+    assert not (x * 1e-20 * 1e-20).any()
+
+
+def test_bfloat16_and_keys_reach_the_host():
+    backend, narrow = load("jax"), jnp.asarray([0.1, 3e38], "bfloat16")
+    assert backend.to_host(narrow).dtype == np.float32
+    assert (backend.from_host(backend.to_host(narrow), "bfloat16") == narrow).all()
+    assert backend.to_host(jax.random.key(5)).tolist() == [0, 5]
