@@ -42,7 +42,7 @@ def _evaluate(*xs: Array, f: Flat) -> list[Array]:
 
 
 def _describe(*avals: Any, f: Flat) -> list[Any]:
-    results = jax.eval_shape(f, [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals])
+    results = jax.eval_shape(f, list(avals))
     return [jax.core.ShapedArray(result.shape, result.dtype) for result in results]
 
 

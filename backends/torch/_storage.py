@@ -24,7 +24,10 @@ class TorchStorage(Storage):
 
     def overlaps(self, one: torch.Tensor, other: torch.Tensor) -> bool:
         # Every buffer owns its storage, so what shares that storage is a view of it.
-        return one is other or bool(torch._C._is_alias_of(one, other))
+        try:
+            return one.untyped_storage() is other.untyped_storage()
+        except NotImplementedError:  # a wrapper of torch.func shows no storage
+            return one is other or one._base is other or other._base is one
 
 
 def _layout(tensor: torch.Tensor) -> tuple[object, ...]:

@@ -89,7 +89,7 @@ def program(function: Callable[..., Any], engine: str | Engine) -> Callable[...,
 
     def pure(*args: Any, **kwargs: Any) -> Any:
         # One graph an argument, so that an array passed twice gets two buffers on every engine alike.
-        graphs = {key: flatten(value) for key, value in {**dict(enumerate(args)), **kwargs}.items()}
+        graphs = {key: flatten(value) for key, value in (*enumerate(args), *kwargs.items())}
         template = None
 
         def body(tape: Tape, inputs: list[Cell]) -> list[Cell]:

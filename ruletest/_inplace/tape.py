@@ -90,7 +90,7 @@ class Tape:
 
     def _call_pure(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         name = getattr(function, "name", None) or getattr(function, "__name__", repr(function))
-        given = {**dict(enumerate(args)), **kwargs}
+        given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
         cells = {
             key: self._live(value, f"The argument {key} of {name}")
             for key, value in given.items()

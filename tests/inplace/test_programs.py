@@ -164,6 +164,22 @@ def test_torch_drives_a_program_with_its_own_autograd():
     assert torch.autograd.gradcheck(inplace.program(factorise_twice(qr_into), "torch"), args, fast_mode=True)
 
 
+@pytest.mark.parametrize("backend", ["torch", "jax"], indirect=True)
+def test_a_program_can_be_mapped_over_its_inputs(backend):
+    f = inplace.program(lambda tape, x, alpha: tape.call(scale_in_place, x, alpha), backend.name)
+    (scaled,) = backend.vmap(lambda xs: [f(*xs)])(arrays(backend, [A, B], [2.0, 3.0]))
+    np.testing.assert_array_equal(backend.to_host(scaled), [2 * A, 3 * B])
+
+
+@pytest.mark.parametrize("backend", ["numpy", "torch"], indirect=True)
+def test_a_view_is_an_alias_only_entry_for_entry(backend):
+    storage = backend.storage()
+    buffer = storage.allocate(*arrays(backend, A[:2]))
+    others = (buffer[...], buffer.T, buffer[:1], storage.read(buffer))
+    assert [storage.is_alias(other, buffer) for other in others] == [True, False, False, False]
+    assert [storage.overlaps(other, buffer) for other in others] == [True, True, True, False]
+
+
 def test_jax_compiles_a_program():
     jax = pytest.importorskip("jax")
     f = inplace.program(factorise_twice(qr_into), "jax")

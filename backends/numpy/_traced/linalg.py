@@ -128,7 +128,7 @@ def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
 @operation("linalg.vector_norm")
 def vector_norm(x: Array, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Array:
     if ord == 0:
-        return np.linalg.vector_norm(concrete(x), axis=axis, keepdims=keepdims, ord=0)
+        return np.linalg.vector_norm(concrete(x), axis=trailing(x, axis), keepdims=keepdims, ord=0)
     if math.isinf(ord):
         return (np.max if ord > 0 else np.min)(abs(x), axis=axis, keepdims=keepdims)
     powers = (x * conj(x)).real if ord == 2 else abs(x) ** ord  # the square is smooth where an entry is zero

@@ -15,8 +15,9 @@ from ruletest._backend import Array
 from ruletest._errors import Unsupported
 from ruletest._tape import Lanes, Primitive, apply, concrete
 
+from .._xp import xp as plain
 from .define import Arrays, Tangents, align, array, cast, collect, linear
-from .namespace import OPERATIONS, has_tracer, operation, plain
+from .namespace import OPERATIONS, has_tracer, operation
 
 
 @operation("reshape")
@@ -85,7 +86,8 @@ def _scatter(x: Array, positions: NDArray[np.intp], outer: tuple[int, ...], inne
 
     def primal(values: Array) -> Array:
         total = np.zeros((*outer, math.prod(inner)), values.dtype)
-        np.add.at(total, (..., positions) if outer else positions, values)
+        index: Any = (..., positions) if outer else positions
+        np.add.at(total, index, values)
         return total.reshape(outer + inner)
 
     return linear(
@@ -187,12 +189,12 @@ def unstack(x: Array, *, axis: int = 0) -> tuple[Array, ...]:
 
 @operation("tril")
 def tril(x: Array, k: int = 0) -> Array:
-    return np.where(np.tri(*x.shape[-2:], k=k, dtype=bool), x, 0)
+    return np.where(np.tri(x.shape[-2], x.shape[-1], k=k, dtype=bool), x, 0)
 
 
 @operation("triu")
 def triu(x: Array, k: int = 0) -> Array:
-    return np.where(np.tri(*x.shape[-2:], k=k - 1, dtype=bool), 0, x)
+    return np.where(np.tri(x.shape[-2], x.shape[-1], k=k - 1, dtype=bool), 0, x)
 
 
 @operation("diag")

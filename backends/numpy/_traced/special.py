@@ -13,8 +13,9 @@ from ruletest._errors import Unsupported
 from ruletest._tape import concrete
 
 from ..._portable.derived import DERIVED
+from .._xp import xp as plain
 from .define import Term, smooth
-from .namespace import OPERATIONS, has_tracer, plain, xp
+from .namespace import OPERATIONS, has_tracer, xp
 
 ROOT_PI = math.sqrt(math.pi)
 
