@@ -59,7 +59,15 @@ def clipped(text: str) -> str:
 
 
 def _failures(results: Iterable[Result]) -> list[Result]:
-    return sorted((result for result in results if result.status.failed), key=result_order)
+    failures = sorted((result for result in results if result.status.failed), key=result_order)
+    return sorted(failures, key=_depth)
+
+
+def _depth(result: Result) -> int:
+    """`accumulate` and `restore` fail only for a cause in memory, which every wrong derivative then follows from."""
+    if result.check == "primal" or (result.check == "mutation" and not result.mode):
+        return 0
+    return 1 if result.check in ("accumulate", "restore") and result.status is Status.FAIL else 2
 
 
 def _check_name(result: Result) -> str:

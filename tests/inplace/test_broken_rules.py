@@ -6,6 +6,7 @@ import pytest
 
 from ruletest import Level, Status, array, inplace
 from ruletest._inplace.language import with_handle
+from ruletest._record import explain
 from ruletest._registry import load
 from ruletest._spec.running import run_item
 from ruletest.domains import full_rank, same
@@ -196,6 +197,11 @@ def test_a_gauge_may_read_the_arguments_from_before_the_call(examine, fault, sta
     rule = qr_into(fault)
     rule.gauge(lambda xp, x, y: y[0] * xp.sign(y[0][:1] * x.a[:1]) * x.a)
     assert [result.status for result in examine(rule, load("numpy"), "restore")] == [status]
+
+
+def test_the_cause_in_memory_is_explained_before_the_wrong_gradient(examine):
+    results = examine(qr_into("restored early"), load("numpy"), "mutation", "reverse", "restore")
+    assert re.findall(r"^FAIL .* numpy +(\w+)", explain(results), re.MULTILINE) == ["restore", "mutation", "reverse"]
 
 
 def test_a_wrong_formula_is_not_blamed_on_memory(examine):
