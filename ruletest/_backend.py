@@ -106,6 +106,8 @@ class Backend(Protocol):
     def install(self, rule: FlatRule) -> Flat:
         """The rule's primal as a function that the engine differentiates with the rule's formulas."""
 
+    rules_applied: int | None = None  # a running count, on an engine whose library has no derivatives of its own
+
     def dtype(self, array: Array) -> str:
         """The dtype's name, as in "float64", "bfloat16" or "int32"."""
         return str(array.dtype)
@@ -122,12 +124,11 @@ class Backend(Protocol):
         """Map over that axis of every input. The outputs have it in front."""
         raise Unsupported(f"{self.name} cannot map a function over its inputs")
 
-    def compile(self, f: Flat) -> Flat:
-        """The function, through the engine's compiler."""
+    def compile(self, f: Callable[..., Any]) -> Callable[..., Any]:
+        """A flat function through the engine's compiler; with `compiles_python`, any function."""
         raise Unsupported(f"{self.name} has no compiler")
 
-    compiles_python: bool = False  # whether `compile` reads Python code, and so should get the user's function alone
-    compiles_quickly: bool = False  # whether `compiled` belongs in the standard level
+    compiles_python: bool = False  # whether `compile` reads Python code, which is slow: it gets the user's alone
     compiles_each_shape: bool = False  # whether every new shape costs a compilation, so that specs use few
 
     def session(self, *, wide: bool) -> AbstractContextManager[object]:

@@ -34,12 +34,14 @@ class Case:
     seed: int = 0
     wrt: tuple[str, ...] | None = None  # the paths to differentiate; by default what the backend tracks
     scalars: bool = False  # whether Python floats among the positional arguments are leaves
+    needs_rule: bool = False  # whether a function that applies no installed rule has nothing to check
     spaces: Mapping[str, Space] | None = None  # by path; `None` lets a symmetric input suggest its own
     reference: Callable[..., Any] | None = None  # called like `fn`; must have the same value
     reference_derivative: bool = False  # whether its derivative must be the same too
     mutates: tuple[str, ...] = ()  # the paths that `fn` may write to
     order: int | None = None  # the highest derivative to check; by default the level's
     require: frozenset[str] = frozenset()  # checks and modes for which "not offered" is an error
+    named: frozenset[str] = frozenset()  # checks that were asked for by name, and so run at any level
     no_chunks: Mapping[str, str] = field(default_factory=dict)  # mode: why `chunks` would be vacuous in it
     dtypes: tuple[str, ...] = ()  # narrower real dtypes for `precision`, beside the arguments' own
     structure: Callable[..., str | None] | None = None  # given (args, result), what is wrong with the result's shape

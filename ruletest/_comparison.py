@@ -10,7 +10,7 @@ import numpy as np
 
 from ._problem import Problem
 from ._results import Evidence, Result, Status
-from ._subject import Host, Leaf, Mode, Subject
+from ._subject import Host, Leaf, Mode, Sample, Subject
 from ._subject.leaves import Vector, epsilon, largest, reals, rounded
 from ._subject.subject import Seeds
 
@@ -18,12 +18,14 @@ LINE = 3e-7  # between a float32 constant in a float64 rule (6e-8), which passes
 COARSEST = 0.1  # a check that could miss an error of a tenth has shown nothing
 ROUNDINGS = 16  # two orders of the same arithmetic differ by a few roundings in each of a few operations
 NOISE_MARGIN = 4  # on the largest of a few samples of noise
-JITTERS = 3  # such samples
+JITTERS = 4  # such samples
 JITTER = 4  # roundings: enough to change the last bits of most entries
+WIDE_JITTER = 32  # float64 can afford enough of them to leave a tie or a singular matrix for certain
 TYPICAL = 90  # percentile: the noise that any entry is allowed, since a few samples of its own can be lucky
-SINGLE_JITTER = 8 * epsilon("float32")  # crosses the steps of float32 arithmetic that hides inside float64
-CURVATURE_RATIO = 8  # a jitter this much longer has 64 times the curvature, but the same rounding
-HIDDEN_LIMIT = 1e-4  # of the largest entry: more than this is no float32 rounding
+HIDDEN = {"float32": 1e-4, "bfloat16": 2.0**-4}  # of the largest entry: more than this is no rounding in that dtype
+STAIRS = 4  # roundings: a move that crosses the stairs of a narrower dtype
+CURVATURE_RATIO = 8  # a move this much longer has 64 times the curvature and 8 times the kink, but the same rounding
+UNROUND = (1.37, 0.71)  # factors that change every bit of a seed
 MAP_LIMIT = 4096  # wrong entries kept for a report's map
 
 Noise = Callable[[], Sequence[Vector]]
@@ -37,7 +39,8 @@ def line(subject: Subject) -> float:
 def noise(subject: Subject, mode: Mode | None = None, seeds: Seeds = (), size: float = 0.0) -> list[Vector]:
     """How far rounding may move each entry of the value, or of a derivative, margin included.
 
-    It is what the result does when the inputs move by their own last bits, or by the relative `size`.
+    It is how the results scatter when the inputs move by their own last bits, or by the relative `size`. The result
+    at the point itself takes no part: a rule that is wrong only at a special point would pass for a noisy one.
     """
     rng = subject.rng("noise")
 
@@ -56,11 +59,10 @@ def noise(subject: Subject, mode: Mode | None = None, seeds: Seeds = (), size: f
         return subject.jittered(rng, amount), given
 
     base = [reals(host) for host in (subject.value if mode is None else subject.derive(mode, seeds))]
-    found = [np.zeros(vector.size) for vector in base]
-    size = size or JITTER * max(epsilon(leaf.dtype) for leaf in subject.inputs)
-    for _ in range(JITTERS):
-        for most, one, other in zip(found, base, shaken(*jittered(size)) or base, strict=True):
-            np.fmax(most, _finite(np.abs(other - one)), out=most)
+    rounding = max(epsilon(leaf.dtype) for leaf in subject.inputs)
+    size = size or rounding * (WIDE_JITTER if rounding <= epsilon("float64") else JITTER)
+    samples = [shaken(*jittered(size)) or base for _ in range(JITTERS)]
+    found = [_scatter(np.stack(values)) for values in zip(*samples, strict=True)]
 
     def bend(amount: float) -> list[Vector]:
         steps, given = jittered(amount)
@@ -68,17 +70,38 @@ def noise(subject: Subject, mode: Mode | None = None, seeds: Seeds = (), size: f
         sides = shaken(steps, given) or base, shaken([-step for step in steps], mirrored) or base
         return [_finite(np.abs(up + down - 2 * centre)) for up, down, centre in zip(*sides, base, strict=True)]
 
-    if size < epsilon("float32"):
-        near, far = bend(SINGLE_JITTER), bend(CURVATURE_RATIO * SINGLE_JITTER)
-        for most, centre, short, long in zip(found, base, near, far, strict=True):
-            if largest(long) <= CURVATURE_RATIO * largest(short) <= HIDDEN_LIMIT * largest(centre):
-                np.maximum(most, np.maximum(short, long), out=most)
+    def rescaled(factor: float) -> list[Vector]:
+        given = [None if seed is None else np.asarray(factor * seed) for seed in seeds]
+        return [found / factor for found in shaken(subject.jittered(rng, 0.0), given) or [factor * b for b in base]]
+
+    # Narrower arithmetic may hide inside, on whose stairs so small a move changes nothing.
+    for dtype, limit in HIDDEN.items():
+        # A derivative may jump at kinks all around, which at the length of 16-bit stairs would pass for noise.
+        if size < epsilon(dtype) and (mode is None or dtype == "float32"):
+            near, far = (bend(STAIRS * epsilon(dtype) * factor) for factor in (1, CURVATURE_RATIO))
+            for most, centre, short, long in zip(found, base, near, far, strict=True):
+                if 2 * largest(long) <= CURVATURE_RATIO * largest(short) <= CURVATURE_RATIO * limit * largest(centre):
+                    np.maximum(most, np.maximum(short, long), out=most)
+    if mode is not None:
+        # A linear rule that rounds its seeds is still exact in a factor of two, and only in that.
+        for most, centre, doubled, *others in zip(found, base, *map(rescaled, (2, *UNROUND)), strict=True):
+            gaps = _finite(np.abs(np.stack(others) - centre)).max(axis=0)
+            if np.array_equal(doubled, centre, equal_nan=True) and largest(gaps) <= max(HIDDEN.values()) * largest(
+                centre
+            ):
+                np.maximum(most, gaps / 2, out=most)
     return [NOISE_MARGIN * np.maximum(most, np.percentile(most, TYPICAL)) if most.size else most for most in found]
 
 
 def together(*sources: Noise) -> Noise:
     """The noise of a difference of results."""
     return lambda: [sum(parts) for parts in zip(*(source() for source in sources), strict=True)]
+
+
+def _scatter(samples: Any) -> Vector:
+    """The range of each column, judged without its farthest sample, which may have stayed on the special point."""
+    samples.sort(axis=0)
+    return 2 * _finite(np.fmin(samples[-2] - samples[0], samples[-1] - samples[1]))
 
 
 def _finite(values: Vector) -> Vector:
@@ -169,6 +192,19 @@ class Trial:
 
     comparison: Comparison
     explain: Callable[[Difference], str]
+
+
+def alike(
+    subject: Subject, mode: Mode, got: Sample, expected: Sample, labels: tuple[str, str], advice: str
+) -> tuple[Trial, Trial]:
+    """Two routes through the same rule must give the same value, and the same derivative."""
+    tolerance, targets = line(subject), subject.targets(mode)
+    values = compare(got.value, expected.value, subject.outputs, tolerance, lambda: noise(subject))
+    slopes = compare(got.derivative, expected.derivative, targets, tolerance, lambda: noise(subject, mode, got.seeds))
+    return (
+        Trial(values, lambda found: f"{found.words(*labels)}\n{advice}"),
+        Trial(slopes, lambda found: f"{found.words(*labels, derivative_name(mode))}\n{advice}"),
+    )
 
 
 def conclude(problem: Problem, check: str, mode: str, trials: Iterable[Trial], **details: Any) -> Result:

@@ -41,12 +41,11 @@ def quote(error: BaseException) -> str:
 def blame(error: BaseException) -> str:
     """An exception, and on a second line the last place in the user's code that it passed through."""
     ours = Path(__file__).parent
-    backends = ours.parent / "backends"  # in a checkout
+    libraries = ours, ours.parent / "backends", Path(traceback.__file__).parent  # the second, in a checkout
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         file = Path(frame.filename)
-        if "site-packages" not in file.parts and not file.is_relative_to(ours) and not file.is_relative_to(backends):
-            if frame.line and not file.is_relative_to(Path(traceback.__file__).parent):
-                return f"{quote(error)}\nat {file.name}:{frame.lineno}, in {frame.name}: {frame.line}"
+        if frame.line and "site-packages" not in file.parts and not any(map(file.is_relative_to, libraries)):
+            return f"{quote(error)}\nat {file.name}:{frame.lineno}, in {frame.name}: {frame.line}"
     return quote(error)
 
 

@@ -17,7 +17,7 @@ from ._errors import SpecError, Unsupported, quote
 from ._results import Result, Status
 from ._subject import MODES, Binding, Host, Mode, Subject, Untestable
 from ._subject.leaves import epsilon, largest, reals, rounded, widened
-from ._subject.subject import Tally
+from ._subject.subject import Tally, no_exit
 
 # A kernel that reads float64 memory as something narrower returns garbage, which is far off by any measure.
 SAME_FUNCTION = 0.25
@@ -57,7 +57,12 @@ class Problem:
         self.verified: set[int] = set()  # the inputs whose first derivative passed in some mode
         self.shared: dict[Any, Any] = {}  # work that one check leaves for another
         self.binding = binding = Binding(case)
-        self.survey = binding.survey()
+        self.declared = binding.under(case.mutates, "mutates")
+        rules = self.backend.rules_applied
+        with no_exit():
+            self.survey = binding.survey()
+        if case.needs_rule and rules is not None and rules == self.backend.rules_applied:
+            raise Untestable(f"A {self.backend.name} function has no derivative of its own: pass grad=, vjp= or jvp=.")
         self.subject = self._subject(str, self.survey.outputs, binding.point)
         self.survey.outputs.clear()
         replay.settle()

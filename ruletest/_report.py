@@ -7,6 +7,7 @@ from html import escape
 
 from ._results import Result, Status, Verdict
 
+NAMED = 8  # arguments in one sentence
 WIDTH = 120  # of a row in a terminal; `results` has the full text
 
 
@@ -36,6 +37,10 @@ class Report:
         first = [result.resolution for result in self.results if result.check in ("forward", "reverse")]
         return max(filter(None, first), default=None) if self.verdict is Verdict.PASS else None
 
+    def __bool__(self) -> bool:
+        """So that `assert examine(...)` means what it seems to."""
+        return self.verdict is Verdict.PASS
+
     def _headline(self) -> str:
         from ._record import printable
 
@@ -46,15 +51,11 @@ class Report:
 
         if self.verdict is not Verdict.INCONCLUSIVE:
             return [describe(result) for result in self.failures]
-        doubts = [describe(result) for result in self.results if result.status is Status.INCONCLUSIVE]
+        first = [result for result in self.results if result.check in ("forward", "reverse")]
+        unsure = [result for result in self.results if result.status is Status.INCONCLUSIVE]
+        doubts = [describe(result) for result in unsure or first if result.status is not Status.PASS]
         if self.unverified:
-            doubts.append(printable(f"No mode verified the first derivative in {', '.join(self.unverified[:8])}."))
-        if (
-            self.backend == "numpy"
-            and not any(result.status is Status.PASS for result in self.results)
-            and self.unverified
-        ):
-            doubts.append("A NumPy function needs its rule: pass grad=, vjp= or jvp=.")
+            doubts.append(printable(f"No mode verified the first derivative in {', '.join(self.unverified[:NAMED])}."))
         return doubts or ["No check could run."]
 
     def _rows(self) -> list[tuple[str, str, str, str]]:

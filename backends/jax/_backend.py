@@ -62,7 +62,6 @@ class JaxBackend(Backend):
     name = "jax"
     version = jax.__version__
     mutable = False
-    compiles_quickly = True
     compiles_each_shape = True
 
     @cached_property
@@ -131,7 +130,7 @@ class JaxBackend(Backend):
     def vmap(self, f: Flat, axis: int = 0) -> Flat:
         return lambda xs: jax.vmap(lambda lane: f(lane), in_axes=axis)(list(xs))
 
-    def compile(self, f: Flat) -> Flat:
+    def compile(self, f: Callable[..., Any]) -> Callable[..., Any]:
         jitted = jax.jit(lambda xs: f(xs))
         return lambda xs: jitted(list(xs))
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ruletest._backend import Array, Backend, Flat, FlatRule, Pullback, Storage
+from ruletest._errors import Unsupported
 from ruletest._tape import Lanes, Tracer, concrete, push_forward, record
 
 from ._storage import NumPyStorage
@@ -19,6 +20,7 @@ from ._storage import NumPyStorage
 class NumPyBackend(Backend):
     name = "numpy"
     version = np.__version__
+    rules_applied: int | None = 0
 
     @property
     def xp(self) -> Any:
@@ -43,6 +45,8 @@ class NumPyBackend(Backend):
         return np.asarray(concrete(array))
 
     def from_host(self, host: NDArray[Any], dtype: str, like: Array | None = None) -> Array:
+        if dtype == "bfloat16":  # NumPy learns the name once JAX is imported, but not the arithmetic
+            raise Unsupported("NumPy has no bfloat16")
         host = np.asarray(host)
         if host.flags.c_contiguous or host.flags.f_contiguous or any(step % host.itemsize for step in host.strides):
             return np.array(host, dtype=dtype, order="K")
@@ -75,7 +79,13 @@ class NumPyBackend(Backend):
     def install(self, rule: FlatRule) -> Flat:
         from ._install import install
 
-        return install(rule)
+        installed = install(rule)
+
+        def counted(xs: Sequence[Array]) -> list[Array]:
+            self.rules_applied = (self.rules_applied or 0) + 1
+            return installed(xs)
+
+        return counted
 
     def storage(self) -> Storage:
         return NumPyStorage()

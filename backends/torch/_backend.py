@@ -98,7 +98,7 @@ class TorchBackend(Backend):
     def vmap(self, f: Flat, axis: int = 0) -> Flat:
         return lambda xs: list(torch.vmap(lambda *lane: f(lane), in_dims=axis)(*xs))
 
-    def compile(self, f: Flat) -> Flat:
+    def compile(self, f: Callable[..., Any]) -> Callable[..., Any]:
         return compiled(f)
 
     @contextmanager

@@ -12,6 +12,8 @@ from .._problem import Problem
 from .._results import Result, Status
 from .._subject import Misshapen, Mode, Subject
 
+NAMED = 4  # arguments in a message
+
 
 def site_of(problem: Problem, subject: Subject) -> Site:
     """The oracle's measurements of a subject, kept for the other checks."""
@@ -26,6 +28,11 @@ def as_result(problem: Problem, check: str, mode: str, found: Judgement, **detai
     return problem.result(check, found.status, found.reason, mode=mode, **details)
 
 
+def _arguments(problem: Problem) -> str:
+    inputs = problem.subject.inputs
+    return ", ".join(leaf.path for leaf in inputs[:NAMED]) + (", ..." if len(inputs) > NAMED else "")
+
+
 def against_oracle(problem: Problem, mode: Mode) -> Result:
     error = problem.subject.refusal(mode)
     if isinstance(error, Unsupported):
@@ -35,7 +42,9 @@ def against_oracle(problem: Problem, mode: Mode) -> Result:
     if isinstance(error, Misshapen):
         return problem.result(mode, Status.FAIL, str(error), mode=mode)
     if error is not None:
-        return problem.result(mode, Status.ERROR, f"The rule raises {blame(error)}", mode=mode)
+        return problem.result(
+            mode, Status.ERROR, f"Differentiating in {_arguments(problem)} raises {blame(error)}", mode=mode
+        )
 
     has_nan = any(np.isnan(y).any() for y in problem.subject.value)
     subject = problem.subject if has_nan else problem.widest(mode)

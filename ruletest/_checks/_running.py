@@ -72,6 +72,7 @@ def _examine(problem: Problem, names: Sequence[str], left_out: dict[str, str]) -
         if any(result.status in (Status.FAIL, Status.INCONCLUSIVE) for result in results):
             results = within_symmetry(problem, name, results, _attempt)
             results = off_the_kink(problem, name, results, _attempt)
+        results = _demanded(problem, name, results)
         if name in MODES:
             results += [
                 problem.result(name, Status.SKIPPED, f"{path}: {why}", mode=name) for path, why in left_out.items()
@@ -88,6 +89,15 @@ def _examine(problem: Problem, names: Sequence[str], left_out: dict[str, str]) -
     return Examination(
         problem.findings, (*(x.path for i, x in inputs if x.size and i not in problem.verified), *left_out)
     )
+
+
+def _demanded(problem: Problem, name: str, results: list[Result]) -> list[Result]:
+    """A required check that did not run is an error, unless the point or an earlier failure is why."""
+    if name not in problem.case.require or problem.case.point or problem.failed(*CHECKS):
+        return results
+    if any(result.status is not Status.SKIPPED for result in results):
+        return results
+    return [replace(r, status=Status.ERROR, reason=f"The check is required, but {r.reason}") for r in results]
 
 
 def _attempt(problem: Problem, name: str) -> list[Result]:

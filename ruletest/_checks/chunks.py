@@ -8,9 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from .._comparison import Difference, Trial, compare, conclude, derivative_name, line, noise
+from .._errors import Unsupported
 from .._problem import Problem
 from .._results import Level, Result, Status
 from .._subject import Host, Mode, Subject
+from .._subject.leaves import same_bits
 from .._subject.subject import Seeds
 
 CHECK = "chunks"
@@ -27,7 +29,7 @@ def run(problem: Problem) -> Iterator[Result]:
             yield problem.result(CHECK, Status.SKIPPED, why, mode=mode)
             continue
         try:
-            yield conclude(problem, CHECK, mode, _chunked(subject, mode))
+            yield conclude(problem, CHECK, mode, _chunked(subject, mode, problem.replay.draws))
         except Exception as error:
             yield problem.refused(CHECK, mode, error, "a chunk")
     if problem.replay.draws:
@@ -51,7 +53,7 @@ def _stacked(lanes: Sequence[Sequence[Host]], axis: int = 0) -> list[Host]:
     return [np.stack(hosts, axis) for hosts in zip(*lanes, strict=True)]
 
 
-def _chunked(subject: Subject, mode: Mode) -> Iterator[Trial]:
+def _chunked(subject: Subject, mode: Mode, random: bool) -> Iterator[Trial]:
     backend, rng, widths = subject.backend, subject.rng(CHECK), _widths(subject)
     sources, targets, what = subject.sources(mode), subject.targets(mode), derivative_name(mode)
     lanes, singles = [subject.seeds(mode)], [subject.sample(mode).derivative]
@@ -66,7 +68,9 @@ def _chunked(subject: Subject, mode: Mode) -> Iterator[Trial]:
                 subject.arrays(_stacked(projected[:width]), sources),
             )
             if mode == "forward":
-                arrays = backend.jvp(subject.f, xs, chunk, chunked=True)[1]
+                outputs, arrays = backend.jvp(subject.f, xs, chunk, chunked=True)
+                if random and not all(map(same_bits, subject.hosts(outputs, subject.outputs), subject.value)):
+                    raise Unsupported("with a chunk the function draws other random numbers")
             else:
                 arrays = backend.vjp(subject.f, xs)[1](chunk, chunked=True)
             stacks = subject.hosts(arrays, targets, what, (width,))

@@ -6,16 +6,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from .._backend import Array
-from .._comparison import derivative_name, seed_name
+from .._comparison import derivative_name, noise, seed_name
 from .._errors import Unsupported
 from .._oracle import Site, judge
 from .._problem import Problem
 from .._results import Level, Result, Status
 from .._subject import MODES, Leaf, Mode, Subject
+from .._subject.leaves import largest
 from ._first_order import as_result
 
 CHECK = "higher-order"
+FAINT = 2**12  # roundings of the largest leaf: only below this is it worth measuring whether a leaf is noise
 ORDINALS = {2: "second", 3: "third"}
 
 
@@ -51,6 +55,8 @@ def _climb(problem: Problem, subject: Subject, modes: tuple[Mode, ...], last: in
             refused = problem.refused(CHECK, mode, error, f"a derivative of order {order}")
             yield refused if outer in problem.modes() else replace(refused, status=Status.SKIPPED)
             continue
+        if found.status is Status.INCONCLUSIVE and not all(np.isfinite(y).all() for y in derived.value):
+            found.status, found.reason = Status.SKIPPED, f"the derivative of order {order - 1} is not finite here"
         if found.status is Status.FAIL:
             found.reason += "\n" + _remedy(order)
         elif found.status is Status.PASS:
@@ -68,11 +74,20 @@ def _remedy(order: int) -> str:
     )
 
 
+def _only_rounding(subject: Subject, mode: Mode, index: int) -> bool:
+    """Whether a leaf of the derivative is what rounding left of a zero. Its own derivative then means nothing."""
+    sample = subject.sample(mode)
+    size = largest(sample.derivative[index])
+    faint = 0 < size <= FAINT * subject.epsilon * max(map(largest, sample.derivative))
+    return faint and size <= largest(noise(subject, mode, sample.seeds)[index])
+
+
 def derivative(subject: Subject, mode: Mode) -> Subject:
     """The JVP or VJP, as a function of the arguments and the seeds. Raises if it cannot be differentiated."""
     backend, count = subject.backend, len(subject.inputs)
     sample = subject.sample(mode)
     present = [i for i, dtype in enumerate(sample.dtypes) if dtype is not None]
+    present = [i for i in present if not _only_rounding(subject, mode, i)]
     if not any(subject.targets(mode)[i].size for i in present):
         raise Unsupported("the derivative is a constant zero")
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._comparison import Trial, compare, conclude, derivative_name, line, noise
+from .._comparison import Trial, alike, conclude
 from .._oracle import Site, judge
 from .._problem import Problem
 from .._results import Result, Status
 from .._subject import Host, Leaf, Mode, Subject
 from .._subject.leaves import Layout, stored_as
-from .._subject.subject import Sample, Seeds
+from .._subject.subject import Seeds
 from ._first_order import as_result
 
 CHECK = "layout"
@@ -43,6 +43,8 @@ INPUTS: dict[str, Layout] = {
     "channels-last": _channels_last,
     "strided": _strided,
 }
+ALONE = ("transposed", "strided")
+MOST_ALONE = 5  # inputs, each of which then costs two more calls
 COTANGENTS: dict[str, Layout] = {"transposed": _transposed, "strided": _strided, "expanded": _expanded}
 
 
@@ -55,14 +57,16 @@ def run(problem: Problem) -> Iterator[Result]:
 
 
 def _in_mode(problem: Problem, mode: Mode) -> Result:
-    subject, trials, refusals = problem.subject, [], []
-    for label, variant, seeds in _variants(subject, mode):
+    subject, refusals = problem.subject, []
+    trials: list[Trial] = []
+    for label, variant, seeds in _variants(subject, mode, _parameters(problem), alone=mode == problem.modes()[-1]):
         try:
             got = variant.measure(mode, seeds)
         except Exception as error:
             refusals.append(problem.refused(CHECK, mode, error, f"with {label} the function"))
             continue
-        found = list(_trials(subject, mode, got, label))
+        expected = subject.sample(mode) if seeds is subject.seeds(mode) else subject.measure(mode, seeds)
+        found = alike(subject, mode, got, expected, (f"with {label}", "otherwise"), ADVICE)
         if problem.replay.draws and found[0].comparison.difference:  # another layout draws another mask
             if (judged := judge(Site(variant), mode)).status is Status.FAIL:
                 judged.reason = f"With {label}: {judged.reason}"
@@ -76,12 +80,23 @@ def _in_mode(problem: Problem, mode: Mode) -> Result:
     return conclude(problem, CHECK, mode, trials, notes=tuple(refusal.reason for refusal in refusals))
 
 
-def _variants(subject: Subject, mode: Mode) -> Iterator[tuple[str, Subject, Seeds]]:
-    seeds = subject.seeds(mode)
-    for name, layout in INPUTS.items():
-        if _differs(layout, subject.point, subject.inputs):
-            inputs = tuple(replace(leaf, layout=layout) for leaf in subject.inputs)
-            yield f"{name} inputs", replace(subject, inputs=inputs, known_value=None), seeds
+def _parameters(problem: Problem) -> set[int]:
+    """The inputs that belong to a module, which decides for itself how they lie."""
+    graph, backend = problem.binding.graph, problem.backend
+    modules = [i for i, node in enumerate(graph.nodes) if backend.buffers(node.source) is not None]
+    owned = {leaf for i in modules if graph.node_places[i][0] not in modules for leaf in graph.below(i)}
+    return {i for i, leaf in enumerate(problem.binding.active) if leaf in owned}
+
+
+def _variants(subject: Subject, mode: Mode, fixed: set[int], alone: bool) -> Iterator[tuple[str, Subject, Seeds]]:
+    seeds, free = subject.seeds(mode), [i for i in range(len(subject.inputs)) if i not in fixed]
+    plans = [(f"{name} inputs", layout, free) for name, layout in INPUTS.items()]
+    if alone and 1 < len(free) <= MOST_ALONE:  # a kernel may take its arguments to lie alike
+        plans += [(f"only {subject.inputs[i].path} {name}", INPUTS[name], [i]) for i in free for name in ALONE]
+    for label, layout, chosen in plans:
+        if _differs(layout, [subject.point[i] for i in chosen], [subject.inputs[i] for i in chosen]):
+            inputs = tuple(replace(x, layout=layout) if i in chosen else x for i, x in enumerate(subject.inputs))
+            yield label, replace(subject, inputs=inputs, known_value=None), seeds
     for name, layout in COTANGENTS.items() if mode == "reverse" else ():
         if _differs(layout, seeds, subject.outputs):
             outputs = tuple(replace(leaf, layout=layout) for leaf in subject.outputs)
@@ -94,18 +109,3 @@ def _differs(layout: Layout, hosts: Sequence[Host], leaves: Sequence[Leaf]) -> b
         return [step for step, length in zip(host.strides, host.shape, strict=True) if length > 1]
 
     return any(strides(layout(x)) != strides(leaf.laid(x)) for x, leaf in zip(hosts, leaves, strict=True) if x.size)
-
-
-def _trials(subject: Subject, mode: Mode, got: Sample, label: str) -> Iterator[Trial]:
-    seeds, tolerance = got.seeds, line(subject)
-    expected = subject.sample(mode) if seeds is subject.seeds(mode) else subject.measure(mode, seeds)
-    yield Trial(
-        compare(got.value, expected.value, subject.outputs, tolerance, lambda: noise(subject)),
-        lambda found: f"{found.words(f'with {label}', 'otherwise')}\n{ADVICE}",
-    )
-    yield Trial(
-        compare(
-            got.derivative, expected.derivative, subject.targets(mode), tolerance, lambda: noise(subject, mode, seeds)
-        ),
-        lambda found: f"{found.words(f'with {label}', 'otherwise', derivative_name(mode))}\n{ADVICE}",
-    )

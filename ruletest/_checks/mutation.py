@@ -21,7 +21,7 @@ def run(problem: Problem) -> Iterator[Result]:
         yield from problem.case.inplace.check_mutation(problem)
         return
     binding = problem.binding
-    allowed = {*problem.survey.recorded, *binding.under(problem.case.mutates, "mutates")}
+    allowed = {*problem.survey.recorded, *problem.declared}
     if written := [i for i in problem.survey.changed if i not in allowed]:
         allowed |= _buffers(problem) | _declared_to_engine(problem)
     if paths := [binding.graph.path(i) for i in written if i not in allowed]:

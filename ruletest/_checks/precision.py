@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -47,11 +48,15 @@ def run(problem: Problem) -> Iterator[Result]:
             yield problem.result(CHECK, Status.SKIPPED, f"{dtype} has no complex form", dtype=dtype)
             continue
         try:
-            narrow = problem.retyped(lambda given: COMPLEX_OF[dtype] if is_complex(given) else dtype)  # noqa: B023
+            narrow = problem.retyped(partial(_narrowed, dtype))
         except Exception as error:
             yield replace(problem.refused(CHECK, "", error, f"in {dtype} the function"), dtype=dtype)
         else:
             yield from _hold(problem, narrow, dtype)
+
+
+def _narrowed(dtype: str, given: str) -> str:
+    return COMPLEX_OF[dtype] if is_complex(given) else dtype
 
 
 def _hold(problem: Problem, narrow: Subject, dtype: str) -> Iterator[Result]:
@@ -82,7 +87,7 @@ def _trial(narrow: Subject, wide: Subject, mode: Mode | None, seeds: Seeds, dtyp
     expected = [np.where(np.abs(e) < 2.0 ** (r[2] - 2), e, np.nan) for e, r in zip(expected, ranges, strict=True)]
 
     def own_rounding() -> list[Vector]:
-        """How much the error itself changes from one point to the next, as rounding does and a wrong formula does not."""
+        """How much the error changes from one point to the next, as rounding does and a wrong formula does not."""
         rng, found = narrow.rng(CHECK), [0.0] * len(leaves)
         size = max(RESHUFFLE, JITTER * narrow.epsilon)
         for _ in range(JITTERS):

@@ -54,23 +54,22 @@ def _reference(problem: Problem) -> tuple[Subject, Subject] | None:
     for subject in dict.fromkeys((problem.wide, problem.subject)):
         reference = subject.computing(problem.binding.flat(fn, str if subject is problem.subject else widened))
         try:
-            reference.value  # noqa: B018 (computed here, so that it raises here)
+            return subject, replace(reference, known_value=reference.evaluate(reference.point))
         except Exception:
             if subject is problem.subject:
                 raise
-        else:
-            return subject, reference
     return None
 
 
+def _value_in(subject: Subject, mode: Mode) -> Trial:
+    return Trial(
+        compare(subject.sample(mode).value, subject.value, subject.outputs, line(subject), lambda: noise(subject)),
+        lambda found: f"{found.words(f'in {mode} mode', 'plain call')}\nThe rule returns another value.",
+    )
+
+
 def _values(problem: Problem, pair: tuple[Subject, Subject] | None) -> Iterator[Trial]:
-    subject = problem.subject
-    for mode in problem.modes():
-        value = subject.sample(mode).value
-        yield Trial(
-            compare(value, subject.value, subject.outputs, line(subject), lambda: noise(subject)),
-            lambda found: f"{found.words(f'in {mode} mode', 'plain call')}\nThe rule returns another value.",  # noqa: B023
-        )
+    yield from (_value_in(problem.subject, mode) for mode in problem.modes())
     if pair:
         own, reference = pair
         measure = together(lambda: noise(own), lambda: noise(reference))

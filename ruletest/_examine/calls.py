@@ -98,6 +98,7 @@ def examine(
         mutates=read.paths(mutates, names, "mutates"),
         order=order,
         require=required,
+        named=read.check_names(only, "only"),
     )
     given = Given(read.function(grad, "grad"), read.function(vjp, "vjp"), read.function(jvp, "jvp"))
     try:
@@ -105,7 +106,7 @@ def examine(
     except Untestable as error:
         found = Examination([replace(outcome(case, "primal", Status.INCONCLUSIVE, str(error)), backend="mixed")])
     else:
-        case = replace(case, backend=engine, scalars=engine.tracks_scalars)
+        case = replace(case, backend=engine, scalars=engine.tracks_scalars, needs_rule=backend is None)
         if given:
             case = replace(case, fn=given.attached_to(case), no_chunks=NO_CHUNKS)
         found = examine_case(case, checks)

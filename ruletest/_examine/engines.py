@@ -18,6 +18,11 @@ from .._subject.binding import roots
 def infer_backend(case: Case, has_formulas: bool) -> Backend:
     host = _registry.load("numpy")
     graph = flatten_all(roots(case))
+    for index, node in enumerate(graph.nodes if case.wrt is None else ()):
+        if type(node.source).__module__.startswith("scipy.sparse"):
+            raise Untestable(
+                f"{graph.path_of(index)} is sparse, and only dense arrays can be checked. Choose with wrt=."
+            )
     owners = _engines(graph, host)
     if len(owners) > 1:
         raise Untestable(_mixed({backend.name: graph.path(i) for backend, i in owners.items()}))
@@ -47,7 +52,10 @@ def _of_result(case: Case, graph: Graph, host: Backend) -> Backend:
     if not any(name in sys.modules for name in _registry.backend_names()[1:]):
         return host
     rewind = host.checkpoint()
-    with suppress(Exception), np.errstate(all="ignore"):  # the checks will meet the exception again, and report it
+    with (
+        suppress(Exception, SystemExit),
+        np.errstate(all="ignore"),
+    ):  # the checks will meet the exception again, and report it
         values = graph.rebuild([leaf.copy() for leaf in graph.leaves])
         result = case.fn(*(values[name] for name in case.names), **{name: values[name] for name in case.kwargs})
         host = next((found for found in _engines(flatten(result), host) if found.tracks_scalars), host)

@@ -15,6 +15,7 @@ from .._backend import Array, FlatRule
 from .._case import Case
 from .._errors import Unsupported, UsageError
 from .._graph import Graph, Misfit, flatten, gather
+from .._graph.algebra import shares
 from .._subject import MODES, Misshapen
 from .._subject.leaves import FORMATS
 
@@ -85,21 +86,22 @@ class _Call:
     def jvp(self, xs: Sequence[Array], ys: Sequence[Array], seeds: Sequence[Array | None]) -> list[Array | None]:
         assert self.given.jvp
         tangents = self._values(self._filled(seeds, xs))
-        return _read(self.result, self._apply(self.given.jvp, xs, *(tangents[i] for i in self.moving)))
+        found = self._apply(self.given.jvp, xs, *(tangents[i] for i in self.moving))
+        return [parts[0] if parts else None for parts in _parts(self.result, found)]  # one array moves in one way
 
     def vjp(self, xs: Sequence[Array], ys: Sequence[Array], seeds: Sequence[Array | None]) -> list[Array | None]:
         cotangents = self._filled(seeds, ys)
         if self.given.vjp is None:
             if len(ys) != 1 or self.given.grad is None:
                 raise Unsupported("grad= is for a function with one result; pass vjp= instead")
-            slopes = self._gradients(self._apply(self.given.grad, xs))
+            slopes = self._gradients(xs, self._apply(self.given.grad, xs))
             return [None if s is None else _chain(cotangents[0], s, x) for s, x in zip(slopes, xs, strict=True)]
         cotangent = self.result.rebuild(cotangents)
         if _takes(self.given.vjp, len(self.case.names) + 1, self.keywords):
-            return self._gradients(self._apply(self.given.vjp, xs, cotangent))
-        return self._gradients(self._apply(self.given.vjp, xs)(cotangent))
+            return self._gradients(xs, self._apply(self.given.vjp, xs, cotangent))
+        return self._gradients(xs, self._apply(self.given.vjp, xs)(cotangent))
 
-    def _gradients(self, found: Any) -> list[Array | None]:
+    def _gradients(self, xs: Sequence[Array], found: Any) -> list[Array | None]:
         """Of every leaf, from one gradient, a sequence of them, or a dict of them by the arguments' names."""
         names = [graph.root for graph in self.graphs]
         bare = len(self.moving) == 1 and (self.graphs[self.moving[0]].nodes or not isinstance(found, tuple | dict))
@@ -114,14 +116,19 @@ class _Call:
         else:
             wanted = ", ".join(names[i] for i in self.moving)
             raise Misshapen(f"The rule must return a tuple with a gradient for each of {wanted}. Or choose with wrt=.")
-        return [part for i, graph in enumerate(self.graphs) for part in _read(graph, by_place.get(i))]
+        primals, gradients = iter(xs), []
+        for i, graph in enumerate(self.graphs):
+            summed = [reduce(add, parts) if parts else None for parts in _parts(graph, by_place.get(i))]
+            gradients += shares([next(primals) for _ in summed], summed)
+        return gradients
 
 
-def _read(graph: Graph, tangent: Any) -> list[Array | None]:
+def _parts(graph: Graph, tangent: Any) -> Sequence[Sequence[Array]]:
+    """The arrays given for each leaf."""
     if not graph.nodes and graph.leaves and isinstance(tangent, list | int | float | complex):
-        return [np.asarray(tangent) * 1.0]
+        return [[np.asarray(tangent) * 1.0]]
     try:
-        return [reduce(add, parts) if parts else None for parts in gather(graph, tangent).parts]
+        return gather(graph, tangent).parts
     except Misfit as error:
         raise Misshapen(str(error)) from None
 

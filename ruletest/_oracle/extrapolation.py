@@ -34,25 +34,32 @@ def from_short(ufunc: Any, table: Table) -> Table:
     return accumulated
 
 
-class Windows:
+def windows(steps: Vector, changes: Table, floor: Table, power: int) -> Candidates:
     """`changes / steps` approach the slope with an error in `steps**power`. `floor`: the least noise of each."""
+    t = steps[:, None]
+    lean = 1 / ((t[:-1] / t[1:]) ** power - 1)
+    quotients = changes / t
+    lines = quotients[1:] + (quotients[1:] - quotients[:-1]) * lean
+    # The weights of the longer and the shorter rung in each line, over the shorter step.
+    longer, shorter = lean * t[1:] / t[:-1], 1 + lean
+    shrink = t[2:] / t[1:-1]
+    spread = np.sqrt((longer[:-1] * shrink) ** 2 + (shorter[:-1] * shrink + longer[1:]) ** 2 + shorter[1:] ** 2)
+    residuals = np.abs(lines[:-1] - lines[1:]) * (t[2:] / spread)
+    lost = np.isnan(residuals)
+    residuals[-POOLED:] = np.fmax.reduce(residuals[-POOLED:], axis=0)
+    residuals[lost] = np.inf
+    noise = np.fmax(from_short(np.maximum, residuals), floor[2:])
+    bars = noise * (MARGIN * np.hypot(longer[1:], shorter[1:]) / t[2:])
+    return Candidates(np.where(lost, 0.0, lines[1:]), bars, noise)
 
-    def __init__(self, steps: Vector, changes: Table, floor: Table, power: int) -> None:
-        t = steps[:, None]
-        lean = 1 / ((t[:-1] / t[1:]) ** power - 1)
-        quotients = changes / t
-        lines = quotients[1:] + (quotients[1:] - quotients[:-1]) * lean
-        # The weights of the longer and the shorter rung in each line, over the shorter step.
-        longer, shorter = lean * t[1:] / t[:-1], 1 + lean
-        shrink = t[2:] / t[1:-1]
-        spread = np.sqrt((longer[:-1] * shrink) ** 2 + (shorter[:-1] * shrink + longer[1:]) ** 2 + shorter[1:] ** 2)
-        residuals = np.abs(lines[:-1] - lines[1:]) * t[2:] / spread
-        lost = np.isnan(residuals)
-        residuals[-POOLED:] = np.fmax.reduce(residuals[-POOLED:], axis=0)
-        residuals[lost] = np.inf
-        self.noise = np.maximum(from_short(np.maximum, residuals), np.nan_to_num(floor[2:], nan=np.inf))
-        self.values = np.nan_to_num(lines[1:], nan=0.0)
-        self.bars = MARGIN * self.noise * np.hypot(longer[1:], shorter[1:]) / t[2:]
+
+@dataclass(frozen=True)
+class Candidates:
+    """Estimates of each output's slope, in rows from the longest steps to the shortest."""
+
+    values: Table
+    bars: Table
+    noise: Table
 
     def _pick(self, bars: Table) -> Estimate:
         best = np.argmin(bars, axis=0), np.arange(bars.shape[1])

@@ -11,11 +11,13 @@ import numpy as np
 
 from .._errors import SpecError
 from .._subject import Host, Leaf, Subject
-from .._subject.leaves import Vector, epsilon, reals
+from .._subject.leaves import Vector, epsilon, largest, reals, rounded
 
 MOST_PARTS = 256  # each costs two evaluations, so past this many leaves they are judged in groups
 MOST_PORTS = 32  # each costs one pullback
 GROUPS = 8
+FEW_BITS = 5  # values with no more bits than this are a function's own levels, not a sign of rounding
+ASIDE = 0.03  # of the entries' size: to a point whose values are not round by design, as the given one's may be
 SCALE_SAMPLE = 1024  # entries, which give a median closely enough to choose a step
 
 
@@ -74,6 +76,21 @@ def typical(values: Vector) -> float:
     return 1.0
 
 
+def _apparent_epsilon(*samples: Vector) -> float:
+    """The rounding of the narrowest format that holds the values: float64 results may be computed in less."""
+    values = np.concatenate(samples)
+    values = values[np.isfinite(values)]
+    levels = np.ldexp(np.frexp(values)[0], FEW_BITS)
+    if (levels == np.rint(levels)).all():
+        return 0.0
+    for name in ("bfloat16", "float16"):
+        if (rounded(values, name) == values).all():
+            # Values on one even grid come from a quantiser or a cancellation. A float's spacing follows its size.
+            grid = np.ldexp(values, -np.frexp(largest(values))[1]) / epsilon(name)
+            return 0.0 if (grid == np.rint(grid)).all() else epsilon(name)
+    return epsilon("float32") if (rounded(values, "float32") == values).all() else 0.0
+
+
 class Field:
     """`parts` divide the inputs and `ports` the outputs. Each pair is judged on its own scale."""
 
@@ -90,6 +107,13 @@ class Field:
     @cached_property
     def directions(self) -> dict[Bundle, Vector]:
         return {part: part.join(self.subject.seeds("forward")) for part in self.parts}
+
+    @cached_property
+    def rounding(self) -> Vector:
+        """For each output, the rounding that its leaf's values show, which can be coarser than its dtype's."""
+        nearby = self.displaced({part: self.scale[part] * self.directions[part] for part in self.parts}, ASIDE)
+        shown = (max(port.epsilon, _apparent_epsilon(self.y[port.span], nearby[port.span])) for port in self.ports)
+        return np.repeat(list(shown), [port.size for port in self.ports])
 
     def displaced(self, steps: Mapping[Bundle, Vector], length: float = 1.0) -> Vector:
         """The outputs at a displaced point. Where the function refuses it, that is outside its domain: NaN."""

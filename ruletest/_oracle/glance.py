@@ -10,6 +10,7 @@ import numpy as np
 from .._comparison import LINE
 from .._subject.leaves import Vector, epsilon, largest
 from .field import Bundle, Field
+from .slope import Slope
 
 STEP = 2.0**-17  # balances truncation against rounding for a central difference in float64
 SECOND_STEP = 2.0**-10  # the same for an extrapolated one
@@ -69,6 +70,16 @@ class Glance:
             yield self.first[port.span]
             if self.size[port] and self.field.subject.epsilon <= epsilon("float64"):
                 yield self.second[port.span]
+
+
+def one_sided(field: Field, part: Bundle, vector: Vector) -> Slope:
+    """Plain quotients to the left and right. They have no bar, so they too can only pass a rule."""
+    step = STEP * field.scale[part]
+    right, left = ((field.displaced({part: vector}, length) - field.y) / length for length in (step, -step))
+    bent = np.abs(right - left) > STRAIGHT * np.maximum(np.abs(right), np.abs(left))
+    low, high = (np.where(bent, end(left, right), (left + right) / 2) for end in (np.minimum, np.maximum))
+    zeros, finite = np.zeros(low.size), np.isfinite(low + high)
+    return Slope(low, high, zeros, zeros, finite, finite, (left != 0) | (right != 0), bent)
 
 
 def tangent_agrees(tangent: Vector, slope: Vector, scale: float) -> bool:

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from .._comparison import COARSEST, LINE, ROUNDINGS
-from .._subject.leaves import Vector, largest
+from .._subject.leaves import Vector, epsilon, largest
 from . import search
 from .claims import Claim, Weighing
+from .ladder import Mask
 from .slope import Slope
 
 ATTEMPTS = 3  # directions, so that an error cannot stay small in all by chance
@@ -21,6 +22,8 @@ COARSE = 1e-3  # a resolution worth trying to improve, by giving entries steps o
 FEW = 16  # entries, each of which can have a ladder
 BAND = 2.0**10  # entries within this factor of each other can share a step
 MOST_BANDS = 6
+ONE_SIDED = 1e-4  # the error of a plain one-sided quotient, which only widens the range at a kink
+HIDDEN_ROUNDINGS = 2**12  # a few operations on numbers some tens in size
 NAN_SUSPECTS = 3
 
 
@@ -57,6 +60,7 @@ class Inquiry:
         self.scale = 0.0  # the derivative's largest entry
         self.irregular = False
         self.discrepancy = 0.0  # the largest that is real, but below the line
+        self.excused = 0.0  # the largest that is above it, but may be rounding
         self.spread = np.inf  # the least relative error that would show if all entries had it
         self._cleared: dict[int, float] = {}
 
@@ -70,11 +74,13 @@ class Inquiry:
         limit = self._directions()
         if self.irregular or limit > COARSE * self.scale or self._wide_ranging():
             limit = min(limit, self._refine(whole))
-        resolution = max(LINE, limit / self.scale) if self.scale else np.inf
+        if self.excused > COARSEST * self.scale:  # no kink explains it, so no nearby point can clear it
+            return Finding(np.inf, self.scale)
+        resolution = max(LINE, limit / self.scale, self.excused / self.scale) if self.scale else np.inf
         notes = []
         if self.discrepancy > LINE / SHARP * self.scale:
             notes.append(f"the rule is off by {self.discrepancy / self.scale:.0e}, as a float32 constant would be")
-        if self.spread <= COARSEST < resolution and not self.irregular:
+        if self.spread <= COARSEST < resolution:
             notes.append(f"the function is too noisy to show an error in one entry of less than {resolution:.0%}")
             resolution = self.spread
         return Finding(resolution, self.scale, notes, irregular=self.irregular)
@@ -88,11 +94,9 @@ class Inquiry:
         if self.irregular and self.part.size <= FEW:
             return False
         claimed = largest(claim.derivative)
-        if not claimed or claimed <= largest(claim.noise):
-            return True
         sample = self.site.subject.sample(claim.mode).derivative
         beside = ROUNDINGS * self.site.subject.epsilon * max(map(largest, sample))
-        return claimed <= min(beside, largest(whole.bar[span]))
+        return claimed <= min(beside, largest(whole.bar[span])) or claimed <= largest(claim.noise)
 
     def _directions(self) -> float:
         """Move all entries at once. Gives the largest error that could have gone unseen."""
@@ -123,16 +127,19 @@ class Inquiry:
             return np.inf, False
         self.scale = max(self.scale, weighing.scale)
         allowed = float(((FAIL_BARS + 1) * weighing.bar + weighing.noise).max())
-        gap = weighing.beyond(1)
+        gap = float(weighing.gaps[weighing.gaps > weighing.bar].max(initial=0.0))
         if claimed := largest(weighing.got):
-            self.spread = min(self.spread, ((COLLECTIVE_BARS + 1) * allowed / FAIL_BARS + gap) / claimed)
+            self.spread = min(
+                self.spread, (float(((COLLECTIVE_BARS + 1) * weighing.bar + weighing.noise).max()) + gap) / claimed
+            )
         if gap > LINE * self.scale * weighing.exposure:
             suspects = search.suspects(self.claim, vector, weighing.weights(weighing.worst), slope)
             unseen = min(self._entry(entry, accused=True) for entry in suspects)
             each = weighing.beyond(COLLECTIVE_BARS) / np.count_nonzero(vector)
             if LINE * self.scale < each < unseen < np.inf and not self.irregular:
                 raise Fault(self.claim, None, vector, slope, weighing, self.scale)
-            self.irregular |= gap > COARSE * self.scale
+            # Right in each entry but not in all together: the slopes do not add up, as at a kink.
+            self.irregular |= weighing.beyond(1) > max(COARSE * self.scale, unseen * np.count_nonzero(vector))
         elif gap:
             self.discrepancy = max(self.discrepancy, gap / np.sqrt(np.count_nonzero(vector)))
         return (allowed + gap) / weighing.exposure, bool(gap)
@@ -145,6 +152,8 @@ class Inquiry:
 
     def _judge_entry(self, entry: int, accused: bool) -> float:
         vector = self.site.unit(self.part, entry)
+        if self.irregular and not accused and self._plainly_right(entry, vector):
+            return LINE * self.scale
         slope, weighing = self._weigh(vector, single=True)
         self.irregular |= not (slope.smooth | ~slope.moves)[self.span].all()
         moving = slope.moves[self.span]
@@ -156,22 +165,48 @@ class Inquiry:
         # A tangent sums over the entries, so it can be that much larger than any one entry's share.
         summed = accused and self.claim.mode == "forward"
         scale = max(true, self.scale / np.sqrt(self.part.size)) if summed else self.scale
-        if self._damning(weighing, scale * move):
+        if self._outside(weighing, scale * move).any():
             slope = self._untangled(entry, slope)
             weighing = self.claim.weigh(vector, slope, single=True)
-            if weighing is None or not self._damning(weighing, scale * move):
+            if weighing is None or not (outside := self._outside(weighing, scale * move)).any():
                 self.irregular = True
                 return np.inf
-            self.site.culprits[self.part] = entry
-            raise Fault(self.claim, entry, vector, slope, weighing, scale)
-        self.discrepancy = max(self.discrepancy, weighing.beyond(FAIL_BARS) / move)
+            rounding = weighing.noise + self._hidden_rounding(slope)
+            if (outside & (weighing.gaps > FAIL_BARS * weighing.bar + rounding)).any():
+                self.site.culprits[self.part] = entry
+                raise Fault(self.claim, entry, vector, slope, weighing, scale)
+            self.excused = max(self.excused, float(weighing.gaps[outside].max()) / move)
+        else:
+            self.discrepancy = max(self.discrepancy, weighing.beyond(FAIL_BARS) / move)
         return float(((FAIL_BARS + 1) * weighing.bar + weighing.noise).max()) / move
 
+    def _plainly_right(self, entry: int, vector: Vector) -> bool:
+        """Whether two evaluations settle an entry, so that a kink in every one does not cost a ladder each."""
+        sides = self.site.sides(self.part, entry)
+        weighing = self.claim.weigh(vector, sides, single=True)
+        if weighing is None or not sides.usable[self.span].all():
+            return False
+        scale = max(self.scale, largest(weighing.got))
+        slack = np.where(weighing.low < weighing.high, ONE_SIDED, LINE / SHARP) * scale
+        if settled := bool((weighing.gaps <= slack).all()):
+            self.scale = scale
+        return settled
+
     @staticmethod
-    def _damning(weighing: Weighing, scale: float) -> bool:
+    def _outside(weighing: Weighing, scale: float) -> Mask:
         sharp = weighing.bar <= COARSEST * np.maximum(scale, np.abs(weighing.got))
-        outside = weighing.gaps > np.maximum(FAIL_BARS * weighing.bar + weighing.noise, LINE * scale)
-        return bool((sharp & outside).any())
+        return sharp & (weighing.gaps > np.maximum(FAIL_BARS * weighing.bar, LINE * scale))
+
+    def _hidden_rounding(self, slope: Slope) -> float:
+        """The slope that can hide on the stairs of a result such as 1 - tanh(17), which cancellation left few bits.
+
+        Its own size says nothing of the numbers that cancelled, so the largest in the problem stands in for them.
+        """
+        field = self.site.field
+        if slope.moves[self.span].any() and not slope.stairs[self.span].any():
+            return 0.0
+        reach = max(1.0, *map(largest, field.x.values()))
+        return HIDDEN_ROUNDINGS * epsilon("float64") * reach
 
     def _untangled(self, entry: int, slope: Slope) -> Slope:
         """The slope, widened where a kink that involves other entries hides from this one."""
@@ -195,8 +230,8 @@ class Inquiry:
             limits = [self._look(band)[0] for band in bands] if len(bands) > 1 else []
             for entry in search.kinks(self.claim, whole):
                 self._entry(entry)
-        self.irregular |= any(limit > COARSEST * self.scale for limit in limits)
-        return max((limit for limit in limits if self.irregular <= (limit <= COARSEST * self.scale)), default=np.inf)
+        self.irregular |= bool(np.isinf(limits).any())
+        return max(filter(np.isfinite, limits), default=np.inf)
 
     def _bands(self) -> Iterator[Vector]:
         field, direction = self.site.field, self.claim.direction

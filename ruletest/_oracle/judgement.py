@@ -142,7 +142,7 @@ def _doubt(site: Site, part: Bundle, findings: dict[Bundle, Finding]) -> str:
         elif not np.isfinite(slope.bar[port.span]).any():
             why = "every step leaves the function's domain"
             why += f" ({quote(site.field.objection)})" if site.field.objection else ""
-        elif not slope.usable[port.span].any() or np.isinf(finding.resolution) and finding.scale == 0:
+        elif not slope.usable[port.span].any() or (np.isinf(finding.resolution) and not finding.scale):
             why = "the differences do not converge, here or nearby"
         else:
             why = "the output's rounding or noise hides the slope, so an error of 10% could go unseen"

@@ -9,8 +9,9 @@ import numpy as np
 
 from .._comparison import COARSEST
 from .._subject.leaves import Vector, epsilon
-from .extrapolation import POOLED, Estimate, Windows, from_short
+from .extrapolation import POOLED, Candidates, Estimate, from_short, windows
 from .ladder import Ladder, Mask, Table
+from .regression import fits
 
 KINK_MARGIN = 2  # one-sided slopes must differ by this many times their bars
 ABRUPT_POWER = 5  # a smooth function leaves its tangent as the square of the step, or at worst the fourth power
@@ -64,29 +65,34 @@ class Onset(Columns):
     still: Mask  # whether it is bitwise constant until then
 
 
-def read(ladder: Ladder, y: Vector) -> tuple[Reading, Reading, Onset]:
+def read(ladder: Ladder, y: Vector, rounding: Vector) -> tuple[Reading, Reading, Onset]:
     """The short reading, the long one and the onset, of the live outputs."""
     starts = range(0, max(ladder.live.size, 1), COLUMNS)
-    shorts, longs, onsets = zip(*(_read(ladder, y, slice(start, start + COLUMNS)) for start in starts), strict=True)
+    shorts, longs, onsets = zip(
+        *(_read(ladder, y, rounding, slice(start, start + COLUMNS)) for start in starts), strict=True
+    )
     return Reading.joined(list(shorts)), Reading.joined(list(longs)), Onset.joined(list(onsets))
 
 
-def _read(ladder: Ladder, y: Vector, columns: slice) -> tuple[Reading, Reading, Onset]:
+def _read(ladder: Ladder, y: Vector, rounding: Vector, columns: slice) -> tuple[Reading, Reading, Onset]:
     steps, live = ladder.steps, ladder.live[columns]
     up, down = ladder.up[:, columns], ladder.down[:, columns]
     change = np.fmax(np.abs(up), np.abs(down))
     quotient = change / steps[:, None]
-    floor = ladder.epsilon[live] * (np.abs(y[live]) + change) + ladder.input_epsilon * ladder.scale * quotient
-    sides = _sides(steps, up, down, floor, steps.size)
+    floor = rounding[live] * (np.abs(y[live]) + change) + ladder.input_epsilon * ladder.scale * quotient
+    sides = _sides(ladder, up, down, floor, steps.size)
     longest = np.argmax(~np.isnan(up + down), axis=0), np.arange(live.size)
     overall = np.nan_to_num(quotient[longest])
-    onset = _onset(steps, up, down, floor)
-
     short = _reading(overall, *(side.shortest() for side in sides))
+    if ladder.dense:
+        never = np.full(live.size, np.inf)
+        return short, short, Onset(never, never, np.zeros(live.size, bool))
+
+    onset = _onset(steps, up, down, floor)
     outer = int(np.count_nonzero(steps >= SINGLE_STEP * ladder.scale))
     if POOLED + 2 < outer < steps.size and (short.noise > CANCELLING * floor[outer]).any():
         # Beside a removable singularity, cancellation makes noise that dies away as the step grows.
-        far = _reading(overall, *(side.shortest() for side in _sides(steps, up, down, floor, outer)))
+        far = _reading(overall, *(side.shortest() for side in _sides(ladder, up, down, floor, outer)))
         agrees = np.abs(far.value - short.value) <= short.bar
         short = far.where(far.converged & agrees & (far.noise * CANCELLING < short.noise), short)
     window_steps = steps[2:, None]
@@ -99,10 +105,10 @@ def _read(ladder: Ladder, y: Vector, columns: slice) -> tuple[Reading, Reading, 
     return short, long, onset
 
 
-def _sides(steps: Vector, up: Table, down: Table, floor: Table, count: int) -> list[Windows]:
-    """The central quotients, and those to the right and to the left, on the longest rungs."""
-    kinds = ((up - down) / 2, 2), (up, 1), (-down, 1)
-    return [Windows(steps[:count], changes[:count], floor[:count], power) for changes, power in kinds]
+def _sides(ladder: Ladder, up: Table, down: Table, floor: Table, count: int) -> list[Candidates]:
+    """The central estimates, and those to the right and to the left, from the longest rungs."""
+    kinds, estimate = (((up - down) / 2, 2), (up, 1), (-down, 1)), fits if ladder.dense else windows
+    return [estimate(ladder.steps[:count], changes[:count], floor[:count], power) for changes, power in kinds]
 
 
 def _reading(overall: Vector, centre: Estimate, right: Estimate, left: Estimate) -> Reading:

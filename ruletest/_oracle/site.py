@@ -12,7 +12,7 @@ from .._comparison import noise
 from .._subject import Host, Subject
 from .._subject.leaves import Vector, direction, epsilon, reals, rounded
 from .field import Bundle, Field, concatenate
-from .glance import Glance
+from .glance import Glance, one_sided
 from .slope import Slope, measure
 
 T = TypeVar("T")
@@ -75,6 +75,9 @@ class Site:
 
     def column(self, part: Bundle, entry: int, step: float) -> Vector:
         return self._keep((part, "column", entry, step), lambda: self.rough(part, self.unit(part, entry), step))
+
+    def sides(self, part: Bundle, entry: int) -> Slope:
+        return self._keep((part, "sides", entry), lambda: one_sided(self.field, part, self.unit(part, entry)))
 
     def entangled(self, part: Bundle, entry: int, slope: Slope) -> Vector:
         """For each output, a bound on its slopes if its slope in this entry jumps when the others move; else zero.

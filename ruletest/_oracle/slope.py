@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._comparison import COARSEST
-from .._subject.leaves import Vector, epsilon, largest
+from .._subject.leaves import Vector, largest
 from .extrapolation import MARGIN
 from .field import Bundle, Field
 from .ladder import Ladder, Mask, climb
@@ -39,6 +39,7 @@ class Slope:
     usable: Mask  # the rest jump, are singular, or are at the edge of the domain
     certain: Mask  # usable, and converged on its own scale
     moves: Mask
+    stairs: Mask  # whether it leaves its line all at once, at some step
     stepped: bool = False  # whether the function is computed in narrower arithmetic than its dtypes say
     step: float = 0.0  # at which a plain central difference comes closest
     profile: tuple[tuple[float, float], ...] = ()  # (step, relative error) of the steepest output's quotients
@@ -56,11 +57,13 @@ class Slope:
 def measure(field: Field, along: Mapping[Bundle, Vector], parent: Slope | None = None) -> Slope:
     """`parent`: the slope along a direction that moves more entries, and so shows the arithmetic's stairs better."""
     ladder = climb(field, along)
-    short, long, onset = read(ladder, field.y)
+    short, long, onset = read(ladder, field.y, field.rounding)
     first, second, stepped = _choose(field, ladder, short, long, onset, bool(parent and parent.stepped))
-    slope = _spread(field, ladder, first, stepped, parent)
+    stairs = np.zeros(field.y.size, bool)
+    stairs[ladder.live] = np.isfinite(onset.step)
+    slope = _spread(field, ladder, first, stairs, stepped, parent)
     slope = replace(slope, step=_best_step(ladder, first), profile=_profile(ladder, first))
-    return slope if second is None else replace(slope, other=_spread(field, ladder, second, stepped, parent))
+    return slope if second is None else replace(slope, other=_spread(field, ladder, second, stairs, stepped, parent))
 
 
 def _choose(
@@ -77,8 +80,7 @@ def _choose(
     # Many inputs that each climb stairs of their own leave the short reading gradually, as a ripple does.
     blurred = settles & conflict & ~abrupt & (field.promoted | (short.bar > RIPPLE * apart))
 
-    declared = np.concatenate([np.full(port.size, port.epsilon) for port in field.ports])
-    stepped = stepped or bool((ladder.epsilon > declared).any())
+    stepped = stepped or all(field.rounding[port.span.start] > port.epsilon for port in field.ports)
     stepped = stepped or bool(ladder.live.size and np.mean(stairs | blurred) >= STEPPED_SHARE)
     trusted = stairs | guard | blurred
     if stepped:
@@ -90,7 +92,7 @@ def _choose(
     return first, long.where(either, short.where(~abrupt, first)), stepped
 
 
-def _spread(field: Field, ladder: Ladder, reading: Reading, stepped: bool, parent: Slope | None) -> Slope:
+def _spread(field: Field, ladder: Ladder, reading: Reading, stairs: Mask, stepped: bool, parent: Slope | None) -> Slope:
     """From the live outputs to all. One that never moved has a slope of zero, to within what rounding could hide."""
     live, finite = ladder.live, np.isfinite(field.y)
     moves = np.zeros(field.y.size, bool)
@@ -101,25 +103,23 @@ def _spread(field: Field, ladder: Ladder, reading: Reading, stepped: bool, paren
         whole[live] = values
         return whole
 
-    noise = filled(reading.noise, ladder.epsilon * np.abs(np.where(finite, field.y, 0)))
+    noise = filled(reading.noise, field.rounding * np.abs(np.where(finite, field.y, 0)))
     low, high = filled(reading.low, np.zeros(moves.size)), filled(reading.high, np.zeros(moves.size))
     side_bar, certain = filled(reading.side_bar, np.zeros(moves.size)), filled(reading.converged, finite).astype(bool)
     for port in field.ports:
         here, still = noise[port.span], ~moves[port.span]
         if stepped and (seen := here[~still & certain[port.span]] if parent is None else parent.noise[port.span]).size:
             here[still] = np.maximum(here[still], np.median(seen))
-        if still.all() and not here.any():  # a constant zero has no scale, and may be all that 1 + tiny - 1 left
-            here[:] = epsilon("float64")
     bar = filled(reading.bar, MARGIN * noise / ladder.steps[0])
 
     usable = np.zeros(moves.size, bool)
     for port in field.ports:
         span = port.span
-        rounding = min(PLAIN_ROUNDINGS * float(ladder.epsilon[span.start]), PLAIN_LIMIT) * largest(field.y[span])
+        rounding = min(PLAIN_ROUNDINGS * float(field.rounding[span.start]), PLAIN_LIMIT) * largest(field.y[span])
         certain[span] |= finite[span] & (np.maximum(bar[span], side_bar[span]) * ladder.steps[2] <= rounding)
         steepest = largest(np.where(certain[span], np.maximum(np.abs(low[span]), np.abs(high[span])), 0.0))
         usable[span] = certain[span] | (bar[span] <= MINOR * steepest) & (side_bar[span] <= steepest / 2)
-    return Slope(low, high, bar, noise, usable & finite, certain, moves, stepped)
+    return Slope(low, high, bar, noise, usable & finite, certain, moves, stairs, stepped)
 
 
 def _best_step(ladder: Ladder, reading: Reading) -> float:

@@ -25,6 +25,18 @@ class Misshapen(Exception):
     """A result whose count, shape or kind does not fit."""
 
 
+class Exited(Exception):
+    """A call of `sys.exit`, as an exception that costs only the check that met it."""
+
+
+@contextmanager
+def no_exit() -> Iterator[None]:
+    try:
+        yield
+    except SystemExit as error:
+        raise Exited(f"SystemExit({error.code!r}), as from sys.exit").with_traceback(error.__traceback__) from None
+
+
 @dataclass
 class Tally:
     """The calls of a function and its rules."""
@@ -114,7 +126,7 @@ class Subject:
         """Every use of the engine goes inside this."""
         self.tally.calls += calls
         self.replay()
-        with self.setting():
+        with self.setting(), no_exit():
             yield
 
     def arrays(self, hosts: Seeds, leaves: Sequence[Leaf]) -> list[Array]:
