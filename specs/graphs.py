@@ -225,8 +225,8 @@ def tied_autoencoder(xp: XP, model: Autoencoder, v: Array) -> Array:
 
 @tied_autoencoder.save
 def _(xp: XP, x: Args) -> dict[str, Array]:
-    code = xp.tanh(x.model.encoder @ x.v)
-    return {"code": code, "slope": 1 - code**2}
+    hidden = x.model.encoder @ x.v
+    return {"code": xp.tanh(hidden), "slope": xp.cosh(hidden) ** -2}  # 1 - tanh^2 would cancel where it saturates
 
 
 @tied_autoencoder.jvp
