@@ -32,7 +32,8 @@ def test_names_and_reasons_cannot_drive_the_terminal_or_forge_a_line():
 def test_every_failing_check_is_named_with_the_root_cause_first():
     results = [replace(FAILURE, check=check, reason=f"Wrong {check}.") for check in reversed(CHECKS)]
     headlines = [line for line in explain(results).splitlines() if line.startswith("FAIL")]
-    assert [line.split()[3] for line in headlines] == list(CHECKS)
+    first = ["primal", "restore", "accumulate"]  # a fault of memory makes the derivatives wrong
+    assert [line.split()[3] for line in headlines] == first + [check for check in CHECKS if check not in first]
 
 
 def test_one_fault_at_many_examples_is_told_once():
