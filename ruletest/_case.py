@@ -43,6 +43,7 @@ class Case:
     require: frozenset[str] = frozenset()  # checks and modes for which "not offered" is an error
     named: frozenset[str] = frozenset()  # checks that were asked for by name, and so run at any level
     no_chunks: Mapping[str, str] = field(default_factory=dict)  # mode: why `chunks` would be vacuous in it
+    own_chunks: bool = False  # whether a chunk goes to formulas written for it, whose exceptions are then errors
     dtypes: tuple[str, ...] = ()  # narrower real dtypes for `precision`, beside the arguments' own
     structure: Callable[..., str | None] | None = None  # given (args, result), what is wrong with the result's shape
     splits: list[str] = field(default_factory=list)  # grows when a formula gives something shared two tangents

@@ -21,6 +21,7 @@ from ._subject.subject import Tally, no_exit
 
 # A kernel that reads float64 memory as something narrower returns garbage, which is far off by any measure.
 SAME_FUNCTION = 0.25
+CANCELLED = 4  # roundings of the arguments, or of 1: a value this small may be all rounding, which `precision` reports
 
 
 class Replay:
@@ -106,7 +107,9 @@ class Problem:
             raise
         except Exception as error:
             return f"in float64 the function raises {quote(error)}"
-        if self.replay.draws or all(map(_roughly_equal, wide.value, self.subject.value)):
+        cancelled = CANCELLED * self.subject.epsilon * max(1.0, *map(largest, wide.point))
+        pairs = zip(wide.value, self.subject.value, strict=True)
+        if self.replay.draws or all(_roughly_equal(one, other, cancelled) for one, other in pairs):
             return wide
         return "in float64 the function has quite another value"
 
@@ -165,9 +168,9 @@ def outcome(case: Case, check: str, status: Status, reason: str = "", **details:
     )
 
 
-def _roughly_equal(wide: Host, narrow: Host) -> bool:
+def _roughly_equal(wide: Host, narrow: Host, floor: float) -> bool:
     if wide.shape != narrow.shape:
         return False
     wide, narrow = reals(wide), reals(narrow)
     gaps = np.abs(wide - narrow)[np.isfinite(narrow)]
-    return not gaps.size or bool(np.mean(gaps <= SAME_FUNCTION * max(largest(narrow), largest(wide))) > 0.5)
+    return not gaps.size or bool(np.mean(gaps <= SAME_FUNCTION * max(largest(narrow), largest(wide)) + floor) > 0.5)

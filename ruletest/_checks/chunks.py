@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._comparison import Difference, Trial, compare, conclude, derivative_name, line, noise
-from .._errors import Unsupported
+from .._errors import Unsupported, blame
 from .._problem import Problem
 from .._results import Level, Result, Status
 from .._subject import Host, Mode, Subject
@@ -31,7 +31,9 @@ def run(problem: Problem) -> Iterator[Result]:
         try:
             yield conclude(problem, CHECK, mode, _chunked(subject, mode, problem.replay.draws))
         except Exception as error:
-            yield problem.refused(CHECK, mode, error, "a chunk")
+            refused = problem.refused(CHECK, mode, error, "a chunk")
+            own = problem.case.own_chunks and not isinstance(error, Unsupported)
+            yield replace(refused, status=Status.ERROR, reason=f"A chunk raises {blame(error)}") if own else refused
     if problem.replay.draws:
         yield problem.result(CHECK, Status.SKIPPED, "each lane would draw other random numbers", mode="vmap")
     elif problem.modes() and len(problem.case.no_chunks) < len(problem.modes()):

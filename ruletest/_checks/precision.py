@@ -100,7 +100,10 @@ def _trial(narrow: Subject, wide: Subject, mode: Mode | None, seeds: Seeds, dtyp
                 continue
             for i in range(len(leaves)):
                 found[i] = max(found[i], largest(np.asarray(ours[i] - theirs[i] - got[i] + expected[i])))
-        return [np.asarray(min(NOISE_MARGIN * f, COARSEST * largest(e))) for f, e in zip(found, expected, strict=True)]
+        # Rounding that costs a tenth is a fault, unless the true result is zero and float64 too has only rounding.
+        pairs = zip(map(largest, expected), map(largest, noise(wide, mode, seeds)), strict=True)
+        limits = [np.inf if size <= rounding else COARSEST * size for size, rounding in pairs]
+        return [np.asarray(min(NOISE_MARGIN * f, limit)) for f, limit in zip(found, limits, strict=True)]
 
     def measure() -> list[Vector]:
         conditioning = noise(wide, mode, seeds, size=JITTER * narrow.epsilon)

@@ -9,21 +9,28 @@ import numpy as np
 from .._backend import Array
 from .._comparison import Trial, compare, conclude, derivative_name, line, noise
 from .._problem import Problem
-from .._results import Result
-from .._subject import Host, Mode, Subject
+from .._results import Result, Status
+from .._subject import MODES, Host, Mode, Subject
 from .._subject.leaves import largest
 
 CHECK = "repeat"
-LAST_BITS = 2.0**-4  # of the largest entry in any leaf: the most that another order of summing can explain
+# The most that another order of summing can explain, of the largest entry in any leaf: so many roundings, but at
+# least what float32 sums inside float64 need, and at most what still leaves 16 bits a check.
+LAST_BITS, AT_LEAST, AT_MOST = 2**14, 1e-4, 2.0**-4
 STATE = "The rule keeps state between calls: look for a shared workspace, or a saved value that it uses up."
 REUSED = "A later call overwrote an earlier result: the rule returns a buffer that it uses again."
 
 
 def run(problem: Problem) -> Iterator[Result]:
+    subject = problem.subject
+    if not problem.verified and not problem.failed(*MODES) and not subject.repeatable():
+        reason = "the function gives another value at each call, as it would with a random generator of its own"
+        yield problem.result(CHECK, Status.INCONCLUSIVE, reason)
+        return
     for mode in problem.modes():
         notes: list[str] = []
         try:
-            trials = list(_Repeats(problem.subject, mode).trials(notes, "repeat" in problem.case.require))
+            trials = list(_Repeats(subject, mode).trials(notes, "repeat" in problem.case.require))
         except Exception as error:
             yield problem.refused(CHECK, mode, error, "a repeated call")
         else:
@@ -76,7 +83,8 @@ class _Repeats:
 
         def measure() -> list[Host]:
             # The noise of a rule with state is that very state, so only what rounding could explain counts.
-            limit = 0.0 if exact else LAST_BITS * max(map(largest, expected))
+            share = 0.0 if exact else min(max(LAST_BITS * subject.epsilon, AT_LEAST), AT_MOST)
+            limit = share * max(map(largest, expected))
             return [np.minimum(found, limit) for found in noise(subject, mode, self.first.seeds)]
 
         comparison = compare(got, expected, subject.targets(mode), line(subject), measure)

@@ -45,6 +45,7 @@ def in_place_case(definition: Definition, rule: Rule, gauge: Asking | None, base
             reference=bench.gauged(view.plain),
             require=base.require | {mode for kind, mode in MODES.items() if rule.offers(kind)},
             no_chunks=_no_chunks(definition),
+            own_chunks=True,
         )
     if binding:
         return replace(case, fn=bench.gauged(subject.plain), reference=bench.gauged(view.plain))

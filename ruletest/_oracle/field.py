@@ -17,6 +17,7 @@ MOST_PARTS = 256  # each costs two evaluations, so past this many leaves they ar
 MOST_PORTS = 32  # each costs one pullback
 GROUPS = 8
 FEW_BITS = 5  # values with no more bits than this are a function's own levels, not a sign of rounding
+EVEN_GRID = 2.0**-16  # a finer one may be float32 values that share an exponent, as under a large offset
 ASIDE = 0.03  # of the entries' size: to a point whose values are not round by design, as the given one's may be
 SCALE_SAMPLE = 1024  # entries, which give a median closely enough to choose a step
 
@@ -83,12 +84,12 @@ def _apparent_epsilon(*samples: Vector) -> float:
     levels = np.ldexp(np.frexp(values)[0], FEW_BITS)
     if (levels == np.rint(levels)).all():
         return 0.0
-    for name in ("bfloat16", "float16"):
+    # Values on one even grid come from a quantiser or a cancellation. A float's spacing follows its size.
+    shares = np.ldexp(values, -np.frexp(largest(values))[1])
+    for name, spacing in (("bfloat16", epsilon("bfloat16")), ("float16", epsilon("float16")), ("float32", EVEN_GRID)):
         if (rounded(values, name) == values).all():
-            # Values on one even grid come from a quantiser or a cancellation. A float's spacing follows its size.
-            grid = np.ldexp(values, -np.frexp(largest(values))[1]) / epsilon(name)
-            return 0.0 if (grid == np.rint(grid)).all() else epsilon(name)
-    return epsilon("float32") if (rounded(values, "float32") == values).all() else 0.0
+            return 0.0 if (shares / spacing == np.rint(shares / spacing)).all() else epsilon(name)
+    return 0.0
 
 
 class Field:

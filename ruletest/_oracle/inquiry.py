@@ -23,7 +23,7 @@ FEW = 16  # entries, each of which can have a ladder
 BAND = 2.0**10  # entries within this factor of each other can share a step
 MOST_BANDS = 6
 ONE_SIDED = 1e-4  # the error of a plain one-sided quotient, which only widens the range at a kink
-HIDDEN_ROUNDINGS = 2**12  # a few operations on numbers some tens in size
+HIDDEN_ROUNDINGS = 2**16  # a few products of numbers some tens in size
 NAN_SUSPECTS = 3
 
 
@@ -76,6 +76,8 @@ class Inquiry:
             limit = min(limit, self._refine(whole))
         if self.excused > COARSEST * self.scale:  # no kink explains it, so no nearby point can clear it
             return Finding(np.inf, self.scale)
+        if not self.scale and np.isfinite(limit):
+            return Finding(LINE, silent=True, irregular=self.irregular)
         resolution = max(LINE, limit / self.scale, self.excused / self.scale) if self.scale else np.inf
         notes = []
         if self.discrepancy > LINE / SHARP * self.scale:
@@ -141,7 +143,8 @@ class Inquiry:
             # Right in each entry but not in all together: the slopes do not add up, as at a kink.
             self.irregular |= weighing.beyond(1) > max(COARSE * self.scale, unseen * np.count_nonzero(vector))
         elif gap:
-            self.discrepancy = max(self.discrepancy, gap / np.sqrt(np.count_nonzero(vector)))
+            summed = np.count_nonzero(vector) if self.claim.mode == "reverse" else 1
+            self.discrepancy = max(self.discrepancy, gap / np.sqrt(summed))
         return (allowed + gap) / weighing.exposure, bool(gap)
 
     def _entry(self, entry: int, accused: bool = False) -> float:
@@ -153,7 +156,9 @@ class Inquiry:
     def _judge_entry(self, entry: int, accused: bool) -> float:
         vector = self.site.unit(self.part, entry)
         if self.irregular and not accused and self._plainly_right(entry, vector):
-            return LINE * self.scale
+            # Plain quotients cannot tell a kink from a jump or from noise, but the whole direction's ladder has.
+            moving = self.site.sides(self.part, entry).moves
+            return LINE * self.scale if self.site.whole(self.part).usable[moving].all() else np.inf
         slope, weighing = self._weigh(vector, single=True)
         self.irregular |= not (slope.smooth | ~slope.moves)[self.span].all()
         moving = slope.moves[self.span]

@@ -11,7 +11,7 @@ from .._comparison import COARSEST, LINE
 from .._errors import quote
 from .._results import Evidence, Status
 from .._subject import Mode
-from .._subject.leaves import largest, same_bits
+from .._subject.leaves import largest
 from .claims import Claim, GradientClaim, TangentClaim
 from .explanation import explain
 from .field import Bundle, concatenate
@@ -136,8 +136,8 @@ def _doubt(site: Site, part: Bundle, findings: dict[Bundle, Finding]) -> str:
     for port, finding in findings.items():
         if finding.resolution <= COARSEST or finding.scale < NEGLIGIBLE * strongest:
             continue
-        subject, slope = site.subject, site.whole(part)
-        if not all(map(same_bits, subject.value, subject.evaluate(subject.point))):
+        slope = site.whole(part)
+        if not site.subject.repeatable():
             why = "the function gives another value at each call; draw from the global generator, or fix the seed"
         elif not np.isfinite(slope.bar[port.span]).any():
             why = "every step leaves the function's domain"

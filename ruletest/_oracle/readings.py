@@ -65,21 +65,21 @@ class Onset(Columns):
     still: Mask  # whether it is bitwise constant until then
 
 
-def read(ladder: Ladder, y: Vector, rounding: Vector) -> tuple[Reading, Reading, Onset]:
-    """The short reading, the long one and the onset, of the live outputs."""
+def read(ladder: Ladder, least: Vector, rounding: Vector) -> tuple[Reading, Reading, Onset]:
+    """The short reading, the long one and the onset, of the live outputs. `least`: the noise known beforehand."""
     starts = range(0, max(ladder.live.size, 1), COLUMNS)
     shorts, longs, onsets = zip(
-        *(_read(ladder, y, rounding, slice(start, start + COLUMNS)) for start in starts), strict=True
+        *(_read(ladder, least, rounding, slice(start, start + COLUMNS)) for start in starts), strict=True
     )
     return Reading.joined(list(shorts)), Reading.joined(list(longs)), Onset.joined(list(onsets))
 
 
-def _read(ladder: Ladder, y: Vector, rounding: Vector, columns: slice) -> tuple[Reading, Reading, Onset]:
+def _read(ladder: Ladder, least: Vector, rounding: Vector, columns: slice) -> tuple[Reading, Reading, Onset]:
     steps, live = ladder.steps, ladder.live[columns]
     up, down = ladder.up[:, columns], ladder.down[:, columns]
     change = np.fmax(np.abs(up), np.abs(down))
     quotient = change / steps[:, None]
-    floor = rounding[live] * (np.abs(y[live]) + change) + ladder.input_epsilon * ladder.scale * quotient
+    floor = least[live] + rounding[live] * change + ladder.input_epsilon * ladder.scale * quotient
     sides = _sides(ladder, up, down, floor, steps.size)
     longest = np.argmax(~np.isnan(up + down), axis=0), np.arange(live.size)
     overall = np.nan_to_num(quotient[longest])

@@ -57,13 +57,16 @@ class Slope:
 def measure(field: Field, along: Mapping[Bundle, Vector], parent: Slope | None = None) -> Slope:
     """`parent`: the slope along a direction that moves more entries, and so shows the arithmetic's stairs better."""
     ladder = climb(field, along)
-    short, long, onset = read(ladder, field.y, field.rounding)
+    least = field.rounding * np.abs(np.where(np.isfinite(field.y), field.y, 0))
+    if parent and parent.stepped:  # along one entry, a term's stairs can be too wide to show before the slope settles
+        least = np.maximum(least, np.where(parent.certain, parent.noise, 0))
+    short, long, onset = read(ladder, least, field.rounding)
     first, second, stepped = _choose(field, ladder, short, long, onset, bool(parent and parent.stepped))
     stairs = np.zeros(field.y.size, bool)
     stairs[ladder.live] = np.isfinite(onset.step)
-    slope = _spread(field, ladder, first, stairs, stepped, parent)
+    slope = _spread(field, ladder, first, least, stairs, stepped)
     slope = replace(slope, step=_best_step(ladder, first), profile=_profile(ladder, first))
-    return slope if second is None else replace(slope, other=_spread(field, ladder, second, stairs, stepped, parent))
+    return slope if second is None else replace(slope, other=_spread(field, ladder, second, least, stairs, stepped))
 
 
 def _choose(
@@ -92,7 +95,7 @@ def _choose(
     return first, long.where(either, short.where(~abrupt, first)), stepped
 
 
-def _spread(field: Field, ladder: Ladder, reading: Reading, stairs: Mask, stepped: bool, parent: Slope | None) -> Slope:
+def _spread(field: Field, ladder: Ladder, reading: Reading, least: Vector, stairs: Mask, stepped: bool) -> Slope:
     """From the live outputs to all. One that never moved has a slope of zero, to within what rounding could hide."""
     live, finite = ladder.live, np.isfinite(field.y)
     moves = np.zeros(field.y.size, bool)
@@ -103,12 +106,12 @@ def _spread(field: Field, ladder: Ladder, reading: Reading, stairs: Mask, steppe
         whole[live] = values
         return whole
 
-    noise = filled(reading.noise, field.rounding * np.abs(np.where(finite, field.y, 0)))
+    noise = filled(reading.noise, least)
     low, high = filled(reading.low, np.zeros(moves.size)), filled(reading.high, np.zeros(moves.size))
     side_bar, certain = filled(reading.side_bar, np.zeros(moves.size)), filled(reading.converged, finite).astype(bool)
     for port in field.ports:
         here, still = noise[port.span], ~moves[port.span]
-        if stepped and (seen := here[~still & certain[port.span]] if parent is None else parent.noise[port.span]).size:
+        if stepped and (seen := here[~still & certain[port.span]]).size:
             here[still] = np.maximum(here[still], np.median(seen))
     bar = filled(reading.bar, MARGIN * noise / ladder.steps[0])
 

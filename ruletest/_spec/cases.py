@@ -88,6 +88,7 @@ def pure_case(definition: Definition, base: Case, example: Example) -> Case:
             reference=gauged(primal),
             require=base.require | offered,
             no_chunks=_no_chunks(definition),
+            own_chunks=True,
         )
         judged: ByName = primal  # an engine wraps the outputs of a custom rule anew, which hides what they share
     elif binding := (definition.native or {}).get(backend.name):

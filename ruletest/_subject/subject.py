@@ -13,7 +13,7 @@ import numpy as np
 from .._backend import Array, Backend, Flat
 from .._case import Space
 from .._errors import SpecError
-from .leaves import Host, Leaf, epsilon, reals, rounded, wide_copy
+from .leaves import Host, Leaf, epsilon, largest, reals, rounded, wide_copy
 
 Mode = Literal["forward", "reverse"]
 MODES: tuple[Mode, ...] = ("forward", "reverse")
@@ -163,6 +163,11 @@ class Subject:
     def evaluate(self, point: Sequence[Host]) -> list[Host]:
         with self.running():
             return self.hosts(self.backend.call(self.f, self.arrays(point, self.inputs)), self.outputs)
+
+    def repeatable(self) -> bool:
+        """Whether another call gives the same value, but for its last few digits."""
+        pairs = zip(self.value, self.evaluate(self.point), strict=True)
+        return all(largest(np.asarray(a - b)) <= self.epsilon**0.5 * largest(a) for a, b in pairs)
 
     def run(self, mode: Mode, xs: Sequence[Array], seeds: Sequence[Array | None]) -> tuple[list[Array], list[Array]]:
         """The outputs and the derivative, on the engine's arrays."""
