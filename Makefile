@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
 # One spec or so of each kind. ":name:" selects exactly that spec.
-SAMPLE := :tanh: or :softmax: or :cholesky: or :axpy:
+SAMPLE := :tanh: or :softmax: or :matmul: or :cholesky: or :axpy: or :loop_product:
 
 .PHONY: run test lint suite install
 
