@@ -31,6 +31,8 @@ NEUMANN_MARGIN = 12  # J(v + 2k, x) is negligible once k exceeds x / 2 by this m
 
 def _sum(upper: Sequence[Decimal], lower: Sequence[Decimal], x: Decimal) -> tuple[list[Decimal], Decimal]:
     """The sums of the terms and of their derivatives, and the largest term."""
+    if len(upper) > len(lower) and abs(x) >= 1:
+        raise ArithmeticError("the series diverges")
     terms = [Decimal(1), *[Decimal(0)] * (len(upper) + len(lower))]
     totals, peak = terms, Decimal(1)
     last_pole = -min(lower)  # up to there, the terms may grow again

@@ -78,6 +78,7 @@ def logaddexp(xp: XP, a: Array, b: Array) -> Array:
 
 
 logaddexp.partials(a=lambda xp, a, y: xp.exp(a - y), b=lambda xp, b, y: xp.exp(b - y))
+logaddexp.gauge(lambda xp, y: xp.exp(y) if is_complex(xp, y) else y)  # the engines choose different branches
 
 
 @spec(a=array(), b=array(), native=named("logaddexp2"))

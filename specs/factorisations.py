@@ -152,6 +152,8 @@ def _(xp: XP, x: Args, dy: Array) -> Array:
 # The product of the reflectors I - tau_i v_i v_i* is Q = I - V T V*, where T = (I + D S)^-1 D, D = diag(tau), and S is
 # the strict upper triangle of V* V. That inverse is a polynomial, so this holds where a reflector is singular too.
 
+REFLECTORS = {"m": (3, 3), "n": (2, 3)}  # tall and square, but small: torch differentiates one reflector at a time
+
 
 def _compact(xp: XP, a: Array, tau: Array) -> Factors:
     """V, S and T."""
@@ -184,7 +186,7 @@ def _reflection_cotangents(xp: XP, x: Args, dq: Array) -> dict[str, Array]:
 @spec(
     a=array("m n", complex=True),
     tau=array("n", complex=True),
-    sizes="m >= n",
+    sizes=REFLECTORS,
     native={"torch": "torch:linalg.householder_product", "jax": "jax.lax:linalg.householder_product"},
 )
 def householder_product(xp: XP, a: Array, tau: Array) -> Array:
@@ -202,7 +204,7 @@ householder_product.point("projector", a=0.0, tau=1.0)
     tau=array("n", complex=True),
     c=array("m k", complex=True),
     transpose=choice(False, True),
-    sizes="m >= n",
+    sizes=REFLECTORS,
     native={"torch": "torch:ormqr", "jax": "jax.lax:linalg.ormqr"},
 )
 def ormqr(xp: XP, a: Array, tau: Array, c: Array, *, transpose: bool) -> Array:

@@ -36,7 +36,7 @@ pinv.vjp(chunked=True)(lambda xp, x, y, dy: _pinv_cotangent(xp, x.a, y, dy))
     a=full_rank("m n", complex=True),
     b=array("m k", complex=True),
     native={
-        "torch": lambda torch, a, b: torch.linalg.lstsq(a, b, driver="gelsd").solution,
+        "torch": lambda torch, a, b: torch.linalg.lstsq(a, b, driver="gels").solution,
         "jax": lambda jax, a, b: jax.numpy.linalg.lstsq(a, b)[0],
     },
 )
@@ -67,7 +67,7 @@ def _fit(xp: XP, a: Array, b: Array) -> tuple[Array, Array]:
     b=array("m k", complex=True),
     sizes="m > n",
     native={
-        "torch": lambda torch, a, b: torch.linalg.lstsq(a, b, driver="gelsd").residuals,
+        "torch": lambda torch, a, b: torch.linalg.lstsq(a, b, driver="gels").residuals,
         "jax": lambda jax, a, b: jax.numpy.linalg.lstsq(a, b)[1],
     },
 )

@@ -104,6 +104,7 @@ def log_loss(xp: XP, p: Array, label: Array, *, reduction: str) -> Array:
 
 
 state_gradients(log_loss)(lambda xp, x: {"p": 1 / xp.where(x.label, -x.p, 1 - x.p)})
+log_loss.point("certain", p=lambda label: 1.0 * label)
 log_loss.kink(
     when=lambda p, label: p == ~label, reason="the loss of a prediction that is certain and wrong is infinite"
 )
@@ -135,15 +136,12 @@ def _(xp: XP, x: Args) -> dict[str, Array]:
     }
 
 
-@spec(x=array("*"), target=array("*"), reduction=REDUCTION, dtypes=LOW, native=builtins("soft_margin_loss"))
+@spec(x=array("*"), target=fixed(array("*")), reduction=REDUCTION, dtypes=LOW, native=builtins("soft_margin_loss"))
 def soft_margin_loss(xp: XP, x: Array, target: Array, *, reduction: str) -> Array:
     return reduced(xp, -xp.special.log_expit(x * target), reduction)
 
 
-@state_gradients(soft_margin_loss)
-def _(xp: XP, x: Args) -> dict[str, Array]:
-    slope = -sigmoid(xp, -x.x * x.target)
-    return {"x": slope * x.target, "target": slope * x.x}
+state_gradients(soft_margin_loss)(lambda xp, x: {"x": -x.target * sigmoid(xp, -x.x * x.target)})
 
 
 @spec(log_q=array("*"), p=array("*", "(0, inf)"), reduction=choice("none", "sum"), native=builtins("kl_div"))
@@ -198,6 +196,9 @@ def _(xp: XP, x: Args) -> dict[str, Array]:
     variance = xp.maximum(x.variance, x.eps)
     slope = (x.mean - x.target) / variance
     return {"mean": slope, "target": -slope, "variance": xp.where(x.variance > x.eps, 1 / variance - slope**2, 0.0) / 2}
+
+
+gaussian_nll_loss.point("clamped", variance=lambda variance, eps: eps * variance / (1 + variance))
 
 
 @spec(

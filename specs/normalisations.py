@@ -248,6 +248,7 @@ normalize.vjp(chunked=True)(lambda xp, y, dy, saved: (dy - saved.slopes * _row_s
 @spec(
     direction=array("n d"),
     length=array("n 1"),
+    sizes="n > 0 and d > 0",  # an empty array kills torch's process with SIGFPE, and every other result with it
     dtypes=LOW,
     # The operator behind torch.nn.utils.parametrizations.weight_norm.
     native={"torch": lambda torch, direction, length: torch._weight_norm(direction, length, 0), "jax": None},

@@ -108,6 +108,7 @@ clip.partials(
     low=lambda xp, x, low, high: _where(xp, (x < low) & (low <= high), x),
     high=lambda xp, x, low, high: _where(xp, (high < x) | (high < low), x),
 )
+clip.kink(when=lambda x, low, high: (x == low) & (low == high), reason="all three pieces meet")
 clip.point("above-closed-bounds", low=-3.0, high=-3.0)
 clip.point("at-crossed-low", x=1.0, low=1.0, high=-1.0)
 clip.point("at-crossed-high", x=-1.0, low=1.0, high=-1.0)

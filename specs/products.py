@@ -206,7 +206,7 @@ matrix_transpose.linear(chunked=True)(lambda dy: dy.mT)
 
 @spec(
     a=array("... m n", complex=True),
-    offset=choice(0, 1, -2),
+    offset=choice(0, 1, -1),
     native={"torch": "torch:linalg.diagonal", "jax": "jax.numpy:linalg.diagonal"},
 )
 def diagonal(xp: XP, a: Array, *, offset: int) -> Array:

@@ -41,6 +41,7 @@ def prelu(xp: XP, x: Array, slope: Array) -> Array:
 
 
 prelu.partials(x=lambda xp, x, slope: xp.where(x > 0, 1.0, slope), slope=lambda xp, x: xp.where(x > 0, 0.0, x))
+prelu.kink(when=lambda x: x == 0, checks=["higher-order"], reason="there is no first derivative at 0 to differentiate")
 
 
 def _negative_part(xp: XP, x: Array) -> Array:

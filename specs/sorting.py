@@ -111,3 +111,6 @@ def _(xp: XP, x: Args, dy: Array) -> dict[str, Array]:
 quantile.kink(
     when=lambda q, n: q * (n - 1) % 1 == 0, reason="two pieces meet, or the last one ends, where q falls on an entry"
 )
+quantile.kink(
+    when=lambda x: len(set(x)) < len(x), checks=["higher-order"], reason="the slope in q has a kink where entries tie"
+)

@@ -10,7 +10,7 @@ from ruletest.domains import choice
 from ruletest.formulas import XP, Array
 
 from . import _parameter_slopes as slopes
-from ._special import POSITIVE, in_both, in_torch
+from ._special import POSITIVE, in_both, in_torch, scaled_in
 
 # Integer orders
 
@@ -108,15 +108,6 @@ def i1e(xp: XP, x: Array) -> Array:
 
 
 i1e.derivative(lambda xp, x, y: (i0e(xp, x) + scaled_in(xp, 2, x)) / 2 - xp.sign(x) * y)
-
-
-@spec(n=choice(2, 3), x=array(), native=False)
-def scaled_in(xp: XP, n: int, x: Array) -> Array:
-    """exp(-|x|) In(x)"""
-    return xp.special.ive(n, x)
-
-
-scaled_in.derivative(lambda xp, n, x, y: (scaled_in(xp, n - 1, x) + scaled_in(xp, n + 1, x)) / 2 - xp.sign(x) * y)
 
 
 @spec(x=POSITIVE, native=in_torch("modified_bessel_k0"))

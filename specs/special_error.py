@@ -5,7 +5,7 @@ import math
 from ruletest import array, spec
 from ruletest.formulas import XP, Args, Array
 
-from ._special import in_both, in_jax
+from ._special import in_both, in_jax, real_only
 
 ERF_SLOPE = 2 / math.sqrt(math.pi)  # at 0
 ROOT_TWO = math.sqrt(2)
@@ -16,7 +16,7 @@ def _density(xp: XP, x: Array) -> Array:
     return xp.exp(-x * x / 2) / ROOT_TWO_PI
 
 
-@spec(x=array(complex=True), native=in_both("erf"))
+@spec(x=array(complex=True), native={"torch": real_only("torch.special", "erf"), "jax": real_only("jax.scipy.special", "erf")})
 def erf(xp: XP, x: Array) -> Array:
     return xp.special.erf(x)
 
@@ -24,7 +24,7 @@ def erf(xp: XP, x: Array) -> Array:
 erf.derivative(lambda xp, x: ERF_SLOPE * xp.exp(-x * x))
 
 
-@spec(x=array(complex=True), native=in_both("erfc"))
+@spec(x=array(complex=True), native={"torch": real_only("torch.special", "erfc"), "jax": real_only("jax.scipy.special", "erfc")})
 def erfc(xp: XP, x: Array) -> Array:
     return xp.special.erfc(x)
 
@@ -32,7 +32,7 @@ def erfc(xp: XP, x: Array) -> Array:
 erfc.derivative(lambda xp, x: -ERF_SLOPE * xp.exp(-x * x))
 
 
-@spec(x=array(complex=True), native=in_both("erfcx"))
+@spec(x=array(complex=True), native={**in_jax("erfcx"), "torch": real_only("torch.special", "erfcx")})
 def erfcx(xp: XP, x: Array) -> Array:
     """exp(x^2) erfc(x)"""
     return xp.special.erfcx(x)
@@ -128,7 +128,7 @@ owens_t.partials(
 )
 
 
-@spec(x=array(complex=True), native=in_jax("fresnel"))
+@spec(x=array(complex=True), native={"torch": None, "jax": real_only("jax.scipy.special", "fresnel")})
 def fresnel(xp: XP, x: Array) -> Array:
     """S and C, the integrals of the sine and cosine of pi t^2 / 2."""
     return xp.special.fresnel(x)

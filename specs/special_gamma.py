@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ruletest import array, spec
-from ruletest.domains import choice, fixed
+from ruletest.domains import choice
 from ruletest.formulas import XP, Array
 
 from . import _parameter_slopes as slopes
@@ -16,7 +16,7 @@ NEAR_POLE = 1e-3  # farther from a pole than this, y * digamma keeps ten digits 
 
 
 def _is_pole(x: Array) -> Array:
-    return (x <= 0) & (x == np.round(x))
+    return (x.real <= 0) & (x == np.round(x.real))
 
 
 def _by_denominator(xp: XP, y: Array, z: Array, above: Sequence[Array] = (), below: Sequence[Array] = ()) -> Array:
@@ -71,6 +71,7 @@ for _function in (polygamma, digamma, gammaln, gamma):
     _function.point("far-right", x=lambda x: 15 * np.abs(x))
     _function.point("far-left", x=lambda x: -np.floor(15 * np.abs(x)) - 0.3)
     _function.point("half-integers", x=lambda x: np.floor(2 * x.real) + 0.5)
+    _function.kink(when=_is_pole, reason="a pole, though rounding may leave a finite value")
 
 
 @spec(z=array("...", "(0, inf)", complex=True), native=in_jax("loggamma"))
@@ -197,17 +198,3 @@ def riemann_zeta(xp: XP, s: Array) -> Array:
 
 
 riemann_zeta.derivative(lambda xp, s: xp.on_host(slopes.riemann_zeta)(s))
-
-
-# With s held, this reaches torch's derivative of zeta in q: it has none in s.
-@spec(
-    s=fixed(array("...", "(1, inf)")),
-    x=array("...", "(-1, inf)"),
-    native={"torch": lambda torch, s, x: torch.special.zeta(s, 1.0) - torch.special.zeta(s, x + 1), "jax": None},
-)
-def harmonic_number(xp: XP, s: Array, x: Array) -> Array:
-    """The sum of k^-s for k from 1 to x."""
-    return xp.special.zeta(s, 1.0) - xp.special.zeta(s, x + 1)
-
-
-harmonic_number.derivative(lambda xp, s, x: s * xp.special.zeta(s + 1, x + 1))

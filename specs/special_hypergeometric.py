@@ -30,7 +30,7 @@ hyp1f1.kink(when=lambda b: (b <= 0) & (b % 1 == 0), reason="a pole in b, even wh
 
 @spec(a=array(), b=array(), c=array(), x=array("...", "(-1, 1)"), native=in_jax("hyp2f1"))
 def hyp2f1(xp: XP, a: Array, b: Array, c: Array, x: Array) -> Array:
-    """Gauss's series, inside its circle of convergence."""
+    """Gauss's series, and its continuation to the left."""
     return xp.special.hyp2f1(a, b, c, x)
 
 
@@ -42,3 +42,4 @@ hyp2f1.partials(
 )
 hyp2f1.kink(when=lambda c: (c <= 0) & (c % 1 == 0), reason="a pole in c, even where the series ends before it")
 hyp2f1.point("near-one", x=0.95)
+hyp2f1.point("continued", x=lambda x: x - 3)  # JAX has no value outside the circle, so the random values stay inside

@@ -9,7 +9,7 @@ import math
 from scipy import special
 
 from ruletest import array, spec
-from ruletest.domains import choice, fixed
+from ruletest.domains import choice
 from ruletest.formulas import XP, Array
 
 from . import _parameter_slopes as slopes
@@ -64,22 +64,6 @@ betainc.partials(
     b=lambda xp, a, b, x: xp.on_host(slopes.betainc)(a, b, x, by="b"),
     x=_beta_density,
 )
-
-
-@spec(
-    v=fixed(POSITIVE),
-    x=POSITIVE,
-    native={
-        "torch": lambda torch, v, x: torch.special.gammainc(v / 2, x / 2),
-        "jax": lambda jax, v, x: jax.scipy.special.gammainc(v / 2, x / 2),
-    },
-)
-def chdtr(xp: XP, v: Array, x: Array) -> Array:
-    """The chi-squared distribution with v degrees of freedom."""
-    return xp.special.gammainc(v / 2, x / 2)
-
-
-chdtr.derivative(lambda xp, v, x: _gamma_density(xp, v / 2, x / 2) / 2)
 
 
 def _power(x: Array, n: int) -> Array:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from scipy import special
 
 from ruletest import array, spec
@@ -106,6 +107,11 @@ generalised_laguerre.partials(
 )
 
 
+def _polar_part(theta: Array, n: int, m: int) -> Array:
+    """SciPy takes |sin(theta)|, which creases the odd orders at the poles. With its sign they go on smoothly."""
+    return special.sph_legendre_p(n, m, theta)[0] * np.copysign(1, np.sin(theta)) ** m
+
+
 def _jax_harmonic(jax: Any, n: int, m: int, theta: Array, phi: Array) -> Array:
     degree, order = (jax.numpy.full(theta.shape, index) for index in (n, m))
     return jax.scipy.special.sph_harm_y(degree, order, theta, phi, n_max=n)
@@ -120,7 +126,7 @@ def _jax_harmonic(jax: Any, n: int, m: int, theta: Array, phi: Array) -> Array:
 )
 def sph_harm_y(xp: XP, n: int, m: int, theta: Array, phi: Array) -> Array:
     """The spherical harmonic of degree n and order m, at the polar angle theta."""
-    return xp.on_host(lambda theta: special.sph_legendre_p(n, m, theta)[0])(theta) * xp.exp(1j * m * phi)
+    return xp.on_host(_polar_part)(theta, n=n, m=m) * xp.exp(1j * m * phi)
 
 
 def _by_polar_angle(xp: XP, n: int, m: int, theta: Array, phi: Array) -> Array:

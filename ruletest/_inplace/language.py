@@ -11,6 +11,8 @@ from typing import Any, NoReturn
 from .. import _registry
 from .._backend import Backend
 from .._case import Case
+from .._domains.base import Context, Domain
+from .._domains.composite import as_domain
 from .._domains.shapes import Sizes
 from .._engine import Engine
 from .._errors import UsageError, suggest
@@ -34,9 +36,27 @@ class Written:
     domain: Any
 
 
+class _Ordinary(Domain):
+    """A domain without its special points, which are wasted on contents that are overwritten."""
+
+    def __init__(self, domain: Domain) -> None:
+        self._domain, self.differentiable = domain, domain.differentiable
+
+    def parts(self) -> Sequence[tuple[str, Domain]]:
+        return (("", self._domain),)
+
+    def draw(self, ctx: Context, key: str) -> Any:
+        recipe = ctx.recipe
+        ctx.recipe = replace(recipe, special={name: point for name, point in recipe.special.items() if name != key})
+        try:
+            return self._domain.draw(ctx, key)
+        finally:
+            ctx.recipe = recipe
+
+
 def output(domain: Any) -> Written:
     """An argument that is overwritten. The domain gives what it holds beforehand, which must not matter."""
-    return Written(Access.OUTPUT, domain)
+    return Written(Access.OUTPUT, _Ordinary(as_domain(domain)))
 
 
 def updated(domain: Any) -> Written:

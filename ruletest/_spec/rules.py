@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -26,6 +26,13 @@ Seeds = Sequence[Array | None]
 
 COMMON = ("xp", "x", "y", "saved", "engine", "chunk")
 PARAMETERS = {"jvp": (*COMMON, "dx"), "vjp": (*COMMON, "dy")}
+
+
+@dataclass(frozen=True, eq=False)
+class CallRule(FlatRule):
+    """The rule for one call of a pure spec."""
+
+    owners: tuple[str, ...] = ()  # for each input, the argument that it is a leaf of
 
 
 def wrapped(spec: SomeSpec, wrap: Callable[[FlatRule], FlatRule]) -> SomeSpec:
@@ -211,7 +218,8 @@ class _Call:
                     formulas[f"chunked_{kind}"] = self._refuse
                 elif f"chunked_{kind}" in definition.formulas:
                     formulas[f"chunked_{kind}"] = chunked
-        rule = FlatRule(definition.name, self.primal, **formulas)
+        owners = tuple(name for name, mirror in self.inputs.items() for _ in mirror.moves)
+        rule = CallRule(definition.name, self.primal, owners=owners, **formulas)
         return rule if definition.wrap is None else definition.wrap(rule)
 
 

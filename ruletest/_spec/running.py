@@ -58,7 +58,7 @@ def run_item(
     spec.validate()
     if subject not in subjects(spec, backend_name):
         raise UsageError(f"{spec.name} has no {subject} subject on {backend_name}.")
-    item = _Item(spec, backend_name, subject, Level(level), mix(seed, spec.name, backend_name, subject))
+    item = Item(spec, backend_name, subject, Level(level), seed)
     try:
         with item.backend.session(wide=True):
             return item.run(is_known, checks)
@@ -68,16 +68,24 @@ def run_item(
         raise spec._definition.place.mistake(error.problem, error.remedy) from None
 
 
-class _Item:
+class Item:
+    """Its methods need an open session of the backend."""
+
     def __init__(self, spec: Spec, backend_name: str, subject: str, level: Level, seed: int) -> None:
-        self.spec, self.subject, self.level, self.seed = spec, subject, level, seed
+        self.spec, self.subject, self.level = spec, subject, level
+        self.seed = mix(seed, spec.name, backend_name, subject)
         self.definition = spec._definition
         self.backend = _registry.load(backend_name)
 
+    def trials(self) -> Iterator[Trial]:
+        return Schedule(self.definition, self.level, self.seed, few_shapes=self.backend.compiles_each_shape).trials()
+
+    def case(self, trial: Trial) -> Case:
+        return self.spec._case(self._base(trial), trial.example)
+
     def run(self, is_known: Callable[[Result], bool], checks: Sequence[str] | None) -> list[Result]:
         ledger = Ledger(is_known)
-        schedule = Schedule(self.definition, self.level, self.seed, few_shapes=self.backend.compiles_each_shape)
-        for trial in schedule.trials():
+        for trial in self.trials():
             if checks is not None:
                 trial = replace(trial, checks=tuple(name for name in trial.checks if name in checks))
             results = list(self.results(trial))
@@ -103,7 +111,7 @@ class _Item:
                 skips.update(dict.fromkeys(exemption.checks, f"{start}: {exemption.reason}"))
         names = [name for name in trial.checks if name not in skips]
         if names:
-            case, objection = self._screened(self.spec._case(self._base(trial), example), example)
+            case, objection = self._screened(self.case(trial), example)
             if objection:
                 skips = {**dict.fromkeys(names, objection), **skips}
             else:

@@ -7,6 +7,7 @@ import ruletest
 from ruletest import Level, SpecError, Status, array, inplace, spec
 from ruletest._registry import load
 from ruletest._spec.running import run_item
+from ruletest._spec.schedule import Schedule
 from ruletest.domains import choice, fixed, indices
 from ruletest.inplace import output, scratch, updated
 from ruletest.specs import inplace_arrays, inplace_factorisations
@@ -86,6 +87,13 @@ def test_a_check_that_could_not_fail_is_skipped(examine):
 
     leaves_it_alone.vjp(lambda memory, dy: memory.x.accumulate(2 * dy))
     assert passed(examine(leaves_it_alone, load("numpy"), "reverse", "restore", "accumulate")) == {"reverse"}
+
+
+def test_special_points_are_spent_on_what_is_read():
+    trials = Schedule(SHIPPED["matmul_into"]._definition, Level.STANDARD, 0, few_shapes=True).trials()
+    names = {trial.example.name for trial in trials}
+    assert "special zero in a" in names
+    assert "special zero in out" not in names
 
 
 def test_derive_keeps_options_constraints_and_what_is_fixed():

@@ -1,0 +1,62 @@
+"""Break each spec's rule in small ways, and report the faults that no check notices.
+
+Runs on NumPy unless --backend says otherwise. Exits 1 if a mutant survives, or a rule fails without one.
+"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import suppress
+from dataclasses import replace
+
+from .._errors import UsageError
+from .._runner.options import OPTIONS
+from . import _selection
+from ._console import Exit, say
+
+
+def configure(parser: ArgumentParser) -> None:
+    _selection.add_selection(parser, "level", "seed", "timeout")
+    parser.add_argument(
+        "--backend", **{**OPTIONS["backend"], "help": "run on this backend; repeatable (default: numpy)"}
+    )
+    _selection.add_workers(parser)
+    parser.add_argument(
+        "--at-least",
+        type=_percent,
+        default=100.0,
+        metavar="PERCENT",
+        help="the share to kill for exit 0 (default: 100)",
+    )
+    parser.add_argument("--unchanged", action="store_true", help="also list the mutants that change nothing")
+
+
+def _percent(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (percent := float(text.removesuffix("%"))) <= 100:
+            return percent
+    raise ArgumentTypeError(f"Give a percentage from 0 to 100, not {text!r}.")
+
+
+def main(arguments: Namespace) -> int:
+    from .._mutate.summary import Tally, render
+    from .._runner import launch
+
+    arguments.backend = arguments.backend or ["numpy"]
+    request, tally = replace(_selection.request(arguments), extra=["-pruletest._mutate.plugin"]), Tally()
+    ledger = launch.run(request, plugins=[tally])
+    record = ledger.record()
+    if text := render(tally, record.results, arguments.unchanged):
+        say(text)
+    _selection.raise_mistakes(ledger)
+    if not ledger.expected and not ledger.interrupted:
+        why = _selection.why_empty(request, ledger) if request.keywords or not ledger.specs else ""
+        raise UsageError(f"Nothing was mutated: {why or 'the specs have no formulas.'} Only a `rule` subject can be.")
+    if record.partial:
+        say(f"The run stopped after {len(ledger.finished)} of {ledger.expected} rules, so these figures are partial.")
+        return Exit.INTERRUPTED if ledger.cancelled else Exit.USAGE
+    if any(result.status.failed for result in record.results):
+        return Exit.FAILED
+    if tally.percent_killed is None:
+        raise UsageError("Nothing was measured: no mutant changes any result.")
+    return Exit.OK if tally.percent_killed >= arguments.at_least else Exit.FAILED

@@ -1,0 +1,37 @@
+"""Turns the command line's pytest session into one of mutants: the same items, workers and time limit."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+
+import pytest
+
+from .._plugin import COLLECTING
+from .._results import Result
+from .._runner.items import SpecItem
+from .hunt import hunt
+from .summary import PROPERTY
+
+
+class MutantsItem(SpecItem):
+    def examine(self) -> list[Result]:
+        failures, outcomes = hunt(
+            self.spec,
+            self.backend,
+            level=self.settings.level,
+            seed=self.settings.seed,
+            is_known=lambda result: any(entry.hides(result) for entry in self.entries),
+        )
+        self.user_properties.append((PROPERTY, json.dumps([asdict(outcome) for outcome in outcomes])))
+        return failures
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_configure(config: pytest.Config) -> None:
+    config.stash[COLLECTING].catalogue().item_type = MutantsItem
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """A native subject has no formulas to break."""
+    items[:] = [item for item in items if isinstance(item, SpecItem) and item.subject == "rule"]
