@@ -95,7 +95,7 @@ def noise(subject: Subject, mode: Mode | None = None, seeds: Seeds = (), size: f
 
 def together(*sources: Noise) -> Noise:
     """The noise of a difference of results."""
-    return lambda: [sum(parts) for parts in zip(*(source() for source in sources), strict=True)]
+    return lambda: [np.asarray(sum(parts)) for parts in zip(*(source() for source in sources), strict=True)]
 
 
 def _scatter(samples: Any) -> Vector:

@@ -87,7 +87,7 @@ def hyp2f1(a: Host, b: Host, c: Host, x: Host, *, by: str) -> Host:
     left = x < 0
     value, da, db, dc = hypergeometric([a, np.where(left, c - b, b)], [c], np.where(left, x / (x - 1), x))
     direct, mapped = {"a": (da, da - np.log1p(-x) * value), "b": (db, -db), "c": (dc, db + dc)}[by]
-    return np.where(left, (1 - x) ** -a * mapped, direct)
+    return np.asarray(np.where(left, (1 - x) ** -a * mapped, direct))
 
 
 def gammainc(a: Host, x: Host) -> Host:

@@ -137,7 +137,7 @@ def _alignments(labels: Labels, length: int, classes: int, blank: int) -> NDArra
     """The paths that spell the labels once repeats are merged and blanks dropped, as indices into (time, class)."""
     paths = itertools.product(range(classes), repeat=length)
     spelling = [path for path in paths if tuple(k for k, _ in itertools.groupby(path) if k != blank) == labels]
-    return np.array(spelling) + classes * np.arange(length)
+    return np.asarray(spelling + classes * np.arange(length))
 
 
 def _paths(xp: XP, log_p: Array, labels: Labels, blank: int, unused: int) -> tuple[Array, Array]:

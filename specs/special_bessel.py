@@ -40,14 +40,12 @@ def j0(xp: XP, x: Array) -> Array:
     return xp.special.j0(x)
 
 
-j0.derivative(lambda xp, x: -j1(xp, x))
-
-
 @spec(x=array(), native=in_torch("bessel_j1"))
 def j1(xp: XP, x: Array) -> Array:
     return xp.special.j1(x)
 
 
+j0.derivative(lambda xp, x: -j1(xp, x))
 j1.derivative(lambda xp, x: (j0(xp, x) - bessel_jn(xp, 2, x)) / 2)
 
 
@@ -56,14 +54,12 @@ def y0(xp: XP, x: Array) -> Array:
     return xp.special.y0(x)
 
 
-y0.derivative(lambda xp, x: -y1(xp, x))
-
-
 @spec(x=POSITIVE, native=in_torch("bessel_y1"))
 def y1(xp: XP, x: Array) -> Array:
     return xp.special.y1(x)
 
 
+y0.derivative(lambda xp, x: -y1(xp, x))
 y1.derivative(lambda xp, x, y: y0(xp, x) - y / x)
 
 
@@ -72,16 +68,10 @@ def i0(xp: XP, x: Array) -> Array:
     return xp.special.i0(x)
 
 
-i0.derivative(lambda xp, x: i1(xp, x))
-
-
 @spec(x=array(), native={"torch": "torch.special:modified_bessel_i0", "jax": "jax.numpy:i0"})
 def modified_bessel_i0(xp: XP, x: Array) -> Array:
     """I0 again: each engine has a second implementation, with another derivative rule."""
     return xp.special.i0(x)
-
-
-modified_bessel_i0.derivative(lambda xp, x: i1(xp, x))
 
 
 @spec(x=array(), native=in_both("i1"))
@@ -89,6 +79,8 @@ def i1(xp: XP, x: Array) -> Array:
     return xp.special.i1(x)
 
 
+i0.derivative(lambda xp, x: i1(xp, x))
+modified_bessel_i0.derivative(lambda xp, x: i1(xp, x))
 i1.derivative(lambda xp, x: (i0(xp, x) + bessel_in(xp, 2, x)) / 2)
 
 
@@ -98,15 +90,13 @@ def i0e(xp: XP, x: Array) -> Array:
     return xp.special.i0e(x)
 
 
-i0e.derivative(lambda xp, x, y: i1e(xp, x) - xp.sign(x) * y)
-
-
 @spec(x=array(), native=in_both("i1e"))
 def i1e(xp: XP, x: Array) -> Array:
     """exp(-|x|) I1(x)"""
     return xp.special.i1e(x)
 
 
+i0e.derivative(lambda xp, x, y: i1e(xp, x) - xp.sign(x) * y)
 i1e.derivative(lambda xp, x, y: (i0e(xp, x) + scaled_in(xp, 2, x)) / 2 - xp.sign(x) * y)
 
 
@@ -115,14 +105,12 @@ def k0(xp: XP, x: Array) -> Array:
     return xp.special.k0(x)
 
 
-k0.derivative(lambda xp, x: -k1(xp, x))
-
-
 @spec(x=POSITIVE, native=in_torch("modified_bessel_k1"))
 def k1(xp: XP, x: Array) -> Array:
     return xp.special.k1(x)
 
 
+k0.derivative(lambda xp, x: -k1(xp, x))
 k1.derivative(lambda xp, x, y: -k0(xp, x) - y / x)
 
 
@@ -132,15 +120,13 @@ def k0e(xp: XP, x: Array) -> Array:
     return xp.special.k0e(x)
 
 
-k0e.derivative(lambda xp, x, y: y - k1e(xp, x))
-
-
 @spec(x=POSITIVE, native=in_torch("scaled_modified_bessel_k1"))
 def k1e(xp: XP, x: Array) -> Array:
     """exp(x) K1(x)"""
     return xp.special.k1e(x)
 
 
+k0e.derivative(lambda xp, x, y: y - k1e(xp, x))
 k1e.derivative(lambda xp, x, y: y - k0e(xp, x) - y / x)
 
 
@@ -199,9 +185,6 @@ def spherical_j0(xp: XP, x: Array) -> Array:
     return xp.special.spherical_jn(0, x)
 
 
-spherical_j0.derivative(lambda xp, x: -spherical_jn(xp, 1, x))
-
-
 @spec(n=choice(1, 2, 5), x=array(), native=False)
 def spherical_jn(xp: XP, n: int, x: Array) -> Array:
     return xp.special.spherical_jn(n, x)
@@ -218,6 +201,7 @@ def spherical_yn(xp: XP, n: int, x: Array) -> Array:
     return xp.special.spherical_yn(n, x)
 
 
+spherical_j0.derivative(lambda xp, x: -spherical_jn(xp, 1, x))
 spherical_yn.derivative(lambda xp, n, x, y: n / x * y - spherical_yn(xp, n + 1, x))
 
 

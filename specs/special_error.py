@@ -16,7 +16,10 @@ def _density(xp: XP, x: Array) -> Array:
     return xp.exp(-x * x / 2) / ROOT_TWO_PI
 
 
-@spec(x=array(complex=True), native={"torch": real_only("torch.special", "erf"), "jax": real_only("jax.scipy.special", "erf")})
+@spec(
+    x=array(complex=True),
+    native={"torch": real_only("torch.special", "erf"), "jax": real_only("jax.scipy.special", "erf")},
+)
 def erf(xp: XP, x: Array) -> Array:
     return xp.special.erf(x)
 
@@ -24,7 +27,10 @@ def erf(xp: XP, x: Array) -> Array:
 erf.derivative(lambda xp, x: ERF_SLOPE * xp.exp(-x * x))
 
 
-@spec(x=array(complex=True), native={"torch": real_only("torch.special", "erfc"), "jax": real_only("jax.scipy.special", "erfc")})
+@spec(
+    x=array(complex=True),
+    native={"torch": real_only("torch.special", "erfc"), "jax": real_only("jax.scipy.special", "erfc")},
+)
 def erfc(xp: XP, x: Array) -> Array:
     return xp.special.erfc(x)
 

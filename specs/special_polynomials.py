@@ -34,12 +34,12 @@ def chebyshev_t(xp: XP, n: int, x: Array) -> Array:
     return xp.special.eval_chebyt(n, x)
 
 
-chebyshev_t.derivative(lambda xp, n, x: n * chebyshev_u(xp, n - 1, x))
-
-
 @spec(n=DEGREE, x=array(), native=_in_torch("chebyshev_polynomial_u"))
 def chebyshev_u(xp: XP, n: int, x: Array) -> Array:
     return xp.special.eval_chebyu(n, x)
+
+
+chebyshev_t.derivative(lambda xp, n, x: n * chebyshev_u(xp, n - 1, x))
 
 
 @chebyshev_u.derivative

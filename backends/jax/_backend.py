@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -40,7 +40,7 @@ def _refusals() -> Iterator[None]:
 
 
 def _inexact(x: Array) -> bool:
-    return bool(jax.dtypes.issubdtype(jax.typeof(x).dtype, jnp.inexact))
+    return bool(jnp.issubdtype(jax.typeof(x).dtype, jnp.inexact))
 
 
 def _conj(x: Array) -> Array:
@@ -74,7 +74,7 @@ class JaxBackend(Backend):
         return isinstance(value, jax.Array | jax.core.Tracer)
 
     def to_host(self, array: Array) -> NDArray[Any]:
-        if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
             array = jax.random.key_data(array)
         host = np.asarray(array)
         return host.astype(np.float32) if host.dtype.kind == "V" and host.dtype.itemsize else host
@@ -152,7 +152,7 @@ class JaxBackend(Backend):
             return None
         first = iter([False])  # a cyclic node is its own child, so only the first visit opens it
         children, tree = jax.tree_util.tree_flatten_with_path(value, is_leaf=lambda _: next(first, True))
-        return [(jax.tree_util.keystr(path), child) for path, child in children], tree.unflatten
+        return [(jax.tree_util.keystr(path), child) for path, child in children], partial(jax.tree.unflatten, tree)
 
 
 def _zero(y: Array) -> Array:

@@ -20,7 +20,7 @@ class Checkpoint:
 
     @staticmethod
     def _device_states() -> list[torch.Tensor]:
-        return torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
+        return torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
 
     def _note(self, module: torch.nn.Module, _: object) -> None:
         for name, buffer in module._buffers.items():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def _trials(subject: Subject, mode: Mode) -> Iterator[Trial]:
     targets, seed = subject.targets(mode), seed_name(mode)
 
     def trial(got: Sequence[Host], expected: Sequence[Host], label: str, advice: str, *used: Seeds) -> Trial:
-        measure = together(*(lambda given=given: noise(subject, mode, given) for given in (seeds, *used)))  # type: ignore[misc]
+        measure = together(*(partial(noise, subject, mode, given) for given in (seeds, *used)))
         comparison = compare(got, expected, targets, line(subject), measure)
         return Trial(comparison, lambda found: f"{found.words(label, 'expected', derivative_name(mode))}\n{advice}")
 

@@ -74,7 +74,7 @@ def _hold(problem: Problem, narrow: Subject, dtype: str) -> Iterator[Result]:
             yield replace(problem.refused(CHECK, mode, error, "in one of the two dtypes the rule"), dtype=dtype)
 
 
-def _trial(narrow: Subject, wide: Subject, mode: Mode | None, seeds: Seeds, dtype: str) -> Trial:
+def _trial(narrow: Subject, wide: Subject, mode: Mode | None, seeds: Sequence[Host], dtype: str) -> Trial:
     leaves = narrow.targets(mode) if mode else narrow.outputs
 
     def both(low: Subject, high: Subject, given: Seeds) -> tuple[Sequence[Host], Sequence[Host]]:
@@ -101,8 +101,8 @@ def _trial(narrow: Subject, wide: Subject, mode: Mode | None, seeds: Seeds, dtyp
             for i in range(len(leaves)):
                 found[i] = max(found[i], largest(np.asarray(ours[i] - theirs[i] - got[i] + expected[i])))
         # Rounding that costs a tenth is a fault, unless the true result is zero and float64 too has only rounding.
-        pairs = zip(map(largest, expected), map(largest, noise(wide, mode, seeds)), strict=True)
-        limits = [np.inf if size <= rounding else COARSEST * size for size, rounding in pairs]
+        sizes = zip(map(largest, expected), map(largest, noise(wide, mode, seeds)), strict=True)
+        limits = [np.inf if size <= rounding else COARSEST * size for size, rounding in sizes]
         return [np.asarray(min(NOISE_MARGIN * f, limit)) for f, limit in zip(found, limits, strict=True)]
 
     def measure() -> list[Vector]:

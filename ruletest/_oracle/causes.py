@@ -133,7 +133,7 @@ def _is_square(bundle: Bundle) -> bool:
 
 
 def _conjugate(vector: Vector) -> Vector:
-    return vector * np.resize([1.0, -1.0], vector.size)
+    return np.asarray(vector * np.resize([1.0, -1.0], vector.size))
 
 
 def _transpose(bundle: Bundle, vector: Vector) -> Vector:

@@ -109,7 +109,7 @@ class TangentClaim(Claim):
         low, high, bar = (values[span][chosen] for values in (slope.low, slope.high, slope.bar))
 
         def weights(index: int) -> Vector:
-            return (np.arange(self.port.size) == chosen[index]).astype(float)
+            return np.asarray(np.arange(self.port.size) == chosen[index], dtype=float)
 
         scale = max(largest(low), largest(high))
         return Weighing(got[chosen], low, high, bar, self.noise[chosen], scale, 1.0, weights)

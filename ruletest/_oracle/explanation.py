@@ -11,6 +11,7 @@ from .._results import Evidence
 from .._subject.leaves import Vector, largest
 from . import causes, search
 from .inquiry import FAIL_BARS, Fault
+from .ladder import Mask
 
 SHOWN = 4  # wrong entries named in a sentence
 ROUGH_BARS = 100  # a plain central difference can be this much worse than an extrapolated one
@@ -100,7 +101,7 @@ def _single_outputs(fault: Fault, weights: Vector) -> list[tuple[Vector, float]]
     return []
 
 
-def _wrong_entries(fault: Fault) -> tuple[Vector, bool]:
+def _wrong_entries(fault: Fault) -> tuple[Mask, bool]:
     """A mask over the derivative, and whether every entry was judged."""
     claim, span = fault.claim, fault.claim.port.span
     whole = claim.site.whole(claim.part)
@@ -109,17 +110,17 @@ def _wrong_entries(fault: Fault) -> tuple[Vector, bool]:
         allowed = np.maximum(FAIL_BARS * whole.bar[span] + claim.noise, LINE * largest(whole.value[span]))
         return smooth & (np.abs(claim.derivative - whole.value[span]) > allowed), bool(smooth.all())
     if fault.entry is None or fault.weighing is None:
-        return np.zeros(claim.part.size), False
+        return np.zeros(claim.part.size, bool), False
     wrong = np.arange(claim.part.size) == fault.entry
     if claim.part.size > search.SMALL or not smooth.all():
         return wrong, causes.only_entry(fault)
     got, true = search.errors(claim, claim.site.cotangent(claim.port), whole.step)
     miss = np.abs(got - true)
-    allowed = min(ROUGH_BARS * float(np.linalg.norm(whole.bar[span])), miss[fault.entry] / 2)
-    return wrong | (miss > np.maximum(allowed + claim.noise, LINE * largest(true))), True
+    rough = min(ROUGH_BARS * float(np.linalg.norm(whole.bar[span])), miss[fault.entry] / 2)
+    return wrong | (miss > np.maximum(rough + claim.noise, LINE * largest(true))), True
 
 
-def _mapped(fault: Fault, evidence: Evidence, wrong: Vector, complete: bool) -> Evidence:
+def _mapped(fault: Fault, evidence: Evidence, wrong: Mask, complete: bool) -> Evidence:
     bundle = fault.claim.port if fault.claim.mode == "forward" else fault.claim.part
     first = int(np.argmax(wrong))
     leaf, within = bundle.locate(first)
@@ -127,7 +128,7 @@ def _mapped(fault: Fault, evidence: Evidence, wrong: Vector, complete: bool) -> 
     return replace(evidence, leaf=leaf.path, shape=leaf.shape, wrong=indices, wrong_complete=complete)
 
 
-def _which(fault: Fault, wrong: Vector) -> str:
+def _which(fault: Fault, wrong: Mask) -> str:
     forward = fault.claim.mode == "forward"
     bundle, indices = fault.claim.port if forward else fault.claim.part, np.flatnonzero(wrong)
     what = f"the {'tangent' if forward else 'gradient'} of {bundle.path}"

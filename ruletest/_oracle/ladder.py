@@ -54,7 +54,7 @@ def _steps(field: Field, moved: Vector, scale: float, rounding: float) -> Vector
     shortest = SHORTEST[kind] * rounding * reach
     longest = max(LONGEST * (scale if scale >= SMALL else 1.0), shortest * RATIO[kind] ** (FEWEST_RUNGS - 1))
     count = max(FEWEST_RUNGS, round((math.log(longest) - math.log(shortest)) / math.log(ratio)) + 1)
-    steps = np.geomspace(longest, shortest, count) * np.resize(UNEVEN, count)
+    steps: Vector = np.geomspace(longest, shortest, count) * np.resize(UNEVEN, count)
     if count > MOST_RUNGS:  # tiny entries: the stretch between their own scale and 1 tells little
         return np.concatenate([steps[: MOST_RUNGS - 26], steps[-26:]])
     return steps

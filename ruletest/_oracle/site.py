@@ -149,7 +149,7 @@ class Site:
                 steps.append(leaf.shaped(distance * sizes * sign(x, reals(draws[i]))))
             near = subject.moved(steps)
             try:
-                inside = np.isfinite(concatenate(near.value))[np.isfinite(field.y)].all()
+                inside = bool(np.isfinite(concatenate(near.value))[np.isfinite(field.y)].all())
             except Exception as error:
                 field.objection, inside = error, False
             if inside:

@@ -51,7 +51,7 @@ class Slope:
 
     @property
     def smooth(self) -> Mask:
-        return self.usable & (self.low == self.high)
+        return self.usable & np.equal(self.low, self.high)
 
 
 def measure(field: Field, along: Mapping[Bundle, Vector], parent: Slope | None = None) -> Slope:
@@ -102,7 +102,7 @@ def _spread(field: Field, ladder: Ladder, reading: Reading, least: Vector, stair
     moves[live] = True
 
     def filled(values: Vector | Mask, rest: Vector | Mask) -> Vector:
-        whole = np.array(rest)
+        whole: Vector = np.array(rest)
         whole[live] = values
         return whole
 

@@ -69,7 +69,8 @@ def largest(values: Host) -> float:
 def same_bits(one: Host, other: Host) -> bool:
     if one.shape != other.shape or one.dtype != other.dtype:
         return False
-    return np.array_equal(*(np.ascontiguousarray(host).reshape(-1).view(np.uint8) for host in (one, other)))
+    ours, theirs = (np.ascontiguousarray(host).reshape(-1).view(np.uint8) for host in (one, other))
+    return np.array_equal(ours, theirs)
 
 
 def stored_as(order: tuple[int, ...]) -> Layout:
