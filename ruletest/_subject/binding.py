@@ -78,6 +78,7 @@ class Binding:
             for i, host in zip(self.active, hosts, strict=True)
         ]
         self._layouts = [layout_of(host) for host in hosts]
+        self._constants: dict[int, Host] = {}  # read at the first call: under a transformation, an engine may refuse
         self.lent: list[int] = []  # the leaves that the function writes to
         self.exposed: list[int] = []  # those of them that count as outputs, after the results
         self.result: Graph = flatten(None)  # as the first call gave it
@@ -239,7 +240,9 @@ class Binding:
         wanted = retype(dtype) if dtype in FORMATS else dtype
         if wanted == dtype and not owner.mutable:
             return leaf
-        return owner.from_host(owner.to_host(leaf), wanted, leaf)
+        if index not in self._constants:
+            self._constants[index] = owner.to_host(leaf)
+        return owner.from_host(self._constants[index], wanted, leaf)
 
     def _like(self, leaf: Any) -> Any:
         return leaf if self.backend.owns(leaf) else None

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import ruletest
 from ruletest import Level, array, spec
 from ruletest._spec.running import run_item
 
@@ -151,4 +152,6 @@ def test_compiled_with_a_write_that_is_not_declared(on):
 @only("numpy", "torch")
 def test_compiled_is_skipped_where_there_is_no_quick_compiler(on):
     expected = {"numpy": "no compiler", "torch": "only at the deep level"}[on.name]
-    assert expected in on.skips(on.xp.sin, "compiled")
+    report = ruletest.examine(on.xp.sin, (on.array(),), wrt=0, backend=on.name)
+    [result] = [result for result in report.results if result.check == "compiled"]
+    assert result.status == "skipped" and expected in result.reason

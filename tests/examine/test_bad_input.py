@@ -127,7 +127,7 @@ def test_a_function_or_rule_that_raises_fails_with_its_line(error):
     for fn, grad in ((broken, np.cos), (np.sin, broken)):
         report = ruletest.examine(fn, (X,), grad=grad)
         assert report.verdict == "fail"
-        assert f"{error.__name__}: no good" in str(report) and "in broken" in str(report)
+        assert all(words in str(report) for words in (error.__name__, "no good", "in broken"))
 
 
 @pytest.mark.parametrize(

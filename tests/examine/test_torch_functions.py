@@ -227,3 +227,9 @@ def test_the_function_gets_arrays_on_the_device_and_never_in_a_narrower_dtype():
     x = tensor(2, 3, dtype=torch.float32)
     ruletest.check(spy, (x,))
     assert seen == {(x.device, torch.float32), (x.device, torch.float64)}
+
+
+def test_chunks_run_in_both_modes_beside_a_tensor_that_is_not_differentiated():
+    x, index = torch.linspace(1, 2, 4, dtype=torch.float64, requires_grad=True), torch.tensor([0, 2, 2])
+    report = ruletest.check(lambda x, index: x[index].sin(), (x, index), only="chunks")
+    assert {result.mode for result in report.results if result.status == "pass"} == {"forward", "reverse", "vmap"}

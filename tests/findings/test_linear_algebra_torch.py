@@ -39,7 +39,7 @@ def matrix(t, rows):
 
 @pytest.mark.parametrize("mode", [forward, backward])
 def test_det_at_a_singular_matrix(mode):
-    assert_wrong(mode(lambda t: torch.linalg.det(matrix(t, [[1, 3], [2, 6]]))), 0, true=6)  # det = 6 t
+    assert_wrong(mode(lambda t: torch.linalg.det(matrix(t, [[1, 2], [2, 4]]))), 0, true=4)  # det = 4 t
 
 
 @pytest.mark.parametrize("outer", [forward, reverse])

@@ -146,7 +146,7 @@ def test_a_result_keeps_the_cycle_of_its_reference(backend, on_engine):
     def unrolled(x):
         return Loop(y := 2 * x, Loop(y))
 
-    args, options = (on_engine(X),), {"reference": reference, "wrt": 0, "only": "graph"}
+    args, options = (on_engine(X),), {"reference": reference, "wrt": 0, "only": "graph", "backend": backend.name}
     assert "out.next and out are one object" in failure(unrolled, args, **options)
     assert statuses(reference, args, **options) == {"pass"}
 

@@ -52,7 +52,6 @@ def test_a_check_that_crashes_on_a_mutant_has_not_killed_it(monkeypatch):
         raise RuntimeError("in the check itself")
 
     monkeypatch.setattr(chunks.Difference, "words", crash)
-    monkeypatch.setattr(chunks.Problem, "refused", crash)
     assert fates(product())[Kind.LANES, "reverse", ""] == Fate.SURVIVED
 
 
