@@ -9,7 +9,7 @@ import numpy as np
 
 from .._comparison import COARSEST
 from .._subject.leaves import Vector, epsilon
-from .extrapolation import POOLED, Candidates, Estimate, from_short, windows
+from .extrapolation import MARGIN, POOLED, Candidates, Estimate, from_short, windows
 from .ladder import Ladder, Mask, Table
 from .regression import fits
 
@@ -107,8 +107,12 @@ def _read(ladder: Ladder, least: Vector, rounding: Vector, columns: slice) -> tu
 
 def _sides(ladder: Ladder, up: Table, down: Table, floor: Table, count: int) -> list[Candidates]:
     """The central estimates, and those to the right and to the left, from the longest rungs."""
-    kinds, estimate = (((up - down) / 2, 2), (up, 1), (-down, 1)), fits if ladder.dense else windows
-    return [estimate(ladder.steps[:count], changes[:count], floor[:count], power) for changes, power in kinds]
+    estimate, steps, floor = fits if ladder.dense else windows, ladder.steps[:count], floor[:count]
+    right, left = estimate(steps, up[:count], floor, 1), estimate(steps, -down[:count], floor, 1)
+    if not ladder.dense:  # at a stationary point both sides round alike, and their difference looks exact
+        shown = np.minimum(right.noise[-1], left.noise[-1])
+        floor = np.maximum(floor, np.where(np.isfinite(shown), shown, 0.0) / MARGIN)
+    return [estimate(steps, (up - down)[:count] / 2, floor, 2), right, left]
 
 
 def _reading(overall: Vector, centre: Estimate, right: Estimate, left: Estimate) -> Reading:
