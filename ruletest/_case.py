@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from ._backend import Backend
+    from ._subject.shortcut import Shortcut
 
 # A tangent space, as the orthogonal projection onto it.
 Space = Callable[["NDArray[Any]"], "NDArray[Any]"]
@@ -47,4 +48,5 @@ class Case:
     dtypes: tuple[str, ...] = ()  # narrower real dtypes for `precision`, beside the arguments' own
     structure: Callable[..., str | None] | None = None  # given (args, result), what is wrong with the result's shape
     splits: list[str] = field(default_factory=list)  # grows when a formula gives something shared two tangents
+    shortcut: Shortcut | None = None  # shared by cases whose `fn` is one pure function of the differentiated leaves
     inplace: Any = None  # for an in-place spec, the `ruletest._inplace` object that the memory checks drive

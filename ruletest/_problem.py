@@ -75,17 +75,18 @@ class Problem:
             raise Untestable("Every differentiable result is empty.")
 
     def _subject(self, retype: Callable[[str], str], outputs: Sequence[Any], point: Sequence[Host]) -> Subject:
-        binding = self.binding
+        binding, shared, inputs = self.binding, self.case.shortcut, self.binding.inputs(retype)
         subject = Subject(
             self.backend,
             binding.flat(retype=retype),
-            binding.inputs(retype),
+            inputs,
             binding.outputs(outputs),
             point,
             binding.spaces(),
             self.case.seed,
             self.tally,
             self.replay,
+            shortcut=shared and shared.under((*binding.active, *(leaf.dtype for leaf in inputs))),
         )
         return replace(subject, known_value=subject.hosts(outputs, subject.outputs))
 

@@ -114,6 +114,7 @@ def derivative(subject: Subject, mode: Mode) -> Subject:
         spaces=[*subject.spaces, *(subject.spaces if forward else [None] * len(seeds))],
         seed=subject.seed + 1,  # or its directions would be the seeds themselves
         known_value=None,
+        shortcut=subject.shortcut and subject.shortcut.under((mode, *present)),
     )
     with derived.running():
         outputs = backend.call(f, derived.arrays(derived.point, derived.inputs))

@@ -19,6 +19,7 @@ GROUPS = 8
 FEW_BITS = 5  # values with no more bits than this are a function's own levels, not a sign of rounding
 EVEN_GRID = 2.0**-16  # a finer one may be float32 values that share an exponent, as under a large offset
 ASIDE = 0.03  # of the entries' size: to a point whose values are not round by design, as the given one's may be
+SAME = 2**12  # roundings by which compiled code may differ from eager code, and still stand in for it
 SCALE_SAMPLE = 1024  # entries, which give a median closely enough to choose a step
 
 
@@ -104,6 +105,7 @@ class Field:
         self.scale = {part: typical(x) for part, x in self.x.items()}
         self.y = concatenate(subject.value)
         self.objection: Exception | None = None  # the last exception at a displaced point
+        self._compiled: tuple[Subject, Vector] | tuple[()] | None = None
 
     @cached_property
     def directions(self) -> dict[Bundle, Vector]:
@@ -126,12 +128,35 @@ class Field:
                 moved += point[i]
                 point[i] = moved
         try:
-            return concatenate(subject.evaluate(point))
+            return self._evaluate(point)
         except SpecError:
             raise
         except Exception as error:
             self.objection = error
             return np.full(self.y.size, np.nan)
+
+    def _evaluate(self, point: Sequence[Host]) -> Vector:
+        subject, shortcut = self.subject, self.subject.shortcut
+        f = shortcut and shortcut.take(subject.backend, subject.f)
+        if f and self._compiled is None:
+            self._compiled = self._adopt(subject.computing(f))
+        if not self._compiled:
+            return concatenate(subject.evaluate(point))
+        twin, centre = self._compiled
+        value = concatenate(twin.evaluate(point))
+        # Compiled code rounds otherwise, so only its changes count: no change must give the very bits of `y`.
+        return np.where(np.isfinite(centre), (value - centre) + self.y, value)
+
+    def _adopt(self, twin: Subject) -> tuple[Subject, Vector] | tuple[()]:
+        """The compiled subject with its value here, if that is the eager one but for rounding."""
+        try:
+            centre = concatenate(twin.value)
+        except Exception:
+            assert self.subject.shortcut
+            self.subject.shortcut.close()
+            return ()
+        close = np.isclose(centre, self.y, rtol=0, atol=SAME * self.subject.epsilon * largest(self.y), equal_nan=True)
+        return (twin, centre) if close.all() else ()
 
     def central(self, steps: Mapping[Bundle, Vector], length: float) -> Vector:
         slope = self.displaced(steps, length)

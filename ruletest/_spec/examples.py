@@ -64,6 +64,19 @@ class Example:
             digest.update(f"{leaf.shape} {leaf.dtype}".encode() + leaf.tobytes())
         return digest.digest()
 
+    @cached_property
+    def setting(self) -> tuple[object, ...]:
+        """All but the values that are differentiated: examples with one setting are points of one function."""
+        graph = self.graph
+        moving = {index for path in self.wrt for index in graph.under(path)}
+        leaves = [(x.shape, x.dtype, i in moving or x.tobytes()) for i, x in enumerate(map(np.asarray, graph.leaves))]
+        nodes = [
+            (type(node.source), node.label(at), node.links.get(at), at in node.links or repr(child))
+            for node in graph.nodes
+            for at, child in enumerate(node.children)
+        ]
+        return *leaves, *nodes
+
     def text(self) -> str:
         return show_graph(self.graph)
 

@@ -14,6 +14,7 @@ from .._checks import run_checks
 from .._domains.base import Recipe
 from .._errors import SpecError, UsageError
 from .._results import Level, Result, Status
+from .._subject.shortcut import Shortcut
 from . import screening
 from .cases import base_case
 from .examples import Example
@@ -76,6 +77,7 @@ class Item:
         self.seed = mix(seed, spec.name, backend_name, subject)
         self.definition = spec._definition
         self.backend = _registry.load(backend_name)
+        self._shortcuts = Shortcut()
 
     def trials(self) -> Iterator[Trial]:
         return Schedule(self.definition, self.level, self.seed, few_shapes=self.backend.compiles_each_shape).trials()
@@ -100,7 +102,8 @@ class Item:
     def _base(self, trial: Trial) -> Case:
         example = trial.example
         base = base_case(self.definition, self.backend, self.subject, example, self.level, example.recipe.seed)
-        return replace(base, dtypes=trial.dtypes, order=trial.order)
+        shortcut = self._shortcuts.under(example.setting) if self.backend.compiles_each_shape else None
+        return replace(base, dtypes=trial.dtypes, order=trial.order, shortcut=shortcut)
 
     def results(self, trial: Trial) -> Iterator[Result]:
         example = trial.example

@@ -14,6 +14,7 @@ from .._backend import Array, Backend, Flat
 from .._case import Space
 from .._errors import SpecError
 from .leaves import Host, Leaf, epsilon, largest, reals, rounded, wide_copy
+from .shortcut import Shortcut
 
 Mode = Literal["forward", "reverse"]
 MODES: tuple[Mode, ...] = ("forward", "reverse")
@@ -69,6 +70,7 @@ class Subject:
     replay: Callable[[], object]
     setting: Callable[[], AbstractContextManager[object]] = nullcontext
     known_value: list[Host] | None = None
+    shortcut: Shortcut | None = None
     _samples: dict[Mode, Sample | Exception] = field(default_factory=dict, init=False)
     _seeds: dict[Mode, list[Host]] = field(default_factory=dict, init=False)
 
@@ -86,7 +88,7 @@ class Subject:
 
     def computing(self, f: Flat) -> Subject:
         """Another implementation of the same function."""
-        return replace(self, f=f, known_value=None)
+        return replace(self, f=f, known_value=None, shortcut=None)
 
     def moved(self, steps: Sequence[Host]) -> Subject:
         """At a point displaced within the tangent spaces, and exact in the inputs' dtypes."""
