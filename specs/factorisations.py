@@ -1,5 +1,8 @@
 """Factorisations into triangular and orthogonal matrices."""
 
+import math
+from types import ModuleType
+
 import numpy as np
 
 from ruletest import array, spec
@@ -112,7 +115,14 @@ def _without_last_row(a: Array) -> Array:
     return a * (np.arange(a.shape[-2]) < a.shape[-2] - 1)[:, None]
 
 
-@spec(a=full_rank("... m n", complex=True), native={"torch": "torch:linalg.lu", "jax": "jax.scipy.linalg:lu"})
+def _jax_lu(jax: ModuleType, a: Array) -> Factors:
+    """It takes no batch axes, and its permutation is real."""
+    p, lower, upper = jax.vmap(jax.scipy.linalg.lu)(a.reshape(math.prod(a.shape[:-2]), *a.shape[-2:]))
+    p, lower, upper = (part.reshape(a.shape[:-2] + part.shape[1:]) for part in (p.astype(a.dtype), lower, upper))
+    return p, lower, upper
+
+
+@spec(a=full_rank("... m n", complex=True), native={"torch": "torch:linalg.lu", "jax": _jax_lu})
 def lu(xp: XP, a: Array) -> Factors:
     p, lower, upper = xp.linalg.lu(a)
     return p, lower, upper

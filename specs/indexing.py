@@ -1,6 +1,8 @@
 """Gathering, and the scatters that are linear. Indices repeat, so an adjoint must add."""
 
-from ruletest import array, spec
+from types import ModuleType
+
+from ruletest import Unsupported, array, spec
 from ruletest.domains import choice, indices, mask
 from ruletest.formulas import XP, Args, Array
 
@@ -181,12 +183,18 @@ def _(xp: XP, x: Args, dy: Array) -> dict[str, Array]:
     return {"x": xp.where(x.where, 0.0, dy), "source": source}
 
 
+def _slice_scatter(torch: ModuleType, x: Array, update: Array, start: int) -> Array:
+    if x.is_complex():
+        raise Unsupported("torch.slice_scatter has no complex derivative")
+    return torch.slice_scatter(x, update, 0, start, start + len(update))
+
+
 @spec(
     x=array("n+2", complex=True),
     update=array("n", complex=True),
     start=choice(1, 0, 2),
     native={
-        "torch": lambda torch, x, update, start: torch.slice_scatter(x, update, 0, start, start + len(update)),
+        "torch": _slice_scatter,
         "jax": lambda jax, x, update, start: jax.lax.dynamic_update_slice(x, update, (start,)),
     },
 )

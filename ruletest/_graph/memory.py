@@ -87,6 +87,8 @@ def _neighbourhoods(extents: dict[int, Extent]) -> Iterator[list[int]]:
 
 
 def _touching(near: list[int], extents: dict[int, Extent]) -> list[list[int]]:
+    if len({extents[index].address for index in near}) == 1:  # their first entries meet
+        return [sorted(near)]
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 

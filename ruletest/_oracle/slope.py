@@ -77,7 +77,8 @@ def _choose(
     abrupt = np.isfinite(onset.step)
     settles = long.converged & ~long.kinked & (long.bar <= COARSEST * size)
     settles &= onset.disturbance >= STAIR_DROP * long.bar
-    narrow = onset.step <= NARROW * np.where(onset.still, max(ladder.scale, 1.0), ladder.scale)
+    widest = NARROW * np.where(onset.still, max(ladder.scale, 1.0), ladder.scale)
+    narrow = onset.step <= widest
     stairs = settles & narrow
     guard = settles & onset.still & (long.bar <= CLEAN * size)
     # Many inputs that each climb stairs of their own leave the short reading gradually, as a ripple does.
@@ -90,9 +91,11 @@ def _choose(
         trusted |= narrow | (~abrupt & long.converged)
     first = long.where(trusted, short)
     either = settles & conflict & abrupt & ~trusted
-    if not (either | blurred).any():
+    # The nearest stair can be close by chance. Its height, over the slope, tells how wide they are.
+    meant = stairs & onset.still & (onset.disturbance * onset.step > 2 * widest * size) & (ladder.moved == 1)
+    if not (either | blurred | meant).any():
         return first, None, stepped
-    return first, long.where(either, short.where(~abrupt, first)), stepped
+    return first, long.where(either, short.where(~abrupt | meant, first)), stepped
 
 
 def _spread(field: Field, ladder: Ladder, reading: Reading, least: Vector, stairs: Mask, stepped: bool) -> Slope:

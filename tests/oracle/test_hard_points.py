@@ -1,0 +1,82 @@
+"""Points at which plain finite differences go wrong. At each a right rule passes, and one that is 5% off fails."""
+
+import numpy as np
+import pytest
+from scipy import special
+
+import ruletest
+
+X = np.array([0.7, -1.3, 2.1, 0.4])
+RNG = np.random.default_rng(0)
+
+
+def single(x):
+    return np.asarray(x, np.float32)
+
+
+def guarded_sinc(x):
+    return np.where(np.abs(x) < 1e-8, 1.0, np.sin(x) / np.where(x == 0, 1.0, x))
+
+
+CASES = {
+    "tiny entries": (np.log, lambda x: 1 / x, 1e-30 * np.abs(X)),
+    "huge entries": (np.sqrt, lambda x: 0.5 / np.sqrt(x), 1e30 * np.abs(X)),
+    "a wide range": (np.log, lambda x: 1 / x, np.array([1e-12, 0.7, 1e9])),
+    "the edge of the domain": (np.arcsin, lambda x: (1 - x * x) ** -0.5, np.array([0.3, 1 - 1e-9])),
+    "an infinite slope": (np.sqrt, lambda x: 0.5 / np.sqrt(x), np.array([0.0, 2.0])),
+    "a large offset": (lambda x: 1e9 + np.sin(x), np.cos, X),
+    "fast oscillation": (lambda x: np.sin(1e5 * x), lambda x: 1e5 * np.cos(1e5 * x), X),
+    "a ripple": (lambda x: x + 1e-7 * np.sin(1e7 * x), lambda x: 1 + np.cos(1e7 * x), X),
+    "float32 inside": (lambda x: np.tanh(single(x)).astype(float), lambda x: np.cosh(x) ** -2, X),
+    "saturation": (np.tanh, lambda x: 1 - np.tanh(x) ** 2, np.array([0.3, 17.0, 400.0])),
+    "a guard": (guarded_sinc, lambda x: -special.spherical_jn(1, x), np.array([0.0, 0.9])),
+    "kinks": (np.abs, np.sign, np.array([0.0, -1.3, 0.0, 2.0])),
+    "a jump": (lambda x: np.floor(x) + x, np.ones_like, np.array([1.0, 0.4])),
+    "a tie": (np.max, lambda x: (x == x.max()) / np.sum(x == x.max()), np.array([2.0, 2.0, 1.0])),
+    "a hidden kink": (np.median, lambda x: 1.0 * (np.arange(3) == np.argsort(x)[1]), np.ones(3)),
+    "a cone": (np.linalg.norm, lambda x: x / max(np.linalg.norm(x), 1e-300), np.zeros(3)),
+    "masked outputs": (lambda x: np.where(X > 0, x * x, -np.inf), lambda x: 2 * x * (X > 0), X),
+    "a long sum": (lambda x: np.sum(np.sin(x)), np.cos, RNG.standard_normal(50_000)),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_right_rule_passes_and_a_wrong_one_fails(case):
+    fn, slope, x = CASES[case]
+    for seed in range(3):
+        ruletest.check(fn, (x,), grad=slope, level="quick", seed=seed)
+        assert ruletest.examine(fn, (x,), grad=lambda x: 1.05 * slope(x), level="quick", seed=seed).verdict == "fail"
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rounding_that_both_sides_of_a_stationary_point_share_is_no_evidence(seed):
+    a = np.array([-0.4958469773876961, 1.659343071063653])
+
+    def lengths(b):
+        return np.sqrt((a @ a + 1e-12) * (b @ b + 1e-12))
+
+    def gradient(b):
+        return (a @ b * b / (b @ b + 1e-12) - a) / lengths(b)
+
+    report = ruletest.examine(lambda b: 1 - a @ b / lengths(b), (a.copy(),), grad=gradient, level="quick", seed=seed)
+    assert report.verdict != "fail"
+
+
+@pytest.mark.parametrize(
+    ("decimals", "slope", "verdict"), [(0, 0, "pass"), (0, 1, "fail"), (4, 0, "pass"), (7, 0, "fail"), (7, 1, "pass")]
+)
+def test_coarse_stairs_are_meant_and_fine_ones_are_rounding(decimals, slope, verdict):
+    for seed in range(12):
+        x = np.random.default_rng(seed).standard_normal(4)
+        options = {"grad": lambda x: np.full_like(x, slope), "level": "quick", "seed": seed}
+        assert ruletest.examine(lambda x: np.round(x, decimals), (x,), **options).verdict == verdict
+
+
+def test_one_wrong_entry_is_named_in_evaluations_that_barely_grow_with_size():
+    counts = []
+    for size in (2**8, 2**16):
+        x, wrong = RNG.random(size), size // 3
+        report = ruletest.examine(np.sin, (x,), grad=lambda x, i=wrong: np.cos(x) * (np.arange(x.size) != i))
+        assert f"d out[{wrong}] / d x[{wrong}]" in str(report)
+        counts.append(report.evaluations)
+    assert counts[1] <= counts[0] + 4 * 8
