@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from .._backend import Array
-from .._comparison import derivative_name, noise, seed_name
+from .._comparison import ROUNDINGS, derivative_name, noise, seed_name
 from .._errors import Unsupported
 from .._oracle import Site, judge
 from .._problem import Problem
@@ -103,6 +103,7 @@ def derivative(subject: Subject, mode: Mode) -> Subject:
     def renamed(kind: str, leaf: Leaf) -> Leaf:
         return replace(leaf, name=partial(lambda leaf: f"{kind}({leaf.path})", leaf))
 
+    reach = max(1.0, *map(largest, subject.point))
     forward = mode == "forward"
     seeds = [subject.project(i, seed) if forward else seed for i, seed in enumerate(subject.seeds(mode))]
     derived = replace(
@@ -114,6 +115,7 @@ def derivative(subject: Subject, mode: Mode) -> Subject:
         spaces=[*subject.spaces, *(subject.spaces if forward else [None] * len(seeds))],
         seed=subject.seed + 1,  # or its directions would be the seeds themselves
         known_value=None,
+        cancelled=max(subject.cancelled, ROUNDINGS * subject.epsilon * max(map(largest, subject.value)) / reach),
         shortcut=subject.shortcut and subject.shortcut.under((mode, *present)),
     )
     with derived.running():

@@ -138,7 +138,7 @@ class Inquiry:
             suspects = search.suspects(self.claim, vector, weighing.weights(weighing.worst), slope)
             unseen = min(self._entry(entry, accused=True) for entry in suspects)
             each = weighing.beyond(COLLECTIVE_BARS) / np.count_nonzero(vector)
-            if LINE * self.scale < each < unseen < np.inf and not self.irregular:
+            if max(LINE * self.scale, self.site.subject.cancelled) < each < unseen < np.inf and not self.irregular:
                 raise Fault(self.claim, None, vector, slope, weighing, self.scale)
             # Right in each entry but not in all together: the slopes do not add up, as at a kink.
             self.irregular |= weighing.beyond(1) > max(COARSE * self.scale, unseen * np.count_nonzero(vector))
@@ -209,9 +209,9 @@ class Inquiry:
         """
         field = self.site.field
         if slope.moves[self.span].any() and not slope.stairs[self.span].any():
-            return 0.0
+            return field.subject.cancelled
         reach = max(1.0, *map(largest, field.x.values()))
-        return HIDDEN_ROUNDINGS * epsilon("float64") * reach
+        return max(field.subject.cancelled, HIDDEN_ROUNDINGS * epsilon("float64") * reach)
 
     def _untangled(self, entry: int, slope: Slope) -> Slope:
         """The slope, widened where a kink that involves other entries hides from this one."""

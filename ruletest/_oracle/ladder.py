@@ -35,7 +35,6 @@ class Ladder:
 
     steps: Vector  # from long to short
     scale: float  # the typical size of the entries that move
-    moved: int  # how many they are
     input_epsilon: float
     live: NDArray[np.intp]
     up: Table
@@ -87,4 +86,4 @@ def climb(field: Field, along: Mapping[Bundle, Vector]) -> Ladder:
         else:
             table[len(rows), np.searchsorted(live, where)] = changes
     table[~np.isfinite(table)] = np.nan
-    return Ladder(steps, scale, moved.size, rounding, live, table[: steps.size], table[steps.size :], dense)
+    return Ladder(steps, scale, rounding, live, table[: steps.size], table[steps.size :], dense)

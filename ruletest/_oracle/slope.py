@@ -80,19 +80,19 @@ def _choose(
     widest = NARROW * np.where(onset.still, max(ladder.scale, 1.0), ladder.scale)
     narrow = onset.step <= widest
     stairs = settles & narrow
+    # The nearest stair can be close by chance. Its height, over the slope, tells how wide they are.
+    meant = stairs & onset.still & (onset.disturbance * onset.step > 2 * widest * size)
     guard = settles & onset.still & (long.bar <= CLEAN * size)
     # Many inputs that each climb stairs of their own leave the short reading gradually, as a ripple does.
     blurred = settles & conflict & ~abrupt & (field.promoted | (short.bar > RIPPLE * apart))
 
     stepped = stepped or all(field.rounding[port.span.start] > port.epsilon for port in field.ports)
-    stepped = stepped or bool(ladder.live.size and np.mean(stairs | blurred) >= STEPPED_SHARE)
+    stepped = stepped or bool(ladder.live.size and np.mean(stairs & ~meant | blurred) >= STEPPED_SHARE)
     trusted = stairs | guard | blurred
     if stepped:
         trusted |= narrow | (~abrupt & long.converged)
     first = long.where(trusted, short)
     either = settles & conflict & abrupt & ~trusted
-    # The nearest stair can be close by chance. Its height, over the slope, tells how wide they are.
-    meant = stairs & onset.still & (onset.disturbance * onset.step > 2 * widest * size) & (ladder.moved == 1)
     if not (either | blurred | meant).any():
         return first, None, stepped
     return first, long.where(either, short.where(~abrupt | meant, first)), stepped

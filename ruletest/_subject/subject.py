@@ -70,6 +70,7 @@ class Subject:
     replay: Callable[[], object]
     setting: Callable[[], AbstractContextManager[object]] = nullcontext
     known_value: list[Host] | None = None
+    cancelled: float = 0.0  # for a derivative: the rounding of the terms that it may be the difference of
     shortcut: Shortcut | None = None
     _samples: dict[Mode, Sample | Exception] = field(default_factory=dict, init=False)
     _seeds: dict[Mode, list[Host]] = field(default_factory=dict, init=False)

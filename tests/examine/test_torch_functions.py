@@ -233,3 +233,9 @@ def test_chunks_run_in_both_modes_beside_a_tensor_that_is_not_differentiated():
     x, index = torch.linspace(1, 2, 4, dtype=torch.float64, requires_grad=True), torch.tensor([0, 2, 2])
     report = ruletest.check(lambda x, index: x[index].sin(), (x, index), only="chunks")
     assert {result.mode for result in report.results if result.status == "pass"} == {"forward", "reverse", "vmap"}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_curvature_of_a_saturated_softmax_is_rounding_and_no_fault(seed):
+    x = torch.tensor([1.3, -90.0], dtype=torch.float64, requires_grad=True)
+    assert not ruletest.examine(lambda x: x.softmax(-1), (x,), level="deep", only="higher-order", seed=seed).failures
