@@ -5,31 +5,11 @@ import math
 import mpmath
 import pytest
 
-torch = pytest.importorskip("torch")
+from ._proofs import proves
+from ._torch import assert_right, assert_wrong, forward, release, reverse, tensor, torch
+
 F = torch.nn.functional
-pytestmark = pytest.mark.skipif(not torch.__version__.startswith("2.13."), reason="findings about torch 2.13")
-
-
-def tensor(values):
-    return torch.tensor(values, dtype=torch.float64)
-
-
-def forward(f):
-    return lambda t: torch.func.jvp(f, (t,), (torch.ones_like(t),))[1]
-
-
-def reverse(f):
-    return torch.func.grad(f)
-
-
-def assert_wrong(f, at, true, rel=1e-2):
-    got = f(tensor(at)).item()
-    print(f"torch gives {got}, the true value is {true}")
-    assert got != pytest.approx(float(true), rel=rel, abs=1e-3)
-
-
-def assert_right(f, at, true):
-    assert f(tensor(at)).item() == pytest.approx(float(true))
+pytestmark = release
 
 
 def row(t):
@@ -48,6 +28,7 @@ NORMS = {
 }
 
 
+@proves("layer_norm", "batch_norm", "instance_norm")
 @pytest.mark.parametrize("name", NORMS)
 @pytest.mark.parametrize("outer", [forward, reverse])
 def test_second_derivative_of_a_norm_over_forward_mode(name, outer):
@@ -56,11 +37,13 @@ def test_second_derivative_of_a_norm_over_forward_mode(name, outer):
     assert_wrong(outer(forward(NORMS[name])), 0.6, true)
 
 
+@proves("layer_norm", "batch_norm", "instance_norm")
 @pytest.mark.parametrize("name", NORMS)
 def test_third_derivative_of_a_norm(name):
     assert_wrong(reverse(reverse(reverse(NORMS[name]))), 0.6, mpmath.diff(standardised, 0.6, 3))
 
 
+@proves("batch_norm_inference")
 def test_batch_norm_gradient_with_a_strided_weight():
     def normalised(t):
         weight = tensor([2.0, 7.0, 3.0, 7.0])[::2]
@@ -73,6 +56,7 @@ def test_batch_norm_gradient_with_a_strided_weight():
     assert_wrong(reverse(second_channel), 1.0, 3)
 
 
+@proves("weight_norm")
 def test_weight_norm_second_derivative():
     def first(t):
         return torch._weight_norm(row(t)[None], tensor([[1.0]]), 0)[0, 0]
@@ -84,11 +68,13 @@ def test_weight_norm_second_derivative():
     assert_wrong(reverse(reverse(first)), 0.6, true(2))
 
 
+@proves("renorm")
 def test_renorm_second_derivative_at_a_zero_row():
     """A row shorter than the limit is left as it is."""
     assert_wrong(reverse(reverse(lambda t: torch.renorm(t.reshape(1, 1), 2, 0, 1.0).sum() ** 2)), 0.0, 2)
 
 
+@proves("ctc_loss")
 def test_ctc_loss_gradient():
     """With one time step and one label, the loss is minus that label's log-probability."""
 
@@ -99,18 +85,22 @@ def test_ctc_loss_gradient():
     assert_wrong(lambda t: torch.autograd.functional.jacobian(loss, t), math.log(0.5), -1)
 
 
+@proves("binary_cross_entropy")
 def test_binary_cross_entropy_slope_at_a_certain_prediction():
     assert_wrong(reverse(lambda p: F.binary_cross_entropy(p, tensor(0.0))), 0.0, 1)
 
 
+@proves("binary_cross_entropy", "log_loss")
 def test_binary_cross_entropy_curvature_near_an_end():
-    assert_wrong(reverse(reverse(lambda p: F.binary_cross_entropy(p, tensor(1.0)))), 1e-9, 1e18, rel=1e-3)
+    assert_wrong(reverse(reverse(lambda p: F.binary_cross_entropy(p, tensor(1.0)))), 1e-9, 1e18)
 
 
+@proves("soft_margin_loss")
 def test_soft_margin_loss_overflows():
     assert_wrong(lambda x: F.soft_margin_loss(x, tensor(1.0)), -1000.0, 1000)
 
 
+@proves("gaussian_nll_loss")
 def test_gaussian_nll_loss_slope_in_a_clamped_variance():
     def loss(variance):
         return F.gaussian_nll_loss(tensor([0.0]), tensor([0.0]), variance[None], eps=0.5)
@@ -119,6 +109,7 @@ def test_gaussian_nll_loss_slope_in_a_clamped_variance():
     assert_wrong(reverse(loss), 0.1, 0)
 
 
+@proves("cdist")
 def test_cdist_pullback_under_vmap():
     """The distances from a to 0 and to 3 are a and 3 - a."""
     distances = torch.func.jacrev(lambda a: torch.cdist(a.reshape(1, 1), tensor([[0.0], [3.0]]))[0])
@@ -130,24 +121,29 @@ def short_cosine(t):
     return F.cosine_similarity(t[None], tensor([1.0]), 0, 0.5)
 
 
+@proves("cosine_similarity")
 def test_cosine_similarity_gradient_of_a_short_vector():
     assert_right(short_cosine, 0.1, 0.2)
     assert_wrong(reverse(short_cosine), 0.1, 2)
 
 
+@proves("cosine_similarity")
 def test_cosine_similarity_second_derivative_at_zero():
     assert_wrong(reverse(forward(short_cosine)), 0.0, 0)
 
 
+@proves("soft_shrink", "hard_shrink")
 @pytest.mark.parametrize("shrink", [F.softshrink, F.hardshrink])
 @pytest.mark.parametrize("mode", [forward, reverse])
 def test_shrinkage_by_nothing_is_the_identity(shrink, mode):
     assert_wrong(mode(lambda x: shrink(x, 0.0)), 0.0, 1)
 
 
+@proves("mish")
 def test_mish_second_derivative_far_out():
     assert_wrong(reverse(reverse(F.mish)), 1000.0, 0)
 
 
+@proves("gelu_tanh")
 def test_gelu_tanh_third_derivative_far_out():
     assert_wrong(reverse(reverse(reverse(lambda x: F.gelu(x, approximate="tanh")))), 40.0, 0)
