@@ -7,7 +7,7 @@ INSTALLED := $(VENV)/.installed
 # One spec or so of each kind. ":name:" selects exactly that spec.
 SAMPLE := :tanh: or :softmax: or :matmul: or :cholesky: or :axpy: or :loop_product:
 
-.PHONY: run test lint suite install
+.PHONY: run test lint suite bench install
 
 run: install  ## Check a sample of the shipped suite on NumPy, JAX and Torch
 	$(BIN)/ruletest run specs -n 2 -k '$(SAMPLE)'
@@ -22,6 +22,9 @@ lint: install  ## Check style and types
 
 suite: install  ## Check the whole shipped suite at the standard level
 	$(BIN)/ruletest run specs -n 2
+
+bench: install  ## Measure speed and memory against the peers; wants an idle machine
+	for name in peers chunking chains suite; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 install: $(INSTALLED)
 
