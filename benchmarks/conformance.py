@@ -1,6 +1,6 @@
 """Writes docs/findings.md from the shipped known failures, and docs/conformance.md from a report of the whole suite.
 
-    python benchmarks/conformance.py [REPORT]
+python benchmarks/conformance.py [REPORT]
 """
 
 from __future__ import annotations

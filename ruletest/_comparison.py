@@ -84,11 +84,11 @@ def noise(subject: Subject, mode: Mode | None = None, seeds: Seeds = (), size: f
                     np.maximum(most, np.maximum(short, long), out=most)
     if mode is not None:
         # A linear rule that rounds its seeds is still exact in a factor of two, and only in that.
+        beside = ROUNDINGS * epsilon("float32") * max(map(largest, base), default=0.0)  # what is left of a zero
         for most, centre, doubled, *others in zip(found, base, *map(rescaled, (2, *UNROUND)), strict=True):
             gaps = _finite(np.abs(np.stack(others) - centre)).max(axis=0)
-            if np.array_equal(doubled, centre, equal_nan=True) and largest(gaps) <= max(HIDDEN.values()) * largest(
-                centre
-            ):
+            limit = max(beside, max(HIDDEN.values()) * largest(centre))
+            if np.array_equal(doubled, centre, equal_nan=True) and largest(gaps) <= limit:
                 np.maximum(most, gaps / 2, out=most)
     return [NOISE_MARGIN * np.maximum(most, np.percentile(most, TYPICAL)) if most.size else most for most in found]
 

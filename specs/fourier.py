@@ -19,6 +19,7 @@ Lengths = Sequence[int] | None
 SAME_SCALE = {"backward": "forward", "forward": "backward", "ortho": "ortho"}  # for the opposite sign
 NORMS = choice(*SAME_SCALE)
 REAL, ANY, HALF = array("m n"), array("m n", complex=True), array("m n", complex="only")
+TWO_TERMS = "m > 1 and n > 1"  # half a spectrum with one term stands for a signal of length 0
 LENGTHS, AXIS = choice(None, 5, 2), choice(-1, 0)  # as it is, padded and odd, cut and even
 SHAPES, AXES = choice(None, (2, 5), (4, 2)), choice((0, 1), (-1, -2))
 
@@ -78,7 +79,7 @@ def rfft(xp: XP, x: Array, n: int | None, axis: int, norm: str) -> Array:
 _rules(rfft, opposite="ifftn")
 
 
-@spec(x=HALF, n=LENGTHS, axis=AXIS, norm=NORMS, native=_built_in("irfft"))
+@spec(x=HALF, n=LENGTHS, axis=AXIS, norm=NORMS, sizes=TWO_TERMS, native=_built_in("irfft"))
 def irfft(xp: XP, x: Array, n: int | None, axis: int, norm: str) -> Array:
     return xp.fft.irfft(x, n=n, axis=axis, norm=norm)
 
@@ -86,7 +87,7 @@ def irfft(xp: XP, x: Array, n: int | None, axis: int, norm: str) -> Array:
 _rules(irfft, opposite="fftn", from_half=True)
 
 
-@spec(x=HALF, n=LENGTHS, axis=AXIS, norm=NORMS, native=_built_in("hfft"))
+@spec(x=HALF, n=LENGTHS, axis=AXIS, norm=NORMS, sizes=TWO_TERMS, native=_built_in("hfft"))
 def hfft(xp: XP, x: Array, n: int | None, axis: int, norm: str) -> Array:
     return xp.fft.hfft(x, n=n, axis=axis, norm=norm)
 
@@ -126,7 +127,7 @@ def rfftn(xp: XP, x: Array, s: Lengths, axes: Sequence[int], norm: str) -> Array
 _rules(rfftn, opposite="ifftn")
 
 
-@spec(x=HALF, s=SHAPES, axes=AXES, norm=NORMS, native=_built_in("irfftn"))
+@spec(x=HALF, s=SHAPES, axes=AXES, norm=NORMS, sizes=TWO_TERMS, native=_built_in("irfftn"))
 def irfftn(xp: XP, x: Array, s: Lengths, axes: Sequence[int], norm: str) -> Array:
     return xp.fft.irfftn(x, s=s, axes=axes, norm=norm)
 

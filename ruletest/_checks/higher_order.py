@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from .._backend import Array
-from .._comparison import ROUNDINGS, derivative_name, noise, seed_name
+from .._comparison import derivative_name, noise, seed_name
 from .._errors import Unsupported
 from .._oracle import Site, judge
 from .._problem import Problem
@@ -20,6 +20,7 @@ from ._first_order import as_result
 
 CHECK = "higher-order"
 FAINT = 2**12  # roundings of the largest leaf: only below this is it worth measuring whether a leaf is noise
+CANCELLED = 2**12  # roundings of the value: what 1 - tanh(17)^2 leaves, times a few factors of the chain rule
 ORDINALS = {2: "second", 3: "third"}
 
 
@@ -115,7 +116,7 @@ def derivative(subject: Subject, mode: Mode) -> Subject:
         spaces=[*subject.spaces, *(subject.spaces if forward else [None] * len(seeds))],
         seed=subject.seed + 1,  # or its directions would be the seeds themselves
         known_value=None,
-        cancelled=max(subject.cancelled, ROUNDINGS * subject.epsilon * max(map(largest, subject.value)) / reach),
+        cancelled=max(subject.cancelled, CANCELLED * subject.epsilon * max(map(largest, subject.value)) / reach),
         shortcut=subject.shortcut and subject.shortcut.under((mode, *present)),
     )
     with derived.running():

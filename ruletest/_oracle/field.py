@@ -9,6 +9,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from .._comparison import ROUNDINGS
 from .._errors import SpecError
 from .._subject import Host, Leaf, Subject
 from .._subject.leaves import Vector, epsilon, largest, reals, rounded
@@ -18,6 +19,7 @@ MOST_PORTS = 32  # each costs one pullback
 GROUPS = 8
 FEW_BITS = 5  # values with no more bits than this are a function's own levels, not a sign of rounding
 EVEN_GRID = 2.0**-16  # a finer one may be float32 values that share an exponent, as under a large offset
+FRACTIONS = 2.0**20  # below this, float32 values are not all whole by chance
 ASIDE = 0.03  # of the entries' size: to a point whose values are not round by design, as the given one's may be
 SAME = 2**12  # roundings by which compiled code may differ from eager code, and still stand in for it
 SCALE_SAMPLE = 1024  # entries, which give a median closely enough to choose a step
@@ -85,6 +87,8 @@ def _apparent_epsilon(*samples: Vector) -> float:
     levels = np.ldexp(np.frexp(values)[0], FEW_BITS)
     if (levels == np.rint(levels)).all():
         return 0.0
+    if (values % 1 == 0).all() and (values[np.abs(values) < FRACTIONS] != 0).any():
+        return 0.0  # counts, however large
     # Values on one even grid come from a quantiser or a cancellation. A float's spacing follows its size.
     shares = np.ldexp(values, -np.frexp(largest(values))[1])
     for name, spacing in (("bfloat16", epsilon("bfloat16")), ("float16", epsilon("float16")), ("float32", EVEN_GRID)):
@@ -96,8 +100,9 @@ def _apparent_epsilon(*samples: Vector) -> float:
 class Field:
     """`parts` divide the inputs and `ports` the outputs. Each pair is judged on its own scale."""
 
-    def __init__(self, subject: Subject, promoted: bool) -> None:
+    def __init__(self, subject: Subject, promoted: bool, inner: float = 0.0) -> None:
         self.subject = subject
+        self.inner = inner  # the rounding of arithmetic inside the function, where that is known to be narrower
         self.promoted = promoted  # whether the caller's dtypes are narrower than the subject's
         self.parts = bundle(subject.inputs, MOST_PARTS)
         self.ports = bundle(subject.outputs, MOST_PORTS)
@@ -116,7 +121,13 @@ class Field:
         """For each output, the rounding that its leaf's values show, which can be coarser than its dtype's."""
         nearby = self.displaced({part: self.scale[part] * self.directions[part] for part in self.parts}, ASIDE)
         shown = (max(port.epsilon, _apparent_epsilon(self.y[port.span], nearby[port.span])) for port in self.ports)
-        return np.repeat(list(shown), [port.size for port in self.ports])
+        return np.maximum(np.repeat(list(shown), [port.size for port in self.ports]), self.inner)
+
+    @cached_property
+    def least_noise(self) -> Vector:
+        """For each output. Rounding inside is that of the terms, for which the leaf's largest entry stands."""
+        terms = np.repeat([largest(self.y[port.span]) for port in self.ports], [port.size for port in self.ports])
+        return np.maximum(self.rounding * np.abs(np.where(np.isfinite(self.y), self.y, 0)), self.inner * terms)
 
     def displaced(self, steps: Mapping[Bundle, Vector], length: float = 1.0) -> Vector:
         """The outputs at a displaced point. Where the function refuses it, that is outside its domain: NaN."""
@@ -155,7 +166,9 @@ class Field:
             assert self.subject.shortcut
             self.subject.shortcut.close()
             return ()
-        close = np.isclose(centre, self.y, rtol=0, atol=SAME * self.subject.epsilon * largest(self.y), equal_nan=True)
+        # A float64 function may compute in float32 inside, as JAX's attention does.
+        rounding = max(SAME * self.subject.epsilon, ROUNDINGS * epsilon("float32"))
+        close = np.isclose(centre, self.y, rtol=0, atol=rounding * largest(self.y), equal_nan=True)
         return (twin, centre) if close.all() else ()
 
     def central(self, steps: Mapping[Bundle, Vector], length: float) -> Vector:

@@ -138,7 +138,7 @@ class Inquiry:
             suspects = search.suspects(self.claim, vector, weighing.weights(weighing.worst), slope)
             unseen = min(self._entry(entry, accused=True) for entry in suspects)
             each = weighing.beyond(COLLECTIVE_BARS) / np.count_nonzero(vector)
-            if max(LINE * self.scale, self.site.subject.cancelled) < each < unseen < np.inf and not self.irregular:
+            if max(LINE * self.scale, self._hidden_rounding(slope)) < each < unseen < np.inf and not self.irregular:
                 raise Fault(self.claim, None, vector, slope, weighing, self.scale)
             # Right in each entry but not in all together: the slopes do not add up, as at a kink.
             self.irregular |= weighing.beyond(1) > max(COARSE * self.scale, unseen * np.count_nonzero(vector))

@@ -12,6 +12,7 @@ from .._errors import quote
 from .._results import Evidence, Status
 from .._subject import Mode
 from .._subject.leaves import largest
+from . import hidden
 from .claims import Claim, GradientClaim, TangentClaim
 from .explanation import explain
 from .field import Bundle, concatenate
@@ -96,6 +97,17 @@ def _judge_claim(site: Site, mode: Mode, part: Bundle, port: Bundle, settled: bo
         size = site.glance(part).size[port]
         return Finding(LINE, size, silent=not size)
     claim = (TangentClaim if mode == "forward" else GradientClaim)(site, part, port)
+    try:
+        return _around(claim)
+    except Fault as fault:
+        if not hidden.explains(fault):
+            raise
+    finding = _around(claim.at(site.narrowed))
+    finding.notes.append("the function computes in float32 inside")
+    return finding
+
+
+def _around(claim: Claim) -> Finding:
     finding = _examine(claim)
     return _with_neighbours(claim, finding) if finding.irregular else finding
 

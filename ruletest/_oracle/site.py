@@ -24,9 +24,9 @@ ENTANGLED_NOISE = 16  # four values' noise, with a margin
 
 
 class Site:
-    def __init__(self, subject: Subject, promoted: bool = False) -> None:
+    def __init__(self, subject: Subject, promoted: bool = False, inner: float = 0.0) -> None:
         self.subject = subject
-        self.field = Field(subject, promoted)
+        self.field = Field(subject, promoted, inner)
         self.culprits: dict[Bundle, int] = {}  # entries found wrong, which another mode or port tries first
         self._kept: dict[Hashable, Any] = {}
 
@@ -128,6 +128,11 @@ class Site:
         return self._keep((port, "noise"), lambda: noise(self.subject, "reverse", seeds))
 
     @cached_property
+    def narrowed(self) -> Site:
+        """The same point, for a function that is known to compute in float32 inside."""
+        return Site(self.subject, self.field.promoted, epsilon("float32"))
+
+    @cached_property
     def neighbours(self) -> list[Site]:
         """Points close by, within the domain, and so almost surely off any kink."""
         subject, field = self.subject, self.field
@@ -153,7 +158,7 @@ class Site:
             except Exception as error:
                 field.objection, inside = error, False
             if inside:
-                found.append(Site(near, field.promoted))
+                found.append(Site(near, field.promoted, field.inner))
             if len(found) == NEARBY_POINTS:
                 break
         return found

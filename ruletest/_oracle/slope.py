@@ -57,7 +57,7 @@ class Slope:
 def measure(field: Field, along: Mapping[Bundle, Vector], parent: Slope | None = None) -> Slope:
     """`parent`: the slope along a direction that moves more entries, and so shows the arithmetic's stairs better."""
     ladder = climb(field, along)
-    least = field.rounding * np.abs(np.where(np.isfinite(field.y), field.y, 0))
+    least = field.least_noise
     if parent and parent.stepped:  # along one entry, a term's stairs can be too wide to show before the slope settles
         least = np.maximum(least, np.where(parent.certain, parent.noise, 0))
     short, long, onset = read(ladder, least, field.rounding)
@@ -82,6 +82,8 @@ def _choose(
     stairs = settles & narrow
     # The nearest stair can be close by chance. Its height, over the slope, tells how wide they are.
     meant = stairs & onset.still & (onset.disturbance * onset.step > 2 * widest * size)
+    if (stairs & onset.still).any():
+        meant |= stairs & onset.still & _counts(field, ladder)
     guard = settles & onset.still & (long.bar <= CLEAN * size)
     # Many inputs that each climb stairs of their own leave the short reading gradually, as a ripple does.
     blurred = settles & conflict & ~abrupt & (field.promoted | (short.bar > RIPPLE * apart))
@@ -96,6 +98,12 @@ def _choose(
     if not (either | blurred | meant).any():
         return first, None, stepped
     return first, long.where(either, short.where(~abrupt | meant, first)), stepped
+
+
+def _counts(field: Field, ladder: Ladder) -> Mask:
+    """The live outputs that step through the whole numbers, as a floor does and rounding does not."""
+    values = np.vstack([field.y[ladder.live], ladder.up, ladder.down])
+    return np.asarray(~(values % 1 > 0).any(axis=0) & (values[1:] % 2 == 1).any(axis=0))
 
 
 def _spread(field: Field, ladder: Ladder, reading: Reading, least: Vector, stairs: Mask, stepped: bool) -> Slope:

@@ -72,6 +72,11 @@ def test_curvature_of_a_zeroth_power_at_zero():
     assert_wrong(reverse(reverse(lambda x: torch.pow(x, tensor(0)))), 0, true=0)
 
 
+@proves("monomials")
+def test_square_of_a_negative_number_in_reverse_over_forward_mode():
+    assert_wrong(reverse(forward(lambda x: torch.pow(x, tensor(2)))), -1.5, true=2)
+
+
 @proves("pow")
 def test_mixed_derivative_of_a_power_at_a_zero_exponent():
     assert_wrong(reverse(lambda b: reverse(lambda a: a**b)(tensor(2))), 0, true=0.5)  # 1 / a

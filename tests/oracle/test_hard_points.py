@@ -72,6 +72,15 @@ def test_coarse_stairs_are_meant_and_fine_ones_are_rounding(decimals, slope, ver
         assert ruletest.examine(lambda x: np.round(x, decimals), (x,), **options).verdict == verdict
 
 
+@pytest.mark.parametrize("count", [3e5, 1e9])
+def test_stairs_through_the_whole_numbers_are_meant_however_fine(count):
+    for seed in range(6):
+        x = np.random.default_rng(seed).standard_normal(4)
+        for slope, verdict in ((0, "pass"), (count / 2, "fail")):
+            options = {"grad": lambda x, slope=slope: np.full_like(x, slope), "level": "quick", "seed": seed}
+            assert ruletest.examine(lambda x: np.floor(count * x), (x,), **options).verdict == verdict
+
+
 def test_one_wrong_entry_is_named_in_evaluations_that_barely_grow_with_size():
     counts = []
     for size in (2**8, 2**16):
@@ -80,3 +89,25 @@ def test_one_wrong_entry_is_named_in_evaluations_that_barely_grow_with_size():
         assert f"d out[{wrong}] / d x[{wrong}]" in str(report)
         counts.append(report.evaluations)
     assert counts[1] <= counts[0] + 4 * 8
+
+
+def attention(query, key, value, factor=1.0):
+    """With the softmax in float32, as mixed-precision code has it, and a gradient `factor` times the true one."""
+    scores = query @ key.T
+    scores = factor * scores + (1 - factor) * scores.detach()
+    return scores.float().softmax(-1).double() @ value
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("kind", ["equal keys", "saturated", "ordinary"])
+def test_a_softmax_in_float32_inside(kind, seed):
+    torch = pytest.importorskip("torch")
+    query, key, value = np.random.default_rng(seed).standard_normal((3, 3, 4))
+    if kind == "equal keys":
+        key = np.ones_like(key)
+    elif kind == "saturated":
+        query, key = np.abs(query) + 1, np.abs(key) * 0.1 + np.array([[2.0], [0.0], [-1.0]])
+    args = tuple(torch.tensor(x, requires_grad=True) for x in (query, key, value))
+    assert ruletest.examine(attention, args, level="quick", seed=seed).verdict != "fail"
+    if kind != "saturated":
+        assert ruletest.examine(attention, args, {"factor": 1.01}, level="quick", seed=seed).verdict == "fail"

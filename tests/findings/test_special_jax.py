@@ -1,0 +1,108 @@
+"""Faults in the elementwise and special functions of JAX 0.10, against closed forms or mpmath, without ruletest."""
+
+import math
+
+import mpmath
+import pytest
+
+from ._jax import assert_right, assert_wrong, forward, jax, release, reverse
+from ._proofs import proves
+
+jnp = jax.numpy
+special = pytest.importorskip("jax.scipy.special")
+pytestmark = release
+
+
+@proves("ldexp")
+def test_ldexp_slope_at_zero():
+    assert_wrong(reverse(lambda x: jnp.ldexp(x, 4)), 0, true=16)
+
+
+@proves("monomials")
+def test_slope_of_a_zeroth_power_at_zero():
+    assert_wrong(reverse(lambda x: jnp.pow(x, jnp.zeros_like(x))), 0, true=0)
+
+
+@proves("vander")
+def test_vander_at_zero():
+    assert_wrong(reverse(lambda x: jnp.vander(x[None], 2)[0, 0]), 0, true=1)  # x
+
+
+@proves("sign")
+def test_sign_of_a_complex_number():
+    assert_wrong(reverse(lambda t: jnp.sign(1 + 1j * t).imag), 0, true=1)  # t / hypot(1, t)
+
+
+@proves("bessel_jn")
+@pytest.mark.parametrize("x", [0, 1e-9])
+def test_bessel_jn_near_zero(x):
+    assert_wrong(lambda x: special.bessel_jn(x, v=0)[0], x, true=1)
+
+
+@proves("bessel_jn")
+def test_bessel_jn_in_float32():
+    assert_wrong(lambda x: special.bessel_jn(x.astype("float32"), v=0)[0], 0.5, mpmath.j0(0.5))
+
+
+@proves("beta")
+def test_beta_at_a_root():
+    assert_wrong(lambda a: special.beta(a, -0.75), -0.25, true=0)
+
+
+@proves("beta", "betaln")
+def test_beta_with_an_argument_just_above_eight():
+    assert_wrong(lambda a: special.beta(a, 8.1), 4, mpmath.beta(4, 8.1), rel=3e-7)
+
+
+@proves("beta", "betaln")
+def test_betaln_gradient_at_a_negative_argument():
+    def betaln(a):  # -log |a|
+        return special.betaln(a, 1.0)
+
+    assert_right(forward(betaln), -1.7, true=1 / 1.7)
+    assert_wrong(reverse(betaln), -1.7, true=1 / 1.7)
+
+
+@proves("polygamma", "digamma", "gammaln", "gamma")
+@pytest.mark.parametrize(
+    "trigamma", [lambda x: special.polygamma(1, x), reverse(special.digamma), reverse(reverse(special.gammaln))]
+)
+def test_trigamma_far_to_the_left(trigamma):
+    assert_wrong(trigamma, -15.3, mpmath.psi(1, -15.3))
+
+
+@proves("fresnel")
+def test_fresnel_curvature_at_one():
+    assert_wrong(reverse(reverse(lambda x: special.fresnel(x)[1])), 1, true=-math.pi)  # of cos(pi x^2 / 2)
+
+
+@proves("i0")
+def test_i0_slope_at_zero():
+    assert_wrong(reverse(special.i0), 0, true=0)
+
+
+@proves("i1")
+def test_i1_curvature_at_zero():
+    assert_wrong(reverse(reverse(special.i1)), 0, true=0)
+
+
+@proves("modified_bessel_i0")
+def test_numpy_i0_curvature_at_zero():
+    assert_wrong(reverse(reverse(jnp.i0)), 0, true=0.5)
+
+
+@proves("log_ndtr")
+def test_log_ndtr_curvature_in_the_lower_tail():
+    true = mpmath.diff(lambda x: mpmath.log(mpmath.ncdf(x)), -20.5, 2)
+    assert_wrong(reverse(reverse(special.log_ndtr)), -20.5, true, rel=1e-6)
+
+
+@proves("poch")
+def test_poch_slope_at_zero():
+    assert_wrong(reverse(lambda z: special.poch(z, 1.0)), 0, true=1)  # z
+
+
+@proves("poch")
+@pytest.mark.parametrize(("z", "m"), [(-1, -1), (1000, 1)])
+def test_poch_where_gamma_is_infinite(z, m):
+    assert_wrong(lambda z: special.poch(z, float(m)), z, mpmath.rf(z, m))
