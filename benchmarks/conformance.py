@@ -19,12 +19,12 @@ ENGINES = {"torch": "PyTorch 2.13", "jax": "JAX 0.10"}
 FINDINGS = """\
 # Findings
 
-These are the faults that the shipped suite finds in the engines' own functions, on CPU. Each is an entry in `specs/known/`, and a
-test in `tests/findings/` shows it against a closed form or mpmath, without ruletest. `pytest tests/findings -s` prints the values.
-`python benchmarks/conformance.py` writes this page from those entries.
+These are the faults that the shipped suite finds in the engines' own functions, on CPU. Each is an entry in
+`specs/known/`, and a test in `tests/findings/` shows it against a closed form or mpmath, without ruletest. `pytest
+tests/findings -s` prints the values. `python benchmarks/conformance.py` writes this page from those entries.
 
-A mode pair reads from the outside in: `reverse-over-forward` is the gradient of a JVP. "Deep" marks what only
-`--level deep` reaches. An entry holds for one release of its engine, so after an upgrade a fault that remains fails again.
+"Over forward mode" means differentiating a JVP. "Deep" marks what only `--level deep` reaches. An entry holds for one
+release of its engine, so after an upgrade a fault that remains fails again.
 """
 CONFORMANCE = """\
 # Conformance
@@ -36,8 +36,8 @@ ruletest run --suite -n 2
 python benchmarks/conformance.py ruletest-report
 ```
 
-`rule` is the spec's formulas, installed in the engine. `native` is the engine's own function and derivative. A cell is one
-[check](checks.md) of one subject. The known failures are the [findings](findings.md).
+`rule` is the spec's formulas, installed in the engine. `native` is the engine's own function and derivative. A cell
+is one [check](checks.md) of one subject. The known failures are the [findings](findings.md).
 
 ## Totals
 
@@ -47,8 +47,9 @@ python benchmarks/conformance.py ruletest-report
 
 ## Specs
 
-Each entry is the number of checks that passed, then any that are **known** failures, and any that are inconclusive (?). The other
-checks were skipped; the HTML report gives each reason. A blank means that the engine has no such function.
+Each entry is the number of checks that passed, then any that are **known** failures, and any that are inconclusive
+(?). The other checks were skipped; the HTML report gives each reason. A blank means that the engine has no such
+function.
 
 {specs}
 """

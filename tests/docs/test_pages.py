@@ -44,3 +44,10 @@ def test_links(page):
         target = page.parent / file if file else page
         assert target.exists(), file
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_readme_shows_the_failure_that_its_check_gives(tmp_path):
+    with pytest.raises(AssertionError) as failure:
+        run(PAGES[0], tmp_path)
+    shown = re.search(r"```text\n(.*?)```", PAGES[0].read_text(encoding="utf-8"), re.DOTALL)[1]
+    assert re.sub(r"\+- \S+", "", shown) in re.sub(r"\+- \S+", "", str(failure.value))

@@ -106,3 +106,9 @@ def test_poch_slope_at_zero():
 @pytest.mark.parametrize(("z", "m"), [(-1, -1), (1000, 1)])
 def test_poch_where_gamma_is_infinite(z, m):
     assert_wrong(lambda z: special.poch(z, float(m)), z, mpmath.rf(z, m))
+
+
+@proves("hyp1f1")
+@pytest.mark.parametrize("a", [0, -1])
+def test_hyp1f1_slope_where_the_series_ends(a):
+    assert_wrong(reverse(lambda a: special.hyp1f1(a, 1.0, 1.0)), a, mpmath.diff(lambda a: mpmath.hyp1f1(a, 1, 1), a))
