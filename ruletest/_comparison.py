@@ -18,6 +18,7 @@ LINE = 3e-7  # between a float32 constant in a float64 rule (6e-8), which passes
 COARSEST = 0.1  # a check that could miss an error of a tenth has shown nothing
 ROUNDINGS = 16  # two orders of the same arithmetic differ by a few roundings in each of a few operations
 NOISE_MARGIN = 4  # on the largest of a few samples of noise
+FAINT = 2**12  # roundings of the largest leaf: a leaf below this may be nothing but noise
 JITTERS = 4  # such samples
 JITTER = 4  # roundings: enough to change the last bits of most entries
 WIDE_JITTER = 32  # float64 can afford enough of them to leave a tie or a singular matrix for certain
@@ -62,7 +63,14 @@ def noise(subject: Subject, mode: Mode | None = None, seeds: Seeds = (), size: f
     rounding = max(epsilon(leaf.dtype) for leaf in subject.inputs)
     size = size or rounding * (WIDE_JITTER if rounding <= epsilon("float64") else JITTER)
     samples = [shaken(*jittered(size)) or base for _ in range(JITTERS)]
+    # What rounding leaves of a zero is often exactly 0, so it takes more samples to see, and every one counts.
+    faint = _faint(subject, seeds, base)
+    if any(leaf.size and largest(leaf) <= faint for sample in (base, *samples) for leaf in sample):
+        samples += [shaken(*jittered(size)) or base for _ in range(2 * JITTERS)]
     found = [_scatter(np.stack(values)) for values in zip(*samples, strict=True)]
+    for most, *values in zip(found, base, *samples, strict=True):
+        if max(map(largest, values)) <= faint:
+            np.maximum(most, _finite(np.ptp(values, axis=0)), out=most)
 
     def bend(amount: float) -> list[Vector]:
         steps, given = jittered(amount)
@@ -91,6 +99,13 @@ def noise(subject: Subject, mode: Mode | None = None, seeds: Seeds = (), size: f
             if np.array_equal(doubled, centre, equal_nan=True) and largest(gaps) <= limit:
                 np.maximum(most, gaps / 2, out=most)
     return [NOISE_MARGIN * np.maximum(most, np.percentile(most, TYPICAL)) if most.size else most for most in found]
+
+
+def _faint(subject: Subject, seeds: Seeds, results: Sequence[Vector]) -> float:
+    """The size below which a leaf of the results may be nothing but rounding."""
+    seed = max((largest(seed) for seed in seeds if seed is not None), default=0.0)
+    slope = seed * max(map(largest, subject.value), default=0.0) / max(1.0, *map(largest, subject.point))
+    return FAINT * subject.epsilon * max(slope, *map(largest, results), 0.0)
 
 
 def together(*sources: Noise) -> Noise:

@@ -140,6 +140,12 @@ def fmod(xp: XP, a: Array, b: Array) -> Array:
 
 fmod.partials(a=lambda: 1, b=lambda xp, a, b, y: -xp.round((a - y) / b))
 fmod.kink(when=lambda a, b: (a % b == 0) & (a != 0), reason="it jumps where b divides a, except at a = 0")
+for sawtooth in (remainder, fmod):
+    sawtooth.kink(
+        when=lambda a, b: abs(a) > 1e4 * abs(b),
+        checks=["higher-order"],
+        reason="the slope in b jumps so often that its stairs cannot be told from rounding",
+    )
 
 
 @spec(

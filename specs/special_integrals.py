@@ -1,6 +1,7 @@
 """Exponential, trigonometric and elliptic integrals, the dilogarithm, and Lambert's function."""
 
 import math
+from typing import Any
 
 from scipy import special
 
@@ -37,7 +38,15 @@ def expi(xp: XP, x: Array) -> Array:
 expi.derivative(lambda xp, x: xp.exp(x) / x)
 
 
-@spec(x=POSITIVE, native=in_jax("exp1"))
+def _in_time(jax: Any, x: Array) -> Array:
+    """JAX's exp1 and expn take a time that grows as 1 / x: most of a second for one call at 1e-4."""
+    slow = (x != 0) & (x < 5e-3)
+    if not isinstance(slow, jax.core.Tracer) and slow.any():
+        raise ValueError("JAX would take too long at so small an argument")
+    return x + jax.numpy.where(slow, math.nan, 0).astype(x.dtype)
+
+
+@spec(x=POSITIVE, native={"torch": None, "jax": lambda jax, x: jax.scipy.special.exp1(_in_time(jax, x))})
 def exp1(xp: XP, x: Array) -> Array:
     return xp.special.exp1(x)
 
@@ -45,7 +54,11 @@ def exp1(xp: XP, x: Array) -> Array:
 exp1.derivative(lambda xp, x: -xp.exp(-x) / x)
 
 
-@spec(n=choice(5, 2, 1, 0), x=NON_NEGATIVE, native=in_jax("expn"))
+@spec(
+    n=choice(5, 2, 1, 0),
+    x=NON_NEGATIVE,
+    native={"torch": None, "jax": lambda jax, n, x: jax.scipy.special.expn(n, _in_time(jax, x))},
+)
 def expn(xp: XP, n: int, x: Array) -> Array:
     """The integral of exp(-x t) / t^n over (1, inf)."""
     return xp.special.expn(n, x)

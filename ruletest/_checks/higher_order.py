@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from .._backend import Array
-from .._comparison import derivative_name, noise, seed_name
+from .._comparison import FAINT, derivative_name, noise, seed_name
 from .._errors import Unsupported
 from .._oracle import Site, judge
 from .._problem import Problem
@@ -19,7 +19,6 @@ from .._subject.leaves import largest
 from ._first_order import as_result
 
 CHECK = "higher-order"
-FAINT = 2**12  # roundings of the largest leaf: only below this is it worth measuring whether a leaf is noise
 CANCELLED = 2**12  # roundings of the value: what 1 - tanh(17)^2 leaves, times a few factors of the chain rule
 ORDINALS = {2: "second", 3: "third"}
 

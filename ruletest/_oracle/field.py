@@ -19,7 +19,6 @@ MOST_PORTS = 32  # each costs one pullback
 GROUPS = 8
 FEW_BITS = 5  # values with no more bits than this are a function's own levels, not a sign of rounding
 EVEN_GRID = 2.0**-16  # a finer one may be float32 values that share an exponent, as under a large offset
-FRACTIONS = 2.0**20  # below this, float32 values are not all whole by chance
 ASIDE = 0.03  # of the entries' size: to a point whose values are not round by design, as the given one's may be
 SAME = 2**12  # roundings by which compiled code may differ from eager code, and still stand in for it
 SCALE_SAMPLE = 1024  # entries, which give a median closely enough to choose a step
@@ -87,8 +86,6 @@ def _apparent_epsilon(*samples: Vector) -> float:
     levels = np.ldexp(np.frexp(values)[0], FEW_BITS)
     if (levels == np.rint(levels)).all():
         return 0.0
-    if (values % 1 == 0).all() and (values[np.abs(values) < FRACTIONS] != 0).any():
-        return 0.0  # counts, however large
     # Values on one even grid come from a quantiser or a cancellation. A float's spacing follows its size.
     shares = np.ldexp(values, -np.frexp(largest(values))[1])
     for name, spacing in (("bfloat16", epsilon("bfloat16")), ("float16", epsilon("float16")), ("float32", EVEN_GRID)):

@@ -62,6 +62,9 @@ def measure(field: Field, along: Mapping[Bundle, Vector], parent: Slope | None =
         least = np.maximum(least, np.where(parent.certain, parent.noise, 0))
     short, long, onset = read(ladder, least, field.rounding)
     first, second, stepped = _choose(field, ladder, short, long, onset, bool(parent and parent.stepped))
+    if (counts := _counts(field, ladder)).any():
+        zeros = np.zeros(counts.size)
+        second = replace(first, low=zeros, high=zeros).where(counts, second or first)
     stairs = np.zeros(field.y.size, bool)
     stairs[ladder.live] = np.isfinite(onset.step)
     slope = _spread(field, ladder, first, least, stairs, stepped)
@@ -82,8 +85,7 @@ def _choose(
     stairs = settles & narrow
     # The nearest stair can be close by chance. Its height, over the slope, tells how wide they are.
     meant = stairs & onset.still & (onset.disturbance * onset.step > 2 * widest * size)
-    if (stairs & onset.still).any():
-        meant |= stairs & onset.still & _counts(field, ladder)
+    meant |= stairs & short.converged & (np.abs(short.value) > STAIR_DROP * size)  # a sawtooth, as of a remainder
     guard = settles & onset.still & (long.bar <= CLEAN * size)
     # Many inputs that each climb stairs of their own leave the short reading gradually, as a ripple does.
     blurred = settles & conflict & ~abrupt & (field.promoted | (short.bar > RIPPLE * apart))
@@ -101,9 +103,11 @@ def _choose(
 
 
 def _counts(field: Field, ladder: Ladder) -> Mask:
-    """The live outputs that step through the whole numbers, as a floor does and rounding does not."""
-    values = np.vstack([field.y[ladder.live], ladder.up, ladder.down])
-    return np.asarray(~(values % 1 > 0).any(axis=0) & (values[1:] % 2 == 1).any(axis=0))
+    """The live outputs that step through the whole numbers, as a floor does: however finely, zero is a slope."""
+    counts: Mask = field.y[ladder.live] % 1 == 0
+    changes = np.vstack([ladder.up[:, counts], ladder.down[:, counts]])
+    counts[counts.copy()] = ~(changes % 1 > 0).any(axis=0) & (changes % 2 == 1).any(axis=0)
+    return counts
 
 
 def _spread(field: Field, ladder: Ladder, reading: Reading, least: Vector, stairs: Mask, stepped: bool) -> Slope:

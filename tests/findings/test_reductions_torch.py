@@ -50,3 +50,22 @@ def test_an_excluded_entry_counts_as_a_tie(method, reduction):
         return getattr(tensor([1]), method)(0, torch.tensor([0]), t[None], reduction, include_self=False)[0]
 
     assert_wrong(reverse(extreme), 1, true=1)
+
+
+@proves("corrcoef")
+def test_corrcoef_curvature_where_the_rows_are_proportional():
+    def curvature(scale):  # a constant over scale^2
+        def correlation(t):
+            row = tensor([0.3, -1.1, 0.8, 2.3])
+            return torch.corrcoef(torch.stack([row, scale * row + t * tensor([0, 1, 0, 0])]))[0, 1]
+
+        return reverse(reverse(correlation))(tensor(0)).item()
+
+    found = [curvature(1 + k / 100) for k in range(100)]  # which of them rounds up depends on the machine
+    assert min(found) < -0.01
+    assert 0 in found
+
+
+@proves("vector_norm")
+def test_curvature_of_a_norm_of_order_two_and_a_half_in_an_entry_of_zero():
+    assert_wrong(reverse(reverse(lambda t: torch.linalg.vector_norm(after(1, t), 2.5))), 0, true=0)  # 1 + |t|^2.5 / 2.5

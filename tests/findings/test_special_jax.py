@@ -28,6 +28,35 @@ def test_vander_at_zero():
     assert_wrong(reverse(lambda x: jnp.vander(x[None], 2)[0, 0]), 0, true=1)  # x
 
 
+@proves("acosh")
+def test_acosh_left_of_the_imaginary_axis():
+    true = mpmath.diff(lambda t: mpmath.acosh(t + 1j).real, -2)
+    assert_wrong(reverse(lambda t: jnp.acosh(t + 1j).real), -2, true)
+
+
+@proves("hypot")
+def test_hypot_curvature_at_equal_arguments():
+    assert_wrong(reverse(reverse(lambda a: jnp.hypot(a, 1.0))), 1, true=2**-1.5)
+
+
+@proves("expn")
+def test_expn_at_zero():
+    assert_wrong(lambda x: special.expn(5, x), 0, true=1 / 4)
+
+
+@proves("expn")
+def test_expn_slope_at_order_zero():
+    assert_wrong(reverse(lambda x: special.expn(0, x)), 1, true=-2 / math.e)  # of exp(-x) / x
+
+
+@proves("sph_harm_y")
+def test_spherical_harmonic_at_a_pole():
+    def harmonic(theta):  # a multiple of cos(theta)
+        return special.sph_harm_y(jnp.array([1]), jnp.array([0]), theta[None], jnp.zeros(1), n_max=1)[0].real
+
+    assert_wrong(reverse(harmonic), 0, true=0)
+
+
 @proves("sign")
 def test_sign_of_a_complex_number():
     assert_wrong(reverse(lambda t: jnp.sign(1 + 1j * t).imag), 0, true=1)  # t / hypot(1, t)
@@ -49,7 +78,7 @@ def test_beta_at_a_root():
     assert_wrong(lambda a: special.beta(a, -0.75), -0.25, true=0)
 
 
-@proves("beta", "betaln")
+@proves("beta")
 def test_beta_with_an_argument_just_above_eight():
     assert_wrong(lambda a: special.beta(a, 8.1), 4, mpmath.beta(4, 8.1), rel=3e-7)
 
@@ -112,3 +141,32 @@ def test_poch_where_gamma_is_infinite(z, m):
 @pytest.mark.parametrize("a", [0, -1])
 def test_hyp1f1_slope_where_the_series_ends(a):
     assert_wrong(reverse(lambda a: special.hyp1f1(a, 1.0, 1.0)), a, mpmath.diff(lambda a: mpmath.hyp1f1(a, 1, 1), a))
+
+
+@proves("hyp2f1")
+@pytest.mark.parametrize(("a", "x"), [(0, 0.5), (-1, 0.5), (2, 0.98)])
+def test_hyp2f1_slope_where_the_series_ends_or_is_long(a, x):
+    true = mpmath.diff(lambda a: mpmath.hyp2f1(a, 2, 1, x), a)
+    assert_wrong(reverse(lambda a: special.hyp2f1(a, 2.0, 1.0, x)), a, true)
+
+
+@proves("hyp2f1")
+def test_hyp2f1_outside_the_circle():
+    assert_wrong(lambda x: special.hyp2f1(1.0, 1.0, 2.0, x), -3, true=math.log(4) / 3)
+
+
+@proves("boxcox", "boxcox1p")
+@pytest.mark.parametrize(("name", "x"), [("boxcox", math.e), ("boxcox1p", math.e - 1)])
+def test_boxcox_slope_at_a_power_of_zero(name, x):
+    assert_wrong(reverse(lambda power: getattr(special, name)(x, power)), 0, true=0.5)
+
+
+@proves("weighted_logsumexp")
+def test_logsumexp_slope_in_a_weight_of_zero():
+    assert_wrong(reverse(lambda b: special.logsumexp(jnp.zeros(2), b=jnp.array([1.0, b]))), 0, true=1)  # log(1 + b)
+
+
+@proves("spence")
+@pytest.mark.parametrize("x", [1, 1.07])
+def test_spence_gradient(x):
+    assert_wrong(reverse(special.spence), x, true=-1 if x == 1 else math.log(x) / (1 - x))

@@ -72,7 +72,7 @@ def test_coarse_stairs_are_meant_and_fine_ones_are_rounding(decimals, slope, ver
         assert ruletest.examine(lambda x: np.round(x, decimals), (x,), **options).verdict == verdict
 
 
-@pytest.mark.parametrize("count", [3e5, 1e9])
+@pytest.mark.parametrize("count", [3e5, 3e6, 1e9, 1e13])
 def test_stairs_through_the_whole_numbers_are_meant_however_fine(count):
     for seed in range(6):
         x = np.random.default_rng(seed).standard_normal(4)
