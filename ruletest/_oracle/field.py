@@ -124,7 +124,9 @@ class Field:
     def least_noise(self) -> Vector:
         """For each output. Rounding inside is that of the terms, for which the leaf's largest entry stands."""
         terms = np.repeat([largest(self.y[port.span]) for port in self.ports], [port.size for port in self.ports])
-        return np.maximum(self.rounding * np.abs(np.where(np.isfinite(self.y), self.y, 0)), self.inner * terms)
+        # Both parts of a complex number round on the scale of its modulus.
+        sizes = concatenate([np.abs(y) * (1 + 1j) if np.iscomplexobj(y) else np.abs(y) for y in self.subject.value])
+        return np.maximum(self.rounding * np.where(np.isfinite(sizes), sizes, 0), self.inner * terms)
 
     def displaced(self, steps: Mapping[Bundle, Vector], length: float = 1.0) -> Vector:
         """The outputs at a displaced point. Where the function refuses it, that is outside its domain: NaN."""

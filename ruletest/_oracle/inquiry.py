@@ -76,7 +76,7 @@ class Inquiry:
             limit = min(limit, self._refine(whole))
         if self.excused > COARSEST * self.scale:  # no kink explains it, so no nearby point can clear it
             return Finding(np.inf, self.scale)
-        if not self.scale and np.isfinite(limit):
+        if not self.scale and np.isfinite(limit) and (self.irregular or self._negligible(limit)):
             return Finding(LINE, silent=True, irregular=self.irregular)
         resolution = max(LINE, limit / self.scale, self.excused / self.scale) if self.scale else np.inf
         notes = []
@@ -89,16 +89,20 @@ class Inquiry:
 
     def _silent(self, whole: Slope) -> bool:
         """Whether rule and oracle are both zero, to the rounding of the outputs."""
-        claim, span = self.claim, self.span
+        span = self.span
         judged = (whole.certain & whole.smooth)[span]
         if not judged.any() or (np.abs(whole.value[span]) > whole.bar[span])[whole.smooth[span]].any():
             return False
         if self.irregular and self.part.size <= FEW:
             return False
-        claimed = largest(claim.derivative)
-        sample = self.site.subject.sample(claim.mode).derivative
-        beside = ROUNDINGS * self.site.subject.epsilon * max(map(largest, sample))
-        return claimed <= min(beside, largest(whole.bar[span])) or claimed <= largest(claim.noise)
+        return self._negligible(largest(whole.bar[span]))
+
+    def _negligible(self, bar: float) -> bool:
+        """Whether the rule's derivative is only rounding. A real one that the bar hides is not verified."""
+        claim, subject = self.claim, self.site.subject
+        claimed, sample = largest(claim.derivative), subject.sample(claim.mode).derivative
+        beside = ROUNDINGS * max(subject.epsilon, self.site.field.inner) * max(map(largest, sample))
+        return claimed <= min(beside, bar) or claimed <= largest(claim.noise)
 
     def _directions(self) -> float:
         """Move all entries at once. Gives the largest error that could have gone unseen."""

@@ -81,6 +81,20 @@ def test_stairs_through_the_whole_numbers_are_meant_however_fine(count):
             assert ruletest.examine(lambda x: np.floor(count * x), (x,), **options).verdict == verdict
 
 
+def test_a_part_of_a_complex_result_may_be_lost_beside_the_other():
+    def exp_of_log(z):  # the angle is wrapped, and so rounded as pi is
+        w = np.log(1e17 + z)
+        return np.exp(w.real + 1j * ((w.imag + np.pi) - np.pi))
+
+    assert ruletest.examine(exp_of_log, (X + 0.5j,), jvp=lambda z, dz: dz, level="quick").verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("mode", ["jvp", "vjp"])
+def test_a_slope_that_rounding_hides_is_not_verified(mode):
+    report = ruletest.examine(lambda x: 1e20 + np.sin(x), (X,), **{mode: lambda x, seed: 5 * seed}, level="quick")
+    assert report.verdict == "inconclusive"
+
+
 def test_one_wrong_entry_is_named_in_evaluations_that_barely_grow_with_size():
     counts = []
     for size in (2**8, 2**16):
