@@ -33,8 +33,25 @@ WRITES = {
     "nn.functional.embedding": (0,),
     "nn.functional.embedding_bag": (0,),
 }
-# Operator: the checks that it fails. tests/findings/test_operators.py shows each without ruletest.
-TORCH_FAULTS: dict[str, set[str]] = {}
+# These are defined on their argument's storage, so its layout is meant to matter.
+ON_STORAGE = ("as_strided", "as_strided_copy", "as_strided_scatter")
+LEFT_OUT = ("as_strided.partial_views",)  # its samples read memory outside the argument, which no copy has
+# Operator: the checks that it fails. tests/findings/ shows each fault without ruletest.
+FORWARD = {"forward", "adjoint", "higher-order"}
+TORCH_FAULTS = {
+    "as_strided_scatter": {"reverse", "adjoint", "graph"},
+    "cholesky_inverse": FORWARD,
+    "logcumsumexp": {*FORWARD, "linearity"},
+    "masked.logaddexp": {"higher-order"},
+    "matrix_exp": {"linearity"},
+    "native_group_norm": {"reverse", "linearity", "layout", "graph"},
+    "nn.functional.linear_cross_entropy": {"chunks", "higher-order"},
+    **{f"nn.functional.max_unpool{rank}d": {"reverse", "adjoint"} for rank in (1, 2, 3)},
+    "normal": {"forward", "reverse", "precision"},
+    "scatter_reduce": FORWARD,
+    "select_scatter": {"chunks"},
+    "triangular_solve": {"higher-order"},
+}
 
 
 def calls(op: Any, dtype: torch.dtype, count: int) -> Iterator[tuple[Callable[..., Any], Any]]:
@@ -65,7 +82,8 @@ def _differentiable(op: Any, sample: Any) -> bool:
 def examine(op: Any, fn: Callable[..., Any], sample: Any, level: str) -> ruletest.Report:
     args = sample.input, *sample.args
     written = [w for w in WRITES.get(op.name, ()) if (w in sample.kwargs if isinstance(w, str) else w < len(args))]
-    return ruletest.examine(fn, args, sample.kwargs, level=level, mutates=written)
+    skip = ["layout", "chunks"] if op.name in ON_STORAGE else []
+    return ruletest.examine(fn, args, sample.kwargs, level=level, mutates=written, skip=skip)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -81,7 +99,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     from torch.testing._internal.common_methods_invocations import op_db
 
     shard, shards = map(int, options.shard.split("/"))
-    ops = [op for op in op_db if op.supports_autograd and (not options.k or op.name in options.k)][shard - 1 :: shards]
+    ops = [op for op in op_db if op.supports_autograd and op.full_name not in LEFT_OUT]
+    ops = [op for op in ops if not options.k or op.name in options.k][shard - 1 :: shards]
     rows, sound = [], True
     for name in options.dtype or ["float64", "float32"]:
         dtype, tally, evaluations, tested = getattr(torch, name), Counter[str](), [], set()

@@ -185,6 +185,10 @@ class Backend(Protocol):
         """Gives a test of whether an operator that ran inside the context is declared to write to an array."""
         return nullcontext(lambda array: False)
 
+    def draws_inside(self, call: Callable[[], object]) -> bool:
+        """Whether the call draws random numbers, even if it then puts the generator back."""
+        return False
+
     def history(self, array: Array) -> object:
         """An object that is replaced when the engine records a write to the array."""
         return None

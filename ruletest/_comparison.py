@@ -20,6 +20,8 @@ ROUNDINGS = 16  # two orders of the same arithmetic differ by a few roundings in
 NOISE_MARGIN = 4  # on the largest of a few samples of noise
 FAINT = 2**12  # roundings of the largest leaf: a leaf below this may be nothing but noise
 JITTERS = 4  # such samples
+MOST_JITTERS = 48  # where rounding shows at the point and in hardly any sample
+LEFT_LEVELS = 16  # four bits
 JITTER = 4  # roundings: enough to change the last bits of most entries
 WIDE_JITTER = 32  # float64 can afford enough of them to leave a tie or a singular matrix for certain
 TYPICAL = 90  # percentile: the noise that any entry is allowed, since a few samples of its own can be lucky
@@ -67,6 +69,8 @@ def noise(subject: Subject, mode: Mode | None = None, seeds: Seeds = (), size: f
     faint = _faint(subject, seeds, base)
     if any(leaf.size and largest(leaf) <= faint for sample in (base, *samples) for leaf in sample):
         samples += [shaken(*jittered(size)) or base for _ in range(2 * JITTERS)]
+    while mode and len(samples) < MOST_JITTERS and any(map(_unsampled, base, zip(*samples, strict=True))):
+        samples.append(shaken(*jittered(size)) or base)
     found = [_scatter(np.stack(values)) for values in zip(*samples, strict=True)]
     for most, *values in zip(found, base, *samples, strict=True):
         if max(map(largest, values)) <= faint:
@@ -106,6 +110,12 @@ def _faint(subject: Subject, seeds: Seeds, results: Sequence[Vector]) -> float:
     seed = max((largest(seed) for seed in seeds if seed is not None), default=0.0)
     slope = seed * max(map(largest, subject.value), default=0.0) / max(1.0, *map(largest, subject.point))
     return FAINT * subject.epsilon * max(slope, *map(largest, results), 0.0)
+
+
+def _unsampled(centre: Vector, samples: Sequence[Vector]) -> bool:
+    """Whether a leaf has the few bits that a cancellation leaves, and yet shows no scatter."""
+    levels = np.frexp(_finite(centre.copy()))[0] * LEFT_LEVELS
+    return bool(levels.any() and (levels == np.rint(levels)).all() and not _scatter(np.stack(samples)).any())
 
 
 def together(*sources: Noise) -> Noise:

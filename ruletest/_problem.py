@@ -99,6 +99,11 @@ class Problem:
             return replace(self._subject(retype, outputs, point), setting=setting, spaces=self.subject.spaces)
 
     @cached_property
+    def random(self) -> bool:
+        """Whether the function draws random numbers, perhaps under a seed of its own. It may cost a call."""
+        return self.replay.draws or self.backend.draws_inside(lambda: self.subject.evaluate(self.subject.point))
+
+    @cached_property
     def _promotion(self) -> Subject | str:
         if all(leaf.dtype == widened(leaf.dtype) for leaf in self.subject.inputs):
             return self.subject
@@ -110,7 +115,7 @@ class Problem:
             return f"in float64 the function raises {quote(error)}"
         cancelled = CANCELLED * self.subject.epsilon * max(1.0, *map(largest, wide.point))
         pairs = zip(wide.value, self.subject.value, strict=True)
-        if self.replay.draws or all(_roughly_equal(one, other, cancelled) for one, other in pairs):
+        if all(_roughly_equal(one, other, cancelled) for one, other in pairs) or self.random:
             return wide
         return "in float64 the function has quite another value"
 

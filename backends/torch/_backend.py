@@ -161,5 +161,13 @@ class TorchBackend(Backend):
         with CustomWrites() as watch:
             yield watch.reach
 
+    def draws_inside(self, call: Callable[[], object]) -> bool:
+        from ._draws import Draws
+
+        watch = Draws()  # type: ignore[no-untyped-call]
+        with watch:
+            call()
+        return watch.seen
+
     def history(self, array: Array) -> object:
         return array.grad_fn

@@ -67,7 +67,7 @@ def _in_mode(problem: Problem, mode: Mode) -> Result:
             continue
         expected = subject.sample(mode) if seeds is subject.seeds(mode) else subject.measure(mode, seeds)
         found = alike(subject, mode, got, expected, (f"with {label}", "otherwise"), ADVICE)
-        if problem.replay.draws and found[0].comparison.difference:  # another layout draws another mask
+        if found[0].comparison.difference and problem.random:  # another layout draws another mask
             if (judged := judge(Site(variant), mode)).status is Status.FAIL:
                 judged.reason = f"With {label}: {judged.reason}"
                 return as_result(problem, CHECK, mode, judged)

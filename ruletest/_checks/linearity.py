@@ -11,8 +11,8 @@ import numpy as np
 from .._comparison import ROUNDINGS, Trial, compare, conclude, derivative_name, line, noise, seed_name, together
 from .._problem import Problem
 from .._results import Result
-from .._subject import Host, Mode, Subject
-from .._subject.leaves import FORMATS, largest
+from .._subject import Host, Leaf, Mode, Subject
+from .._subject.leaves import FORMATS, Vector, largest
 from .._subject.subject import Seeds
 
 CHECK = "linearity"
@@ -33,16 +33,24 @@ def _trials(subject: Subject, mode: Mode) -> Iterator[Trial]:
     seeds, base = subject.seeds(mode), subject.sample(mode).derivative
     targets, seed = subject.targets(mode), seed_name(mode)
 
-    def trial(got: Sequence[Host], expected: Sequence[Host], label: str, advice: str, *used: Seeds) -> Trial:
-        measure = together(*(partial(noise, subject, mode, given) for given in (seeds, *used)))
+    def trial(
+        got: Sequence[Host], expected: Sequence[Host], label: str, advice: str, *used: Seeds, factor: float = 1.0
+    ) -> Trial:
+        def rescaled(given: Seeds) -> list[Vector]:
+            return [found / factor for found in noise(subject, mode, given)]
+
+        measure = together(partial(noise, subject, mode, seeds), *(partial(rescaled, given) for given in used))
         comparison = compare(got, expected, targets, line(subject), measure)
         return Trial(comparison, lambda found: f"{found.words(label, 'expected', derivative_name(mode))}\n{advice}")
 
     for exponent in _exponents(subject, base):
         factor = -(2.0**exponent)
-        got = [d / factor for d in subject.derive(mode, [np.asarray(factor * s) for s in seeds])]
+        scaled = [np.asarray(factor * s) for s in seeds]
+        # An entry outside the normal range, before or after, says nothing.
+        triples = zip(subject.derive(mode, scaled), base, targets, strict=True)
+        got = [np.where(_subnormal(min(1, -factor) * b, leaf), b, d / factor) for d, b, leaf in triples]
         advice = f"The rule is not linear in its {seed}: look for a clip, a threshold, or a {seed} that is not used."
-        yield trial(got, base, f"at {factor:.0e} times the {seed}, rescaled,", advice)
+        yield trial(got, base, f"at {factor:.0e} times the {seed}, rescaled,", advice, scaled, factor=abs(factor))
 
     nothing = subject.derive(mode, [np.zeros_like(s) for s in seeds])
     got = [b + zero for b, zero in zip(base, nothing, strict=True)]
@@ -60,6 +68,10 @@ def _trials(subject: Subject, mode: Mode) -> Iterator[Trial]:
         got = [np.where(np.isfinite(d), d, b) for d, b in zip(_summed(subject, mode, alone), base, strict=True)]
         advice = f"The rule treats an absent {seed} otherwise than a zero, or lets one overwrite another's share."
         yield trial(got, base, f"one {seed} at a time", advice, *alone)
+
+
+def _subnormal(values: Host, leaf: Leaf) -> Host:
+    return np.asarray((values != 0) & (np.abs(values) < 2.0 ** FORMATS[leaf.dtype][1]))
 
 
 def _summed(subject: Subject, mode: Mode, shares: Sequence[Seeds]) -> list[Host]:

@@ -66,7 +66,7 @@ def _hold(problem: Problem, narrow: Subject, dtype: str) -> Iterator[Result]:
             if error := narrow.refusal(mode):
                 raise error
             trials = [_trial(narrow, wide, None, (), dtype), _trial(narrow, wide, mode, narrow.seeds(mode), dtype)]
-            if problem.replay.draws and trials[0].comparison.difference:  # another dtype draws other numbers
+            if trials[0].comparison.difference and problem.random:  # another dtype draws other numbers
                 yield as_result(problem, CHECK, mode, judge(Site(narrow), mode), dtype=dtype)
             else:
                 yield conclude(problem, CHECK, mode, trials, dtype=dtype)

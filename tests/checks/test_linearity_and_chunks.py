@@ -2,7 +2,7 @@
 
 import pytest
 
-from ruletest import Level, array, spec
+from ruletest import Level, array, examine, spec
 from ruletest._spec.running import run_item
 
 CHUNKS_ALONE = {"level": Level.STANDARD, "seed": 0, "is_known": lambda _: True, "checks": ["chunks"]}
@@ -157,3 +157,20 @@ def test_a_jax_callback_that_sums_over_the_batch(on):
 @pytest.mark.parametrize("on", ["numpy"], indirect=True)
 def test_numpy_has_no_map_over_inputs(on):
     assert "cannot map" in on.skips(centred(on, "vjp", mended), "chunks", mode="vmap")
+
+
+def test_a_derivative_that_underflows_under_a_tiny_cotangent_is_still_linear():
+    torch = pytest.importorskip("torch")
+    x = torch.tensor(8.5, requires_grad=True)  # the slope is -5e-32, in float32
+    results = examine(torch.erfc, (x,), only=["reverse", "linearity"]).results
+    assert {str(result.status) for result in results if result.check == "linearity"} == {"pass"}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_rounding_that_is_mostly_an_exact_zero_is_no_difference_between_lanes(dtype):
+    torch = pytest.importorskip("torch")
+    for seed in range(8):
+        torch.manual_seed(seed)
+        x, weight = (9 * torch.rand(1, dtype=getattr(torch, dtype)).requires_grad_() for _ in range(2))
+        report = examine(lambda x, w: torch.nn.functional.layer_norm(x, (1,), w), (x, weight), only="chunks", seed=seed)
+        assert not report.failures

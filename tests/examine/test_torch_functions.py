@@ -239,3 +239,16 @@ def test_chunks_run_in_both_modes_beside_a_tensor_that_is_not_differentiated():
 def test_the_curvature_of_a_saturated_softmax_is_rounding_and_no_fault(seed):
     x = torch.tensor([1.3, -90.0], dtype=torch.float64, requires_grad=True)
     assert not ruletest.examine(lambda x: x.softmax(-1), (x,), level="deep", only="higher-order", seed=seed).failures
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_dropout_under_a_seed_of_its_own_is_judged_in_each_layout(dtype):
+    def seeded(x):
+        with torch.random.fork_rng():
+            torch.manual_seed(42)
+            return torch.nn.functional.dropout(x)
+
+    x = torch.randn(5, 5, dtype=getattr(torch, dtype), requires_grad=True)
+    assert seeded(x).ne(seeded(x.mT.contiguous().mT)).any()
+    report = ruletest.check(seeded, (x,))
+    assert {str(result.status) for result in report.results if result.check == "layout"} == {"pass"}
