@@ -26,8 +26,8 @@ class Headline:
     bar: float
 
     def __str__(self) -> str:
-        true = f"{self.low:.10g}" if self.low == self.high else f"{self.low:.10g} to {self.high:.10g} (a kink)"
-        return f"{self.where}:  rule {self.got:.10g}   finite differences {true} +- {self.bar:.0e}"
+        true = f"{self.low + 0.0:.10g}" if self.low == self.high else f"{self.low:.10g} to {self.high:.10g} (a kink)"
+        return f"{self.where}:  rule {self.got + 0.0:.10g}   finite differences {true} +- {self.bar:.0e}"
 
 
 def explain(fault: Fault) -> tuple[str, Evidence]:

@@ -118,7 +118,7 @@ class Field:
         """For each output, the rounding that its leaf's values show, which can be coarser than its dtype's."""
         nearby = self.displaced({part: self.scale[part] * self.directions[part] for part in self.parts}, ASIDE)
         shown = (max(port.epsilon, _apparent_epsilon(self.y[port.span], nearby[port.span])) for port in self.ports)
-        return np.maximum(np.repeat(list(shown), [port.size for port in self.ports]), self.inner)
+        return np.repeat([max(found, self.inner) for found in shown], [port.size for port in self.ports])
 
     @cached_property
     def least_noise(self) -> Vector:
@@ -126,7 +126,7 @@ class Field:
         terms = np.repeat([largest(self.y[port.span]) for port in self.ports], [port.size for port in self.ports])
         # Both parts of a complex number round on the scale of its modulus.
         sizes = concatenate([np.abs(y) * (1 + 1j) if np.iscomplexobj(y) else np.abs(y) for y in self.subject.value])
-        return np.maximum(self.rounding * np.where(np.isfinite(sizes), sizes, 0), self.inner * terms)
+        return np.asarray(np.maximum(self.rounding * np.where(np.isfinite(sizes), sizes, 0), self.inner * terms))
 
     def displaced(self, steps: Mapping[Bundle, Vector], length: float = 1.0) -> Vector:
         """The outputs at a displaced point. Where the function refuses it, that is outside its domain: NaN."""
