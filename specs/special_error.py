@@ -46,6 +46,7 @@ def erfcx(xp: XP, x: Array) -> Array:
 
 erfcx.derivative(lambda x, y: 2 * x * y - ERF_SLOPE)
 erfcx.point("far-right", x=lambda x: 20 * abs(x))  # `wide` overflows on the left
+erfcx.point("erfc-underflows", x=lambda x: 26.56 + 0.02 * abs(x))  # and exp(x^2) does not overflow yet
 
 
 @spec(x=array(complex=True), native=False)

@@ -98,7 +98,10 @@ class Site:
         noisy = ENTANGLED_NOISE * np.maximum(slope.noise, self.whole(part).noise) / (slope.step / 4)
         # Curvature makes a change that shrinks with the step; a kink makes one that stays.
         jumps = (changes[1] > changes[0] / 2) & (changes[0] > changes[1] / 2) & (changes[1] > noisy)
-        return np.where(jumps, 2 * steep, 0.0)
+        # One move of the others may miss the piece that this entry belongs to, as in the least of several |x|.
+        whole = self.whole(part)
+        idle = ~slope.moves & whole.usable & (whole.low < whole.high)
+        return np.where(jumps | idle, 2 * steep, 0.0)
 
     def tangent(self, part: Bundle, vector: Vector) -> Vector:
         """The rule's JVP of all outputs."""

@@ -100,6 +100,11 @@ def test_trigamma_far_to_the_left(trigamma):
     assert_wrong(trigamma, -15.3, mpmath.psi(1, -15.3))
 
 
+@proves("erfcx")
+def test_erfcx_where_erfc_underflows():
+    assert_wrong(special.erfcx, 26.6, mpmath.exp(26.6**2) * mpmath.erfc(26.6))
+
+
 @proves("fresnel")
 def test_fresnel_curvature_at_one():
     assert_wrong(reverse(reverse(lambda x: special.fresnel(x)[1])), 1, true=-math.pi)  # of cos(pi x^2 / 2)

@@ -18,6 +18,11 @@ def guarded_sinc(x):
     return np.where(np.abs(x) < 1e-8, 1.0, np.sin(x) / np.where(x == 0, 1.0, x))
 
 
+def least_magnitude_slope(x):
+    least = np.abs(x) == np.abs(x).min()
+    return np.where(x < 0, -1, 1) * least / least.sum()
+
+
 CASES = {
     "tiny entries": (np.log, lambda x: 1 / x, 1e-30 * np.abs(X)),
     "huge entries": (np.sqrt, lambda x: 0.5 / np.sqrt(x), 1e30 * np.abs(X)),
@@ -34,6 +39,7 @@ CASES = {
     "a jump": (lambda x: np.floor(x) + x, np.ones_like, np.array([1.0, 0.4])),
     "a tie": (np.max, lambda x: (x == x.max()) / np.sum(x == x.max()), np.array([2.0, 2.0, 1.0])),
     "a hidden kink": (np.median, lambda x: 1.0 * (np.arange(3) == np.argsort(x)[1]), np.ones(3)),
+    "kinks in a tie": (lambda x: np.abs(x).min(), least_magnitude_slope, np.zeros(4)),
     "a cone": (np.linalg.norm, lambda x: x / max(np.linalg.norm(x), 1e-300), np.zeros(3)),
     "masked outputs": (lambda x: np.where(X > 0, x * x, -np.inf), lambda x: 2 * x * (X > 0), X),
     "a long sum": (lambda x: np.sum(np.sin(x)), np.cos, RNG.standard_normal(50_000)),

@@ -35,23 +35,34 @@ def _with_slope(function: Function, slope: Function) -> Function:
     return mended
 
 
+def erfcx(x: Array) -> Array:
+    """JAX's own is 0 where erfc has underflowed and exp(x^2) has not yet overflowed. The asymptotic series is not."""
+    far = x > 0.95 * math.sqrt(math.log(float(jnp.finfo(x.dtype).max)))
+    large = jnp.where(far, x, 1)
+    series = jnp.ones_like(x)
+    for odd in range(17, 0, -2):
+        series = 1 - series * odd / 2 / large / large
+    return jnp.where(far, series / large / math.sqrt(math.pi), special.erfcx(jnp.where(far, 0, x)))
+
+
 def log_ndtr(x: Array) -> Array:
     """JAX's own is off by up to 4% in the upper tail."""
     upper = x > 0
     above, below = jnp.where(upper, x, 0), jnp.where(upper, 0, x)
-    lower_tail = jnp.log(special.erfcx(-below / math.sqrt(2)) / 2) - below**2 / 2
+    lower_tail = jnp.log(erfcx(-below / math.sqrt(2)) / 2) - below**2 / 2
     return jnp.where(upper, jnp.log1p(-special.ndtr(-above)), lower_tail)
 
 
 # Not here: beta, betaln, betainc, hyp1f1, hyp2f1 and owens_t, which lose digits; poch, which overflows early;
 # boxcox and boxcox1p, whose derivatives are wrong at lambda = 0; and the exponential integrals, which take seconds.
 ACCURATE = """
-    dawsn entr erf erfc erfcx erfinv expit fresnel gammainc gammaincc i0 i0e i1 i1e
+    dawsn entr erf erfc erfinv expit fresnel gammainc gammaincc i0 i0e i1 i1e
     kl_div logit ndtr ndtri rel_entr sici xlog1py xlogy zeta
 """
 
 _FUNCTIONS: dict[str, Function] = {name: getattr(special, name) for name in ACCURATE.split()} | {
     "digamma": lambda x: polygamma(0, x),
+    "erfcx": erfcx,
     "gamma": _with_slope(special.gamma, lambda x, y: y * polygamma(0, x)),
     "gammaln": _with_slope(special.gammaln, lambda x, y: polygamma(0, x)),
     "log_expit": jax.nn.log_sigmoid,

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.special
 
-from ruletest import Unsupported
+from ruletest import Unsupported, engine
 from ruletest.backends._portable.names import SPECIAL
 
 RANDOM = np.random.default_rng(0)
@@ -140,3 +140,11 @@ def test_a_host_function_gets_copies_and_options(on):
 def test_a_host_function_that_does_not_fit_is_refused(on, function, error, message):
     with pytest.raises(error, match=message):
         on.xp.on_host(function)(on.xp.asarray([1.0, 2.0]))
+
+
+@pytest.mark.parametrize(("dtype", "x", "rel"), [("float64", 26.6, 1e-14), ("float32", 9.3, 1e-6)])
+def test_erfcx_on_jax_where_erfc_underflows(dtype, x, rel):
+    jax = pytest.importorskip("jax")
+    with jax.enable_x64(True):
+        got = engine("jax").xp.special.erfcx(jax.numpy.asarray(x, dtype))
+    assert float(got) == pytest.approx(scipy.special.erfcx(x), rel=rel)
