@@ -15,18 +15,21 @@ SIZE = choice((5, 3), (2, 7))  # each enlarges one axis and shrinks the other
 KEYS = {"cubic": -0.5, "bicubic": -0.75}  # the cubic kernel's slope at distance 1, in image libraries and in torch
 
 
+def _pieces(xp: XP, t: Array) -> tuple[Array, Array, Array]:
+    """Every knot belongs to the piece on its right, so that the slopes of neighbouring samples still sum to 0 there."""
+    return xp.where(t < 0, -t, t), (t >= -1) & (t < 1), (t >= -2) & (t < 2)
+
+
 def _kernel(xp: XP, t: Array, method: str) -> Array:
-    d = xp.where(t < 0, -t, t)
+    d, inner, outer = _pieces(xp, t)
     if method not in KEYS:
-        return xp.where(d < 1, 1 - d, 0.0)
+        return xp.where(inner, 1 - d, 0.0)
     a = KEYS[method]
-    return xp.where(d < 1, ((a + 2) * d - (a + 3)) * d * d + 1, xp.where(d < 2, a * (d - 1) * (d - 2) ** 2, 0.0))
+    return xp.where(inner, ((a + 2) * d - (a + 3)) * d * d + 1, xp.where(outer, a * (d - 1) * (d - 2) ** 2, 0.0))
 
 
 def _kernel_slope(xp: XP, t: Array, method: str) -> Array:
-    """From the right at every knot, so that the slopes of neighbouring samples still sum to 0 there."""
-    d = xp.where(t < 0, -t, t)
-    inner, outer = (t >= -1) & (t < 1), (t >= -2) & (t < 2)
+    d, inner, outer = _pieces(xp, t)
     if method in KEYS:
         a = KEYS[method]
         slope = xp.where(inner, (3 * (a + 2) * d - 2 * (a + 3)) * d, xp.where(outer, a * (d - 2) * (3 * d - 4), 0.0))

@@ -221,4 +221,11 @@ def airy_ai(xp: XP, x: Array) -> Array:
     return xp.special.airy(x)[0]
 
 
-airy_ai.derivative(lambda xp, x: airy(xp, x)[1])
+@spec(x=array(), native=False)
+def airy_ai_prime(xp: XP, x: Array) -> Array:
+    """Apart from `airy`, whose Bi overflows where Ai is still smooth."""
+    return xp.special.airy(x)[1]
+
+
+airy_ai.derivative(lambda xp, x: airy_ai_prime(xp, x))
+airy_ai_prime.derivative(lambda xp, x: x * airy_ai(xp, x))

@@ -181,6 +181,11 @@ comb.partials(
     n=lambda xp, n, k, y: y * (digamma(xp, n + 1) - _digamma_of_rest(xp, n, k)),
     k=lambda xp, n, k, y: y * (_digamma_of_rest(xp, n, k) - digamma(xp, k + 1)),
 )
+comb.kink(
+    when=lambda k: (k > 0) & (k < 1e-6),
+    checks=["higher-order"],
+    reason="the jump at k = 0 is too close for a step to get clear of the slope's rounding",
+)
 
 
 @spec(s=array("...", "(1, inf)"), q=POSITIVE, native=in_both("zeta"))

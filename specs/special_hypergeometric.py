@@ -25,6 +25,7 @@ hyp1f1.partials(
     b=lambda xp, a, b, x: xp.on_host(slopes.hyp1f1)(a, b, x, by="b"),
     x=lambda xp, a, b, x: a / b * hyp1f1(xp, a + 1, b + 1, x),
 )
+hyp1f1.decline(when=lambda a: abs(a) > 500, reason="SciPy's hyp1f1 can lose every digit for so large a parameter")
 hyp1f1.kink(when=lambda b: (b <= 0) & (b % 1 == 0), reason="a pole in b, even where the series ends before it")
 
 

@@ -25,6 +25,7 @@ MOST_BANDS = 6
 ONE_SIDED = 1e-4  # the error of a plain one-sided quotient, which only widens the range at a kink
 HIDDEN_ROUNDINGS = 2**16  # a few products of numbers some tens in size
 NAN_SUSPECTS = 3
+OVERFLOWING = 1e290  # a slope so near the end of the range may well be infinite in a right rule
 
 
 @dataclass
@@ -257,6 +258,7 @@ class Inquiry:
         bad = ~np.isfinite(claim.derivative)
         joint = site.joint()
         smooth = joint.smooth & joint.certain & whole.smooth & whole.certain
+        smooth &= np.maximum(np.abs(whole.value), whole.bar) < OVERFLOWING
         self.irregular = True
         if not (joint.usable & whole.usable).all():  # zero times infinity spreads from a singular output to any other
             return

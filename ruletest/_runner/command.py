@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Generator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.stash[COLLECTING].marks_items = False  # -k matches markers too, and "rule" is part of "ruletest"
     config.pluginmanager.register(Command(config))
+    # With an engine's heap to walk, the default collector takes up to a tenth of a run.
+    config.add_cleanup(partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(50_000, 20, 20)
 
 
 class Scheduling(WorkStealingScheduling):  # type: ignore[misc]
