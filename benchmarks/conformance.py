@@ -25,6 +25,9 @@ tests/findings -s` prints the values. `python benchmarks/conformance.py` writes 
 
 "Over forward mode" means differentiating a JVP. "Deep" marks what only `--level deep` reaches. An entry holds for one
 release of its engine, so after an upgrade a fault that remains fails again.
+
+The entries cover the standard level in full, and at `deep` all of torch's built-ins. On JAX, where `deep` takes hours,
+they cover the special points of about 130 of the 318 built-ins, so such a run may still find faults that are not listed.
 """
 CONFORMANCE = """\
 # Conformance
@@ -43,7 +46,8 @@ is one [check](checks.md) of one subject. The known failures are the [findings](
 
 {totals}
 
-{undecided:.2%} of the cells that ran are inconclusive.
+{undecided:.2%} of the cells that ran are inconclusive, which a cell is only if none of its examples was decided.
+Single results are inconclusive {doubts:,} times.
 
 ## Specs
 
@@ -105,6 +109,7 @@ def conformance(record: _record.Record) -> str:
         versions=", ".join(f"{name} {version}" for name, version in environment["versions"].items()),
         totals=grid(["Backend / subject", "Specs", *statuses], totals),
         undecided=counts[Status.INCONCLUSIVE] / (counts.total() - counts[Status.SKIPPED]),
+        doubts=sum(result.status is Status.INCONCLUSIVE for result in record.results),
         specs=grid(["Spec", *(table.title for table in matrix)], specs),
     )
 
