@@ -11,7 +11,7 @@ import numpy as np
 from ._problem import Problem
 from ._results import Evidence, Result, Status
 from ._subject import Host, Leaf, Mode, Sample, Subject
-from ._subject.leaves import Vector, epsilon, largest, reals, rounded
+from ._subject.leaves import FORMATS, Vector, epsilon, largest, reals, rounded
 from ._subject.subject import Seeds
 
 LINE = 3e-7  # between a float32 constant in a float64 rule (6e-8), which passes, and 1e-6, which fails
@@ -200,7 +200,8 @@ def compare(
             resolutions.append(tolerance)
             continue
         measured = measure() if measured is None else measured
-        allowed = tolerance * scale + measured[i]
+        underflow = ROUNDINGS * epsilon(leaf.dtype) * 2.0 ** FORMATS[leaf.dtype][1]  # subnormals are evenly spaced
+        allowed = tolerance * scale + measured[i] + underflow
         if (wrong := gaps > allowed).any():
             worst = int(np.argmax(np.where(wrong, gaps, -1)))
             values = float(ours[worst]), float(theirs[worst]), float(allowed[worst]), scale

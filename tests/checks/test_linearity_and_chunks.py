@@ -174,3 +174,9 @@ def test_rounding_that_is_mostly_an_exact_zero_is_no_difference_between_lanes(dt
         x, weight = (9 * torch.rand(1, dtype=getattr(torch, dtype)).requires_grad_() for _ in range(2))
         report = examine(lambda x, w: torch.nn.functional.layer_norm(x, (1,), w), (x, weight), only="chunks", seed=seed)
         assert not report.failures
+
+
+def test_a_subnormal_gradient_is_additive_to_its_own_spacing():
+    torch = pytest.importorskip("torch")
+    x = torch.linspace(0.1, 1, 50, requires_grad=True)
+    assert not examine(lambda x: x * 1e-43, (x,), only="linearity").failures
