@@ -27,7 +27,7 @@ tests/findings -s` prints the values. `python benchmarks/conformance.py` writes 
 release of its engine, so after an upgrade a fault that remains fails again.
 
 The entries cover the standard level in full, and at `deep` all of torch's built-ins. On JAX, where `deep` takes hours,
-they cover the special points of about 130 of the 318 built-ins, so such a run may still find faults that are not listed.
+they cover the special points of 130 of the 318 built-ins, so such a run may still find faults that are not listed.
 """
 CONFORMANCE = """\
 # Conformance
