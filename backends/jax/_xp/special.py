@@ -37,7 +37,7 @@ def _with_slope(function: Function, slope: Function) -> Function:
 
 def erfcx(x: Array) -> Array:
     """JAX's own is 0 where erfc has underflowed and exp(x^2) has not yet overflowed. The asymptotic series is not."""
-    far = x > 0.95 * math.sqrt(math.log(float(jnp.finfo(x.dtype).max)))
+    far = x > 0.95 * math.sqrt(math.log(float(jnp.finfo(x.dtype).max)))  # type: ignore[no-untyped-call]
     large = jnp.where(far, x, 1)
     series = jnp.ones_like(x)
     for odd in range(17, 0, -2):
