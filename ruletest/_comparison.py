@@ -11,17 +11,17 @@ import numpy as np
 from ._problem import Problem
 from ._results import Evidence, Result, Status
 from ._subject import Host, Leaf, Mode, Sample, Subject
-from ._subject.leaves import FORMATS, Vector, epsilon, largest, reals, rounded
+from ._subject.leaves import FORMATS, Vector, epsilon, fit_in_bits, largest, reals, rounded
 from ._subject.subject import Seeds
 
 LINE = 3e-7  # between a float32 constant in a float64 rule (6e-8), which passes, and 1e-6, which fails
 COARSEST = 0.1  # a check that could miss an error of a tenth has shown nothing
 ROUNDINGS = 16  # two orders of the same arithmetic differ by a few roundings in each of a few operations
 NOISE_MARGIN = 4  # on the largest of a few samples of noise
-FAINT = 2**12  # roundings of the largest leaf: a leaf below this may be nothing but noise
 JITTERS = 4  # such samples
 MOST_JITTERS = 48  # where rounding shows at the point and in hardly any sample
-LEFT_LEVELS = 16  # four bits
+FAINT = 2**12  # roundings of the largest leaf: a leaf below this may be nothing but noise
+LEFT_BITS = 4  # what a cancellation leaves has no more
 JITTER = 4  # roundings: enough to change the last bits of most entries
 WIDE_JITTER = 32  # float64 can afford enough of them to leave a tie or a singular matrix for certain
 TYPICAL = 90  # percentile: the noise that any entry is allowed, since a few samples of its own can be lucky
@@ -114,8 +114,8 @@ def _faint(subject: Subject, seeds: Seeds, results: Sequence[Vector]) -> float:
 
 def _unsampled(centre: Vector, samples: Sequence[Vector]) -> bool:
     """Whether a leaf has the few bits that a cancellation leaves, and yet shows no scatter."""
-    levels = np.frexp(_finite(centre.copy()))[0] * LEFT_LEVELS
-    return bool(levels.any() and (levels == np.rint(levels)).all() and not _scatter(np.stack(samples)).any())
+    finite = centre[np.isfinite(centre)]
+    return bool(finite.any() and fit_in_bits(finite, LEFT_BITS) and not _scatter(np.stack(samples)).any())
 
 
 def together(*sources: Noise) -> Noise:

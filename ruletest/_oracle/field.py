@@ -12,7 +12,7 @@ import numpy as np
 from .._comparison import ROUNDINGS
 from .._errors import SpecError
 from .._subject import Host, Leaf, Subject
-from .._subject.leaves import Vector, epsilon, largest, reals, rounded
+from .._subject.leaves import Vector, epsilon, fit_in_bits, largest, reals, rounded
 
 MOST_PARTS = 256  # each costs two evaluations, so past this many leaves they are judged in groups
 MOST_PORTS = 32  # each costs one pullback
@@ -83,8 +83,7 @@ def _apparent_epsilon(*samples: Vector) -> float:
     """The rounding of the narrowest format that holds the values: float64 results may be computed in less."""
     values = np.concatenate(samples)
     values = values[np.isfinite(values)]
-    levels = np.ldexp(np.frexp(values)[0], FEW_BITS)
-    if (levels == np.rint(levels)).all():
+    if fit_in_bits(values, FEW_BITS):
         return 0.0
     # Values on one even grid come from a quantiser or a cancellation. A float's spacing follows its size.
     shares = np.ldexp(values, -np.frexp(largest(values))[1])

@@ -66,6 +66,12 @@ def largest(values: Host) -> float:
     return abs(float(top)) if math.isfinite(top) else float(np.abs(flat[np.isfinite(flat)]).max(initial=0.0))
 
 
+def fit_in_bits(values: Vector, bits: int) -> bool:
+    """Whether no value has more significant bits than that."""
+    levels = np.ldexp(np.frexp(values)[0], bits)
+    return bool((levels == np.rint(levels)).all())
+
+
 def same_bits(one: Host, other: Host) -> bool:
     if one.shape != other.shape or one.dtype != other.dtype:
         return False
