@@ -140,7 +140,7 @@ class Backend(Protocol):
         return self.session(wide=True)
 
     def release(self) -> None:
-        """Called between items: free what piles up over a long run, such as compiled code."""
+        """Called between examples: free what piles up over a long run, such as compiled code."""
         return None
 
     def checkpoint(self) -> Callable[[], bool]:

@@ -9,7 +9,6 @@ from functools import cached_property, partial
 from typing import Any
 
 import jax
-import jax.extend
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +16,13 @@ from numpy.typing import NDArray
 from ruletest._backend import Array, Backend, Branches, Flat, FlatRule, Pullback, Storage
 from ruletest._errors import Unsupported, quote
 
+from ._programs import Programs
+
 # "Not offered" has no one exception type in JAX.
 NOT_OFFERED = re.compile(
     r"forward-mode autodiff \(jvp\) to a custom_vjp|(do|does) not support (JVP|transpose)"
     r"|Reverse-mode differentiation does not work|cannot be differentiated"
 )
-MOST_EXECUTABLES = 2500  # each holds a megabyte or two and up to eleven of the 65,530 mappings that Linux allows
 BUILT_IN_NODES = (tuple, list, dict, type(None))  # the walker's own, which keep their sharing and cycles there
 
 
@@ -69,6 +69,10 @@ class JaxBackend(Backend):
         from ._xp import xp
 
         return xp
+
+    @cached_property
+    def _programs(self) -> Programs:
+        return Programs()
 
     def owns(self, value: object) -> bool:
         return isinstance(value, jax.Array | jax.core.Tracer)
@@ -144,8 +148,7 @@ class JaxBackend(Backend):
         return jax.enable_x64(True)
 
     def release(self) -> None:
-        if len(jax.extend.backend.get_backend().live_executables()) > MOST_EXECUTABLES:
-            jax.clear_caches()
+        self._programs.trim()
 
     def branches(self, value: object) -> Branches | None:
         if isinstance(value, BUILT_IN_NODES) or not jax.tree_util.default_registry.is_node(type(value)):

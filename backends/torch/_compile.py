@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any
 
 import torch
@@ -13,6 +12,7 @@ from ruletest._errors import Unsupported
 # Tracing, functionalisation and the split into forward and backward graphs are where a rule can go wrong.
 # Code generation would add ten seconds a function and needs a C++ compiler.
 COMPILER = "aot_eager"
+NO_LIMIT = 2**30
 
 
 def compiled(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -26,12 +26,13 @@ def compiled(f: Callable[..., Any]) -> Callable[..., Any]:
     def enter(*args: Any, **kwargs: Any) -> Any:
         return f(*args, **kwargs)
 
-    # Dynamo stops compiling a code object after a few variants, so each function gets its own.
-    own = FunctionType(enter.__code__.replace(), globals(), closure=enter.__closure__)
-    optimised = torch.compile(own, backend=compiler, dynamic=False)
+    # Dynamo stops compiling a code object after a few variants. Every subject passes through the same ones of ours,
+    # and after a graph break through those of its helpers, so none may count against the next.
+    optimised = torch.compile(enter, backend=compiler, dynamic=False, isolate_recompiles=True)
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        result = optimised(*args, **kwargs)
+        with torch._dynamo.config.patch(accumulated_recompile_limit=NO_LIMIT):
+            result = optimised(*args, **kwargs)
         if not graphs:
             raise Unsupported("torch.compile captured no graph and ran the function eagerly")
         return result

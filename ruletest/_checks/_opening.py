@@ -47,7 +47,8 @@ def _offers_nothing(problem: Problem) -> bool:
 
 def _reopened(problem: Problem, wrt: tuple[str, ...]) -> Problem:
     problem.replay.restore()
-    return Problem(replace(problem.case, wrt=wrt), problem.replay)
+    # The arguments that are left out become constants of the function, which other cases no longer share.
+    return Problem(replace(problem.case, wrt=wrt, shortcut=None), problem.replay)
 
 
 def _with_scalars_if_possible(case: Case, replay: Replay) -> Problem:

@@ -7,7 +7,7 @@ does not go away when the step grows.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -74,4 +74,8 @@ class Candidates:
 
     def among(self, allowed: Mask) -> Estimate:
         """The best estimate of those windows, whatever shorter ones say."""
-        return self._pick(np.where(allowed, self.bars, np.inf))
+        return self._pick(self.within(allowed).bars)
+
+    def within(self, allowed: Mask) -> Candidates:
+        """With nothing known of the other windows."""
+        return replace(self, bars=np.where(allowed, self.bars, np.inf))

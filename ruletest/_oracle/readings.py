@@ -55,6 +55,11 @@ class Reading(Columns):
     def kinked(self) -> Mask:
         return self.low < self.high
 
+    @property
+    def sloped(self) -> Mask:
+        """Whether there is one slope, clear of zero."""
+        return self.converged & ~self.kinked & (self.bar <= COARSEST * np.abs(self.value))
+
 
 @dataclass(frozen=True)
 class Onset(Columns):
@@ -102,6 +107,10 @@ def _read(ladder: Ladder, least: Vector, rounding: Vector, columns: slice) -> tu
     if not long.converged.all():
         nearer = _reading(overall, *(side.among(past_onset) for side in sides))
         long = nearer.where(nearer.converged & ~long.converged & np.isfinite(onset.step), long)
+    if (astray := np.isfinite(onset.step) & ~long.sloped).any():
+        # Steps far beyond the function's own scale converge too, to nothing, as those of log(x) do from a tiny x.
+        local = _reading(overall, *(side.within(past_onset).shortest() for side in sides))
+        long = local.where(astray & local.sloped, long)
     return short, long, onset
 
 

@@ -78,8 +78,7 @@ def _choose(
     apart, size = np.abs(short.value - long.value), np.abs(long.value)
     conflict = apart > short.bar + long.bar
     abrupt = np.isfinite(onset.step)
-    settles = long.converged & ~long.kinked & (long.bar <= COARSEST * size)
-    settles &= onset.disturbance >= STAIR_DROP * long.bar
+    settles = long.sloped & (onset.disturbance >= STAIR_DROP * long.bar)
     widest = NARROW * np.where(onset.still, max(ladder.scale, 1.0), ladder.scale)
     narrow = onset.step <= widest
     stairs = settles & narrow

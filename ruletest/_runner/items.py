@@ -49,9 +49,7 @@ class SpecItem(pytest.Item):
 
     def setup(self) -> None:
         # Importing the engine here keeps it out of the time limit.
-        backend = _registry.load(self.backend)
-        backend.release()
-        version = backend.version
+        version = _registry.load(self.backend).version
         self.entries = [entry for entry in self.entries if entry.holds_for(version)]
         outbox(self).versions[self.backend] = version
         outbox(self).if_lost = self.every_cell(Status.ERROR, "The worker process was lost.")

@@ -90,6 +90,7 @@ class Item:
         for trial in self.trials():
             if checks is not None:
                 trial = replace(trial, checks=tuple(name for name in trial.checks if name in checks))
+            self.backend.release()
             results = list(self.results(trial))
             if not trial.example.point and any(result.status is Status.ERROR for result in results):
                 screening.blame_dimensions(self.definition, trial.example, self._base(trial))

@@ -149,6 +149,19 @@ def test_compiled_with_a_write_that_is_not_declared(on):
     assert "an effect that is not declared" in on.fails(rule("undeclared", ()), "compiled", level="deep")
 
 
+@only("torch")
+def test_compiled_runs_however_many_functions_came_before(on):
+    import torch
+
+    def broken_in_two(x):
+        torch._dynamo.graph_break()
+        return torch.sin(x)
+
+    with torch._dynamo.config.patch(recompile_limit=1, accumulated_recompile_limit=1):
+        for _ in range(3):
+            on.passes(broken_in_two, "compiled", level="deep")
+
+
 @only("numpy", "torch")
 def test_compiled_is_skipped_where_there_is_no_quick_compiler(on):
     expected = {"numpy": "no compiler", "torch": "only at the deep level"}[on.name]

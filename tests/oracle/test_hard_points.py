@@ -87,6 +87,22 @@ def test_stairs_through_the_whole_numbers_are_meant_however_fine(count):
             assert ruletest.examine(lambda x: np.floor(count * x), (x,), **options).verdict == verdict
 
 
+@pytest.mark.parametrize("size", [1e-7, 1e-9, 1e-12])
+@pytest.mark.parametrize(
+    ("f", "slope"),
+    [(np.log, lambda t: 1 / t), (np.tanh, lambda t: np.cosh(t) ** -2), (np.arctan, lambda t: 1 / (1 + t * t))],
+)
+def test_stairs_of_a_function_that_flattens_far_within_the_longest_steps(f, slope, size):
+    def cancelled(x):
+        return (1 + 1e-9 * f(x / size)) - 1
+
+    for seed in range(4):
+        x = size * np.random.default_rng(seed).uniform(0.3, 0.7, 1)
+        for factor, verdict in ((1, "pass"), (2, "fail")):
+            options = {"grad": lambda x, c=factor: c * 1e-9 * slope(x / size) / size, "level": "quick", "seed": seed}
+            assert ruletest.examine(cancelled, (x,), **options).verdict == verdict
+
+
 def test_a_part_of_a_complex_result_may_be_lost_beside_the_other():
     def exp_of_log(z):  # the angle is wrapped, and so rounded as pi is
         w = np.log(1e17 + z)

@@ -36,3 +36,21 @@ def test_a_function_that_does_not_compile_stays_eager(monkeypatch):
 
     branching.derivative(lambda xp, x: xp.cos(x))
     assert not failed_points(branching, monkeypatch)
+
+
+def test_an_argument_without_a_derivative_is_a_constant_of_the_copy():
+    def scaled(jax, a, x):
+        opaque = jax.custom_jvp(lambda a: a)
+
+        @opaque.defjvp
+        def refuse(primals, tangents):
+            raise NotImplementedError
+
+        return opaque(a) * jax.numpy.abs(x) * x + opaque(a) * x
+
+    @spec(a=array("n"), x=array("n"), native={"jax": scaled})
+    def product(xp, a, x):  # zero at x = 0 whatever a is, so that the value does not give a stale copy away
+        return a * xp.abs(x) * x + a * x
+
+    results = run_item(product, "jax", "native", level=Level.DEEP, seed=0, checks=["forward"])
+    assert {str(result.status) for result in results} == {"pass", "skipped"}
