@@ -30,20 +30,20 @@ def exprel(xp: XP, x: Array) -> Array:
 exprel.derivative(lambda xp, x: exponential_moment(xp, 1, x))
 
 
-@spec(x=array(), native=in_jax("expi"))
+def _in_time(jax: Any, x: Array, least: float = 5e-3) -> Array:
+    """JAX's exp1(x), expn(n, x) and expi(-x) take a time that grows as 1 / x: most of a second at 1e-4."""
+    slow = (x > 0) & (x < least)
+    if not isinstance(slow, jax.core.Tracer) and slow.any():
+        raise ValueError("JAX would take too long at so small an argument")
+    return x + jax.numpy.where(slow, math.nan, 0).astype(x.dtype)
+
+
+@spec(x=array(), native={"torch": None, "jax": lambda jax, x: jax.scipy.special.expi(-_in_time(jax, -x, 1e-5))})
 def expi(xp: XP, x: Array) -> Array:
     return xp.special.expi(x)
 
 
 expi.derivative(lambda xp, x: xp.exp(x) / x)
-
-
-def _in_time(jax: Any, x: Array) -> Array:
-    """JAX's exp1 and expn take a time that grows as 1 / x: most of a second for one call at 1e-4."""
-    slow = (x != 0) & (x < 5e-3)
-    if not isinstance(slow, jax.core.Tracer) and slow.any():
-        raise ValueError("JAX would take too long at so small an argument")
-    return x + jax.numpy.where(slow, math.nan, 0).astype(x.dtype)
 
 
 @spec(x=POSITIVE, native={"torch": None, "jax": lambda jax, x: jax.scipy.special.exp1(_in_time(jax, x))})

@@ -9,9 +9,10 @@ from functools import partial
 import numpy as np
 
 from .._backend import Array
-from .._comparison import FAINT, derivative_name, noise, seed_name
+from .._comparison import FAINT, LINE, derivative_name, noise, seed_name
 from .._errors import Unsupported
-from .._oracle import Site, judge
+from .._oracle import Judgement, Site, judge
+from .._oracle.field import concatenate, same_compiled
 from .._problem import Problem
 from .._results import Level, Result, Status
 from .._subject import MODES, Leaf, Mode, Subject
@@ -20,6 +21,7 @@ from ._first_order import as_result
 
 CHECK = "higher-order"
 CANCELLED = 2**12  # roundings of the value: what 1 - tanh(17)^2 leaves, times a few factors of the chain rule
+CONFIRMED = LINE / 100
 ORDINALS = {2: "second", 3: "third"}
 
 
@@ -35,14 +37,16 @@ def run(problem: Problem) -> Iterator[Result]:
         else:
             # Beyond the second order, only the pullback is differentiated again where there is one.
             last = order if inner == problem.modes()[-1] else 2
-            yield from _climb(problem, problem.widest(inner), (inner,), last)
+            subject = problem.widest(inner)
+            # Below `deep` too few points share a compiled derivative to pay for it.
+            yield from _climb(problem, subject, (inner,), last, staged=deep and subject.shortcut is not None)
 
 
-def _climb(problem: Problem, subject: Subject, modes: tuple[Mode, ...], last: int) -> Iterator[Result]:
+def _climb(problem: Problem, subject: Subject, modes: tuple[Mode, ...], last: int, staged: bool) -> Iterator[Result]:
     """Judge the derivative of `subject` in `modes[0]`; the subject is itself a derivative in the other modes."""
     order, inner = len(modes) + 1, "-over-".join(modes)
     try:
-        derived = derivative(subject, modes[0])
+        derived = derivative(subject, modes[0], staged)
     except Exception as error:
         yield problem.refused(CHECK, f"reverse-over-{inner}", error, "a differentiable derivative")
         return
@@ -50,7 +54,7 @@ def _climb(problem: Problem, subject: Subject, modes: tuple[Mode, ...], last: in
     for outer in reversed(MODES):
         mode = f"{outer}-over-{inner}"
         try:
-            found = judge(site, outer)
+            found = _judge(site, outer)
         except Exception as error:
             refused = problem.refused(CHECK, mode, error, f"a derivative of order {order}")
             yield refused if outer in problem.modes() else replace(refused, status=Status.SKIPPED)
@@ -63,7 +67,19 @@ def _climb(problem: Problem, subject: Subject, modes: tuple[Mode, ...], last: in
             passed.add(outer)
         yield as_result(problem, CHECK, mode, found)
     if order < last and modes[0] in passed:
-        yield from _climb(problem, derived, (modes[0], *modes), last)
+        yield from _climb(problem, derived, (modes[0], *modes), last, staged)
+
+
+def _judge(site: Site, mode: Mode) -> Judgement:
+    """A failure of compiled code counts only if the derivative is the same eagerly."""
+    found = judge(site, mode)
+    if found.status is not Status.FAIL or not site.subject.staged:
+        return found
+    eager = replace(site.subject, staged=False, known_value=None)
+    pairs = zip(site.subject.sample(mode).derivative, eager.sample(mode).derivative, strict=True)
+    if all(np.allclose(a, b, rtol=0, atol=CONFIRMED * largest(b), equal_nan=True) for a, b in pairs):
+        return found
+    return judge(Site(eager, site.field.promoted), mode)
 
 
 def _remedy(order: int) -> str:
@@ -82,8 +98,11 @@ def _only_rounding(subject: Subject, mode: Mode, index: int) -> bool:
     return faint and size <= largest(noise(subject, mode, sample.seeds)[index])
 
 
-def derivative(subject: Subject, mode: Mode) -> Subject:
-    """The JVP or VJP, as a function of the arguments and the seeds. Raises if it cannot be differentiated."""
+def derivative(subject: Subject, mode: Mode, staged: bool = False) -> Subject:
+    """The JVP or VJP, as a function of the arguments and the seeds. Raises if it cannot be differentiated.
+
+    `staged`: compile it and its derivatives, unless that changes its value.
+    """
     backend, count = subject.backend, len(subject.inputs)
     sample = subject.sample(mode)
     present = [i for i, dtype in enumerate(sample.dtypes) if dtype is not None]
@@ -117,9 +136,16 @@ def derivative(subject: Subject, mode: Mode) -> Subject:
         known_value=None,
         cancelled=max(subject.cancelled, CANCELLED * subject.epsilon * max(map(largest, subject.value)) / reach),
         shortcut=subject.shortcut and subject.shortcut.under((mode, *present)),
+        staged=staged,
     )
     with derived.running():
-        outputs = backend.call(f, derived.arrays(derived.point, derived.inputs))
+        outputs = derived.call(derived.arrays(derived.point, derived.inputs))
         if why := backend.first_order_only([y for y in outputs if y is not None]):
             raise Unsupported(why)
-        return replace(derived, known_value=derived.hosts(outputs, derived.outputs))
+        value = derived.hosts(outputs, derived.outputs)
+    if staged:
+        found = value if forward else [subject.project(i, host) for i, host in zip(present, value, strict=True)]
+        expected = [sample.derivative[i] for i in present]
+        if not same_compiled(concatenate(found), concatenate(expected), subject.epsilon):
+            return derivative(subject, mode)
+    return replace(derived, known_value=value)

@@ -44,11 +44,16 @@ def _matches(fault: Fault, derivative: Vector) -> bool:
     if claim.mode == "forward":
         before, after = (np.abs(tangent - true)[smooth] for tangent in (claim.derivative, derivative))
         allowed = (FAIL_BARS * bar + claim.noise)[smooth] + LINE * largest(true)
+        size = largest(true)
     elif smooth.all():
         cotangent = claim.site.cotangent(claim.port)
         before, after = (np.abs([g @ claim.direction - cotangent @ true]) for g in (claim.derivative, derivative))
         allowed = FAIL_BARS * np.linalg.norm(cotangent * bar) + np.linalg.norm(claim.noise + LINE * np.abs(derivative))
+        size = float(np.linalg.norm(cotangent * true))
     else:
+        return False
+    # A rule that is far too large has noise to match, within which any smaller derivative would do.
+    if size and IMPROVEMENT * after.max(initial=0.0) > size:
         return False
     return bool(after.size and (after <= allowed).all() and IMPROVEMENT * after.max() <= before.max())
 

@@ -93,6 +93,13 @@ def _apparent_epsilon(*samples: Vector) -> float:
     return 0.0
 
 
+def same_compiled(compiled: Vector, eager: Vector, rounding: float) -> bool:
+    """Whether compiling has changed a value by no more than rounding."""
+    # A float64 function may compute in float32 inside, as JAX's attention does.
+    share = max(SAME * rounding, ROUNDINGS * epsilon("float32"))
+    return bool(np.isclose(compiled, eager, rtol=0, atol=share * largest(eager), equal_nan=True).all())
+
+
 class Field:
     """`parts` divide the inputs and `ports` the outputs. Each pair is judged on its own scale."""
 
@@ -146,7 +153,7 @@ class Field:
 
     def _evaluate(self, point: Sequence[Host]) -> Vector:
         subject, shortcut = self.subject, self.subject.shortcut
-        f = shortcut and shortcut.take(subject.backend, subject.f)
+        f = shortcut.take(subject.backend, subject.f) if shortcut and not subject.staged else None
         if f and self._compiled is None:
             self._compiled = self._adopt(subject.computing(f))
         if not self._compiled:
@@ -164,10 +171,7 @@ class Field:
             assert self.subject.shortcut
             self.subject.shortcut.close()
             return ()
-        # A float64 function may compute in float32 inside, as JAX's attention does.
-        rounding = max(SAME * self.subject.epsilon, ROUNDINGS * epsilon("float32"))
-        close = np.isclose(centre, self.y, rtol=0, atol=rounding * largest(self.y), equal_nan=True)
-        return (twin, centre) if close.all() else ()
+        return (twin, centre) if same_compiled(centre, self.y, self.subject.epsilon) else ()
 
     def central(self, steps: Mapping[Bundle, Vector], length: float) -> Vector:
         slope = self.displaced(steps, length)

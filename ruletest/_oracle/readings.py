@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ ABRUPT_POWER = 5  # a smooth function leaves its tangent as the square of the st
 LEAST_ABRUPT = 64
 SINGLE_STEP = 16 * epsilon("float32")  # of the entries' size: clear of the stairs of float32 arithmetic
 CANCELLING = 64  # noise that falls by this much is no accident of sampling
+BEYOND = 16  # times an entry's size, or its stair's: a step at which a function of that scale has bent
 COLUMNS = 2**12  # outputs read at once, so that the tables stay in the cache
 
 
@@ -68,6 +69,7 @@ class Onset(Columns):
     step: Vector  # infinite if it never does
     disturbance: Vector  # of the slope, there
     still: Mask  # whether it is bitwise constant until then
+    scale: Vector  # on which the function varies, against which a stair is wide or narrow
 
 
 def read(ladder: Ladder, least: Vector, rounding: Vector) -> tuple[Reading, Reading, Onset]:
@@ -91,9 +93,9 @@ def _read(ladder: Ladder, least: Vector, rounding: Vector, columns: slice) -> tu
     short = _reading(overall, *(side.shortest() for side in sides))
     if ladder.dense:
         never = np.full(live.size, np.inf)
-        return short, short, Onset(never, never, np.zeros(live.size, bool))
+        return short, short, Onset(never, never, np.zeros(live.size, bool), never)
 
-    onset = _onset(steps, up, down, floor)
+    onset = _onset(ladder, up, down, floor)
     outer = int(np.count_nonzero(steps >= SINGLE_STEP * ladder.scale))
     if POOLED + 2 < outer < steps.size and (short.noise > CANCELLING * floor[outer]).any():
         # Beside a removable singularity, cancellation makes noise that dies away as the step grows.
@@ -111,7 +113,18 @@ def _read(ladder: Ladder, least: Vector, rounding: Vector, columns: slice) -> tu
         # Steps far beyond the function's own scale converge too, to nothing, as those of log(x) do from a tiny x.
         local = _reading(overall, *(side.within(past_onset).shortest() for side in sides))
         long = local.where(astray & local.sloped, long)
+    if onset.still.any():
+        onset = replace(onset, scale=_own_scale(ladder, up, down, onset, long.value))
     return short, long, onset
+
+
+def _own_scale(ladder: Ladder, up: Table, down: Table, onset: Onset, slope: Vector) -> Vector:
+    """A tiny entry on a stair may be lost beside a 1, as in 1 + x, unless the function bends on the entry's scale."""
+    beyond = np.count_nonzero(ladder.steps[:, None] >= BEYOND * np.maximum(ladder.scale, onset.step), axis=0) - 1
+    there, step = (beyond, np.arange(beyond.size)), ladder.steps[beyond]
+    gap = np.maximum(np.abs(up[there] / step - slope), np.abs(down[there] / step + slope))
+    straight = (beyond < 0) | (gap <= np.abs(slope) / 2)
+    return np.where(onset.still & straight, max(ladder.scale, 1.0), ladder.scale)
 
 
 def _sides(ladder: Ladder, up: Table, down: Table, floor: Table, count: int) -> list[Candidates]:
@@ -137,7 +150,8 @@ def _reading(overall: Vector, centre: Estimate, right: Estimate, left: Estimate)
     return Reading(low, high, bar, side_bar, centre.noise, (bar <= COARSEST * size) & (side_bar <= size))
 
 
-def _onset(steps: Vector, up: Table, down: Table, floor: Table) -> Onset:
+def _onset(ladder: Ladder, up: Table, down: Table, floor: Table) -> Onset:
+    steps = ladder.steps
     ratios = (steps[:-1] / steps[1:])[:, None]
     departure = np.nan_to_num(np.fmax(*(np.abs(side[:-1] - side[1:] * ratios) for side in (up, down))))
     before = from_short(np.maximum, np.maximum(departure, np.nan_to_num(floor[1:]) * ratios))
@@ -147,4 +161,4 @@ def _onset(steps: Vector, up: Table, down: Table, floor: Table) -> Onset:
     found, columns = abrupt.any(axis=0), np.arange(up.shape[1])
     still = ~from_short(np.logical_or, (up != 0) | (down != 0))[rung + 1, columns]
     disturbance = np.where(found, departure[rung, columns] / steps[rung], np.inf)
-    return Onset(np.where(found, steps[rung], np.inf), disturbance, found & still)
+    return Onset(np.where(found, steps[rung], np.inf), disturbance, found & still, np.full(found.size, ladder.scale))

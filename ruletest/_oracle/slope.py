@@ -16,7 +16,7 @@ from .._subject.leaves import Vector, largest
 from .extrapolation import MARGIN
 from .field import Bundle, Field
 from .ladder import Ladder, Mask, climb
-from .readings import Onset, Reading, read
+from .readings import BEYOND, Onset, Reading, read
 
 NARROW = 2.0**-16  # of the entries' size: stairs up to this wide are rounding, and wider ones may be meant
 STAIR_DROP = 16  # past a stair the slope settles again, far below the disturbance; past a kink it does not
@@ -62,9 +62,14 @@ def measure(field: Field, along: Mapping[Bundle, Vector], parent: Slope | None =
         least = np.maximum(least, np.where(parent.certain, parent.noise, 0))
     short, long, onset = read(ladder, least, field.rounding)
     first, second, stepped = _choose(field, ladder, short, long, onset, bool(parent and parent.stepped))
-    if (counts := _counts(field, ladder)).any():
-        zeros = np.zeros(counts.size)
-        second = replace(first, low=zeros, high=zeros).where(counts, second or first)
+    flat = _counts(field, ladder)
+    if parent and parent.stepped and ladder.scale * BEYOND < min(1.0, *(field.scale[part] for part in along)):
+        # Beside the other entries, the stairs of a tiny one look narrow even if they are wide on its own scale.
+        _, alone, own = read(ladder, field.least_noise, field.rounding)
+        flat |= alone.sloped & _wide(own, alone) & (own.scale == ladder.scale)
+    if flat.any():
+        zeros = np.zeros(flat.size)
+        second = replace(first, low=zeros, high=zeros).where(flat, second or first)
     stairs = np.zeros(field.y.size, bool)
     stairs[ladder.live] = np.isfinite(onset.step)
     slope = _spread(field, ladder, first, least, stairs, stepped)
@@ -79,11 +84,9 @@ def _choose(
     conflict = apart > short.bar + long.bar
     abrupt = np.isfinite(onset.step)
     settles = long.sloped & (onset.disturbance >= STAIR_DROP * long.bar)
-    widest = NARROW * np.where(onset.still, max(ladder.scale, 1.0), ladder.scale)
-    narrow = onset.step <= widest
+    narrow = onset.step <= NARROW * onset.scale
     stairs = settles & narrow
-    # The nearest stair can be close by chance. Its height, over the slope, tells how wide they are.
-    meant = stairs & onset.still & (onset.disturbance * onset.step > 2 * widest * size)
+    meant = stairs & _wide(onset, long)
     meant |= stairs & short.converged & (np.abs(short.value) > STAIR_DROP * size)  # a sawtooth, as of a remainder
     guard = settles & onset.still & (long.bar <= CLEAN * size)
     # Many inputs that each climb stairs of their own leave the short reading gradually, as a ripple does.
@@ -99,6 +102,11 @@ def _choose(
     if not (either | blurred | meant).any():
         return first, None, stepped
     return first, long.where(either, short.where(~abrupt | meant, first)), stepped
+
+
+def _wide(onset: Onset, long: Reading) -> Mask:
+    """The nearest stair can be close by chance. Its height, over the slope, tells how wide they are."""
+    return onset.still & (onset.disturbance * onset.step > 2 * NARROW * onset.scale * np.abs(long.value))
 
 
 def _counts(field: Field, ladder: Ladder) -> Mask:

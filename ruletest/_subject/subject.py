@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Literal
 
 import numpy as np
@@ -72,6 +73,7 @@ class Subject:
     known_value: list[Host] | None = None
     cancelled: float = 0.0  # for a derivative: the rounding of the terms that it may be the difference of
     shortcut: Shortcut | None = None
+    staged: bool = False  # whether every call takes the shortcut, those of the derivatives too
     _samples: dict[Mode, Sample | Exception] = field(default_factory=dict, init=False)
     _seeds: dict[Mode, list[Host]] = field(default_factory=dict, init=False)
 
@@ -165,7 +167,13 @@ class Subject:
 
     def evaluate(self, point: Sequence[Host]) -> list[Host]:
         with self.running():
-            return self.hosts(self.backend.call(self.f, self.arrays(point, self.inputs)), self.outputs)
+            return self.hosts(self.call(self.arrays(point, self.inputs)), self.outputs)
+
+    def call(self, xs: Sequence[Array]) -> list[Array]:
+        """The outputs, on the engine's arrays."""
+        if self.staged and self.shortcut:
+            return self.shortcut.under("value").call(self.backend, self.f, xs)
+        return self.backend.call(self.f, xs)
 
     def repeatable(self) -> bool:
         """Whether another call gives the same value, but for its last few digits."""
@@ -174,6 +182,14 @@ class Subject:
 
     def run(self, mode: Mode, xs: Sequence[Array], seeds: Sequence[Array | None]) -> tuple[list[Array], list[Array]]:
         """The outputs and the derivative, on the engine's arrays."""
+        if self.staged and self.shortcut:
+            count, eager = len(xs), replace(self, staged=False)
+
+            def both(zs: Sequence[Array]) -> list[Array]:
+                return list(chain(*eager.run(mode, zs[:count], zs[count:])))
+
+            found = self.shortcut.under(mode).call(self.backend, both, [*xs, *seeds])
+            return found[: len(self.outputs)], found[len(self.outputs) :]
         if mode == "forward":
             return self.backend.jvp(self.f, xs, seeds)
         outputs, pullback = self.backend.vjp(self.f, xs)
@@ -181,6 +197,12 @@ class Subject:
 
     def derive(self, mode: Mode, seeds: Seeds) -> list[Host]:
         """The JVP or the VJP."""
+        if self.staged and any(seed is None for seed in seeds):
+            # Each choice of absent seeds is another program. Zeros give the same, unless they meet an infinity.
+            pairs = zip(seeds, self.seeds(mode), strict=True)
+            found = self.derive(mode, [np.zeros_like(like) if seed is None else seed for seed, like in pairs])
+            if all(np.isfinite(host).all() for host in found):
+                return found
         with self.running():
             derivative = self.run(mode, self.arrays(self.point, self.inputs), self.seed_arrays(mode, seeds))[1]
             return self.derivative_hosts(mode, derivative)
@@ -189,8 +211,8 @@ class Subject:
         """The derivative, with the value that came with it."""
         with self.running():
             xs, given = self.arrays(self.point, self.inputs), self.seed_arrays(mode, seeds)
-            if mode == "forward":
-                outputs, derivative = self.backend.jvp(self.f, xs, given)
+            if mode == "forward" or self.staged:
+                outputs, derivative = self.run(mode, xs, given)
                 value = self.hosts(outputs, self.outputs)
             else:  # the value is read first, in case the pullback overwrites it
                 outputs, pullback = self.backend.vjp(self.f, xs)

@@ -39,8 +39,9 @@ def named(reason):
         (lambda d, a: d / 2 * a(NEARLY), None, "Every entry"),
         (lambda d, a: d.mT * a(NEARLY), None, "Every entry"),
         (lambda d, a: 1e-9 * d * a(W), None, "Every entry"),
+        (lambda d, a: 1e18 * d * a(W), None, "Every entry"),
     ],
-    ids=["sign", "half", "thrice", "odd", "transpose", "zero", "entries", *(f"not quite {n}" for n in "abcd")],
+    ids=["sign", "half", "thrice", "odd", "transpose", "zero", "entries", *(f"not quite {n}" for n in "abcde")],
 )
 def test_real_causes(on, mode, kind, spoil, cause, words):
     rule = on.rule(on.xp.sin, **{kind: lambda x, seed: spoil(on.xp.cos(x) * seed, on.array)})

@@ -82,3 +82,11 @@ def test_lu_with_a_last_pivot_of_zero():
         return jax.scipy.linalg.lu_factor(moved(t, [[2, 2], [1, 1]]))[0][1, 1]
 
     assert_wrong(jax.grad(pivot), 0, true=0.5)
+
+
+@proves("lstsq_residuals")
+def test_lstsq_residuals_curvature_at_repeated_singular_values():
+    def residual(t):  # 1 / (1 + t^2)
+        return jnp.linalg.lstsq(moved(t, np.eye(3, 2), (2, 0)), jnp.array([0.0, 1.0, 1.0]))[1][0]
+
+    assert_wrong(jax.grad(jax.grad(residual)), 0, true=-2)

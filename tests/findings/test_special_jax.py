@@ -73,6 +73,12 @@ def test_bessel_jn_in_float32():
     assert_wrong(lambda x: special.bessel_jn(x.astype("float32"), v=0)[0], 0.5, mpmath.j0(0.5))
 
 
+@proves("bessel_jn")
+def test_bessel_jn_third_derivative():
+    third = reverse(reverse(reverse(lambda x: special.bessel_jn(x, v=0)[0])))
+    assert_wrong(third, 0.5, mpmath.besselj(0, 0.5, derivative=3))
+
+
 @proves("beta")
 def test_beta_at_a_root():
     assert_wrong(lambda a: special.beta(a, -0.75), -0.25, true=0)
@@ -90,6 +96,13 @@ def test_betaln_gradient_at_a_negative_argument():
 
     assert_right(forward(betaln), -1.7, true=1 / 1.7)
     assert_wrong(reverse(betaln), -1.7, true=1 / 1.7)
+    assert_wrong(reverse(lambda tangent: jax.jvp(betaln, (-1.7,), (tangent,))[1]), 1, true=1 / 1.7)
+
+
+@proves("beta", "betaln")
+@pytest.mark.parametrize(("name", "true"), [("betaln", 1), ("beta", 2)])  # -log a, and 1 / a
+def test_beta_curvature_at_equal_arguments(name, true):
+    assert_wrong(reverse(reverse(lambda a: getattr(special, name)(a, 1.0))), 1, true)
 
 
 @proves("polygamma", "digamma", "gammaln", "gamma")
@@ -98,6 +111,12 @@ def test_betaln_gradient_at_a_negative_argument():
 )
 def test_trigamma_far_to_the_left(trigamma):
     assert_wrong(trigamma, -15.3, mpmath.psi(1, -15.3))
+
+
+@proves("poch")
+def test_poch_curvature_far_to_the_left():
+    true = mpmath.diff(lambda z: mpmath.rf(z, 0.5), -11.2, 2)
+    assert_wrong(reverse(reverse(lambda z: special.poch(z, 0.5))), -11.2, true)
 
 
 @proves("erfcx")

@@ -103,6 +103,16 @@ def test_stairs_of_a_function_that_flattens_far_within_the_longest_steps(f, slop
             assert ruletest.examine(cancelled, (x,), **options).verdict == verdict
 
 
+@pytest.mark.parametrize("sizes", [[1e-4], [1e-4, 1.3, 40, 11, -1e-4]])
+def test_stairs_that_are_wide_beside_a_tiny_entry_are_meant(sizes):
+    for seed in range(12):
+        x = sizes * np.random.default_rng(seed).uniform(1, 2, len(sizes))
+        for slope, verdict in ((0, "pass"), (1e7, "fail")):
+            options = {"grad": lambda x, slope=slope: np.full_like(x, slope), "level": "quick", "seed": seed}
+            found = ruletest.examine(lambda x: 0.7 * np.floor(0.9 / x), (x,), **options).verdict
+            assert found == verdict or (found == "inconclusive" and len(sizes) > 1)
+
+
 def test_a_part_of_a_complex_result_may_be_lost_beside_the_other():
     def exp_of_log(z):  # the angle is wrapped, and so rounded as pi is
         w = np.log(1e17 + z)

@@ -54,3 +54,40 @@ def test_an_argument_without_a_derivative_is_a_constant_of_the_copy():
 
     results = run_item(product, "jax", "native", level=Level.DEEP, seed=0, checks=["forward"])
     assert {str(result.status) for result in results} == {"pass", "skipped"}
+
+
+def higher_order_failures(derivative):
+    @spec(x=array("n"), native=False)
+    def sine(xp, x):
+        return xp.sin(x)
+
+    sine.derivative(derivative)
+    checks = ["higher-order"]
+    results = run_item(sine, "jax", "rule", level=Level.DEEP, seed=0, checks=checks, is_known=lambda _: True)
+    assert len({result.mode for result in results if result.status == "pass"}) == 6
+    return {result.point for result in results if result.status.failed}
+
+
+def bent_at(xp, x, where):
+    """The cosine, with a slope that is 1 too large where chosen."""
+    import jax
+
+    return xp.cos(x) + xp.where(where, x - jax.lax.stop_gradient(x), 0.0)
+
+
+def test_a_compiled_second_derivative_that_is_wrong_at_one_point_fails_there():
+    assert higher_order_failures(lambda xp, x: bent_at(xp, x, x == 0.5)) == {"half"}
+
+
+def test_a_second_derivative_that_is_wrong_only_compiled_is_no_failure():
+    import jax
+
+    def derivative(xp, x):
+        compiling = isinstance(jax.numpy.zeros(()) + 1, jax.core.Tracer)
+        return bent_at(xp, x, (x == 0.5) & compiling)
+
+    assert not higher_order_failures(derivative)
+
+
+def test_higher_derivatives_of_a_rule_that_does_not_compile_run_eagerly():
+    assert higher_order_failures(lambda xp, x: bent_at(xp, x, (x == 0.5) & bool(xp.all(x < 1e9)))) == {"half"}
