@@ -63,6 +63,7 @@ class Inquiry:
         self.discrepancy = 0.0  # the largest that is real, but below the line
         self.excused = 0.0  # the largest that is above it, but may be rounding
         self.spread = np.inf  # the least relative error that would show if all entries had it
+        self._reread = False  # whether an entry took its second reading, which a whole direction may lack
         self._cleared: dict[int, float] = {}
 
     def run(self) -> Finding:
@@ -124,6 +125,7 @@ class Inquiry:
         if weighing and weighing.beyond(1) and slope.other:
             second = self.claim.weigh(vector, slope.other, single)
             if second and second.beyond(1) < weighing.beyond(1):
+                self._reread |= single
                 return slope, second
         return slope, weighing
 
@@ -143,7 +145,8 @@ class Inquiry:
             suspects = search.suspects(self.claim, vector, weighing.weights(weighing.worst), slope)
             unseen = min(self._entry(entry, accused=True) for entry in suspects)
             each = weighing.beyond(COLLECTIVE_BARS) / np.count_nonzero(vector)
-            if max(LINE * self.scale, self._hidden_rounding(slope)) < each < unseen < np.inf and not self.irregular:
+            excused = self.irregular or self._reread
+            if max(LINE * self.scale, self._hidden_rounding(slope)) < each < unseen < np.inf and not excused:
                 raise Fault(self.claim, None, vector, slope, weighing, self.scale)
             # Right in each entry but not in all together: the slopes do not add up, as at a kink.
             self.irregular |= weighing.beyond(1) > max(COARSE * self.scale, unseen * np.count_nonzero(vector))

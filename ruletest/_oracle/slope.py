@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._comparison import COARSEST
 from .._subject.leaves import Vector, largest
 from .extrapolation import MARGIN
 from .field import Bundle, Field
@@ -65,8 +64,8 @@ def measure(field: Field, along: Mapping[Bundle, Vector], parent: Slope | None =
     flat = _counts(field, ladder)
     if parent and parent.stepped and ladder.scale * BEYOND < min(1.0, *(field.scale[part] for part in along)):
         # Beside the other entries, the stairs of a tiny one look narrow even if they are wide on its own scale.
-        _, alone, own = read(ladder, field.least_noise, field.rounding)
-        flat |= alone.sloped & _wide(own, alone) & (own.scale == ladder.scale)
+        own = read(ladder, field.least_noise, field.rounding)[2]
+        flat |= first.sloped & _wide(own, first) & (own.scale == ladder.scale)
     if flat.any():
         zeros = np.zeros(flat.size)
         second = replace(first, low=zeros, high=zeros).where(flat, second or first)

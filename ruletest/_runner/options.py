@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from .._errors import suggest
 from .._results import Level
 
-# Seconds for one spec, backend and subject. Ample for `torch.compile` at `deep` on a loaded machine.
-DEFAULT_TIMEOUT = 900.0
+# Seconds for one spec, backend and subject. At `deep`, JAX's hyp2f1 takes ten minutes on an idle core.
+DEFAULT_TIMEOUT, DEEP_TIMEOUT = 900.0, 3600.0
 LONGEST_TIMEOUT = 1e6  # eleven days, which every platform's timers can hold
 
 
@@ -64,7 +64,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "timeout": {
         "type": seconds,
         "metavar": "SECONDS",
-        "help": f"the time limit for one spec, backend and subject; 0 for none (default: {DEFAULT_TIMEOUT:g})",
+        "help": "the time limit for one spec, backend and subject; 0 for none"
+        f" (default: {DEFAULT_TIMEOUT:g}, or {DEEP_TIMEOUT:g} at the deep level)",
     },
     "no-known": {"action": "store_true", "default": None, "help": "ignore the known-failures files"},
 }

@@ -30,7 +30,7 @@ class Settings:
     backends: tuple[str, ...] = ()  # by default all that are installed
     level: Level = Level.STANDARD
     seed: int = 0
-    timeout: float = options.DEFAULT_TIMEOUT
+    chosen_timeout: float | None = None
     out: Path | None = None
     known: tuple[Path, ...] = ()  # the project's known-failures files
     use_known: bool = True
@@ -38,6 +38,11 @@ class Settings:
     shard: options.Shard | None = None
     pythonpath: tuple[Path, ...] = ()  # pytest's setting, which spec files need under either command
     usual_level: Level = Level.STANDARD  # the level without a command line, which a replay need not name
+
+    @property
+    def timeout(self) -> float:
+        usual = options.DEEP_TIMEOUT if self.level is Level.DEEP else options.DEFAULT_TIMEOUT
+        return usual if self.chosen_timeout is None else self.chosen_timeout
 
     @property
     def folders(self) -> tuple[Path, ...]:
@@ -63,7 +68,7 @@ class Settings:
             backends=tuple(given("backend", self.backends)),
             level=given("level", self.level),
             seed=given("seed", self.seed),
-            timeout=given("timeout", self.timeout),
+            chosen_timeout=given("timeout", self.chosen_timeout),
             shard=given("shard", None),
             out=self.out if out is None else cwd / Path(out).expanduser(),
             use_known=not given("no_known", False),
@@ -111,7 +116,7 @@ def _read(file: Path) -> Settings:
     level = Level(table.word("level", [str(level) for level in Level], str(Level.STANDARD)))
     try:
         seed = options.seed(str(table.get("seed", int, 0)))
-        timeout = options.seconds(str(table.get("timeout", float, options.DEFAULT_TIMEOUT)))
+        timeout = options.seconds(str(table.get("timeout", float, 0))) if "timeout" in values else None
     except ArgumentTypeError as error:
         raise table.mistake(str(error)) from None
     return Settings(
@@ -121,7 +126,7 @@ def _read(file: Path) -> Settings:
         level=level,
         usual_level=level,
         seed=seed,
-        timeout=timeout,
+        chosen_timeout=timeout,
         out=root / table.get("out", str, "") if "out" in values else None,
         known=existing("known-failures") or _default_known(root),
         in_tests=table.get("in-tests", bool, True),

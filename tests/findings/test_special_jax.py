@@ -167,6 +167,18 @@ def test_hyp1f1_slope_where_the_series_ends(a):
     assert_wrong(reverse(lambda a: special.hyp1f1(a, 1.0, 1.0)), a, mpmath.diff(lambda a: mpmath.hyp1f1(a, 1, 1), a))
 
 
+@proves("hyp1f1", "hyp2f1")
+@pytest.mark.parametrize(("name", "others"), [("hyp1f1", [1.0]), ("hyp2f1", [1.5, 1.5])])
+def test_hypergeometric_mixed_derivative_at_zero(name, others):
+    slope = forward(lambda a, x: getattr(special, name)(a, *others, x))  # of 1 + a x + ...
+    assert_wrong(forward(lambda x: slope(1.0, x)), 0, true=1)
+
+
+@proves("hyp2f1")
+def test_hyp2f1_with_a_large_parameter():
+    assert_wrong(lambda x: special.hyp2f1(1000.0, 1.0, 2.0, x), 0.35, true=(0.65**-999 - 1) / (999 * 0.35))
+
+
 @proves("hyp2f1")
 @pytest.mark.parametrize(("a", "x"), [(0, 0.5), (-1, 0.5), (2, 0.98)])
 def test_hyp2f1_slope_where_the_series_ends_or_is_long(a, x):

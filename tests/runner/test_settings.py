@@ -26,6 +26,14 @@ def test_settings_are_found_from_below_and_yield_to_the_command_line(project):
     assert (changed.level, changed.seed, changed.out) == (Level.DEEP, 0, project.root / "rules/here")
 
 
+@pytest.mark.parametrize(("chosen", "limits"), [(None, [900, 3600]), (0, [0, 0]), (900, [900, 900])])
+def test_the_deep_level_has_more_time_unless_a_limit_is_chosen(project, chosen, limits):
+    project.write("pyproject.toml", "[tool.ruletest]\n")
+    found = settings.find(project.root)
+    runs = (Namespace(level=level, timeout=chosen) for level in (Level.STANDARD, Level.DEEP))
+    assert [found.under(run, "", project.root).timeout for run in runs] == limits
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
