@@ -47,7 +47,9 @@ def _describe(*avals: Any, f: Flat) -> list[Any]:
 
 
 def _batch(xs: Sequence[Array], axes: Sequence[int | None], *, f: Flat) -> tuple[Any, list[int]]:
-    results = _SEALED.bind(*xs, f=jax.vmap(f, in_axes=(list(axes),)))
+    # `vmap` loses track of a new Ref's batch axis unless that comes first.
+    moved = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(xs, axes, strict=True)]
+    results = _SEALED.bind(*moved, f=jax.vmap(f, in_axes=([None if axis is None else 0 for axis in axes],)))
     return results, [0] * len(results)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from ruletest import FlatRule, Unsupported
+from ruletest._registry import load
 
 jax = pytest.importorskip("jax")
 
@@ -183,3 +184,17 @@ def test_integer_outputs_have_float0_tangents():
     rule = FlatRule("top", lambda xs: [xs[0], xs[0].argmax()], lambda xs, ys, dxs: [dxs[0], None])
     _, tangents = jax.jvp(lambda x: install(rule)([x]), (X,), (X,))
     assert [tangent.dtype for tangent in tangents] == [np.float32, jax.dtypes.float0]
+
+
+@pytest.mark.parametrize("rows", [2, 3])
+def test_a_program_on_references_maps_along_any_axis(rows):
+    storage = load("jax").storage()
+
+    def doubled(xs):
+        buffer = storage.allocate(xs[0])
+        storage.write(buffer, 2 * storage.read(buffer))
+        return [storage.read(buffer)]
+
+    x = jax.numpy.arange(3.0 * rows).reshape(rows, 3)
+    [found] = load("jax").vmap(storage.seal(doubled), -1)([x])
+    np.testing.assert_array_equal(found, 2 * x.T)
