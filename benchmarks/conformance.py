@@ -26,8 +26,9 @@ tests/findings -s` prints the values. `python benchmarks/conformance.py` writes 
 "Over forward mode" means differentiating a JVP. "Deep" marks what only `--level deep` reaches. An entry holds for one
 release of its engine, so after an upgrade a fault that remains fails again.
 
-The entries cover the standard level in full, and at `deep` all of torch's built-ins. On JAX, where `deep` takes hours,
-they cover the special points of 130 of the 318 built-ins, so such a run may still find faults that are not listed.
+The entries cover every built-in of both engines, at the standard and deep levels with seed 0. Another seed may meet a
+listed fault at a point that its entry does not name. At `deep` the suite's own rules have been run in full on NumPy
+only. On JAX that level takes hours, so select specs with `-k` or split the run with `--shard`.
 """
 CONFORMANCE = """\
 # Conformance
