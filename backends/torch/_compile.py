@@ -28,7 +28,8 @@ def compiled(f: Callable[..., Any]) -> Callable[..., Any]:
 
     # Dynamo stops compiling a code object after a few variants. Every subject passes through the same ones of ours,
     # and after a graph break through those of its helpers, so none may count against the next.
-    optimised = torch.compile(enter, backend=compiler, dynamic=False, isolate_recompiles=True)
+    compile: Any = torch.compile  # its overloads leave out the last option
+    optimised = compile(enter, backend=compiler, dynamic=False, isolate_recompiles=True)
 
     def run(*args: Any, **kwargs: Any) -> Any:
         with torch._dynamo.config.patch(accumulated_recompile_limit=NO_LIMIT):
