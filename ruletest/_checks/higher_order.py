@@ -135,6 +135,7 @@ def derivative(subject: Subject, mode: Mode, staged: bool = False) -> Subject:
         seed=subject.seed + 1,  # or its directions would be the seeds themselves
         known_value=None,
         cancelled=max(subject.cancelled, CANCELLED * subject.epsilon * max(map(largest, subject.value)) / reach),
+        order=subject.order + 1,
         shortcut=subject.shortcut and subject.shortcut.under((mode, *present)),
         staged=staged,
     )

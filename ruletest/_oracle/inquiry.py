@@ -51,6 +51,7 @@ class Finding:
     notes: list[str] = field(default_factory=list)
     silent: bool = False  # whether rule and function agree that there is no dependence
     irregular: bool = False  # whether the point is a kink, a jump or an edge for some of it
+    doubt: str = ""  # why nothing could be judged, where the slopes do not show it
 
 
 class Inquiry:

@@ -23,6 +23,7 @@ from .site import Site
 MOST_FAULTS = 3  # arguments explained; each costs a search
 NEGLIGIBLE = 1e-6  # of an argument's effect on other outputs: too small to leave the argument in doubt
 MOST_NOTES = 8
+NARROW_DOUBT = "the rule is right at an ordinary point, and differs here by what float32 arithmetic inside could hide"
 
 
 @dataclass
@@ -100,11 +101,23 @@ def _judge_claim(site: Site, mode: Mode, part: Bundle, port: Bundle, settled: bo
     try:
         return _around(claim)
     except Fault as fault:
-        if not hidden.explains(fault):
+        if fault.weighing is None or not (witnesses := hidden.witnesses(claim)):
             raise
-    finding = _around(claim.at(site.narrowed))
+    try:
+        finding = _around(claim.at(site.narrowed))
+    except Fault as fault:
+        if not (hidden.could_explain(fault, witnesses) and any(map(_holds, witnesses))):
+            raise
+        finding = Finding(np.inf, max(fault.scale, largest(claim.derivative)), doubt=NARROW_DOUBT)
     finding.notes.append("the function computes in float32 inside")
     return finding
+
+
+def _holds(claim: Claim) -> bool:
+    try:
+        return _examine(claim).resolution <= COARSEST
+    except Fault:
+        return False
 
 
 def _around(claim: Claim) -> Finding:
@@ -149,7 +162,9 @@ def _doubt(site: Site, part: Bundle, findings: dict[Bundle, Finding]) -> str:
         if finding.resolution <= COARSEST or finding.scale < NEGLIGIBLE * strongest:
             continue
         slope = site.whole(part)
-        if not site.subject.repeatable():
+        if finding.doubt:
+            why = finding.doubt
+        elif not site.subject.repeatable():
             why = "the function gives another value at each call; draw from the global generator, or fix the seed"
         elif not np.isfinite(slope.bar[port.span]).any():
             why = "every step leaves the function's domain"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -20,6 +21,9 @@ T = TypeVar("T")
 NEARBY = 2.0**-8  # of each entry: far beyond the steps that float64 needs, yet within the same smooth pieces
 NEARBY_POINTS = 2  # one on each side of a kink
 SHIFT = 0.25  # of the step: how far the other entries move, to show whether an entry's slope depends on them
+SHRINKS = (1.0, 2.0**-3)  # of the point: nearer to zero, what saturates mostly does not
+UNIT_RANGE = 2.0  # of entries whose typical size is 1
+ASIDE = 0.3  # of the entries' size, to leave ties and zeros
 ENTANGLED_NOISE = 16  # four values' noise, with a margin
 
 
@@ -134,6 +138,24 @@ class Site:
     def narrowed(self) -> Site:
         """The same point, for a function that is known to compute in float32 inside."""
         return Site(self.subject, self.field.promoted, epsilon("float32"))
+
+    @cached_property
+    def ordinary(self) -> list[Site]:
+        """Points with the entries untied: of their own size, smaller, and of size 1. Each is `narrowed`."""
+        field, found = self.field, []
+
+        def step(part: Bundle, shrink: float | None) -> Vector:
+            x, scale = np.nan_to_num(field.x[part], posinf=0.0, neginf=0.0), field.scale[part]
+            aside = ASIDE * field.directions[part]
+            goal = shrink * (x + scale * aside) if shrink else np.clip(x / scale, -UNIT_RANGE, UNIT_RANGE) + aside
+            return np.asarray(goal - x)
+
+        for shrink in (*SHRINKS, None):
+            steps = {i: piece for part in field.parts for i, piece in part.split(step(part, shrink)).items()}
+            there = self.subject.moved([steps.get(i, x) for i, x in enumerate(self.subject.point)])
+            with suppress(Exception):  # outside the domain
+                found.append(Site(there, field.promoted, epsilon("float32")))
+        return found
 
     @cached_property
     def neighbours(self) -> list[Site]:

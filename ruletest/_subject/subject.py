@@ -72,6 +72,7 @@ class Subject:
     setting: Callable[[], AbstractContextManager[object]] = nullcontext
     known_value: list[Host] | None = None
     cancelled: float = 0.0  # for a derivative: the rounding of the terms that it may be the difference of
+    order: int = 0  # how often the user's function was differentiated to give this one
     shortcut: Shortcut | None = None
     staged: bool = False  # whether every call takes the shortcut, those of the derivatives too
     _samples: dict[Mode, Sample | Exception] = field(default_factory=dict, init=False)
