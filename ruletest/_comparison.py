@@ -96,7 +96,9 @@ def noise(subject: Subject, mode: Mode | None = None, seeds: Seeds = (), size: f
                     np.maximum(most, np.maximum(short, long), out=most)
     if mode is not None:
         # A linear rule that rounds its seeds is still exact in a factor of two, and only in that.
-        beside = ROUNDINGS * epsilon("float32") * max(map(largest, base), default=0.0)  # what is left of a zero
+        # What is left of a zero is small beside the whole derivative, of which these seeds may ask only for a part.
+        whole = (*base, *subject.sample(mode).derivative)
+        beside = ROUNDINGS * epsilon("float32") * max(map(largest, whole), default=0.0)
         for most, centre, doubled, *others in zip(found, base, *map(rescaled, (2, *UNROUND)), strict=True):
             gaps = _finite(np.abs(np.stack(others) - centre)).max(axis=0)
             limit = max(beside, max(HIDDEN.values()) * largest(centre))

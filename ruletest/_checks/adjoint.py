@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from .._comparison import COARSEST, line, noise
+from .._oracle import inner_rounding
 from .._problem import Problem
 from .._results import Evidence, Result, Status
 from .._subject import MODES, Host, Subject
 from .._subject.leaves import Vector, largest, reals
+from ._first_order import site_of
 
 CHECK = "adjoint"
 MOST_SEPARATE = 4  # arguments that each get a JVP of their own, so that a large one cannot hide a small one
@@ -52,6 +54,8 @@ def _hold(problem: Problem, subject: Subject, group: list[int]) -> Result:
     if gap > allowed:
         jitter = noise(subject, "forward", tangents), noise(subject, "reverse", reverse.seeds)
         allowed += top * float(np.linalg.norm(np.concatenate([*jitter[0], *(jitter[1][i] for i in group)]) / top))
+    if gap > allowed:
+        allowed += inner_rounding(site_of(problem, subject), group) * float(np.sqrt(left.size + right.size))
     where = ", ".join(subject.inputs[i].path for i in group[:MOST_SEPARATE])
     if gap > allowed:
         values = float(left.sum()), float(right.sum())

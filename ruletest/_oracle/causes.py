@@ -91,7 +91,7 @@ def _mends(fault: Fault) -> Iterator[Mend]:
         yield f"The {kind} is the transpose of the true one.", lambda: _transpose(target, derivative)
     if _is_square(source):
         yield f"The rule is right for the transpose of its {seed_kind}.", lambda: rule(_transpose(source, seed))
-    for other in site.field.parts:
+    for other in site.field.parts if true else ():  # any argument without effect would match a slope of zero
         if other is not part and [leaf.shape for leaf in other.leaves] == [leaf.shape for leaf in part.leaves]:
             words = f"The rule has the derivative in {part.path} where that in {other.path} belongs: they are swapped."
             yield words, lambda other=other: _of(fault, other)  # type: ignore[misc]

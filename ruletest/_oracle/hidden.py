@@ -7,11 +7,15 @@ The stairs show at an ordinary point, and so does the size of the terms.
 
 from __future__ import annotations
 
-from .._comparison import HIDDEN
+from collections.abc import Collection
+
+import numpy as np
+
+from .._comparison import HIDDEN, ROUNDINGS
 from .._subject.leaves import Vector, epsilon, largest
-from .claims import Claim
+from .claims import Claim, TangentClaim
 from .inquiry import Fault
-from .site import UNIT_RANGE
+from .site import UNIT_RANGE, Site
 
 SINGLE = epsilon("float32")
 WIDEST = 2**16  # roundings of the terms, over the entries' size: no stair hides a steeper slope
@@ -32,14 +36,24 @@ def witnesses(claim: Claim) -> list[Claim]:
 
 def could_explain(fault: Fault, around: list[Claim]) -> bool:
     """Whether the disagreement is small enough for the rounding of terms as large as the witnesses show."""
-    if fault.weighing is None:
-        return False
     claim, field = fault.claim, fault.claim.site.field
     own = largest(field.y[claim.port.span]) / field.scale[claim.part]
-    # Large entries are large factors, and each derivative brings one more.
-    stretch = np.power(max(1.0, max(map(largest, field.x.values())) / UNIT_RANGE), field.subject.order + 1)
-    terms = max(own, stretch * max(largest(there.derivative) for there in around))
-    return bool(fault.weighing.beyond(1) <= WIDEST * SINGLE * terms)
+    steepest = WIDEST * SINGLE * max(own, _terms(claim.site, around))
+    return fault.weighing is not None and fault.weighing.beyond(1) <= steepest
+
+
+def inner_rounding(site: Site, inputs: Collection[int]) -> float:
+    """What float32 arithmetic inside may leave in an entry of a tangent along these inputs; zero if none shows."""
+    parts = [part for part in site.field.parts if any(i in inputs for i in part.indices)]
+    claims = (TangentClaim(site, part, port) for part in parts for port in site.field.ports)
+    around = [there for claim in claims for there in witnesses(claim)]
+    return ROUNDINGS * SINGLE * _terms(site, around) if around else 0.0
+
+
+def _terms(site: Site, around: list[Claim]) -> float:
+    """The size of the derivative's terms. Large entries are large factors, and each derivative brings one more."""
+    stretch = max(1.0, max(map(largest, site.field.x.values())) / UNIT_RANGE)
+    return float(np.power(stretch, site.subject.order + 1)) * max(largest(there.derivative) for there in around)
 
 
 def _stairs(claim: Claim) -> bool:

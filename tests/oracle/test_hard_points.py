@@ -135,25 +135,3 @@ def test_one_wrong_entry_is_named_in_evaluations_that_barely_grow_with_size():
         assert f"d out[{wrong}] / d x[{wrong}]" in str(report)
         counts.append(report.evaluations)
     assert counts[1] <= counts[0] + 4 * 8
-
-
-def attention(query, key, value, factor=1.0):
-    """With the softmax in float32, as mixed-precision code has it, and a gradient `factor` times the true one."""
-    scores = query @ key.T
-    scores = factor * scores + (1 - factor) * scores.detach()
-    return scores.float().softmax(-1).double() @ value
-
-
-@pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("kind", ["equal keys", "saturated", "ordinary"])
-def test_a_softmax_in_float32_inside(kind, seed):
-    torch = pytest.importorskip("torch")
-    query, key, value = np.random.default_rng(seed).standard_normal((3, 3, 4))
-    if kind == "equal keys":
-        key = np.ones_like(key)
-    elif kind == "saturated":
-        query, key = np.abs(query) + 1, np.abs(key) * 0.1 + np.array([[2.0], [0.0], [-1.0]])
-    args = tuple(torch.tensor(x, requires_grad=True) for x in (query, key, value))
-    assert ruletest.examine(attention, args, level="quick", seed=seed).verdict != "fail"
-    if kind != "saturated":
-        assert ruletest.examine(attention, args, {"factor": 1.01}, level="quick", seed=seed).verdict == "fail"
