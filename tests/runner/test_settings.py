@@ -26,7 +26,7 @@ def test_settings_are_found_from_below_and_yield_to_the_command_line(project):
     assert (changed.level, changed.seed, changed.out) == (Level.DEEP, 0, project.root / "rules/here")
 
 
-@pytest.mark.parametrize(("chosen", "limits"), [(None, [900, 3600]), (0, [0, 0]), (900, [900, 900])])
+@pytest.mark.parametrize(("chosen", "limits"), [(None, [900, 10800]), (0, [0, 0]), (900, [900, 900])])
 def test_the_deep_level_has_more_time_unless_a_limit_is_chosen(project, chosen, limits):
     project.write("pyproject.toml", "[tool.ruletest]\n")
     found = settings.find(project.root)
