@@ -57,8 +57,12 @@ class Entry:
             and (not self.dtypes or result.dtype in self.dtypes)
         )
 
+    def names(self, result: Result) -> bool:
+        """Whether the result is also at one of this entry's points."""
+        return self.covers(result) and (not self.points or result.point in self.points)
+
     def hides(self, result: Result) -> bool:
-        return result.status.failed and self.covers(result) and (not self.points or result.point in self.points)
+        return result.status.failed and self.names(result)
 
 
 def excuse(result: Result, entries: Sequence[Entry]) -> Result:

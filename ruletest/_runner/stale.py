@@ -32,7 +32,8 @@ def after_run(
     if list(Level).index(level) < list(Level).index(entry.level):
         return
 
-    hidden = [result for result in results if entry.hides(result)]
+    # An inconclusive result may be the listed fault still, so it keeps an entry as a failure does.
+    hidden = [r for r in results if entry.hides(r) or (r.status is Status.INCONCLUSIVE and entry.names(r))]
     judged = [result for result in results if entry.covers(result) and result.status is not Status.SKIPPED]
     points_run = [point for point in entry.points if not point or point in points[level]]
     if len(points_run) == len(entry.points):

@@ -10,6 +10,7 @@ from ruletest._runner import files, known, stale
 
 FAILURE = Result("f", "numpy", "rule", "reverse", Status.FAIL, "reverse", "float64", reason="Wrong.", point="zero")
 PASS = replace(FAILURE, status=Status.PASS, point="")
+DOUBT = replace(FAILURE, status=Status.INCONCLUSIVE)
 POINTS = {Level.QUICK: ("zero",), Level.STANDARD: ("zero", "one"), Level.DEEP: ("zero", "one", "ties")}
 
 
@@ -87,6 +88,9 @@ def test_an_entry_for_another_engine_version_hides_nothing(project):
         ({"point": "ties"}, [PASS], "deep", "now passes"),
         ({"point": ["zero", "one"]}, [FAILURE, PASS], "quick", None),
         ({"point": ["zero", "one"]}, [FAILURE, PASS], "standard", "the point 'one' now passes"),
+        ({"point": ["zero", "one"]}, [FAILURE, PASS, replace(DOUBT, point="one")], "standard", None),
+        ({"point": "zero"}, [PASS, DOUBT], "standard", None),
+        ({"point": "one"}, [PASS, DOUBT], "standard", "now passes"),
         ({"point": "zeor"}, [FAILURE], "quick", "Did you mean 'zero'?"),
         ({"mode": "revrse"}, [FAILURE], "quick", "Did you mean 'reverse'?"),
         (
