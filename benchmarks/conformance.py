@@ -26,11 +26,12 @@ tests/findings -s` prints the values. `python benchmarks/conformance.py` writes 
 "Over forward mode" means differentiating a JVP. "Deep" marks what only `--level deep` reaches. An entry holds for one
 release of its engine, so after an upgrade a fault that remains fails again.
 
-The entries cover the built-ins of both engines at the standard and deep levels with seed 0, but for one: at `deep`,
-JAX's `attention` fails at special points. It computes its softmax in float32, and the checker seems to take that
-rounding for a wrong derivative, so those failures are not listed as JAX's. Another seed may meet a listed fault at a
-point that its entry does not name. At `deep` the suite's own rules have been run in full on NumPy only. On JAX that
-level takes hours, so select specs with `-k` or split the run with `--shard`.
+The entries cover the built-ins of both engines at the standard and deep levels with seed 0. Another seed may meet a
+listed fault at a point that its entry does not name. So may another CPU: at repeated singular values, for one, the
+fault shows only if LAPACK's rounding leaves them equal, and where it does not the entry gets a notice that it is stale.
+
+At `deep` the suite's own rules have been run in full on NumPy, and in part on PyTorch and JAX. That level takes many
+hours, over one of them for JAX's `attention`, so select specs with `-k` or split the run with `--shard`.
 """
 CONFORMANCE = """\
 # Conformance

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from .._errors import suggest
 from .._results import Level
 
-# Seconds for one spec, backend and subject: a watchdog against hangs. At `deep`, JAX's attention takes about an hour.
+# Seconds for one spec, backend and subject: a watchdog against hangs. At `deep`, JAX's attention takes over an hour.
 DEFAULT_TIMEOUT, DEEP_TIMEOUT = 900.0, 10800.0
 LONGEST_TIMEOUT = 1e6  # eleven days, which every platform's timers can hold
 
