@@ -137,10 +137,19 @@ class GradientClaim(Claim):
         return gradient_agrees(self.derivative, self.direction, self.site.cotangent(self.port), slope)
 
     def weigh(self, vector: Vector, slope: Slope, single: bool = False) -> Weighing | None:
-        span, chosen = self.port.span, self.judged(slope, single)
-        cotangent = self.site.cotangent(self.port)
-        if not chosen.any():
+        span, judged = self.port.span, self.judged(slope, single)
+        if not judged.any() or (whole := self._projected(vector, slope, judged, single)) is None:
             return None
+        # The range at a kink in one output must not excuse an error in another, so the smooth ones count alone too.
+        smooth = slope.smooth[span]
+        if (judged & ~smooth).any() and (smooth & slope.moves[span]).any():
+            alone = self._projected(vector, slope, smooth, single)
+            if alone and alone.beyond(1) > whole.beyond(1):
+                return alone
+        return whole
+
+    def _projected(self, vector: Vector, slope: Slope, chosen: Mask, single: bool) -> Weighing | None:
+        span, cotangent = self.port.span, self.site.cotangent(self.port)
         if not chosen.all():
             cotangent = np.where(chosen, cotangent, 0.0)
         gradient = self.gradient(cotangent)

@@ -135,3 +135,23 @@ def test_one_wrong_entry_is_named_in_evaluations_that_barely_grow_with_size():
         assert f"d out[{wrong}] / d x[{wrong}]" in str(report)
         counts.append(report.evaluations)
     assert counts[1] <= counts[0] + 4 * 8
+
+
+KINK_BESIDE = {
+    "in the same entry": (lambda x: np.array([x[0], 50 * abs(x[0]) + x[1]]), lambda x: [50 * np.sign(x[0]), 1, 0]),
+    "in other entries": (lambda x: np.array([x[0], 50 * x[1:].max()]), lambda x: 50 * np.eye(3)[1 + x[1:].argmax()]),
+}
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("case", KINK_BESIDE)
+def test_a_kink_in_one_output_does_not_excuse_the_gradient_of_another(case, seed):
+    fn, kinked_row = KINK_BESIDE[case]
+
+    def verdict(at_zero):
+        def vjp(x, dy):
+            return dy @ np.array([[1 if x[0] else at_zero, 0, 0], kinked_row(x)])
+
+        return ruletest.examine(fn, (np.zeros(3),), vjp=vjp, level="quick", seed=seed).verdict
+
+    assert (verdict(1), verdict(0.5)) == ("pass", "fail")
