@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 from .. import _registry
 from .._results import CHECKS, Level, Result, Status
 from .files import shown
-from .tables import Table, read_text, read_toml
+from .tables import Table, parse_toml, read_text
 
 FORMAT = 1
 FOLDER = "known"  # beside spec files, a folder of known-failures files for them
@@ -74,7 +74,8 @@ def excuse(result: Result, entries: Sequence[Entry]) -> Result:
 
 
 def read(file: Path) -> list[Entry]:
-    document = Table(read_toml(file), shown(file))
+    text = read_text(file)
+    document = Table(parse_toml(text, file), shown(file))
     if not document.values:
         return []
     if "format" not in document.values:
@@ -88,7 +89,7 @@ def read(file: Path) -> list[Entry]:
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise document.mistake("Each entry must start with the line [[known]], in double brackets.")
     # tomllib keeps no positions, so count the headers.
-    lines = [number for number, line in enumerate(read_text(file).split("\n"), 1) if _HEADER.match(line)]
+    lines = [number for number, line in enumerate(text.split("\n"), 1) if _HEADER.match(line)]
     if len(lines) == len(tables):
         places = [f"{document.place}:{line}" for line in lines]
     else:

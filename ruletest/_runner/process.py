@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import MutableMapping
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+
+from platformdirs import user_cache_path
 
 CACHE_VARIABLE = "RULETEST_CACHE_DIR"
 # The arrays are small and the workers already fill the cores: more threads only wait for each other.
@@ -20,9 +21,7 @@ def cache_folder(environ: MutableMapping[str, str]) -> Path | None:
     """Where compiled code is kept between runs; `None` if the variable is set and empty."""
     if CACHE_VARIABLE in environ:
         return Path(environ[CACHE_VARIABLE]).expanduser().absolute() if environ[CACHE_VARIABLE] else None
-    usual = {"win32": "~/AppData/Local", "darwin": "~/Library/Caches"}.get(sys.platform, "~/.cache")
-    base = Path(os.path.expanduser(environ.get("XDG_CACHE_HOME") or usual))
-    return base / "ruletest" if base.is_absolute() else None
+    return user_cache_path("ruletest", appauthor=False)
 
 
 def tune(environ: MutableMapping[str, str]) -> None:

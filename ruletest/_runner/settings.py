@@ -13,13 +13,13 @@ from .. import _registry
 from .._errors import UsageError
 from .._results import Level
 from . import options
-from .tables import Table, read_text, read_toml
+from .tables import Table, parse_toml, read_text
 
 DEFAULT_FOLDER = "specs"
 DEFAULT_KNOWN = "known-failures.toml"
 DEFAULT_OUT = "ruletest-report"
 KEYS = ("paths", "backends", "level", "seed", "timeout", "out", "known-failures", "in-tests")
-# A damaged pyproject.toml is our business only if it configures ruletest.
+# The plugin loads in every project, so invalid TOML is reported only if the file seems to configure ruletest.
 _MENTION = re.compile(r"""^[\s\[]*(tool\s*\.\s*)?["']?ruletest["']?\s*[\].=]""", re.MULTILINE)
 
 
@@ -90,11 +90,11 @@ def _default_known(root: Path) -> tuple[Path, ...]:
 
 
 def _read(file: Path) -> Settings:
-    root = file.parent
+    root, text = file.parent, read_text(file)
     try:
-        tools = read_toml(file).get("tool", {})
+        tools = parse_toml(text, file).get("tool", {})
     except UsageError:
-        if _MENTION.search(read_text(file, errors="replace")):
+        if _MENTION.search(text):
             raise
         tools = {}
     if not isinstance(tools, dict):

@@ -1,8 +1,7 @@
-"""Reads TOML as people save it, and words the mistakes in it."""
+"""Reads TOML files, and explains the mistakes in them."""
 
 from __future__ import annotations
 
-import codecs
 import re
 import tomllib
 from collections.abc import Collection, Mapping
@@ -16,26 +15,22 @@ T = TypeVar("T")
 _KINDS = {str: "a string", int: "a whole number", float: "a number", bool: "true or false"}
 
 
-def read_text(path: Path, errors: str = "strict") -> str:
-    """The file's text, with any byte-order mark and line ending."""
+def read_text(path: Path) -> str:
+    """The text of a UTF-8 file, which may have a byte-order mark and any line ending."""
     try:
-        data = path.read_bytes()
-        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # what Windows PowerShell's > writes
-        text = data.decode("utf-16" if utf16 else "utf-8-sig", errors)
+        return path.read_text("utf-8-sig")
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}:{line}: This is not UTF-8 text. Save the file as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    text = read_text(path)
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        # Quoted, so that an invisible culprit such as a no-break space shows.
+        # The line is shown by its repr, so that an invisible character such as a no-break space can be seen.
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else ""
         raise UsageError(f"{path} is not valid TOML: {error}." + (f"\n  {line!r}" if line else "")) from None

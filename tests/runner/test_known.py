@@ -1,6 +1,5 @@
 """Known-failures files."""
 
-import codecs
 from dataclasses import replace
 
 import pytest
@@ -135,6 +134,7 @@ def test_a_mistake_in_an_entry_names_its_line(project, keys, message):
         (b"format = 1\n[[known]]\nspec = 'f'\n", "'backend' is missing"),
         (b"format = 1\n[[known]\n", "line 2"),
         (b"format = 1\n# caf\xe9\n", ":2: This is not UTF-8"),
+        ("format = 1\n".encode("utf-16"), r"known\.toml:1: This is not UTF-8"),
     ],
 )
 def test_a_damaged_file_is_refused(project, content, message):
@@ -142,12 +142,11 @@ def test_a_damaged_file_is_refused(project, content, message):
         known.read(project.write("known.toml", content))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_saved_on_windows_reads_the_same(project, encoding):
+def test_a_file_saved_on_windows_reads_the_same(project):
     file = project.known({"spec": "f"})
     file.write_text(file.read_text().replace("the list", "la liste é"), "utf-8")
     plain = known.read(file)
-    file.write_bytes(codecs.encode(file.read_text("utf-8").replace("\n", "\r\n"), encoding))
+    file.write_bytes(file.read_text("utf-8").replace("\n", "\r\n").encode("utf-8-sig"))
     assert known.read(file) == plain
     assert plain[0].reason == "It is on la liste é."
 

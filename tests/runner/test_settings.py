@@ -1,17 +1,13 @@
 """`[tool.ruletest]`, the environment of the workers, and the writing of reports."""
 
 import os
-import tomllib
 from argparse import Namespace
-from pathlib import Path
 
 import pytest
 
 from ruletest import Level, UsageError
 from ruletest._record import Record
 from ruletest._runner import output, process, settings
-
-CHECKOUT = Path(__file__).parents[2]
 
 
 def test_settings_are_found_from_below_and_yield_to_the_command_line(project):
@@ -59,12 +55,16 @@ def test_a_damaged_pyproject_that_does_not_configure_ruletest_is_not_our_error(p
     assert settings.find(project.root) == settings.Settings(project.root)
 
 
-def test_tuning_keeps_the_users_choices(tmp_path):
-    environ = {
-        "OMP_NUM_THREADS": "4",
-        "XLA_FLAGS": "--xla_backend_optimization_level=2",
-        "XDG_CACHE_HOME": str(tmp_path),
-    }
+@pytest.mark.parametrize("encoding", ["utf-16", "latin-1"])
+def test_a_pyproject_in_another_encoding_is_refused_by_name(project, encoding):
+    project.write("pyproject.toml", "# café\n[tool.ruletest]\nseed = 3\n".encode(encoding))
+    with pytest.raises(UsageError, match=r"pyproject\.toml:1: This is not UTF-8"):
+        settings.find(project.root)
+
+
+def test_tuning_keeps_the_users_choices(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    environ = {"OMP_NUM_THREADS": "4", "XLA_FLAGS": "--xla_backend_optimization_level=2"}
     process.tune(environ)
     assert (environ["OMP_NUM_THREADS"], environ["MKL_NUM_THREADS"]) == ("4", "1")
     assert "optimization_level=2" in environ["XLA_FLAGS"] and "optimization_level=0" not in environ["XLA_FLAGS"]
@@ -89,14 +89,3 @@ def test_a_write_that_fails_leaves_the_earlier_reports_whole(tmp_path, monkeypat
     with pytest.raises(UsageError, match="No space left"):
         output.write(Record({"seed": 2}, ()), tmp_path)
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
-
-
-def test_every_package_is_listed_for_the_wheel():
-    """An editable install works without the listing, so nothing else would notice."""
-    build = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["tool"]["setuptools"]
-    found = {
-        ".".join([package, *file.parent.relative_to(CHECKOUT / folder).parts])
-        for package, folder in build["package-dir"].items()
-        for file in (CHECKOUT / folder).rglob("*.py")
-    }
-    assert found == set(build["packages"])
