@@ -1,82 +1,49 @@
-"""Hypothesis, held to one job: the same draws for the same seed, and no trace left behind."""
+"""Draws and shrinks the values of Hypothesis strategies, as a function of the seed alone.
+
+Hypothesis's own generator also draws constants from the source of whichever modules are loaded, which would make an
+example depend on the selection of specs. So the values come from its fuzzing interface, which decodes them from given
+bytes, and the bytes come from the seed.
+"""
 
 from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any
 
 import hypothesis
-from hypothesis import HealthCheck, Phase, Verbosity, configuration
-from hypothesis.errors import HypothesisException
-from hypothesis.internal.conjecture import providers
+import numpy as np
+from hypothesis import HealthCheck, Phase, Verbosity
+from hypothesis.configuration import set_hypothesis_home_dir, storage_directory
+from hypothesis.database import InMemoryExampleDatabase
+from hypothesis.errors import HypothesisException, Unsatisfiable
 from hypothesis.strategies import SearchStrategy
+
+BYTES_PER_VALUE = 8192  # Hypothesis itself gives up on a value that needs more.
+ATTEMPTS = 1000  # A filter may reject most buffers. Hypothesis allows about as many before it gives up.
 
 
 class Enough(BaseException):
-    """Ends a search. Hypothesis would take an `Exception` for a failure."""
+    """Ends a search. It is no `Exception`, because Hypothesis would take that for a failing value."""
 
 
 class _Found(Exception):
-    pass
-
-
-@contextmanager
-def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    original = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
-
-
-@contextmanager
-def _isolated() -> Iterator[None]:
-    """Hypothesis has no settings for these.
-
-    It draws constants from the source of whichever modules are loaded, which would make an example depend on the
-    selection of specs, and it caches them and its Unicode tables under the working directory.
-    """
-    with ExitStack() as stack:
-        if hasattr(providers, "_get_local_constants") and hasattr(providers, "CONSTANTS_CACHE"):
-            internals: Any = providers
-            stack.enter_context(_replaced(providers, "_get_local_constants", internals.Constants))
-            stack.enter_context(_replaced(providers, "CONSTANTS_CACHE", {}))
-        if hasattr(configuration, "__hypothesis_home_directory"):
-            home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ruletest-")))
-            stack.enter_context(_replaced(configuration, "__hypothesis_home_directory", home))
-        yield
-
-
-def _run(strategy: SearchStrategy[Any], body: Callable[[Any], None], seed: int, count: int, *phases: Phase) -> None:
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        max_examples=count,
-        phases=phases,
-        database=None,
-        deadline=None,
-        derandomize=False,
-        backend="hypothesis",
-        print_blob=False,
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-        verbosity=Verbosity.quiet,
-    )
-    @hypothesis.given(strategy)
-    def run(value: Any) -> None:
-        body(value)
-
-    with _isolated():
-        run()
+    """Tells Hypothesis that a value fails."""
 
 
 def sample(strategy: SearchStrategy[Any], count: int, seed: int) -> list[Any]:
-    """`count` values. Hypothesis starts with the simplest, which hides faults, so those come last."""
+    """`count` values. The last is the least that the strategy allows, which tests an edge but hides most faults."""
     values: list[Any] = []
-    _run(strategy, values.append, seed, count, Phase.generate)
+    with _temporary_storage():
+        decode = _as_test(strategy, values.append, seed).hypothesis.fuzz_one_input
+        for buffer in islice(_buffers(seed), count + ATTEMPTS):
+            decode(buffer)
+            if len(values) == count:
+                break
+    if not values:
+        raise Unsatisfiable(f"The strategy gave no value in {ATTEMPTS} attempts.")
     return [values[-1 - index % len(values)] for index in range(count)]
 
 
@@ -87,5 +54,53 @@ def search(strategy: SearchStrategy[Any], fails: Callable[[Any], bool], count: i
         if fails(value):
             raise _Found
 
-    with suppress(_Found, Enough, HypothesisException):
-        _run(strategy, body, seed, count, Phase.generate, Phase.shrink)
+    with _temporary_storage(), suppress(_Found, Enough, HypothesisException):
+        test = _as_test(strategy, body, seed)
+        try:
+            for buffer in islice(_buffers(seed), count):
+                test.hypothesis.fuzz_one_input(buffer)
+        except _Found:
+            test()  # The failing value is now in the test's database, from which Hypothesis replays and shrinks it.
+
+
+def _buffers(seed: int) -> Iterator[bytes]:
+    """Zeros, which decode to the lower end of every range, and then random bytes without end."""
+    yield bytes(BYTES_PER_VALUE)
+    rng = np.random.default_rng(seed)
+    while True:
+        yield rng.bytes(BYTES_PER_VALUE)
+
+
+def _as_test(strategy: SearchStrategy[Any], body: Callable[[Any], None], seed: int) -> Any:
+    """A Hypothesis test that generates nothing by itself, whatever profile the user has loaded."""
+
+    # `seed` switches the database off, so the settings must be applied after it.
+    @hypothesis.settings(
+        phases=(Phase.reuse, Phase.shrink),
+        database=InMemoryExampleDatabase(),
+        deadline=None,
+        derandomize=False,
+        backend="hypothesis",
+        print_blob=False,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+        verbosity=Verbosity.quiet,
+    )
+    @hypothesis.seed(seed)
+    @hypothesis.given(strategy)
+    def test(value: Any) -> None:
+        body(value)
+
+    return test
+
+
+@contextmanager
+def _temporary_storage() -> Iterator[None]:
+    """Keep Hypothesis's caches, such as its Unicode tables, out of the working directory."""
+    home = storage_directory(intent_to_write=False).path
+    with tempfile.TemporaryDirectory(prefix="ruletest-") as folder:
+        set_hypothesis_home_dir(folder)
+        try:
+            yield
+        finally:
+            set_hypothesis_home_dir(home)
