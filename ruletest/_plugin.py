@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from ._errors import UsageError
+from ._runner import output
 from ._runner import settings as project
-from ._runner.collecting import Collecting
-from ._runner.ledger import LEDGER, Ledger, Summary
+from ._runner.collector import COLLECTOR, ResultCollector
+from ._runner.hooks import SPEC_HOOKS, SpecHooks
 from ._runner.options import OPTIONS
-
-COLLECTING = pytest.StashKey[Collecting]()
+from ._runner.summary import Summary
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -24,7 +24,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "ruletest(spec, backend, subject): an item that ruletest made from a spec")
-    root = config.getoption("ruletest_root", None)  # given by `ruletest run`, which also does its own reporting
+    # Only the command line gives a root, and it writes the reports itself.
+    root = config.getoption("ruletest_root", None)
     is_worker = hasattr(config, "workerinput")
     try:
         settings = project.find(Path(root or config.rootpath).resolve())
@@ -32,19 +33,17 @@ def pytest_configure(config: pytest.Config) -> None:
         if settings.backends:
             settings.backend_names()
         if settings.out and not (root or is_worker or config.option.collectonly or config.option.help):
-            from ._runner import output
-
             output.prepare(settings.out)
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
 
-    collecting = config.stash[COLLECTING] = Collecting(config, settings)
-    config.pluginmanager.register(collecting)
+    hooks = config.stash[SPEC_HOOKS] = SpecHooks(config, settings)
+    config.pluginmanager.register(hooks)
     if not is_worker:
-        ledger = config.stash[LEDGER] = Ledger(settings, collecting.census)
-        config.pluginmanager.register(ledger)
+        collector = config.stash[COLLECTOR] = ResultCollector(settings, hooks.inventory)
+        config.pluginmanager.register(collector)
         if not root:
-            config.pluginmanager.register(Summary(ledger))
+            config.pluginmanager.register(Summary(collector))
     if not root:
         _add_configured_paths(config, settings)
         _join_out_option(config)
@@ -58,7 +57,7 @@ def _add_configured_paths(config: pytest.Config, settings: project.Settings) -> 
 
 
 def _join_out_option(config: pytest.Config) -> None:
-    """For a remote worker, xdist refuses any word of the command line that names a folder it was not told to copy."""
+    """Join `--ruletest-out` to its value, which xdist would take for a folder to copy to a remote worker."""
     words = list(config.invocation_params.args)
     if "--ruletest-out" in words[:-1]:
         at = words.index("--ruletest-out")

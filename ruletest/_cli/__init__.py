@@ -12,8 +12,8 @@ import pkgutil
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from importlib.metadata import version
 
-from .. import __version__
 from .._errors import UsageError, suggest
 from ._console import Exit, complain
 
@@ -37,7 +37,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="ruletest", description="Checks automatic-differentiation rules.", epilog=EPILOG, allow_abbrev=False
     )
-    parser.add_argument("--version", action="version", version=f"ruletest {__version__}")
+    parser.add_argument("--version", action="version", version=f"ruletest {version('ruletest')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     names = [
         found.name for found in pkgutil.iter_modules([os.path.dirname(__file__)]) if not found.name.startswith("_")
@@ -54,11 +54,11 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     if words[0] not in names:
         raise UsageError(f"There is no command {words[0]!r}. {suggest(words[0], names)}")
     command = commands.choices[words[0]]
-    arguments, strangers = command.parse_known_intermixed_args(words[1:])
-    if strangers:
-        word = next((word for word in strangers if word.startswith("-")), "").partition("=")[0]
+    arguments, unknown = command.parse_known_intermixed_args(words[1:])
+    if unknown:
+        word = next((word for word in unknown if word.startswith("-")), "").partition("=")[0]
         if word:
             options = [option for option in command.format_help().replace(",", " ").split() if option.startswith("--")]
             raise UsageError(f"ruletest {words[0]} has no option {word}. {suggest(word, set(options))}")
-        command.error(f"too many arguments: {' '.join(strangers)}")
+        command.error(f"too many arguments: {' '.join(unknown)}")
     return arguments

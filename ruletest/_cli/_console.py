@@ -16,7 +16,7 @@ class Exit(IntEnum):
     OK = 0
     FAILED = 1
     USAGE = 2
-    INTERRUPTED = 130  # as a shell reports Ctrl-C
+    INTERRUPTED = 130  # A shell reports Ctrl-C with this code.
 
 
 def emit(text: str | bytes) -> None:

@@ -11,8 +11,8 @@ from .._errors import UsageError, suggest
 from .._runner.options import OPTIONS
 
 if TYPE_CHECKING:
+    from .._runner.collector import ResultCollector
     from .._runner.launch import Request
-    from .._runner.ledger import Ledger
 
 
 def add_selection(parser: ArgumentParser, *shared: str) -> None:
@@ -42,7 +42,7 @@ def add_workers(parser: ArgumentParser) -> None:
     where.add_argument(
         "--tx", action="append", metavar="XSPEC", help="a pytest-xdist worker, perhaps remote; repeatable"
     )
-    parser.set_defaults(usual_workers=1)  # a worker of its own, so that a crash costs one item
+    parser.set_defaults(usual_workers=1)  # With a worker process, a crash costs only one item.
 
 
 def _workers(text: str) -> int | str:
@@ -79,19 +79,19 @@ def request(arguments: Namespace) -> Request:
     return Request(project, found, arguments.keywords, workers, getattr(arguments, "tx", None) or ())
 
 
-def raise_mistakes(ledger: Ledger) -> None:
-    if ledger.mistakes:
-        raise UsageError("\n\n".join(dict.fromkeys(ledger.mistakes)))
+def raise_mistakes(collector: ResultCollector) -> None:
+    if collector.mistakes:
+        raise UsageError("\n\n".join(dict.fromkeys(collector.mistakes)))
 
 
-def why_empty(asked: Request, ledger: Ledger) -> str:
+def why_empty(asked: Request, collector: ResultCollector) -> str:
     """Why a session had no items."""
-    if not ledger.specs:
+    if not collector.specs:
         return "the files define no specs."
     if asked.keywords:
         hint = ""
-        if re.fullmatch(r"\w+", asked.keywords) and not any(asked.keywords in name for name in ledger.specs):
-            hint = f" {suggest(asked.keywords, ledger.specs)}"
+        if re.fullmatch(r"\w+", asked.keywords) and not any(asked.keywords in name for name in collector.specs):
+            hint = f" {suggest(asked.keywords, collector.specs)}"
         shard = f" in shard {asked.settings.shard}" if asked.settings.shard else ""
         return f"no item{shard} matches -k {asked.keywords!r}.{hint}"
     if asked.settings.shard:

@@ -37,12 +37,12 @@ def main(arguments: Namespace) -> int:
 
     request = replace(_selection.request(arguments), extra=["--collect-only"])
     listing = _Listing()
-    ledger = launch.run(request, plugins=[listing])
-    _selection.raise_mistakes(ledger)
-    if ledger.cancelled:
+    collector = launch.run(request, plugins=[listing])
+    _selection.raise_mistakes(collector)
+    if collector.cancelled:
         return Exit.INTERRUPTED
     if not listing.items:
-        raise UsageError(f"There is nothing to list: {_selection.why_empty(request, ledger)}")
+        raise UsageError(f"There is nothing to list: {_selection.why_empty(request, collector)}")
 
     backends = request.settings.backend_names()
     subjects: dict[tuple[str, str], dict[str, list[str]]] = {}
@@ -57,6 +57,9 @@ def main(arguments: Namespace) -> int:
     ]
     say(tabulate(rows, ["spec", *backends, "defined at"], disable_numparse=True))
     say(f"\nSpecs: {len(rows)}. Items: {len(listing.items)}.")
-    for notice in (*ledger.notices, *(notice for census in ledger.censuses for notice in census["notices"])):
+    for notice in (
+        *collector.notices,
+        *(notice for inventory in collector.inventories for notice in inventory["notices"]),
+    ):
         say(notice)
     return Exit.OK

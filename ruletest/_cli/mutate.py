@@ -39,24 +39,26 @@ def _percent(text: str) -> float:
 
 
 def main(arguments: Namespace) -> int:
-    from .._mutate.summary import Tally, render
+    from .._mutate.summary import OutcomeCollector, render
     from .._runner import launch
 
     arguments.backend = arguments.backend or ["numpy"]
-    request, tally = replace(_selection.request(arguments), extra=["-pruletest._mutate.plugin"]), Tally()
-    ledger = launch.run(request, plugins=[tally])
-    record = ledger.record()
-    if text := render(tally, record.results, arguments.unchanged):
+    request = replace(_selection.request(arguments), extra=["-pruletest._mutate.plugin"])
+    outcomes = OutcomeCollector()
+    collector = launch.run(request, plugins=[outcomes])
+    record = collector.record()
+    if text := render(outcomes, record.results, arguments.unchanged):
         say(text)
-    _selection.raise_mistakes(ledger)
-    if not ledger.expected and not ledger.interrupted:
-        why = _selection.why_empty(request, ledger) if request.keywords or not ledger.specs else ""
+    _selection.raise_mistakes(collector)
+    if not collector.expected and not collector.interrupted:
+        why = _selection.why_empty(request, collector) if request.keywords or not collector.specs else ""
         raise UsageError(f"Nothing was mutated: {why or 'the specs have no formulas.'} Only a `rule` subject can be.")
     if record.partial:
-        say(f"The run stopped after {len(ledger.finished)} of {ledger.expected} rules, so these figures are partial.")
-        return Exit.INTERRUPTED if ledger.cancelled else Exit.USAGE
+        done = f"{len(collector.finished)} of {collector.expected}"
+        say(f"The run stopped after {done} rules, so these figures are partial.")
+        return Exit.INTERRUPTED if collector.cancelled else Exit.USAGE
     if any(result.status.failed for result in record.results):
         return Exit.FAILED
-    if tally.percent_killed is None:
+    if outcomes.percent_killed is None:
         raise UsageError("Nothing was measured: no mutant changes any result.")
-    return Exit.OK if tally.percent_killed >= arguments.at_least else Exit.FAILED
+    return Exit.OK if outcomes.percent_killed >= arguments.at_least else Exit.FAILED

@@ -36,5 +36,6 @@ def main(arguments: Namespace) -> int:
     if arguments.out is not None:
         output.prepare(Path(arguments.out))
         output.write(record, Path(arguments.out))
-    emit(text if arguments.format == "terminal" else text.encode())  # the file formats are UTF-8 wherever they go
+    # The file formats are UTF-8, whatever the encoding of standard output is.
+    emit(text if arguments.format == "terminal" else text.encode())
     return Exit.OK

@@ -23,7 +23,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from .._runner import launch, output, settings
-    from .._runner.ledger import Ledger
+    from .._runner.collector import ResultCollector
 
     request = _selection.request(arguments)
     if arguments.exit_first:
@@ -31,16 +31,16 @@ def main(arguments: Namespace) -> int:
     out = request.settings.out or Path(settings.DEFAULT_OUT).resolve()
     output.prepare(out)
 
-    def finish(ledger: Ledger) -> None:
-        record = ledger.record()
+    def finish(collector: ResultCollector) -> None:
+        record = collector.record()
         # A slip in -k must not cost the last run's reports. An empty shard does report, for `merge` to count it.
         if record.results or record.partial or request.settings.shard:
             publish(record, out)
 
-    ledger = launch.run(request, then=finish)
-    _selection.raise_mistakes(ledger)
-    if ledger.cancelled:
+    collector = launch.run(request, then=finish)
+    _selection.raise_mistakes(collector)
+    if collector.cancelled:
         return Exit.INTERRUPTED
-    if not ledger.expected and not ledger.interrupted:
-        raise UsageError(f"Nothing was checked: {_selection.why_empty(request, ledger)}")
-    return judge(ledger.record())
+    if not collector.expected and not collector.interrupted:
+        raise UsageError(f"Nothing was checked: {_selection.why_empty(request, collector)}")
+    return judge(collector.record())

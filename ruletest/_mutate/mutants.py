@@ -20,8 +20,8 @@ from .._spec.schedule import mix
 from .._spec.tangents import is_floating
 from .outcomes import Kind
 
-SMALL_FACTOR = 1 + 1e-5  # thirty times the oracle's line, and a hundredth of what gradcheck allows
-ENTRY_FACTOR = 1.01  # the entry may be far smaller than the largest, on whose scale it is judged
+SMALL_FACTOR = 1 + 1e-5  # This is thirty times the relative tolerance, and a hundredth of what gradcheck allows.
+ENTRY_FACTOR = 1.01  # One entry may be far smaller than the others, so it gets a larger error.
 STAGES = {"forward": "jvp", "reverse": "vjp"}
 CHECK_FOR = {Kind.LANES: "chunks", Kind.RESTORE: "restore", Kind.ASSIGN: "accumulate"}
 
@@ -33,8 +33,8 @@ Tangents = Sequence[Array | None]
 class Mutant:
     kind: Kind
     mode: str
-    argument: str = ""  # where the fault lies, for the kinds that have a place
-    position: float = 0.0  # of the wrong entry, as a share of all the entries
+    argument: str = ""  # Some kinds of fault lie in one argument.
+    position: float = 0.0  # This is the wrong entry's index, as a fraction of the number of entries.
 
     @property
     def check(self) -> str:
@@ -47,7 +47,7 @@ class Mutant:
         return self.kind in (Kind.RESTORE, Kind.ASSIGN)
 
     def of(self, spec: Spec, backend: Backend, names: Sequence[str]) -> Spec:
-        """A copy of the spec with this fault. `names`: of the arguments that an in-place rule has buffers for."""
+        """A copy of the spec with this fault. `names` are the arguments that an in-place rule has buffers for."""
         if self.in_memory:
             assert isinstance(spec, InPlaceSpec)
             return with_handle(spec, _careless_handle(self))
@@ -89,13 +89,13 @@ class _Fault:
 
     mutant: Mutant
     backend: Backend
-    owned: Sequence[bool]  # for each input, whether it belongs to the mutant's argument
+    owned: Sequence[bool]  # This tells, for each input, whether it belongs to the mutant's argument.
 
-    def run(self, formula: Formula, xs: Arrays, ys: Arrays, seeds: Tangents) -> list[Array | None]:
+    def run(self, formula: Formula, xs: Arrays, ys: Arrays, directions: Tangents) -> list[Array | None]:
         kind, forward, xp = self.mutant.kind, self.mutant.mode == "forward", self.backend.xp
         if kind is Kind.DROPPED:
-            return formula(xs, ys, self._dropped(seeds)) if forward else self._dropped(formula(xs, ys, seeds))
-        results = formula(xs, ys, seeds)
+            return formula(xs, ys, self._dropped(directions)) if forward else self._dropped(formula(xs, ys, directions))
+        results = formula(xs, ys, directions)
         if kind is Kind.ENTRY:
             return self._with_wrong_entry(results, ys if forward else xs)
         changes: dict[Kind, Callable[[Array], Array]] = {

@@ -31,5 +31,5 @@ class Outcome:
     mode: str
     argument: str
     fate: str
-    check: str = ""  # that killed it
-    detail: str = ""  # of a survivor: where it differs from the rule, and what the checks said there
+    check: str = ""  # This check killed the mutant.
+    detail: str = ""  # For a survivor, this says where it differs from the rule and what the checks said there.

@@ -1,4 +1,4 @@
-"""Turns the command line's pytest session into one of mutants: the same items, workers and time limit."""
+"""Turns the command line's pytest session into a mutation run, with the same items, workers and time limit."""
 
 from __future__ import annotations
 
@@ -7,21 +7,21 @@ from dataclasses import asdict
 
 import pytest
 
-from .._plugin import COLLECTING
 from .._results import Result
+from .._runner.hooks import SPEC_HOOKS
 from .._runner.items import SpecItem
-from .hunt import hunt
+from .mutation_run import run_mutants
 from .summary import PROPERTY
 
 
 class MutantsItem(SpecItem):
     def examine(self) -> list[Result]:
-        failures, outcomes = hunt(
+        failures, outcomes = run_mutants(
             self.spec,
             self.backend,
             level=self.settings.level,
             seed=self.settings.seed,
-            is_known=lambda result: any(entry.hides(result) for entry in self.entries),
+            is_known=lambda result: any(entry.matches(result) for entry in self.entries),
         )
         self.user_properties.append((PROPERTY, json.dumps([asdict(outcome) for outcome in outcomes])))
         return failures
@@ -29,7 +29,7 @@ class MutantsItem(SpecItem):
 
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
-    config.stash[COLLECTING].catalogue().item_type = MutantsItem
+    config.stash[SPEC_HOOKS].catalogue().item_type = MutantsItem
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:

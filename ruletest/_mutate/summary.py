@@ -1,4 +1,4 @@
-"""Gathers the mutants' fates from the workers, and words them."""
+"""Gathers the mutants' outcomes from the workers, and prints them."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from tabulate import tabulate
 from .._results import Result
 from .outcomes import Fate, Kind, Outcome
 
-PROPERTY = "ruletest_mutants"  # under which an item's outcomes ride on its report
+PROPERTY = "ruletest_mutants"  # An item's report carries its outcomes in the property of this name.
 WIDTH = 120
 
 
-class Tally:
+class OutcomeCollector:
     """A pytest plugin for the process that started the run."""
 
     def __init__(self) -> None:
@@ -34,19 +34,21 @@ class Tally:
 
     @property
     def percent_killed(self) -> float | None:
-        """Of the mutants that change something, if there are any."""
+        """The share killed among the mutants that change something, or `None` if none does."""
         counted = self.having(Fate.KILLED, Fate.SURVIVED)
         return 100 * len(self.having(Fate.KILLED)) / len(counted) if counted else None
 
 
-def render(tally: Tally, results: Iterable[Result], list_unchanged: bool) -> str:
-    """`results`: those of the rules as they are written."""
+def render(collector: OutcomeCollector, results: Iterable[Result], list_unchanged: bool) -> str:
+    """`results` are those of the rules without any mutant."""
     sections = [
-        _table(tally.having(*Fate)),
-        "\n".join(_label("UNCHANGED", found) for found in tally.having(Fate.UNCHANGED) if list_unchanged),
-        "\n".join(f"{_label('SURVIVED', found)}\n{_indented(found.detail)}" for found in tally.having(Fate.SURVIVED)),
+        _table(collector.having(*Fate)),
+        "\n".join(_label("UNCHANGED", found) for found in collector.having(Fate.UNCHANGED) if list_unchanged),
+        "\n".join(
+            f"{_label('SURVIVED', found)}\n{_indented(found.detail)}" for found in collector.having(Fate.SURVIVED)
+        ),
         "\n".join(_left_out(results)),
-        _total(tally),
+        _total(collector),
     ]
     return "\n\n".join(filter(None, sections))
 
@@ -81,12 +83,13 @@ def _left_out(results: Iterable[Result]) -> Iterator[str]:
         yield f"  Replay: {result.replay}"
 
 
-def _total(tally: Tally) -> str:
-    if (percent := tally.percent_killed) is None:
+def _total(collector: OutcomeCollector) -> str:
+    if (percent := collector.percent_killed) is None:
         return ""
-    killed, survived, unchanged = (len(tally.having(fate)) for fate in Fate)
-    rules = len({(found.spec, found.backend) for found in tally.having(*Fate)})
+    killed, survived, unchanged = (len(collector.having(fate)) for fate in Fate)
+    rules = len({(found.spec, found.backend) for found in collector.having(*Fate)})
+    shown = math.floor(percent * 100) / 100  # Rounding up could show 100% although a mutant survived.
     return (
-        f"Killed {killed} of {killed + survived} mutants ({math.floor(percent * 100) / 100:g}%)"  # never up to 100
+        f"Killed {killed} of {killed + survived} mutants ({shown:g}%)"
         f" in {rules} rule{'s' * (rules != 1)}. {survived} survived; {unchanged} more changed nothing."
     )

@@ -1,4 +1,4 @@
-"""The record of a run: its JSON form, its wording, and how records are merged and compared. Imports no NumPy."""
+"""The record of a run: its JSON form, its text, and how records are merged and compared. Imports no NumPy."""
 
 from .codec import SCHEMA, read, result_from_dict, result_to_dict, to_json
 from .diffing import Change, Diff, diff

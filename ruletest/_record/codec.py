@@ -15,14 +15,14 @@ from .._results import Evidence, Result, Status
 from .model import Record
 from .wording import one_line
 
-SCHEMA = 1  # raised only when a reader of the old format would misread the new; adding a key does not
+SCHEMA = 1  # This goes up only if an older reader would misread a report. A new key does not raise it.
 
 REQUIRED = ("spec", "backend", "subject", "check", "mode", "dtype", "example", "status", "reason")
-_NOT_FINITE = ("NaN", "Infinity", "-Infinity")  # written as strings, since JSON has no such numbers
-_SHOWN_LENGTH = 60  # enough of a bad value to recognise it
+_NOT_FINITE = ("NaN", "Infinity", "-Infinity")  # JSON has no such numbers, so they are written as strings.
+_SHOWN_LENGTH = 60  # This many characters are enough to recognise a bad value.
 
 T = TypeVar("T")
-Reader = Callable[[Any, str], T]  # takes a JSON value and the place where it stands
+Reader = Callable[[Any, str], T]  # A reader takes a JSON value and its path in the report.
 
 
 def to_json(record: Record) -> dict[str, Any]:
@@ -76,7 +76,7 @@ def _plain(value: object) -> Any:
         return {_plain(str(key)): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    if hasattr(value, "tolist"):  # an engine's scalar, or NumPy's bool
+    if hasattr(value, "tolist"):  # An engine's scalars and NumPy's bool are not `numbers` types.
         return _plain(value.tolist())
     return _plain(str(value))
 
@@ -89,7 +89,7 @@ def _parse(content: bytes) -> Any:
     if not content.strip():
         raise UsageError("the file is empty.")
     try:
-        return json.loads(content)  # given bytes, it sees a BOM, and the UTF-16 that PowerShell writes
+        return json.loads(content)  # Given bytes, `json` itself handles a byte-order mark.
     except UnicodeDecodeError as error:
         raise UsageError(f"it is not UTF-8 text (byte {error.start}). Give a run's report.json.") from None
     except json.JSONDecodeError as error:
@@ -170,10 +170,10 @@ def _count(value: Any, place: str) -> int:
 def _number(value: Any, place: str) -> float:
     if type(value) not in (int, float) and value not in _NOT_FINITE:
         raise _damaged(place, "a number", value)
-    return float(str(value))  # an integer too large for a float becomes infinite
+    return float(str(value))  # Through a string, an enormous integer becomes infinite and does not raise.
 
 
-def _rung(value: Any, place: str) -> tuple[float, float]:
+def _step_and_error(value: Any, place: str) -> tuple[float, float]:
     if len(_list(value, place)) != 2:
         raise _damaged(place, "a step and an error", value)
     return _number(value[0], f"{place}[0]"), _number(value[1], f"{place}[1]")
@@ -198,7 +198,7 @@ _EVIDENCE_READERS: dict[str, Reader[Any]] = {
     **dict.fromkeys(("where", "leaf"), _text),
     **dict.fromkeys(("got", "expected", "bar", "discrepancy"), _number),
     **dict.fromkeys(("shape", "wrong"), _list_of(_count)),
-    "ladder": _list_of(_rung),
+    "ladder": _list_of(_step_and_error),
     "wrong_complete": _flag,
 }
 _RESULT_READERS: dict[str, Reader[Any]] = {

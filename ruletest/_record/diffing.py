@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from .._results import Result, Status
+from .environment import disagreements
 from .model import Record, check_order
-from .settings import disagreements
 from .wording import counted, one_line
 
 _WRONG = (Status.FAIL, Status.ERROR, Status.KNOWN)
 _UNDECIDED = (Status.INCONCLUSIVE, Status.SKIPPED)
-_LOST_LISTED = 200  # a quick run against a standard one loses thousands of cells, which would bury the regressions
+# A quick run compared with a standard one loses thousands of cells, which would bury the regressions.
+_LOST_LISTED = 200
 
 _Cell = tuple[str, str, str, str]
 
@@ -26,10 +27,10 @@ class Change:
     backend: str
     subject: str
     check: str
-    detail: str  # the mode, dtype or special point
+    detail: str  # This is the mode, dtype or special point.
     old: Status | None
     new: Status | None
-    reason: str = ""  # of the new status
+    reason: str = ""  # This explains the new status.
 
     def __str__(self) -> str:
         names = "  ".join(one_line(name) for name in (self.spec, self.backend, self.subject, self.check))
@@ -88,7 +89,7 @@ def _regressions(old: Sequence[Result], new: Sequence[Result]) -> Iterator[Chang
         earlier = alike if _first(alike, (Status.PASS,)) else earlier
         was = _fault_at(earlier, result.point) or _first(earlier, (Status.PASS, *_UNDECIDED))
         status = was.status if was else None
-        # Listing a failure as known excuses it, unless the check used to pass.
+        # A failure that is listed as known is no regression, unless the check used to pass.
         worse = status is Status.PASS if result.status is Status.KNOWN else not (status and status.failed)
         if worse:
             yield _change(result, result.point, status, result)

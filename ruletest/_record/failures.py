@@ -1,4 +1,4 @@
-"""Words the failures of a subject, so that one fault which fails many checks and examples is read once."""
+"""Describes the failures of a subject, so that one fault which fails many checks and examples is read once."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from .._results import Result, Status
 from .model import result_order
 from .wording import counted, describe, headline, one_line, variant
 
-CHECKS_IN_FULL = 3  # room for a root cause and for separate faults in both modes; the rest are mostly consequences
-EXAMPLES_NAMED = 4  # as many as fit on a line
-GIST_LENGTH = 110  # with its indent, a line of the terminal
-LONGEST_BLOCK = 4000  # characters: a page of traceback; an exception can carry megabytes
+CHECKS_IN_FULL = 3  # This fits a root cause and a fault in each mode. Further failures mostly follow from those.
+EXAMPLES_NAMED = 4  # About this many fit on a line.
+GIST_LENGTH = 110  # With its indent, this fills a line of the terminal.
+LONGEST_BLOCK = 4000  # An exception can carry megabytes, and a page of traceback has about this many characters.
 
 
 def explain(results: Iterable[Result]) -> str:

@@ -10,11 +10,11 @@ from typing import Any
 
 from .._errors import UsageError
 from .._results import Result
+from .environment import disagreements
 from .model import Record
-from .settings import disagreements
 
 _SHARD = re.compile(r"(\d{1,9})/(\d{1,9})")
-_MISSING_NAMED = 20  # more missing shards than this make a list that nobody reads
+_MISSING_NAMED = 20  # A longer list of missing shards would not be read.
 _MISSING = "Shards missing from the merge: "
 _STOPPED = "One of the merged runs stopped early."
 

@@ -12,10 +12,10 @@ from .._results import CHECKS, Result, Status
 class Record:
     """Everything that a run found."""
 
-    environment: dict[str, Any]  # plain data; `merge` and `diff` read "seed", "level", "versions" and "shard"
+    environment: dict[str, Any]  # This is plain data. `merge` and `diff` read "seed", "level", "versions" and "shard".
     results: tuple[Result, ...]
-    partial: bool = False  # the run stopped early, or a shard is missing
-    notices: tuple[str, ...] = ()  # about the run as a whole, such as a stale known failure
+    partial: bool = False  # The run stopped early, or a shard is missing.
+    notices: tuple[str, ...] = ()  # These concern the run as a whole, as a stale known failure does.
 
 
 class Renderer(Protocol):
@@ -28,7 +28,7 @@ class Renderer(Protocol):
     def render(self, record: Record) -> str: ...
 
 
-# One decided example outweighs undecided ones.
+# A pass comes before the undecided statuses, because one decided example outweighs undecided ones.
 WORST_FIRST = (Status.ERROR, Status.FAIL, Status.KNOWN, Status.PASS, Status.INCONCLUSIVE, Status.SKIPPED)
 
 _POSITIONS = {name: position for position, name in enumerate(CHECKS)}

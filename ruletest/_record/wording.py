@@ -6,7 +6,7 @@ import re
 
 from .._results import Result
 
-# Controls (but the newline), line separators, marks that reorder text, surrogates, and what XML forbids.
+# This matches controls except the newline, line separators, marks that reorder text, surrogates, and what XML forbids.
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 

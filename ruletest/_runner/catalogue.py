@@ -27,9 +27,10 @@ class Catalogue:
         self.backends = settings.backend_names()
         self.specs: dict[str, Spec] = {}
         self.loaded: set[Path] = set()
-        self._peers: dict[str, dict[str, str]] = {}  # for an argument of `ruletest run`, its specs and their files
+        # For each path in a replay command, this maps the specs that it loads to the names of their files.
+        self._peers: dict[str, dict[str, str]] = {}
         self._entries: dict[Path, list[known.Entry]] = {}
-        self._scopes: dict[Path, Sequence[Path]] = {}  # for a known-failures file, where its specs are
+        self._scopes: dict[Path, Sequence[Path]] = {}  # These are the spec folders of each known-failures file.
 
     def items(self, parent: pytest.File, specs: Iterable[Spec]) -> list[SpecItem]:
         self.loaded.add(parent.path.resolve())
@@ -58,7 +59,8 @@ class Catalogue:
         item = self.item_type.from_parent(
             parent,
             name=name,
-            nodeid=f"{parent.nodeid}::{name}",  # pytest's own reads the brackets otherwise than its --lf cache does
+            # The id that pytest derives from a name with brackets does not match the one in its --lf cache.
+            nodeid=f"{parent.nodeid}::{name}",
             spec=spec,
             backend=backend,
             subject=subject,
@@ -73,7 +75,7 @@ class Catalogue:
             item.replay = partial(replay.for_test, item, self.settings)
         item.extra_keyword_matches.add(replay.keyword(spec.name))
         owners = [vars(spec), getattr(spec.primal, "__dict__", {})]
-        if isinstance(parent, SpecFile):  # a test module applies its own marks
+        if isinstance(parent, SpecFile):  # pytest applies a test module's marks itself.
             owners.append(getattr(spec.primal, "__globals__", {}))
         for owner in owners:
             marks = owner.get("pytestmark", [])
@@ -98,10 +100,10 @@ class Catalogue:
         """Notices on the known failures that no item could match, whatever its results."""
         chosen = {item.spec.name for item in selected}
         for file, scope in self._scopes.items():
-            strangers = []
+            unknown = []
             for entry in self._entries[file]:
                 if entry.spec not in self.specs:
-                    strangers.append(entry)
+                    unknown.append(entry)
                 elif entry.backend not in _registry.backend_names():
                     yield stale.unmatched(
                         entry, f"No backend of that name is installed. {suggest(entry.backend, self.backends)}"
@@ -110,11 +112,11 @@ class Catalogue:
                     self.specs[entry.spec], entry.backend
                 ):
                     yield stale.unmatched(entry, "The spec has no such subject on that backend.")
-            if strangers and self._saw_all(scope):
+            if unknown and self._saw_all(scope):
                 elsewhere = stale.mentioned_elsewhere(
-                    {entry.spec for entry in strangers}, self.settings.root, self.loaded
+                    {entry.spec for entry in unknown}, self.settings.root, self.loaded
                 )
-                for entry in strangers:
+                for entry in unknown:
                     if entry.spec not in elsewhere:
                         yield stale.unmatched(entry, f"There is no such spec. {suggest(entry.spec, self.specs)}")
 

@@ -12,10 +12,11 @@ import pytest
 from execnet import HostNotFound
 from xdist.scheduler import WorkStealingScheduling
 
-from .._plugin import COLLECTING
-from .ledger import LEDGER
+from .collector import COLLECTOR
+from .hooks import SPEC_HOOKS
 
-LOADING_TIME = 120.0  # seconds that a file may take to load, however short the time limit: it may import an engine
+# A spec file may import an engine, so it gets this many seconds to load however short the time limit is.
+LOADING_TIME = 120.0
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -25,30 +26,31 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
-    config.stash[COLLECTING].marks_items = False  # -k matches markers too, and "rule" is part of "ruletest"
+    # -k matches the names of markers too, so with the marker "ruletest", `-k rule` would select every item.
+    config.stash[SPEC_HOOKS].marks_items = False
     config.pluginmanager.register(Command(config))
-    # With an engine's heap to walk, the default collector takes up to a tenth of a run.
+    # An engine keeps so many objects that garbage collection at the default rate takes up to a tenth of a run.
     config.add_cleanup(partial(gc.set_threshold, *gc.get_threshold()))
     gc.set_threshold(50_000, 20, 20)
 
 
 class Scheduling(WorkStealingScheduling):  # type: ignore[misc]
-    """Each worker starts on a run of similar items, which share compiled code; an idle one takes half a run."""
+    """Each worker gets consecutive items, which share compiled code. An idle worker takes half of another's."""
 
     def check_schedule(self) -> None:
         try:
             super().check_schedule()
-        except OSError:  # a worker died this instant; xdist schedules again when it hears of that
+        except OSError:  # A worker has just died. xdist schedules again when it learns of that.
             return
 
 
 class Command:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
-        self.collecting = config.stash[COLLECTING]
+        self.hooks = config.stash[SPEC_HOOKS]
         self.failed_to_load = False
-        self.ready: set[object] = set()  # the workers that have collected
-        self.started: set[str] = set()  # the items that have got past their set-up, or have had a second chance
+        self.ready: set[object] = set()  # These workers have loaded the specs.
+        self.started: set[str] = set()  # These items have been set up, or have already been given a second worker.
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:
@@ -57,7 +59,7 @@ class Command:
         from .catalogue import SpecFile
 
         found: list[pytest.Item | pytest.Collector] = [
-            SpecFile.from_parent(collector, path=path, name=path.name, catalogue=self.collecting.catalogue())
+            SpecFile.from_parent(collector, path=path, name=path.name, catalogue=self.hooks.catalogue())
             for path in map(Path, self.config.option.ruletest_file)
         ]
         return pytest.CollectReport(collector.nodeid, "passed", None, found)
@@ -66,31 +68,30 @@ class Command:
     def pytest_limit_loading(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         from .items import time_limit
 
-        limit = self.collecting.settings.timeout
+        limit = self.hooks.settings.timeout
         with time_limit(self.config, limit and max(limit, LOADING_TIME)):
             report = yield
         self.failed_to_load |= report.failed
         return report
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.skipped and isinstance(report.longrepr, tuple) and LEDGER in self.config.stash:
-            self.config.stash[LEDGER].notices.append(f"{report.nodeid} was not loaded. {report.longrepr[2]}")
+        if report.skipped and isinstance(report.longrepr, tuple) and COLLECTOR in self.config.stash:
+            self.config.stash[COLLECTOR].notices.append(f"{report.nodeid} was not loaded. {report.longrepr[2]}")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
         try:
             yield
-        except pytest.UsageError as error:  # a bad -k, which some releases of xdist show as an internal error
+        except pytest.UsageError as error:  # Some releases of xdist would show a bad -k as an internal error.
             self.config.hook.pytest_collectreport(report=pytest.CollectReport("", "failed", str(error), []))
             self.failed_to_load = True
         if self.failed_to_load:
-            items.clear()  # xdist would go on, where pytest alone stops
+            items.clear()  # pytest stops after a file fails to load, but xdist would run the other items.
         if not self.config.option.collectonly:
-            # By backend, so that a worker imports few engines. NumPy, the quickest, evens out the end.
-            order = self.collecting.catalogue().backends
-            rank = {
-                item: (item.backend == "numpy", order.index(item.backend)) for item in self.collecting.spec_items(items)
-            }
+            # Items are grouped by backend, so that a worker imports few engines. NumPy's are the shortest, so they
+            # come last, where they keep all the workers busy until the end.
+            order = self.hooks.catalogue().backends
+            rank = {item: (item.backend == "numpy", order.index(item.backend)) for item in self.hooks.spec_items(items)}
             items[:] = sorted(rank, key=rank.__getitem__)
 
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Scheduling:
@@ -101,17 +102,17 @@ class Command:
 
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         if error and node not in self.ready and not hasattr(node, "workeroutput"):
-            # Its replacement would meet the same end, again and again.
-            ledger = self.config.stash[LEDGER]
+            # Every replacement would load the same files and die in the same way.
+            collector = self.config.stash[COLLECTOR]
             detail = "" if isinstance(error, str) else f"\n{error}"
-            ledger.mistakes.append(f"The spec files could not be loaded. {ledger.cause_of_death(node)}{detail}")
+            collector.mistakes.append(f"The spec files could not be loaded. {collector.cause_of_death(node)}{detail}")
             pytest.exit("a worker died while loading")
 
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> bool | None:
-        if LEDGER not in self.config.stash or not isinstance(excinfo.value, ConnectionError | HostNotFound):
+        if COLLECTOR not in self.config.stash or not isinstance(excinfo.value, ConnectionError | HostNotFound):
             return None
-        self.config.stash[LEDGER].mistakes.append(f"A worker named by --tx cannot be reached: {excinfo.value}")
-        return True  # no traceback
+        self.config.stash[COLLECTOR].mistakes.append(f"A worker named by --tx cannot be reached: {excinfo.value}")
+        return True  # This keeps pytest from printing a traceback.
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "setup":
@@ -119,12 +120,12 @@ class Command:
 
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport, sched: Any) -> None:
         """xdist blames the next item for a worker that dies between two. Give that item another worker."""
-        ledger = self.config.stash[LEDGER]
+        collector = self.config.stash[COLLECTOR]
         if hasattr(report.node, "workeroutput"):
-            report.outcome = "passed"  # the worker was interrupted: the item is unfinished, not failed
+            report.outcome = "passed"  # The worker was interrupted, so the item is unfinished and has not failed.
         elif crashitem not in self.started:
             self.started.add(crashitem)
             report.outcome = "passed"
             sched.mark_test_pending(crashitem)
-        elif crashitem not in ledger.results:
-            ledger.mistakes.append(f"{crashitem}: Two workers died while importing the engine.")
+        elif crashitem not in collector.results:
+            collector.mistakes.append(f"{crashitem}: Two workers died while importing the engine.")

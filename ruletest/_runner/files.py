@@ -1,4 +1,4 @@
-"""Finds spec files, and words their paths."""
+"""Finds spec files, and shortens their paths for messages."""
 
 from __future__ import annotations
 

@@ -18,8 +18,8 @@ from .._record import explain
 from .._results import Level, Result, Status, checks_at
 from .._spec import running
 from . import stale, watchdog
-from .known import Entry, excuse
-from .parcel import outbox
+from .known import Entry, mark_known
+from .payload import payload_of
 from .settings import Settings
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def time_limit(config: pytest.Config, seconds: float) -> AbstractContextManager[
 
 
 class SpecItem(pytest.Item):
-    """Passes, fails, or is skipped as a whole; its results, one for each check, go to the ledger."""
+    """Passes, fails, or is skipped as a whole; its results, one for each check, go to the collector."""
 
     def __init__(
         self, *, spec: Spec, backend: str, subject: str, settings: Settings, entries: Sequence[Entry], **kwargs: Any
@@ -42,7 +42,7 @@ class SpecItem(pytest.Item):
         super().__init__(**kwargs)
         self.spec, self.backend, self.subject, self.settings = spec, backend, subject, settings
         self.entries = [entry for entry in entries if (entry.backend, entry.subject) == (backend, subject)]
-        self.replay: Callable[[], str] = str  # called once all specs are known
+        self.replay: Callable[[], str] = str  # The command depends on the other specs, so it is made late.
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, self.spec.line - 1, self.name
@@ -51,8 +51,8 @@ class SpecItem(pytest.Item):
         # Importing the engine here keeps it out of the time limit.
         version = _registry.load(self.backend).version
         self.entries = [entry for entry in self.entries if entry.holds_for(version)]
-        outbox(self).versions[self.backend] = version
-        outbox(self).if_lost = self.every_cell(Status.ERROR, "The worker process was lost.")
+        payload_of(self).versions[self.backend] = version
+        payload_of(self).on_crash = self.every_cell(Status.ERROR, "The worker process was lost.")
 
     def examine(self) -> list[Result]:
         return running.run_item(
@@ -61,29 +61,29 @@ class SpecItem(pytest.Item):
             self.subject,
             level=self.settings.level,
             seed=self.settings.seed,
-            is_known=lambda result: any(entry.hides(result) for entry in self.entries),
+            is_known=lambda result: any(entry.matches(result) for entry in self.entries),
         )
 
     def runtest(self) -> None:
-        parcel = outbox(self)
+        payload = payload_of(self)
         try:
             # Special points make engines warn, and a project's `filterwarnings = error` must not change the results.
             with time_limit(self.config, self.settings.timeout), warnings.catch_warnings(action="ignore"):
                 found = self.examine()
         except UsageError as error:
-            parcel.mistakes.append(str(error))
-            parcel.results = self.every_cell(Status.ERROR, str(error))
+            payload.mistakes.append(str(error))
+            payload.results = self.every_cell(Status.ERROR, str(error))
             pytest.fail(str(error), pytrace=False)
         except watchdog.TimeIsUp:
-            parcel.results = self.every_cell(Status.ERROR, f"{watchdog.overdue(self.settings.timeout)}.")
+            payload.results = self.every_cell(Status.ERROR, f"{watchdog.overdue(self.settings.timeout)}.")
         except (KeyboardInterrupt, pytest.skip.Exception):
             raise
-        except BaseException as error:  # SystemExit above all
-            parcel.results = self.every_cell(Status.ERROR, quote(error))
+        except BaseException as error:  # A rule that calls sys.exit must not end the session.
+            payload.results = self.every_cell(Status.ERROR, quote(error))
         else:
-            parcel.results = [self._finish(result) for result in found]
-            parcel.notices = self._stale_entries(found)
-        _conclude(parcel.results)
+            payload.results = [self._finish(result) for result in found]
+            payload.notices = self._stale_entries(found)
+        _conclude(payload.results)
 
     def every_cell(self, status: Status, reason: str) -> list[Result]:
         """The item's results when the checks could not give their own."""
@@ -98,7 +98,7 @@ class SpecItem(pytest.Item):
         return self.replay()
 
     def _finish(self, result: Result) -> Result:
-        return excuse(replace(result, replay=self._command), self.entries) if result.status.failed else result
+        return mark_known(replace(result, replay=self._command), self.entries) if result.status.failed else result
 
     def _stale_entries(self, results: Sequence[Result]) -> list[str]:
         named = any(entry.points for entry in self.entries)

@@ -17,7 +17,7 @@ from .files import shown
 from .tables import Table, parse_toml, read_text
 
 FORMAT = 1
-FOLDER = "known"  # beside spec files, a folder of known-failures files for them
+FOLDER = "known"  # The files in a folder of this name apply to the spec files beside that folder.
 SUBJECTS = ("rule", "native")
 DTYPES = ("float64", "float32", "float16", "bfloat16", "complex128", "complex64")
 _HEADER = re.compile(r"\s*\[\[\s*known\s*\]\]")
@@ -37,7 +37,7 @@ class Entry:
     dtypes: tuple[str, ...] = ()
     points: tuple[str, ...] = ()
     versions: SpecifierSet | None = None
-    level: Level = Level.QUICK  # the lowest at which the failure shows
+    level: Level = Level.QUICK  # The failure shows at this level and above.
 
     def holds_for(self, version: str) -> bool:
         """Whether the entry is about this release of the engine. A nightly build counts as its release."""
@@ -61,14 +61,14 @@ class Entry:
         """Whether the result is also at one of this entry's points."""
         return self.covers(result) and (not self.points or result.point in self.points)
 
-    def hides(self, result: Result) -> bool:
+    def matches(self, result: Result) -> bool:
         return result.status.failed and self.names(result)
 
 
-def excuse(result: Result, entries: Sequence[Entry]) -> Result:
+def mark_known(result: Result, entries: Sequence[Entry]) -> Result:
     """The result, as `known` if an entry lists it."""
     for entry in entries:
-        if entry.hides(result):
+        if entry.matches(result):
             return replace(result, status=Status.KNOWN, notes=(entry.reason, *result.notes))
     return result
 
@@ -88,7 +88,7 @@ def read(file: Path) -> list[Entry]:
     tables = document.values.get("known", [])
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise document.mistake("Each entry must start with the line [[known]], in double brackets.")
-    # tomllib keeps no positions, so count the headers.
+    # tomllib keeps no positions, so each entry's line is found from its header.
     lines = [number for number, line in enumerate(text.split("\n"), 1) if _HEADER.match(line)]
     if len(lines) == len(tables):
         places = [f"{document.place}:{line}" for line in lines]
@@ -101,7 +101,7 @@ def _entry(table: Table) -> Entry:
     table.expect(("spec", "backend", "subject", "check", "reason"), ("mode", "dtype", "point", "versions", "level"))
     if not (reason := table.get("reason", str, "").strip()):
         raise table.mistake("The reason is empty. Say what the fault is.")
-    # An unknown backend may be one that another machine has installed, so refuse only what looks like a slip.
+    # An unknown backend may be one that another machine has installed, so only a likely misspelling is refused.
     backend = table.get("backend", str, "")
     if difflib.get_close_matches(backend.lower(), _registry.backend_names()):
         table.word("backend", _registry.backend_names())

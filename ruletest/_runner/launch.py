@@ -1,4 +1,4 @@
-"""Starts the command line's pytest session, sealed off from the pytest set-up of the project around it."""
+"""Starts the command line's pytest session, which ignores the pytest configuration of the project around it."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ import pytest
 
 from .._errors import UsageError
 from . import process
-from .ledger import LEDGER, Ledger
+from .collector import COLLECTOR, ResultCollector
 from .progress import Progress
 from .settings import Settings
 
-ANY_NUMBER_OF_CRASHES = 10**9  # each crash uses up an item, so the run ends without xdist's limit
+ANY_NUMBER_OF_CRASHES = 10**9  # Each crash finishes an item, so the run ends without xdist's limit.
 _UNUSED_PLUGINS = (
     "terminal",
     "terminalprogress",
@@ -34,55 +34,57 @@ class Request:
     settings: Settings
     files: Sequence[Path]
     keywords: str = ""
-    workers: int | str = 0  # a number, or "auto"
-    remotes: Sequence[str] = ()  # xdist's --tx
-    extra: Sequence[str] = ()  # further arguments for pytest
+    workers: int | str = 0  # The only string is "auto".
+    remotes: Sequence[str] = ()  # These are the values of xdist's --tx.
+    extra: Sequence[str] = ()  # These go to pytest as they are.
 
 
 class _Finish:
-    """Hands over the ledger as soon as the run ends: xdist may then wait long for a worker that is busy."""
+    """Calls back as soon as the run ends, because xdist may afterwards wait a long time for a busy worker."""
 
-    def __init__(self, then: Callable[[Ledger], None]) -> None:
+    def __init__(self, then: Callable[[ResultCollector], None]) -> None:
         self.then = then
-        self.ledger: Ledger | None = None
+        self.collector: ResultCollector | None = None
         self.error: UsageError | None = None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        self.ledger = session.config.stash[LEDGER]
+        self.collector = session.config.stash[COLLECTOR]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if exitstatus == pytest.ExitCode.USAGE_ERROR:
             self.error = UsageError(str(sys.exception() or "pytest refused the request."))
             return
-        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # an impatient second Ctrl-C must not cost the report
+        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second Ctrl-C must not interrupt the writing.
         try:
-            self.then(session.config.stash[LEDGER])
+            self.then(session.config.stash[COLLECTOR])
         except UsageError as error:
             self.error = error
         finally:
             signal.signal(signal.SIGINT, handler)
 
 
-def run(request: Request, then: Callable[[Ledger], None] = lambda _: None, plugins: Sequence[object] = ()) -> Ledger:
+def run(
+    request: Request, then: Callable[[ResultCollector], None] = lambda _: None, plugins: Sequence[object] = ()
+) -> ResultCollector:
     """Run the session and call `then`, even after Ctrl-C. Changes this process's environment, for the workers."""
     process.tune(os.environ)
     for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
         os.environ.pop(name, None)
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job leaves its partial report too
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A cancelled CI job should leave a partial report too.
 
     finish = _Finish(then)
     shows_progress = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
     status = pytest.main(_arguments(request), [finish, *plugins, *([Progress(sys.stderr)] if shows_progress else [])])
     if finish.error:
         raise finish.error
-    if finish.ledger is None:
+    if finish.collector is None:
         if status == pytest.ExitCode.INTERRUPTED:
             raise KeyboardInterrupt
         raise UsageError("The run could not start, for the reason above.")
-    return finish.ledger
+    return finish.collector
 
 
 def _arguments(request: Request) -> list[str]:
@@ -95,7 +97,7 @@ def _arguments(request: Request) -> list[str]:
         f"--rootdir={os.path.commonpath([file.parent for file in request.files])}",
         "--noconftest",
         "--assert=plain",
-        "--pythonwarnings=ignore",  # engines warn freely, and there is no summary to show it in
+        "--pythonwarnings=ignore",  # Engines give many warnings, and this session has no summary to show them in.
         f"--ruletest-root={settings.root}",
         f"--ruletest-level={settings.level}",
         f"--ruletest-seed={settings.seed}",

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from .._errors import suggest
 from .._results import Level
 
-# Seconds for one spec, backend and subject: a watchdog against hangs. At `deep`, JAX's attention takes over an hour.
+# These limits, in seconds for one item, are meant to catch hangs only. At `deep`, JAX's attention takes over an hour.
 DEFAULT_TIMEOUT, DEEP_TIMEOUT = 900.0, 10800.0
-LONGEST_TIMEOUT = 1e6  # eleven days, which every platform's timers can hold
+LONGEST_TIMEOUT = 1e6  # Every platform's timers can hold these eleven days.
 
 
 class Shard(NamedTuple):
-    number: int  # from 1
+    number: int  # Shards are counted from 1.
     total: int
 
     def __str__(self) -> str:
@@ -50,7 +50,7 @@ def seconds(text: str) -> float:
     raise ArgumentTypeError(f"A time limit is a number of seconds, or 0 for none, not {text!r}.")
 
 
-# Keywords for `add_argument`. Every default is None, which leaves the choice to pyproject.toml.
+# These are the keywords for `add_argument`. Every default is None, which leaves the choice to pyproject.toml.
 OPTIONS: dict[str, dict[str, Any]] = {
     "backend": {
         "action": "append",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import MutableMapping
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -14,7 +13,7 @@ CACHE_VARIABLE = "RULETEST_CACHE_DIR"
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 # Compiling is nearly all of JAX's cost here, and these cut it to a third.
 XLA_FLAGS = ("--xla_backend_optimization_level=0",)
-XLA_FLAGS_BY_RELEASE = {"0.10": ("--xla_cpu_use_fusion_emitters=false",)}  # XLA aborts on a flag that it lacks
+XLA_FLAGS_BY_RELEASE = {"0.10": ("--xla_cpu_use_fusion_emitters=false",)}  # XLA aborts on an unknown flag.
 
 
 def cache_folder(environ: MutableMapping[str, str]) -> Path | None:
@@ -37,7 +36,8 @@ def tune(environ: MutableMapping[str, str]) -> None:
         flag for flag in (*XLA_FLAGS, *XLA_FLAGS_BY_RELEASE.get(release, ())) if flag.partition("=")[0] not in given
     ]
     environ["XLA_FLAGS"] = " ".join([*flags, given]).strip()
-    environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or the first worker takes most of a GPU's memory
+    # By default the first worker would take most of a GPU's memory.
+    environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if (folder := cache_folder(environ)) and _usable(folder):
         environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder / "jax"))
         # By default JAX keeps only what was slow to compile, which here is nothing.
@@ -48,7 +48,7 @@ def tune(environ: MutableMapping[str, str]) -> None:
 def _usable(folder: Path) -> bool:
     try:
         (folder / "jax").mkdir(parents=True, exist_ok=True)
-        (folder / "jax" / ".gitignore").write_text("*\n")  # in case it lies in a repository
+        (folder / "jax" / ".gitignore").write_text("*\n")  # The folder may lie in a repository.
     except OSError:
         return False
     return True

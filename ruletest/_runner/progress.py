@@ -9,13 +9,13 @@ from typing import TextIO
 import pytest
 
 from .._record import printable
-from .ledger import LEDGER, Ledger
+from .collector import COLLECTOR, ResultCollector
 
 CLEAR_LINE = "\r\x1b[K"
 
 
 class Progress:
-    ledger: Ledger
+    collector: ResultCollector
 
     def __init__(self, terminal: TextIO) -> None:
         self.terminal = terminal
@@ -23,13 +23,13 @@ class Progress:
         self.failed = 0
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        self.ledger = session.config.stash[LEDGER]
+        self.collector = session.config.stash[COLLECTOR]
         self._show("Loading the specs")
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         minutes, seconds = divmod(int(time.monotonic() - self.start), 60)
         failed = f"  {self.failed} failed" if self.failed else ""
-        done = f"{len(self.ledger.finished)}/{self.ledger.expected}"
+        done = f"{len(self.collector.finished)}/{self.collector.expected}"
         self._show(f"{done}{failed}  {minutes}:{seconds:02}  {nodeid.partition('::')[2]}")
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -40,6 +40,6 @@ class Progress:
         self._show("")
 
     def _show(self, text: str) -> None:
-        width = shutil.get_terminal_size().columns - 1  # a line that wraps cannot be overwritten
+        width = shutil.get_terminal_size().columns - 1  # A line that wraps cannot be overwritten.
         self.terminal.write(CLEAR_LINE + printable(text, self.terminal.encoding)[:width])
         self.terminal.flush()

@@ -25,19 +25,21 @@ _MENTION = re.compile(r"""^[\s\[]*(tool\s*\.\s*)?["']?ruletest["']?\s*[\].=]""",
 
 @dataclass(frozen=True)
 class Settings:
-    root: Path  # the project's folder
-    paths: tuple[Path, ...] = ()  # the configured spec folders and files
-    backends: tuple[str, ...] = ()  # by default all that are installed
+    """`root` is the project's folder, and `paths` are the configured spec folders and files."""
+
+    root: Path
+    paths: tuple[Path, ...] = ()
+    backends: tuple[str, ...] = ()  # If none is named, all the installed ones are used.
     level: Level = Level.STANDARD
     seed: int = 0
     chosen_timeout: float | None = None
     out: Path | None = None
-    known: tuple[Path, ...] = ()  # the project's known-failures files
+    known: tuple[Path, ...] = ()  # These are the project's known-failures files.
     use_known: bool = True
-    in_tests: bool = True  # whether specs and `check` calls in test modules take part
+    in_tests: bool = True  # If false, specs and `check` calls in test modules are ignored.
     shard: options.Shard | None = None
-    pythonpath: tuple[Path, ...] = ()  # pytest's setting, which spec files need under either command
-    usual_level: Level = Level.STANDARD  # the level without a command line, which a replay need not name
+    pythonpath: tuple[Path, ...] = ()  # This is pytest's setting, which spec files need under either command.
+    usual_level: Level = Level.STANDARD  # A replay command need not name the configured level.
 
     @property
     def timeout(self) -> float:

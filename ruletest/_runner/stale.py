@@ -1,4 +1,4 @@
-"""Finds the known-failures entries that hide nothing, as far as this run can tell."""
+"""Finds the known-failures entries that match no failure, as far as this run can tell."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .._results import Level, Result, Status, checks_at
 from .files import python_files
 from .known import Entry
 
-# These run more modes, or only run, at `deep`; below it their silence proves nothing.
+# These checks run some of their modes only at `deep`, so at a lower level a missing failure proves nothing.
 _GROW_AT_DEEP = ("higher-order", "compiled")
 _DERIVATIVE_MODE = re.compile(r"(forward|reverse)(-over-(forward|reverse))+")
 
@@ -33,17 +33,17 @@ def after_run(
         return
 
     # An inconclusive result may be the listed fault still, so it keeps an entry as a failure does.
-    hidden = [r for r in results if entry.hides(r) or (r.status is Status.INCONCLUSIVE and entry.names(r))]
+    matched = [r for r in results if entry.matches(r) or (r.status is Status.INCONCLUSIVE and entry.names(r))]
     judged = [result for result in results if entry.covers(result) and result.status is not Status.SKIPPED]
     points_run = [point for point in entry.points if not point or point in points[level]]
     if len(points_run) == len(entry.points):
         for check in entry.checks:
-            if check in checks_at(level) and not any(result.check == check for result in hidden):
+            if check in checks_at(level) and not any(result.check == check for result in matched):
                 yield from _on_check(entry, check, results, level)
-    # A point is stale only if every check that might fail there has had its turn.
-    if (hidden or len(points_run) < len(entry.points)) and {result.check for result in judged} == set(entry.checks):
+    # A point is stale only if every check that might fail there has run.
+    if (matched or len(points_run) < len(entry.points)) and {result.check for result in judged} == set(entry.checks):
         for point in points_run:
-            if not any(result.point == point for result in hidden):
+            if not any(result.point == point for result in matched):
                 yield _passes(entry, f"the point {point!r}", level)
 
 

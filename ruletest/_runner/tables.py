@@ -41,7 +41,7 @@ class Table:
     """A TOML table whose getters check what they return."""
 
     values: Mapping[str, Any]
-    place: str  # starts every message
+    place: str  # Every message starts with this.
 
     def mistake(self, problem: str) -> UsageError:
         return UsageError(f"{self.place}: {problem}")

@@ -1,4 +1,4 @@
-"""Time limits, and the last words of a worker that dies.
+"""Time limits, and the cause of a worker's death.
 
 A worker that xdist can replace is simply ended, by a thread of `faulthandler` that needs no lock, so that a hang
 inside C code is no obstacle and no engine goes on in a half-finished state. Any other process is interrupted by a
@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
-RETRY = 1.0  # seconds until the signal comes again, in case the rule swallowed the exception
+RETRY = 1.0  # The signal is repeated after this many seconds, in case the rule swallowed the exception.
 _FRAME = re.compile(r'^ +File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _NOT_THE_RULE = re.compile(r"[/\\](site-packages|dist-packages|[Ll]ib[/\\]python[\d.]*)[/\\]|^<")
 
@@ -38,7 +38,7 @@ def dump_file(run: str, worker: str) -> Path:
 @contextmanager
 def ending_after(limit: float, dump: Path) -> Iterator[None]:
     """End this process when the time is up. That, or a crash, leaves the stack in `dump`."""
-    ours = not faulthandler.is_enabled()  # otherwise pytest has it, and prints the stack of a crash itself
+    ours = not faulthandler.is_enabled()  # If pytest has enabled it, pytest prints the stack of a crash.
     with dump.open("x") as file:
         try:
             if ours:

@@ -57,8 +57,8 @@ def test_entries_for_files_that_were_not_loaded_are_left_alone(project):
 )
 def test_an_entry_hides_one_fault(project, other):
     entries = [entry(project, mode="reverse", dtype="float64", point=["zero", "ties"])]
-    assert known.excuse(FAILURE, entries) == replace(FAILURE, status=Status.KNOWN, notes=("It is on the list.",))
-    assert known.excuse(replace(FAILURE, **other), entries) == replace(FAILURE, **other)
+    assert known.mark_known(FAILURE, entries) == replace(FAILURE, status=Status.KNOWN, notes=("It is on the list.",))
+    assert known.mark_known(replace(FAILURE, **other), entries) == replace(FAILURE, **other)
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,14 @@ import pytest
 
 from ruletest import Level, array, inplace, spec
 from ruletest._checks import chunks
-from ruletest._mutate.hunt import hunt
+from ruletest._mutate.mutation_run import run_mutants
 from ruletest._mutate.outcomes import Fate, Kind
 from ruletest.domains import fixed, symmetric
 
 
 def fates(subject, backend="numpy", level=Level.STANDARD, **options):
     """By kind, mode and argument: the check that killed the mutant, or else its fate."""
-    _, outcomes = hunt(subject, backend, level=level, seed=0, **options)
+    _, outcomes = run_mutants(subject, backend, level=level, seed=0, **options)
     return {(found.kind, found.mode, found.argument): found.check or found.fate for found in outcomes}
 
 
@@ -99,7 +99,7 @@ def test_a_weak_spec_lets_a_small_error_through():
         return xp.sin(a) + 1e10  # six digits of the sine are left
 
     rounded.vjp(lambda xp, x, dy: xp.cos(x.a) * dy)
-    _, outcomes = hunt(rounded, "numpy", level=Level.QUICK, seed=0)
+    _, outcomes = run_mutants(rounded, "numpy", level=Level.QUICK, seed=0)
     [survivor] = [found for found in outcomes if found.fate == Fate.SURVIVED]
     assert survivor.kind == Kind.FACTOR
     assert "changes by 1e-05 of its largest entry, and `reverse` says pass (resolution" in survivor.detail
@@ -116,7 +116,7 @@ def wrong_vjp():
 
 
 def test_a_rule_that_already_fails_kills_nothing():
-    failures, outcomes = hunt(wrong_vjp(), "numpy", level=Level.QUICK, seed=0)
+    failures, outcomes = run_mutants(wrong_vjp(), "numpy", level=Level.QUICK, seed=0)
     assert {failure.check for failure in failures} == {"reverse"} and outcomes == []
 
 

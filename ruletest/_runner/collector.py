@@ -1,47 +1,46 @@
-"""The plugin's half that gathers results, from this process or from xdist's workers, into one record."""
+"""Gathers the results of a session, from this process or from xdist's workers, into one record."""
 
 from __future__ import annotations
 
 import platform
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .. import __version__
-from .._errors import UsageError
 from .._results import Result
 from . import watchdog
-from .parcel import Parcel
+from .payload import WorkerPayload
 from .settings import Settings
 
 if TYPE_CHECKING:
     from .._record import Record
 
-LEDGER = pytest.StashKey["Ledger"]()
+COLLECTOR = pytest.StashKey["ResultCollector"]()
 
 
-class Ledger:
-    def __init__(self, settings: Settings, census: dict[str, list[str]]) -> None:
+class ResultCollector:
+    def __init__(self, settings: Settings, inventory: dict[str, list[str]]) -> None:
         self.settings = settings
-        self.censuses = [census]
-        self.results: dict[str, list[Result]] = {}  # by item
+        self.inventories = [inventory]
+        self.results: dict[str, list[Result]] = {}  # The key is the id of an item.
         self.notices: list[str] = []
-        self.mistakes: list[str] = []  # in specs or files: what could not be checked at all
+        self.mistakes: list[str] = []  # A mistake in a spec or a file kept these from being checked.
         self.versions: dict[str, str] = {}
         self.expected = 0
         self.finished: set[str] = set()
-        self.interrupted = False  # for whatever reason
-        self.cancelled = False  # by Ctrl-C
-        self.unloaded: set[str] = set()  # files
-        self._dumps: dict[object, Path] = {}  # by worker
-        self._if_lost: dict[str, list[Result]] = {}
+        self.interrupted = False  # The session stopped early, for any reason.
+        self.cancelled = False  # The user stopped it, by Ctrl-C or SIGTERM.
+        self.unloaded: set[str] = set()  # These files failed to load.
+        self._dumps: dict[object, Path] = {}  # Each worker writes its stack to a file of its own.
+        self._on_crash: dict[str, list[Result]] = {}
 
     @property
     def specs(self) -> set[str]:
         """The names of all the specs that loaded, selected or not."""
-        return {name for census in self.censuses for name in census["specs"]}
+        return {name for inventory in self.inventories for name in inventory["specs"]}
 
     def record(self) -> Record:
         from .._record import Record
@@ -52,7 +51,7 @@ class Ledger:
             "seed": settings.seed,
             "platform": platform.platform(),
             "versions": {
-                "ruletest": __version__,
+                "ruletest": version("ruletest"),
                 "python": platform.python_version(),
                 **dict(sorted(self.versions.items())),
             },
@@ -61,7 +60,9 @@ class Ledger:
             environment["shard"] = str(settings.shard)
         results = [result for item in sorted(self.results) for result in self.results[item]]
         results.sort(key=lambda result: (result.spec, result.backend, result.subject != "rule"))
-        notices = sorted({*self.notices, *(notice for census in self.censuses for notice in census["notices"])})
+        notices = sorted(
+            {*self.notices, *(notice for inventory in self.inventories for notice in inventory["notices"])}
+        )
         if self.unloaded:
             notices.append(f"Could not be loaded: {', '.join(sorted(self.unloaded))}.")
         if stopped := len(self.finished) < self.expected:
@@ -84,7 +85,7 @@ class Ledger:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        # A socket worker is its server's own process: once ended, nothing is left to connect to.
+        # A socket worker runs in its server's own process, so if it ends, xdist cannot start another.
         node.workerinput["ruletest_replaceable"] = not node.gateway.spec.socket
         self._dumps[node] = watchdog.dump_file(node.workerinput["testrunuid"], node.workerinput["workerid"])
 
@@ -94,32 +95,33 @@ class Ledger:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        if census := getattr(node, "workeroutput", {}).get("ruletest"):
-            self.censuses.append(census)
+        if inventory := getattr(node, "workeroutput", {}).get("ruletest"):
+            self.inventories.append(inventory)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "setup":
-            self.results.pop(report.nodeid, None)  # a test that is run again counts once
+            self.results.pop(report.nodeid, None)  # A test that is run again must count once.
         if report.when == "call" or not report.passed:
             self.finished.add(report.nodeid)
-        if parcel := Parcel.on(report):
-            self.results.setdefault(report.nodeid, []).extend(parcel.results)
-            self.notices += parcel.notices
-            self.mistakes += parcel.mistakes
-            self.versions |= parcel.versions
-            if parcel.if_lost:
-                self._if_lost[report.nodeid] = parcel.if_lost
+        if payload := WorkerPayload.on(report):
+            self.results.setdefault(report.nodeid, []).extend(payload.results)
+            self.notices += payload.notices
+            self.mistakes += payload.mistakes
+            self.versions |= payload.versions
+            if payload.on_crash:
+                self._on_crash[report.nodeid] = payload.on_crash
         if report.when == "teardown":
-            self._if_lost.pop(report.nodeid, None)
+            self._on_crash.pop(report.nodeid, None)
 
     def cause_of_death(self, node: Any) -> str:
         return watchdog.cause_of_death(self._dumps[node], self.settings.timeout)
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
-        cells = self._if_lost.pop(crashitem, None)
-        if cells and not hasattr(report.node, "workeroutput"):  # a worker that reported back was only interrupted
+        cells = self._on_crash.pop(crashitem, None)
+        # A worker that has sent its final output did not crash: it was interrupted.
+        if cells and not hasattr(report.node, "workeroutput"):
             from .._record import explain
 
             reason = self.cause_of_death(report.node)
@@ -130,44 +132,9 @@ class Ledger:
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self.interrupted = True
-        # pytest and xdist stop a session with subclasses, as after -x.
+        # pytest and xdist raise subclasses of KeyboardInterrupt for their own stops, such as the one after -x.
         self.cancelled = excinfo.type is KeyboardInterrupt or "keyboard-interrupt" in str(excinfo.value)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_internalerror(self) -> None:
         self.interrupted = True
-
-
-class Summary:
-    """Under plain pytest: the table in the terminal summary, and the reports if a folder was named."""
-
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
-        self.closing = ""
-
-    @pytest.hookimpl(tryfirst=True)  # before xdist waits for its workers, which a second Ctrl-C would cut short
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        option = session.config.option
-        # With a folder from the settings, a run of unrelated tests leaves the last reports alone.
-        if (
-            (out := self.ledger.settings.out)
-            and not option.collectonly
-            and (option.ruletest_out or self.ledger.results)
-        ):
-            from . import output
-
-            try:
-                output.write(self.ledger.record(), out)
-                self.closing = f"Reports: {out}"
-            except UsageError as error:
-                self.closing = str(error)
-                session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
-
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if any(self.ledger.results.values()):
-            from . import output
-
-            terminalreporter.section("ruletest")
-            terminalreporter.write(output.render(self.ledger.record(), failures=False))  # pytest has shown those
-        if self.closing:
-            terminalreporter.write_line(self.closing)

@@ -1,4 +1,4 @@
-"""The plugin's half that collects and runs. It loads the rest of ruletest only when it meets a spec."""
+"""The pytest hooks that turn specs into items and observe `check` calls. Only a spec makes them load the core."""
 
 from __future__ import annotations
 
@@ -16,26 +16,28 @@ from .._errors import UsageError
 from .._observers import OBSERVERS
 from .._results import Result, Status
 from . import files, replay
-from .parcel import OUTBOX, outbox
+from .payload import PAYLOAD, payload_of
 from .settings import Settings
 
 if TYPE_CHECKING:
     from .catalogue import Catalogue
     from .items import SpecItem
 
+SPEC_HOOKS = pytest.StashKey["SpecHooks"]()
 
-class Collecting:
+
+class SpecHooks:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self.config, self.settings = config, settings
         self.marks_items = True
-        # What only the process that collected can know. Under xdist it goes to the controller as the worker ends.
-        self.census: dict[str, list[str]] = {"specs": [], "notices": []}
-        getattr(config, "workeroutput", {})["ruletest"] = self.census
+        # Only the process that loads the specs knows these, so under xdist they travel in the worker's final output.
+        self.inventory: dict[str, list[str]] = {"specs": [], "notices": []}
+        getattr(config, "workeroutput", {})["ruletest"] = self.inventory
         self._catalogue: Catalogue | None = None
         self._collection_failed = False
 
     def catalogue(self) -> Catalogue:
-        """Made on first use. No property, since pytest 8 reads every attribute of a plugin in search of fixtures."""
+        """Made on first use. This is a method because pytest 8 reads every property of a plugin, to find fixtures."""
         from .catalogue import Catalogue
 
         self._catalogue = self._catalogue or Catalogue(self.settings)
@@ -69,12 +71,13 @@ class Collecting:
         others = [collector for collector in collectors if type(collector) is not pytest.Module]
         return [SpecFile.from_parent(parent, path=file_path, catalogue=self.catalogue()), *others]
 
-    @pytest.hookimpl(wrapper=True, trylast=True)  # inside the wrapper with which --lf filters what a file holds
+    # This must run inside the wrapper with which --lf filters a file's items, so that it filters these too.
+    @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_make_collect_report(
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
-        call = getattr(report, "call", None)  # absent for a file that --lf passes over
+        call = getattr(report, "call", None)  # A file that --lf skips has no call.
         try:
             if call and call.excinfo and isinstance(call.excinfo.value, UsageError):
                 raise call.excinfo.value
@@ -105,14 +108,14 @@ class Collecting:
         if self._catalogue is None:
             return
         if shard := self.settings.shard:
-            # Dealt like cards, so that every shard gets its share of the slow backend.
-            deck = sorted(self.spec_items(items), key=lambda item: (item.backend, item.subject, item.spec.name))
-            dropped = set[pytest.Item](deck) - set(deck[shard.number - 1 :: shard.total])
+            # Taking every N-th item of this order gives each shard an equal share of the slowest backend.
+            ordered = sorted(self.spec_items(items), key=lambda item: (item.backend, item.subject, item.spec.name))
+            dropped = set[pytest.Item](ordered) - set(ordered[shard.number - 1 :: shard.total])
             self.config.hook.pytest_deselected(items=[item for item in items if item in dropped])
             items[:] = [item for item in items if item not in dropped]
-        self.census["specs"] += self.catalogue().specs
+        self.inventory["specs"] += self.catalogue().specs
         if not self._collection_failed:
-            self.census["notices"] += self.catalogue().unmatched(self.spec_items(items))
+            self.inventory["notices"] += self.catalogue().unmatched(self.spec_items(items))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
@@ -120,10 +123,10 @@ class Collecting:
             return (yield)
 
         def observe(results: tuple[Result, ...]) -> None:
-            parcel = outbox(item)
-            parcel.results += (_from_test(result, item) for result in results)
+            payload = payload_of(item)
+            payload.results += (_from_test(result, item) for result in results)
             for name in {result.backend for result in results} & set(_registry.backend_names()):
-                parcel.versions[name] = _registry.load(name).version
+                payload.versions[name] = _registry.load(name).version
 
         OBSERVERS.append(observe)
         try:
@@ -131,7 +134,8 @@ class Collecting:
         finally:
             OBSERVERS.remove(observe)
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)  # outermost, to see the outcome that xfail marks leave
+    # This is the outermost wrapper, so that it sees the outcome after xfail marks have changed it.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
@@ -139,17 +143,19 @@ class Collecting:
         if spec_items := self.spec_items([item]):
             _fill_gaps(spec_items[0], call, report)
         elif (
-            OUTBOX in item.stash and not report.failed and any(result.status.failed for result in outbox(item).results)
+            PAYLOAD in item.stash
+            and not report.failed
+            and any(result.status.failed for result in payload_of(item).results)
         ):
-            outbox(item).notices.append(f"The table counts a failure in {item.nodeid}, which that test allows.")
-        if OUTBOX in item.stash:
-            item.stash[OUTBOX].attach(report)
-            del item.stash[OUTBOX]
+            payload_of(item).notices.append(f"The table counts a failure in {item.nodeid}, which that test allows.")
+        if PAYLOAD in item.stash:
+            item.stash[PAYLOAD].attach(report)
+            del item.stash[PAYLOAD]
         return report
 
 
 def _from_test(result: Result, item: pytest.Item) -> Result:
-    """The result of a `check` call, with what only the test can tell."""
+    """The result of a `check` call, with the test's name and a command that runs the test again."""
     return replace(
         result,
         spec=item.name if result.spec in ("", "<lambda>") else result.spec,
@@ -160,8 +166,10 @@ def _from_test(result: Result, item: pytest.Item) -> Result:
 
 def _fill_gaps(item: SpecItem, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
     """Give cells to an item that never reached its checks, so that the table does not lose it."""
-    if call.excinfo is not None and call.when != "teardown" and not outbox(item).results:
+    if call.excinfo is not None and call.when != "teardown" and not payload_of(item).results:
         why = str(call.excinfo.value) if report.skipped else call.excinfo.exconly()
-        outbox(item).results = item.every_cell(Status.SKIPPED if report.skipped else Status.ERROR, why or "Skipped.")
-    if report.skipped and isinstance(report.longrepr, tuple):  # point at the spec, not at the runner
+        payload_of(item).results = item.every_cell(
+            Status.SKIPPED if report.skipped else Status.ERROR, why or "Skipped."
+        )
+    if report.skipped and isinstance(report.longrepr, tuple):  # The skip is shown at the spec's line.
         report.longrepr = (str(item.path), item.spec.line, report.longrepr[2])

@@ -18,7 +18,7 @@ from .outcomes import Fate, Kind, Outcome
 LANES = (2,)  # the narrowest chunk in which two can be swapped
 
 
-def hunt(
+def run_mutants(
     spec: Spec, backend: str, *, level: Level, seed: int, is_known: Callable[[Result], bool] = never
 ) -> tuple[list[Result], list[Outcome]]:
     """The failures of the rule as it is written and, if all of those are known, the fate of each mutant."""

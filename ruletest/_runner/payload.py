@@ -1,4 +1,4 @@
-"""What an item tells the ledger. It rides on pytest's reports as text, so it reaches any xdist controller."""
+"""What an item sends to the result collector. It is attached to pytest's reports as JSON, which xdist can carry."""
 
 from __future__ import annotations
 
@@ -9,15 +9,16 @@ import pytest
 
 from .._results import Result
 
-ATTRIBUTE = "ruletest_parcel"
+ATTRIBUTE = "ruletest_payload"
 
 
 @dataclass
-class Parcel:
+class WorkerPayload:
     results: list[Result] = field(default_factory=list)
-    if_lost: list[Result] = field(default_factory=list)  # sent ahead: the item's cells, should its worker die
+    # These are sent before the item runs, and become its results if the worker dies.
+    on_crash: list[Result] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
-    mistakes: list[str] = field(default_factory=list)  # in a spec, found while running it
+    mistakes: list[str] = field(default_factory=list)  # Some mistakes in a spec show only when it runs.
     versions: dict[str, str] = field(default_factory=dict)
 
     def attach(self, report: pytest.TestReport) -> None:
@@ -26,19 +27,19 @@ class Parcel:
         setattr(report, ATTRIBUTE, json.dumps(vars(self), default=result_to_dict))
 
     @staticmethod
-    def on(report: pytest.TestReport) -> Parcel | None:
+    def on(report: pytest.TestReport) -> WorkerPayload | None:
         if not hasattr(report, ATTRIBUTE):
             return None
         from .._record import result_from_dict
 
         data = json.loads(getattr(report, ATTRIBUTE))
-        for key in ("results", "if_lost"):
+        for key in ("results", "on_crash"):
             data[key] = [result_from_dict(result) for result in data[key]]
-        return Parcel(**data)
+        return WorkerPayload(**data)
 
 
-OUTBOX = pytest.StashKey[Parcel]()  # on an item: what goes out with its next report
+PAYLOAD = pytest.StashKey[WorkerPayload]()  # An item keeps here what its next report will carry.
 
 
-def outbox(item: pytest.Item) -> Parcel:
-    return item.stash.setdefault(OUTBOX, Parcel())
+def payload_of(item: pytest.Item) -> WorkerPayload:
+    return item.stash.setdefault(PAYLOAD, WorkerPayload())
