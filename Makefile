@@ -3,11 +3,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+PARTS := build/suite-sample
 
 # One spec or so of each kind. ":name:" selects exactly that spec.
 SAMPLE := :tanh: or :softmax: or :matmul: or :cholesky: or :axpy: or :loop_product:
 
-.PHONY: run test lint suite bench install
+.PHONY: run test lint suite suite-sample bench install
 
 run: install  ## Check a sample of the shipped suite on NumPy, JAX and Torch
 	$(BIN)/ruletest run specs -n 2 -k '$(SAMPLE)'
@@ -18,10 +19,21 @@ test: install  ## Run the tests
 lint: install  ## Check style and types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --strict ruletest backends specs reports
+	$(BIN)/mypy --strict ruletest backends specs reports .ci/select_specs.py
 
 suite: install  ## Check the whole shipped suite at the standard level
 	$(BIN)/ruletest run specs -n 2
+
+# A backend that fails does not stop the others, so that the merged report shows every problem.
+suite-sample: install  ## Check the whole suite on NumPy, and the changed specs and a sample on Torch and JAX
+	rm -rf $(PARTS)
+	status=0; \
+	$(BIN)/ruletest run specs -n 2 --backend numpy --out $(PARTS)/numpy || status=1; \
+	for engine in torch jax; do \
+	    chosen=$$($(BIN)/python .ci/select_specs.py $$engine) && \
+	    $(BIN)/ruletest run specs -n 2 --backend $$engine -k "$$chosen" --out $(PARTS)/$$engine || status=1; \
+	done; \
+	$(BIN)/ruletest merge $(PARTS)/numpy $(PARTS)/torch $(PARTS)/jax >/dev/null && exit $$status
 
 bench: install  ## Measure speed and memory against the peers; wants an idle machine
 	for name in peers chunking chains suite; do $(BIN)/python benchmarks/$$name.py || exit; done

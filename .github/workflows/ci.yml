@@ -12,11 +12,16 @@ jobs:
   check:
     runs-on: ubuntu-latest
     container: python:3.11-bookworm # Debian, for its chromium package
-    timeout-minutes: 60
+    timeout-minutes: 25
     env:
       RULETEST_CACHE_DIR: /tmp/ruletest-cache
+      CI_BASE: ${{ github.event.pull_request.base.sha || github.event.before }}
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The history shows which specs changed.
+      - name: Let git read a checkout that another user owns
+        run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - name: Keep JAX's compiled code between runs
         uses: actions/cache@v4
         with:
