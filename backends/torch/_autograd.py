@@ -6,9 +6,7 @@ Dual tensors and `autograd.grad` serve wherever they can: they accept every styl
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -16,32 +14,14 @@ from torch._functorch import eager_transforms
 from torch.autograd import forward_ad
 
 from ruletest._backend import Flat, Pullback
-from ruletest._errors import Unsupported, quote
+from ruletest._errors import Unsupported
 
-from ._release import released
+from ._nodes import from_optimised_script, leaves, released
+from ._reach import reachable
+from ._refusals import forward_refusals, needs_whole_backward, reverse_refusals
 
 Tensors = Sequence[torch.Tensor]
 Tangents = Sequence[torch.Tensor | None]
-
-# "Not offered" has no one exception type in torch.
-NOT_OFFERED = re.compile(
-    r"derivative for .* (is )?not implemented|no autograd formula|forward[- ]mode (AD|automatic)|forward AD"
-    r"|must override the setup_context|does not have vmap support|Batching rule not implemented"
-    r"|don't support automatic differentiation|does not support (automatic differentiation|gradients)",
-    re.IGNORECASE,
-)
-
-
-@contextmanager
-def _refusals() -> Iterator[None]:
-    try:
-        yield
-    except Unsupported:
-        raise
-    except RuntimeError as error:
-        if isinstance(error, NotImplementedError) or NOT_OFFERED.search(str(error)):
-            raise Unsupported(quote(error)) from error
-        raise
 
 
 def _inexact(x: torch.Tensor) -> bool:
@@ -52,9 +32,14 @@ def _under_functorch() -> bool:
     return bool(torch._C._are_functorch_transforms_active())
 
 
-def tracked(x: torch.Tensor) -> torch.Tensor:
+def _tracked(x: torch.Tensor) -> torch.Tensor:
     """The same memory, as a new leaf that requires grad."""
     return x.detach().requires_grad_() if _inexact(x) else x
+
+
+def call(f: Flat, xs: Tensors) -> list[Any]:
+    """Evaluate on inputs that require grad. `torch.func` marks its own, and forbids marking others."""
+    return f(xs if _under_functorch() else [_tracked(x) for x in xs])
 
 
 def _linked(x: torch.Tensor) -> torch.Tensor:
@@ -62,7 +47,7 @@ def _linked(x: torch.Tensor) -> torch.Tensor:
     if x.requires_grad:
         return x.view_as(x)
     tangent = forward_ad.unpack_dual(x).tangent if _inexact(x) else None
-    return tracked(x) if tangent is None else forward_ad.make_dual(tracked(x), tangent)
+    return _tracked(x) if tangent is None else forward_ad.make_dual(_tracked(x), tangent)
 
 
 def _over(f: Flat, xs: Tensors, chosen: Sequence[int]) -> Callable[..., list[torch.Tensor]]:
@@ -90,21 +75,31 @@ def _mapped(f: Callable[[Tangents], Tangents], stacks: Tangents) -> list[torch.T
 
 
 def jvp(f: Flat, xs: Tensors, tangents: Tangents, *, chunked: bool) -> tuple[list[Any], list[Any]]:
-    with _refusals():
-        if all(tangent is None for tangent in tangents):
-            outputs = f(xs)
-            return outputs, [None] * len(outputs)
+    if all(tangent is None for tangent in tangents):
+        outputs = f(xs)
+        return outputs, [None] * len(outputs)
+    transformed = chunked or _under_functorch() or forward_ad._current_level >= 0
+    with forward_refusals(lambda: call(f, xs), transformed=transformed):
         if chunked:
             both = _mapped(lambda lane: [t for half in _functional_jvp(f, xs, lane) for t in half], tangents)
             count = len(both) // 2
             return [y[0] for y in both[:count] if y is not None], both[count:]
-        if _under_functorch() or forward_ad._current_level >= 0:
+        if transformed:
             return _functional_jvp(f, xs, tangents)
         with forward_ad.dual_level():
-            marked = [x if t is None or x.requires_grad else tracked(x) for x, t in zip(xs, tangents, strict=True)]
+            marked = [x if t is None or x.requires_grad else _tracked(x) for x, t in zip(xs, tangents, strict=True)]
             duals = [x if t is None else forward_ad.make_dual(x, t) for x, t in zip(marked, tangents, strict=True)]
-            pairs = [forward_ad.unpack_dual(y) if _inexact(y) else (y, None) for y in f(duals)]
+            pairs = [forward_ad.unpack_dual(y) if _inexact(y) else (y, None) for y in _keeping_tangents(f, duals)]
         return released([pair[0] for pair in pairs], xs, marked), released([pair[1] for pair in pairs], xs, marked)
+
+
+def _keeping_tangents(f: Flat, xs: Tensors) -> list[Any]:
+    """Call the function. Under a dual level, refuse a result whose tangents were dropped without a word."""
+    since = torch._C._autograd._get_sequence_nr()
+    outputs = f(xs)
+    if forward_ad._current_level >= 0 and from_optimised_script(outputs, since):
+        raise Unsupported("TorchScript has no forward mode once it has optimised a function")
+    return outputs
 
 
 def _functional_jvp(f: Flat, xs: Tensors, tangents: Tangents) -> tuple[list[Any], list[Any]]:
@@ -120,13 +115,13 @@ def _functional_jvp(f: Flat, xs: Tensors, tangents: Tangents) -> tuple[list[Any]
 
 
 def vjp(f: Flat, xs: Tensors, *, nested: bool) -> tuple[list[Any], Pullback]:
-    with _refusals():
+    with reverse_refusals(transformed=_under_functorch()):
         outputs, pull = _functional_vjp(f, xs) if _under_functorch() else _autograd_vjp(f, xs, nested)
 
     def pullback(cotangents: Tangents, *, chunked: bool = False) -> list[Any]:
         if all(cotangent is None for cotangent in cotangents):
             return [None] * len(xs)
-        with _refusals():
+        with reverse_refusals(transformed=chunked or _under_functorch()):
             return _mapped(pull, cotangents) if chunked else list(pull(cotangents))
 
     return outputs, pullback
@@ -135,22 +130,61 @@ def vjp(f: Flat, xs: Tensors, *, nested: bool) -> tuple[list[Any], Pullback]:
 def _autograd_vjp(f: Flat, xs: Tensors, nested: bool) -> tuple[list[Any], Callable[[Tangents], Tangents]]:
     chosen = [i for i, x in enumerate(xs) if _inexact(x)]
     with torch.enable_grad():
-        inputs = [_linked(x) if nested else tracked(x) for x in xs]
-        outputs = f(inputs)
+        inputs = [_linked(x) if nested else _tracked(x) for x in xs]
+        outputs = _keeping_tangents(f, inputs)
+    whole = False  # This turns true once a reentrant checkpoint has refused `autograd.grad`.
 
     def pull(cotangents: Tangents) -> Tangents:
+        nonlocal whole
         pairs = [(y, w) for y, w in zip(outputs, cotangents, strict=True) if w is not None and y.requires_grad]
         if not pairs or not chosen:
             return [None] * len(xs)
         ys, ws = zip(*pairs, strict=True)
-        found = torch.autograd.grad(
-            ys, [inputs[i] for i in chosen], ws, retain_graph=True, create_graph=nested, allow_unused=True
-        )
+        sources = [inputs[i] for i in chosen]
+        try:
+            found = _whole_backward(f, ys, sources, ws) if whole else _grad(ys, sources, ws, nested)
+        except RuntimeError as error:
+            if whole or not needs_whole_backward(error):
+                raise
+            if nested or _under_functorch():
+                raise Unsupported("a reentrant checkpoint has only a first derivative, through .backward()") from error
+            whole, found = True, _whole_backward(f, ys, sources, ws)
         gradients = dict(zip(chosen, found, strict=True))
         every = [gradients.get(i) for i in range(len(xs))]
         return released(every, xs, inputs) if nested and not _under_functorch() else every
 
     return released(outputs, xs, inputs) if nested else outputs, pull
+
+
+def _grad(ys: Tensors, sources: Tensors, ws: Tensors, nested: bool) -> Tangents:
+    """A reversible layer runs a backward pass inside its own, which adds to `.grad`. Training sees that share too."""
+    found: list[torch.Tensor | None] = list(
+        torch.autograd.grad(ys, sources, ws, retain_graph=True, create_graph=nested, allow_unused=True)
+    )
+    for i, x in enumerate(sources):
+        if x.is_leaf and x.grad is not None:
+            share, returned, x.grad = x.grad, found[i], None
+            if nested:
+                raise Unsupported("the backward adds to .grad itself, which leaves no graph to differentiate")
+            found[i] = share if returned is None else returned + share
+    return found
+
+
+def _whole_backward(f: Flat, ys: Tensors, sources: Tensors, ws: Tensors) -> Tangents:
+    """The gradients by `.backward()`, which adds to the `.grad` of every leaf, so the caller's are set aside.
+
+    The graph lacks the leaves that are used only inside a checkpoint, but the function can reach them.
+    """
+    reached: list[Any] = [x for x in reachable(f) if issubclass(type(x), torch.Tensor)]
+    saved = [(x, x.grad) for x in (*sources, *leaves(ys), *reached) if x.is_leaf and x.requires_grad]
+    for x, _ in saved:
+        x.grad = None
+    try:
+        torch.autograd.backward(ys, ws, retain_graph=True)
+        return [x.grad for x in sources]
+    finally:
+        for x, gradient in saved:
+            x.grad = gradient
 
 
 def _functional_vjp(f: Flat, xs: Tensors) -> tuple[list[Any], Callable[[Tangents], Tangents]]:
@@ -168,18 +202,3 @@ def _functional_vjp(f: Flat, xs: Tensors) -> tuple[list[Any], Callable[[Tangents
         return [gradients.get(i) for i in range(len(xs))]
 
     return outputs, pull
-
-
-def first_order_only(gradients: Tensors) -> bool:
-    """Whether `once_differentiable` marked the graph. `autograd.grad` would skip its error node, and give None."""
-    pending = [gradient.grad_fn for gradient in gradients]
-    seen = set()
-    while pending:
-        node = pending.pop()
-        if node is None or node in seen:
-            continue
-        if node.name() == "torch::autograd::Error":
-            return True
-        seen.add(node)
-        pending.extend(following for following, _ in node.next_functions)
-    return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -11,15 +12,19 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ruletest._backend import Array, Backend, Flat, FlatRule, Pullback, Storage
+from ruletest._backend import Array, Backend, Branches, Flat, FlatRule, Pullback, Storage
 from ruletest._errors import Unsupported
 
-from . import _autograd
-from ._compile import compiled
+from . import _autograd, _modules
+from ._compile import compiled, eagerly, scratch_caches
+from ._nodes import marked_once_differentiable
 from ._state import Checkpoint
+from ._subclasses import has_own_dispatch, on_plain_tensors, plain, plain_all, with_class_of
 
 # The floating dtypes that NumPy has too. The others reach it through the smallest of these that holds them.
 HOST_DTYPES = (torch.float64, torch.float32, torch.float16, torch.complex128, torch.complex64)
+# The default dtype, the generator and the level of forward mode belong to the process, so threads take turns.
+TURN = threading.RLock()
 
 
 class TorchBackend(Backend):
@@ -27,6 +32,9 @@ class TorchBackend(Backend):
     version = str(torch.__version__)
     tracks_scalars = False
     compiles_python = True
+
+    def __init__(self) -> None:
+        self._thread = threading.local()  # It holds the checkpoint that waits for this thread's next function.
 
     @cached_property
     def xp(self) -> Any:
@@ -41,45 +49,53 @@ class TorchBackend(Backend):
         return str(array.dtype).removeprefix("torch.")
 
     def to_host(self, array: Array) -> NDArray[Any]:
-        tensor = array.detach()
-        if tensor.layout is not torch.strided:  # the gradient of an embedding may be sparse
+        tensor = plain(array).detach()
+        if tensor.layout is not torch.strided:  # The gradient of an embedding may be sparse.
             tensor = tensor.to_dense()
-        if tensor._is_zerotensor():  # forward mode's stand-in for zeros has no memory
+        if tensor._is_zerotensor():  # Forward mode's stand-in for zeros has no memory.
             tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
         if tensor.dtype not in HOST_DTYPES and (tensor.is_floating_point() or tensor.is_complex()):
             tensor = tensor.to(torch.complex64 if tensor.is_complex() else torch.float32)
-        host: NDArray[Any] = tensor.numpy(force=True)  # `force` also resolves the conj and neg bits
+        elif tensor.is_cpu and tensor.untyped_storage().resizable():
+            tensor = _strided_copy(tensor)  # Memory that NumPy has seen can never be resized again.
+        host: NDArray[Any] = tensor.numpy(force=True)  # `force` also resolves the conj and neg bits.
         return host
 
     def from_host(self, host: NDArray[Any], dtype: str, like: Array | None = None) -> Array:
         host = np.asarray(host)
         kind, device = getattr(torch, dtype), "cpu" if like is None else like.device
         if host.flags.c_contiguous or min(host.strides) < 0 or not host.size:
-            return torch.from_numpy(np.array(host, order="C")).to(device, kind)
+            # The second copy moves the values into torch's own memory, which the function may resize.
+            return with_class_of(like, torch.from_numpy(np.array(host, order="C")).to(device, kind, copy=True))
         strides = [step // host.itemsize for step in host.strides]
         # A kernel that wrongly takes the tensor to be contiguous must read wrong numbers, not foreign memory.
-        reach = 1 + sum(step * (length - 1) for step, length in zip(strides, host.shape, strict=True))
+        size = max(_span(host.shape, strides), host.size)
         tensor = torch.empty(0, dtype=kind, device=device)
-        tensor.set_(
-            torch.zeros(max(reach, host.size), dtype=kind, device=device).untyped_storage(), 0, host.shape, strides
-        )
+        tensor.set_(torch.zeros(size, dtype=kind, device=device).untyped_storage(), 0, host.shape, strides)
         distinct = tuple(slice(None) if step else slice(1) for step in strides)
         tensor[distinct].copy_(torch.from_numpy(np.array(host[distinct])))
-        return tensor
+        return with_class_of(like, tensor)
+
+    def _prepared(self, f: Flat, xs: Sequence[Array]) -> tuple[Flat, list[Array]]:
+        """The call on plain tensors. A checkpoint that has not yet seen a function saves this one's modules."""
+        checkpoint = vars(self._thread).pop("checkpoint", None)
+        if checkpoint is not None and checkpoint.open:
+            checkpoint.include(f)
+        return on_plain_tensors(f, xs)
 
     def call(self, f: Flat, xs: Sequence[Array]) -> list[Array]:
-        return f([_autograd.tracked(x) for x in xs])
+        return _autograd.call(*self._prepared(f, xs))
 
     def jvp(
         self, f: Flat, xs: Sequence[Array], tangents: Sequence[Array | None], *, chunked: bool = False
     ) -> tuple[list[Array], list[Array | None]]:
-        return _autograd.jvp(f, xs, tangents, chunked=chunked)
+        return _autograd.jvp(*self._prepared(f, xs), plain_all(tangents), chunked=chunked)
 
     def vjp(self, f: Flat, xs: Sequence[Array], *, nested: bool = False) -> tuple[list[Array], Pullback]:
-        return _autograd.vjp(f, xs, nested=nested)
+        return _autograd.vjp(*self._prepared(f, xs), nested=nested)
 
     def first_order_only(self, derivatives: Sequence[Array]) -> str | None:
-        if _autograd.first_order_only(derivatives):
+        if marked_once_differentiable(derivatives):
             return "the backward is marked once_differentiable"
         if not any(derivative.requires_grad for derivative in derivatives):
             return "the derivative has no graph"
@@ -96,16 +112,25 @@ class TorchBackend(Backend):
         return TorchStorage()
 
     def vmap(self, f: Flat, axis: int = 0) -> Flat:
-        return lambda xs: list(torch.vmap(lambda *lane: f(lane), in_dims=axis)(*xs))
+        def mapped(xs: Sequence[Array]) -> list[Array]:
+            each, stacks = on_plain_tensors(f, xs)
+            return list(torch.vmap(lambda *lane: each(lane), in_dims=axis)(*stacks))
+
+        return mapped
 
     def compile(self, f: Callable[..., Any]) -> Callable[..., Any]:
         return compiled(f)
 
     @contextmanager
     def session(self, *, wide: bool) -> Iterator[None]:
-        # Anomaly mode would raise at a NaN gradient that the checks can judge for themselves.
-        anomaly = torch.autograd.set_detect_anomaly(False, torch.is_anomaly_check_nan_enabled())
-        with anomaly, torch.inference_mode(False), torch.enable_grad():
+        with (
+            TURN,
+            # Anomaly mode would raise at a NaN gradient that the checks can judge for themselves.
+            torch.autograd.set_detect_anomaly(False, torch.is_anomaly_check_nan_enabled()),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            scratch_caches(),
+        ):
             yield
 
     @contextmanager
@@ -118,7 +143,8 @@ class TorchBackend(Backend):
             torch.set_default_dtype(before)
 
     def checkpoint(self) -> Callable[[], bool]:
-        return Checkpoint()
+        self._thread.checkpoint = checkpoint = Checkpoint()
+        return checkpoint
 
     def tracks(self, array: Array) -> bool:
         return bool(array.requires_grad)
@@ -130,7 +156,12 @@ class TorchBackend(Backend):
             return f"its layout is {array.layout}, and only dense tensors can be checked (try .to_dense())"
         if array.is_meta or torch.nn.parameter.is_lazy(array):
             return "it has no values yet"
+        if has_own_dispatch(array):
+            return f"it is a {type(array).__name__}, whose __torch_dispatch__ a copy of its values would not have"
         return "it is quantised" if array.is_quantized else None
+
+    def branches(self, value: object) -> Branches | None:
+        return _modules.branches(value)
 
     def buffers(self, value: object) -> list[Array] | None:
         return list(value.buffers()) if isinstance(value, torch.nn.Module) else None
@@ -140,7 +171,7 @@ class TorchBackend(Backend):
             return None
         try:
             address = array.data_ptr()
-        except RuntimeError:  # a wrapper of torch.func has no storage
+        except RuntimeError:  # A wrapper of torch.func has no storage.
             return None
         size = array.element_size()
         return (str(array.device), address, tuple(step * size for step in array.stride()), size) if address else None
@@ -152,22 +183,36 @@ class TorchBackend(Backend):
         return typed.as_strided(tuple(shape), tuple(strides), offset)
 
     def lend(self, array: Array) -> Array:
-        return array.clone()  # torch refuses a write to a leaf, and only after making it
+        # torch refuses a write to a leaf, and only after making it.
+        return with_class_of(array, plain(array).clone())
 
     @contextmanager
     def declared_writes(self) -> Iterator[Callable[[Array], bool]]:
         from ._writes import CustomWrites
 
-        with CustomWrites() as watch:
+        with eagerly(), CustomWrites() as watch:
             yield watch.reach
 
     def draws_inside(self, call: Callable[[], object]) -> bool:
         from ._draws import Draws
 
         watch = Draws()  # type: ignore[no-untyped-call]
-        with watch:
+        with eagerly(), watch:
             call()
         return watch.seen
 
     def history(self, array: Array) -> object:
         return array.grad_fn
+
+
+def _span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """The count of items from an array's first entry to its last."""
+    return 1 + sum(step * (length - 1) for step, length in zip(strides, shape, strict=True))
+
+
+def _strided_copy(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy with the same strides. `clone` alone would close the gaps, and expand an axis of stride zero."""
+    if tensor.is_contiguous():
+        return tensor.clone()
+    shape, strides = tensor.shape, tensor.stride()
+    return tensor.as_strided((_span(shape, strides),), (1,)).clone().as_strided(shape, strides)

@@ -1,8 +1,10 @@
-"""`torch.compile`, arranged so that a silent fall back to eager mode cannot pass for a compiled run."""
+"""Keeps `torch.compile` from falling back to eager mode in silence, during a check or after it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -13,6 +15,52 @@ from ruletest._errors import Unsupported
 # Code generation would add ten seconds a function and needs a C++ compiler.
 COMPILER = "aot_eager"
 NO_LIMIT = 2**30
+
+
+@contextmanager
+def scratch_caches() -> Iterator[None]:
+    """Let a function that the caller compiled be compiled for every dtype and layout, and forget those afterwards.
+
+    Dynamo runs a code object eagerly for good once it has too many variants, or once it has failed to trace it, as
+    under `vmap`. Emptying the cache of each code object that it met in between lifts both, at the cost of compiling
+    the caller's next call again.
+    """
+    frames: Any = sys.modules.get("torch._dynamo.convert_frame")
+    if frames is None:  # Nothing has been compiled, and importing Dynamo takes seconds.
+        yield
+        return
+    limits = {"recompile_limit": NO_LIMIT, "accumulated_recompile_limit": NO_LIMIT}
+    earlier, frames.input_codes = frames.input_codes, frames.Tracker()
+    try:
+        with torch._dynamo.config.patch(limits | {"automatic_dynamic_shapes": False}), _without_donation():
+            yield
+    finally:
+        met, frames.input_codes = frames.input_codes, earlier
+        for code in filter(None, [reference() for reference in met.seen]):
+            torch._dynamo.eval_frame.remove_from_cache(code)
+
+
+@contextmanager
+def _without_donation() -> Iterator[None]:
+    """Compile backward passes that can run twice. One that training compiled may overwrite its saved tensors.
+
+    Dynamo guards on `warn_only`, which changes no number, so setting it keeps the variants of training out of use.
+    """
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch._C._set_deterministic_algorithms(deterministic, warn_only=True)
+    try:
+        with torch._functorch.config.patch(donated_buffer=False):
+            yield
+    finally:
+        torch._C._set_deterministic_algorithms(deterministic, warn_only=warn_only)
+
+
+@contextmanager
+def eagerly() -> Iterator[None]:
+    """Turn `torch.compile` off. Under a dispatch mode it would give up on the function, or raise with `fullgraph`."""
+    with torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext():
+        yield
 
 
 def compiled(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -26,9 +74,9 @@ def compiled(f: Callable[..., Any]) -> Callable[..., Any]:
     def enter(*args: Any, **kwargs: Any) -> Any:
         return f(*args, **kwargs)
 
-    # Dynamo stops compiling a code object after a few variants. Every subject passes through the same ones of ours,
-    # and after a graph break through those of its helpers, so none may count against the next.
-    compile: Any = torch.compile  # its overloads leave out the last option
+    # Dynamo stops compiling a code object after a few variants. Every function passes through the same code of ours,
+    # and after a graph break through that of its helpers, so the variants of one must not count against the next.
+    compile: Any = torch.compile  # Its typed overloads leave out `isolate_recompiles`.
     optimised = compile(enter, backend=compiler, dynamic=False, isolate_recompiles=True)
 
     def run(*args: Any, **kwargs: Any) -> Any:

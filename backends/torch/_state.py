@@ -1,42 +1,111 @@
-"""The global state that a call may change: random generators, and the buffers of modules that it closes over."""
+"""The global state that a call may change: random generators, and the modules that the function can reach."""
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
-from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.nn import Module, Parameter
+from torch.nn.parameter import is_lazy
+
+from ._reach import reachable
+
+TABLES = ("_parameters", "_buffers", "_modules")
 
 
 class Checkpoint:
-    """Calling it puts the state back, and tells whether random numbers were drawn.
-
-    Modules are found by watching which ones run before the first such call.
-    """
+    """Calling it puts the state back, and tells whether random numbers were drawn."""
 
     def __init__(self) -> None:
         self._cpu = torch.get_rng_state()
-        self._devices = self._device_states()
-        self._buffers: dict[tuple[torch.nn.Module, str], tuple[torch.Tensor, torch.Tensor]] = {}
-        self._watch = register_module_forward_pre_hook(self._note)
+        self._devices = _device_states()
+        self._tables: list[_SavedTable] = []
+        self._tensors: dict[int, _SavedTensor] = {}
+        self.open = True  # Modules can be added until the state is first put back.
 
-    @staticmethod
-    def _device_states() -> list[torch.Tensor]:
-        return torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    def include(self, function: object) -> None:
+        """Save the modules that a function can reach, before its first call."""
+        self.open = False
+        found: list[Any] = list(reachable(function))
+        modules = [value for value in found if issubclass(type(value), Module) and _is_initialised(value)]
+        buffer_names = set()
+        for module in modules:
+            attributes = vars(module)
+            self._tables += map(_SavedTable, [attributes, *(attributes[name] for name in TABLES)])
+            self._save(*module._parameters.values(), *module._buffers.values(), *attributes.values())
+            buffer_names.update(module._buffers.keys())
+        # `functional_call` takes a dict of tensors that stand in for a module's buffers, and updates those instead.
+        for table in found if buffer_names else ():
+            if issubclass(type(table), dict):
+                names = [key for key in table if isinstance(key, str) and key.rpartition(".")[2] in buffer_names]
+                self._save(*(dict.__getitem__(table, name) for name in names))
 
-    def _note(self, module: torch.nn.Module, _: object) -> None:
-        for name, buffer in module._buffers.items():
-            if buffer is not None and (module, name) not in self._buffers and not torch.nn.parameter.is_lazy(buffer):
-                self._buffers[module, name] = buffer, buffer.detach().clone()
+    def _save(self, *values: object) -> None:
+        for value in values:
+            if isinstance(value, torch.Tensor) and id(value) not in self._tensors and _has_values(value):
+                self._tensors[id(value)] = _SavedTensor(value)
 
     def __call__(self) -> bool:
-        self._watch.remove()
-        for (module, name), (buffer, saved) in self._buffers.items():
-            module._buffers[name] = buffer
-            if buffer.layout is torch.strided and buffer.shape == saved.shape and not torch.equal(buffer, saved):
-                buffer.data.copy_(saved)
+        self.open = False
+        for table in self._tables:
+            table.restore()
+        for tensor in self._tensors.values():
+            tensor.restore()
         drawn = not torch.equal(torch.get_rng_state(), self._cpu)
         if drawn:
             torch.set_rng_state(self._cpu)
-        if not all(map(torch.equal, self._device_states(), self._devices)):
+        if not all(map(torch.equal, _device_states(), self._devices)):
             torch.cuda.set_rng_state_all(self._devices)
             drawn = True
         return drawn
+
+
+class _SavedTable:
+    """A module's attributes, or one of its tables of members. Those of a scripted module have fixed keys."""
+
+    def __init__(self, table: Any) -> None:
+        self._table, self._saved = table, dict(table.items())
+
+    def restore(self) -> None:
+        current = dict(self._table.items())
+        for name in current.keys() - self._saved.keys():
+            del self._table[name]
+        for name, value in self._saved.items():
+            if name not in current or current[name] is not value:
+                self._table[name] = value
+
+
+class _SavedTensor:
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._tensor, self._saved, self._version = tensor, tensor.detach().clone(), _version(tensor)
+
+    def restore(self) -> None:
+        tensor, saved = self._tensor, self._saved
+        # Parameters are too large to compare at every call. Buffers must be, since batch norm leaves their version.
+        if isinstance(tensor, Parameter) and _version(tensor) == self._version and tensor.dtype == saved.dtype:
+            return
+        if (tensor.shape, tensor.dtype, tensor.device) != (saved.shape, saved.dtype, saved.device):
+            tensor.data = saved.clone()
+        elif not torch.equal(tensor, saved):
+            tensor.data.copy_(saved)
+        self._version = _version(tensor)
+
+
+def _version(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def _is_initialised(module: Module) -> bool:
+    """A lazy module changes its class in its first call, which cannot be undone."""
+    if not all(name in vars(module) for name in TABLES):
+        return False
+    members = (*module._parameters.values(), *module._buffers.values())
+    return not any(member is not None and is_lazy(member) for member in members)
+
+
+def _has_values(tensor: torch.Tensor) -> bool:
+    return tensor.layout is torch.strided and not (tensor.is_meta or tensor.is_nested or is_lazy(tensor))
+
+
+def _device_states() -> list[torch.Tensor]:
+    return torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []

@@ -12,6 +12,8 @@ from typing import Any
 
 # A module keeps its members in these dicts and shows them as attributes, so paths do too.
 MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
+# `Module.compile` stores a closure over the module here, through which a copy would call the original.
+COMPILED_CALL = "_compiled_call_impl"
 
 
 class Node:
@@ -117,7 +119,7 @@ def _layout(kind: type) -> tuple[dict[str, MemberDescriptorType], frozenset[str]
         for name, member in vars(base).items():
             if has_slots and isinstance(member, MemberDescriptorType):
                 slots[name] = member
-            elif isinstance(member, cached_property):
+            elif isinstance(member, cached_property) or name == COMPILED_CALL:
                 caches.add(name)
     return slots, frozenset(caches)
 

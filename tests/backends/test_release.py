@@ -2,7 +2,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from ruletest.backends.torch._release import released  # noqa: E402
+from ruletest.backends.torch._nodes import released  # noqa: E402
 
 
 @pytest.mark.parametrize("tracked", [None, "input", "closure", "cotangent"])

@@ -1,0 +1,53 @@
+"""What the autograd graph behind a result shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from torch import Tensor
+from torch.autograd import forward_ad
+
+
+def nodes(results: Iterable[Tensor | None], since: int = 0) -> Iterator[Any]:
+    """Each node once, back to those that were made before the sequence number `since`."""
+    pending: list[Any] = [result.grad_fn for result in results if result is not None]
+    seen = set()
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen and node._sequence_nr() >= since:
+            yield node
+            seen.add(node)
+            pending.extend(following for following, _ in node.next_functions)
+
+
+def leaves(results: Iterable[Tensor | None]) -> Iterator[Tensor]:
+    """The tensors into whose `.grad` a backward pass would accumulate."""
+    return (node.variable for node in nodes(results) if node.name() == "torch::autograd::AccumulateGrad")
+
+
+def marked_once_differentiable(gradients: Sequence[Tensor]) -> bool:
+    """The mark is a node that raises. `autograd.grad` would skip it, and give None."""
+    return any(node.name() == "torch::autograd::Error" for node in nodes(gradients))
+
+
+def from_optimised_script(results: Sequence[Tensor | None], since: int) -> bool:
+    """Whether TorchScript differentiated part of the call by its own formulas, as it does after warming up."""
+    return any(node.name().endswith("DifferentiableGraphBackward") for node in nodes(results, since))
+
+
+def released(results: Sequence[Any], given: Sequence[Tensor], marked: Sequence[Tensor]) -> list[Any]:
+    """The results, detached if they depend on no tensor that requires grad but those `marked` for this derivative.
+
+    Otherwise a training loop would keep the graph of every step. `given` are the inputs as the caller passed them.
+    """
+    if any(x.requires_grad for x in given) or forward_ad._current_level >= 0:
+        return list(results)
+    tracked = [result for result in results if result is not None and result.requires_grad]
+    own = {id(x) for x in marked}
+    if any(result.grad_fn is None and id(result) not in own for result in tracked):
+        return list(results)
+    # Any other leaf was closed over or belongs to a cotangent, and its owner may yet differentiate the results.
+    if any(id(leaf) not in own for leaf in leaves(tracked)):
+        return list(results)
+    return [None if result is None else result.detach() for result in results]

@@ -1,0 +1,71 @@
+"""Finds the modules and tensors that a function can reach, without calling it.
+
+A hook or a mode that watched the call would show to `torch.compile`, and would miss a direct call of `forward`.
+"""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from types import CodeType, FunctionType, ModuleType
+
+import torch
+
+# The classes and globals of these packages hold none of the caller's state, and lead to the rest of the process.
+LIBRARIES = sys.stdlib_module_names | {"_pytest", "hypothesis", "jax", "numpy", "ruletest", "scipy", "torch"}
+# Instances of their classes are entered only if they are containers, wrappers or part of the call that is checked.
+ENTERED = frozenset({"builtins", "collections", "functools", "ruletest", "torch", "types"})
+ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, CodeType, ModuleType})
+# The search is breadth first, so a large data set that the function can reach delays it but hides nothing nearer.
+MOST_OBJECTS = 200_000
+
+
+def reachable(function: object) -> Iterator[object]:
+    """The objects in the function's closure and defaults and among the globals that it names, and all inside them."""
+    seen, pending = {id(function): function}, deque([function])
+    while pending:
+        yield (value := pending.popleft())
+        if len(seen) < MOST_OBJECTS:
+            for child in _children(value):
+                if type(child) not in ATOMS and id(child) not in seen:
+                    seen[id(child)] = child
+                    pending.append(child)
+
+
+def _children(value: object) -> Iterable[object]:
+    # `isinstance` would ask a proxy for its `__class__`, which can run any code.
+    kind = type(value)
+    if type(value) is FunctionType:
+        held = [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
+        return held if _package(value) in LIBRARIES else [*held, *_named_globals(value)]
+    if issubclass(kind, type):
+        return () if _package(value) in LIBRARIES else [*vars(value).values(), *type.mro(value)]  # type: ignore[arg-type]
+    if issubclass(kind, torch.Tensor) or kind.__name__ in ("frame", "traceback"):
+        return ()
+    if _package(kind) in LIBRARIES and _package(kind) not in ENTERED:
+        return ()
+    return gc.get_referents(value)
+
+
+def _named_globals(function: FunctionType) -> Iterator[object]:
+    """What the function's names mean in its globals, and in the Python modules that they lead to."""
+    names, codes = set[str](), [function.__code__]
+    while codes:
+        code = codes.pop()
+        names.update(code.co_names)
+        codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    spaces = [function.__globals__]
+    for space in spaces:
+        for value in [space[name] for name in names if name in space]:
+            if type(value) is not ModuleType:
+                yield value
+            elif value.__name__.partition(".")[0] not in LIBRARIES and all(vars(value) is not s for s in spaces):
+                spaces.append(vars(value))
+
+
+def _package(definition: object) -> str:
+    """The package of a class, or of a function's globals: `functools.wraps` changes a function's `__module__`."""
+    name = definition.__globals__.get("__name__") if type(definition) is FunctionType else definition.__module__
+    return str(name).partition(".")[0]

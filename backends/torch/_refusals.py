@@ -1,0 +1,120 @@
+"""Tells a mode that is not offered from a rule that crashes.
+
+torch has no one exception type for the first, so the traceback decides: where the exception arose, and who raised it.
+"""
+
+from __future__ import annotations
+
+import dis
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import TracebackType
+
+import torch
+from torch.autograd.function import BackwardCFunction, Function
+
+from ruletest._errors import Unsupported, quote
+
+# Inside a rule, only its words show that torch lacks a derivative or a batching rule for an operator that it calls.
+NO_RULE = re.compile(
+    r"derivative for .* (is )?not implemented|no autograd formula|forward[- ]mode (AD|automatic)|forward AD"
+    r"|must override the setup_context|does not have vmap support|Batching rule not implemented"
+    r"|don't support automatic differentiation|does not support (automatic differentiation|gradients)",
+    re.IGNORECASE,
+)
+# A kernel that is missing for a dtype raises NotImplementedError too, although the derivative is defined.
+NO_KERNEL = re.compile(r"not implemented for '")
+# These come from the machine, and say nothing about what a function offers.
+ACCIDENTS = (MemoryError, RecursionError, torch.OutOfMemoryError, torch.AcceleratorError)
+NO_MEMORY = re.compile(r"can't allocate memory|bad_alloc")
+
+
+@contextmanager
+def forward_refusals(plain_call: Callable[[], object], *, transformed: bool) -> Iterator[None]:
+    """Forward mode is optional, so whatever torch raises outside a `jvp` method means that it is not offered.
+
+    `plain_call` runs the function without tangents. If that raises too, forward mode is not to blame.
+    `transformed` says that the call goes through `torch.func`, which asks more of a `Function` than a `jvp`.
+    """
+    try:
+        yield
+    except Exception as error:
+        if _is_unsupported_or_accident(error):
+            raise
+        if not _declines(error, transformed):
+            if _inside(error, "apply_jvp") or not _raised_by_torch(error):
+                raise
+            if not transformed and _rejects_tangents(error):
+                raise
+            plain_call()
+        raise Unsupported(quote(error)) from error
+
+
+@contextmanager
+def reverse_refusals(*, transformed: bool) -> Iterator[None]:
+    """Training needs the backward, so it is not offered only where it is absent or declines. A crash is a fault."""
+    try:
+        yield
+    except RuntimeError as error:
+        if _is_unsupported_or_accident(error):
+            raise
+        from_built_in = isinstance(error, NotImplementedError) and not _inside(error, "apply", "apply_boxed")
+        if _declines(error, transformed) or (from_built_in and not NO_KERNEL.search(str(error))):
+            raise Unsupported(quote(error)) from error
+        raise
+
+
+def needs_whole_backward(error: Exception) -> bool:
+    """Whether a backward raised after asking if `.backward()` runs it, as a reentrant checkpoint does."""
+    return any(name.endswith("is_checkpoint_valid") for name in _last(error).tb_frame.f_code.co_names)
+
+
+def _is_unsupported_or_accident(error: Exception) -> bool:
+    return isinstance(error, (Unsupported, *ACCIDENTS)) or bool(NO_MEMORY.search(str(error)))
+
+
+def _declines(error: Exception, transformed: bool) -> bool:
+    """Whether the exception itself says that a rule is absent.
+
+    `raise NotImplementedError` does, as in the default `jvp` and `backward`. From a kernel that type does so only
+    under `torch.func`, whose wrappers many kernels cannot take.
+    """
+    if isinstance(error, NotImplementedError) and (transformed or _from_raise_statement(error)):
+        return True
+    return isinstance(error, RuntimeError) and bool(NO_RULE.search(str(error)))
+
+
+def _rejects_tangents(error: Exception) -> bool:
+    """Whether `Function.apply` raised for a class that has a `jvp`, whose results then do not fit the outputs."""
+    frame = _last(error).tb_frame
+    return frame.f_code is Function.apply.__code__ and frame.f_locals["cls"].jvp is not Function.jvp
+
+
+def _inside(error: Exception, *methods: str) -> bool:
+    """Whether the exception passed through one of the methods by which torch calls a rule written in Python."""
+    codes = [getattr(BackwardCFunction, name).__code__ for name in methods if hasattr(BackwardCFunction, name)]
+    return any(entry.tb_frame.f_code in codes for entry in _entries(error))
+
+
+def _raised_by_torch(error: Exception) -> bool:
+    """Whether it arose in torch's Python code, or is the type that torch's C++ code raises."""
+    package = str(_last(error).tb_frame.f_globals.get("__name__")).partition(".")[0]
+    return package == "torch" or (isinstance(error, RuntimeError) and not _from_raise_statement(error))
+
+
+def _from_raise_statement(error: Exception) -> bool:
+    """An exception from C++ appears at the call or the operator that led there, and not at a `raise`."""
+    last = _last(error)
+    return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+
+
+def _last(error: Exception) -> TracebackType:
+    return list(_entries(error))[-1]
+
+
+def _entries(error: Exception) -> Iterator[TracebackType]:
+    entry = error.__traceback__
+    while entry is not None:
+        yield entry
+        entry = entry.tb_next
