@@ -45,7 +45,7 @@ class NumPyBackend(Backend):
         return np.asarray(concrete(array))
 
     def from_host(self, host: NDArray[Any], dtype: str, like: Array | None = None) -> Array:
-        if dtype == "bfloat16":  # NumPy learns the name once JAX is imported, but not the arithmetic
+        if dtype == "bfloat16":  # NumPy learns the name once JAX is imported, but not the arithmetic.
             raise Unsupported("NumPy has no bfloat16")
         host = np.asarray(host)
         if host.flags.c_contiguous or host.flags.f_contiguous or any(step % host.itemsize for step in host.strides):

@@ -19,7 +19,7 @@ __all__ = ["xp"]
 
 
 def _scipy_linalg() -> Any:
-    return import_module("scipy.linalg")  # a slow import, so on first use
+    return import_module("scipy.linalg")  # The import is slow, so it waits for the first use.
 
 
 def _accumulate(operation: np.ufunc, x: Array, /, *, axis: int = -1) -> Array:
@@ -45,7 +45,7 @@ def solve_triangular(a: Array, b: Array, /, *, lower: bool = False, unit_diagona
 
     signature = "(n,n),(n)->(n)" if b.ndim == 1 else "(n,n),(n,k)->(n,k)"
     if a.size == 0 or b.size == 0:
-        return a @ b  # empty, and of the right shape
+        return a @ b  # The result is empty, and this product has its shape.
     return np.vectorize(solve, signature=signature, otypes=[a.dtype])(a, b)
 
 

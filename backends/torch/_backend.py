@@ -21,7 +21,7 @@ from ._nodes import marked_once_differentiable
 from ._state import Checkpoint
 from ._subclasses import has_own_dispatch, on_plain_tensors, plain, plain_all, with_class_of
 
-# The floating dtypes that NumPy has too. The others reach it through the smallest of these that holds them.
+# NumPy has these floating dtypes too. The others reach it through the smallest of these that holds them.
 HOST_DTYPES = (torch.float64, torch.float32, torch.float16, torch.complex128, torch.complex64)
 # The default dtype, the generator and the level of forward mode belong to the process, so threads take turns.
 TURN = threading.RLock()

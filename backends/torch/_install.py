@@ -141,8 +141,10 @@ class _Linear(Linear):
         def vectorised(*args: Tensor) -> list[Tensor]:
             try:
                 return list(torch.vmap(function)(*args))
-            except RuntimeError as error:  # it branches on values, say; a real error comes back from the loop
-                if isinstance(error, RecursionError) or not len(args[0]):  # a retry at each depth would never end
+            except RuntimeError as error:
+                # A function that branches on values needs the loop, where a real error recurs.
+                # A retry at each depth would never end, and a loop over no lanes has no results to stack.
+                if isinstance(error, RecursionError) or not len(args[0]):
                     raise
             return cls.loop(function)(*args)
 
@@ -150,10 +152,12 @@ class _Linear(Linear):
 
 
 def _derivatives(
-    ctx: Any, saved: Sequence[Tensor], seeds: Sequence[Tensor | None], needed: Sequence[bool], *, reverse: bool
+    ctx: Any, saved: Sequence[Tensor], directions: Sequence[Tensor | None], needed: Sequence[bool], *, reverse: bool
 ) -> Derivatives:
     sources = saved[ctx.inputs :] if reverse else saved[: ctx.inputs]
-    present = {i: seed for i, seed in enumerate(seeds) if seed is not None and _is_floating(sources[i])}
+    present = {
+        i: direction for i, direction in enumerate(directions) if direction is not None and _is_floating(sources[i])
+    }
     wanted = tuple(i for i, is_needed in enumerate(needed) if is_needed)
     linear = _Linear(ctx.rule, reverse, ctx.inputs, len(saved) - ctx.inputs, tuple(present), wanted, ctx.mapped)
     if present and wanted:
@@ -190,7 +194,7 @@ def _inside_jvp(ctx: Any) -> Iterator[list[Tensor]]:
 @contextmanager
 def _forward_mode_can_nest() -> Iterator[None]:
     """Let a formula call `torch.func.jvp` under the caller's `dual_level`, of which torch allows only one."""
-    depth = eager_transforms.JVP_NESTING  # at zero, `torch.func.jvp` opens a dual level
+    depth = eager_transforms.JVP_NESTING  # At zero, `torch.func.jvp` would open a second dual level.
     if forward_ad._current_level >= 0:
         eager_transforms.JVP_NESTING = max(depth, 1)
     try:

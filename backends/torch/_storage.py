@@ -26,7 +26,7 @@ class TorchStorage(Storage):
         # Every buffer owns its storage, so what shares that storage is a view of it.
         try:
             return one.untyped_storage() is other.untyped_storage()
-        except NotImplementedError:  # a wrapper of torch.func shows no storage
+        except NotImplementedError:  # A wrapper of torch.func shows no storage.
             return one is other or one._base is other or other._base is one
 
 

@@ -8,13 +8,13 @@ from typing import Any
 from .. import _registry
 from .._backend import Array, Backend
 from .._errors import Unsupported, UsageError
-from .value import Seeds, Value, is_floating
+from .value import Directions, Value, is_floating
 
 
 class Call:
     """`f(*args)` as a flat function of the floating arrays in the arguments at `positions` (by default all)."""
 
-    output: Value  # known once the function has run
+    output: Value  # This is set once the function has run.
     value: Any
 
     def __init__(
@@ -41,7 +41,8 @@ class Call:
             )
 
     def flat(self, arrays: Sequence[Array]) -> list[Array]:
-        if any(_registry.owner(array) is None for array in arrays):  # the walker would take results for constants
+        # The walker would take results of an unregistered type for constants.
+        if any(_registry.owner(array) is None for array in arrays):
             raise UsageError(
                 f"The {self.backend.name} backend is not registered, so its arrays cannot be found in a result."
                 " Give it a `ruletest.backends` entry point, named after the engine's module."
@@ -60,33 +61,33 @@ class Call:
         self.value = self.output.around(outputs)
         self.output.arrays = list(outputs)
 
-    def read(self, tangents: tuple[Any, ...], *, stacked: bool = False) -> Seeds:
+    def read(self, tangents: tuple[Any, ...], *, stacked: bool = False) -> Directions:
         if not isinstance(tangents, tuple) or len(tangents) != len(self.args):
             got = f"{len(tangents)}" if isinstance(tangents, tuple) else f"a value of type {type(tangents).__name__}"
             raise UsageError(f"Expected a tuple of {len(self.args)} tangents, one for each argument, but got {got}.")
-        return [seed for n, value in self.inputs.items() for seed in value.read(tangents[n], stacked=stacked)]
+        return [direction for n, value in self.inputs.items() for direction in value.read(tangents[n], stacked=stacked)]
 
-    def write(self, seeds: Seeds, lanes: tuple[int, ...] = ()) -> tuple[Any, ...]:
-        parts = self._split(seeds)
+    def write(self, directions: Directions, lanes: tuple[int, ...] = ()) -> tuple[Any, ...]:
+        parts = self._split(directions)
         return tuple(self.inputs[n].write(parts[n], lanes) if n in parts else None for n in range(len(self.args)))
 
-    def push(self, seeds: Seeds, *, chunked: bool = False) -> Seeds:
+    def push(self, directions: Directions, *, chunked: bool = False) -> Directions:
         self._require("forward")
-        if all(seed is None for seed in seeds):
+        if all(direction is None for direction in directions):
             self._finish(self.flat(self.arrays))
             return [None] * len(self.output.arrays)
-        outputs, tangents = self.backend.jvp(self.flat, self.arrays, seeds, chunked=chunked)
+        outputs, tangents = self.backend.jvp(self.flat, self.arrays, directions, chunked=chunked)
         self._finish(outputs)
         return tangents
 
-    def record(self) -> Callable[..., Seeds]:
+    def record(self) -> Callable[..., Directions]:
         self._require("reverse")
         outputs, pullback = self.backend.vjp(self.flat, self.arrays, nested=True)
         self._finish(outputs)
 
-        def pull(seeds: Seeds, *, chunked: bool = False) -> Seeds:
-            absent = all(seed is None for seed in seeds)
-            return [None] * len(self.arrays) if absent else pullback(seeds, chunked=chunked)
+        def pull(directions: Directions, *, chunked: bool = False) -> Directions:
+            absent = all(direction is None for direction in directions)
+            return [None] * len(self.arrays) if absent else pullback(directions, chunked=chunked)
 
         return pull
 

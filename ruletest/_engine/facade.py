@@ -66,11 +66,11 @@ class Engine:
         lanes = Lanes(self._backend, width)
         if isinstance(tangents, list):
             count = len(tangents)
-            seeds = lanes.stack([call.read(tangent) for tangent in tangents], call.arrays)
+            directions = lanes.stack([call.read(tangent) for tangent in tangents], call.arrays)
         else:
-            seeds = call.read(tangents, stacked=True)
-            count = lanes.count(seeds, "tangent")
-        results = lanes.map(call.push, seeds, count)
+            directions = call.read(tangents, stacked=True)
+            count = lanes.count(directions, "tangent")
+        results = lanes.map(call.push, directions, count)
         if isinstance(tangents, list):
             return call.value, [call.output.write(select(results, lane)) for lane in range(count)]
         return call.value, call.output.write(results, (count,))
@@ -116,9 +116,9 @@ class ManyPullback:
 
     def __call__(self, cotangent: Any) -> tuple[Any, ...]:
         """For a cotangent whose arrays have a leading axis of length k, the arguments' cotangents, stacked likewise."""
-        seeds = self._call.output.read(cotangent, stacked=True)
-        count = self._lanes.count(seeds, "cotangent")
-        return self._call.write(self._lanes.map(self._pull, seeds, count), (count,))
+        directions = self._call.output.read(cotangent, stacked=True)
+        count = self._lanes.count(directions, "cotangent")
+        return self._call.write(self._lanes.map(self._pull, directions, count), (count,))
 
     def each(self, cotangents: Iterable[Any]) -> list[tuple[Any, ...]]:
         """For k cotangents, a list of k results."""

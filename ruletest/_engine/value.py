@@ -12,7 +12,7 @@ from .._backend import Array, Backend
 from .._errors import UsageError
 from .._graph import flatten, gather
 
-Seeds = list[Array | None]  # a tangent or cotangent for each array; `None` is a zero
+Directions = list[Array | None]  # There is a tangent or cotangent for each array, and `None` is a zero.
 
 
 def is_floating(backend: Backend, value: object) -> bool:
@@ -23,7 +23,8 @@ def is_floating(backend: Backend, value: object) -> bool:
 
 def zeros(backend: Backend, like: Array, lanes: tuple[int, ...] = ()) -> Array:
     zero = backend.xp.zeros_like(like)
-    return backend.xp.broadcast_to(zero, (*lanes, *like.shape)) * 1 if lanes else zero  # a product has its own memory
+    # Multiplying by one turns the broadcast view into an array with its own memory.
+    return backend.xp.broadcast_to(zero, (*lanes, *like.shape)) * 1 if lanes else zero
 
 
 class Value:
@@ -40,45 +41,46 @@ class Value:
         changed = dict(zip(self.places, arrays, strict=True))
         return self.graph.rebuild([changed.get(i, leaf) for i, leaf in enumerate(self.graph.leaves)])
 
-    def write(self, seeds: Seeds, lanes: tuple[int, ...] = ()) -> Any:
+    def write(self, directions: Directions, lanes: tuple[int, ...] = ()) -> Any:
         """A tangent in the value's form, with zeros for what is absent and `None` for integer arrays."""
-        leaves: Seeds = [None] * len(self.graph.leaves)
-        for place, array, seed in zip(self.places, self.arrays, seeds, strict=True):
+        leaves: Directions = [None] * len(self.graph.leaves)
+        for place, array, direction in zip(self.places, self.arrays, directions, strict=True):
             if is_floating(self.backend, array):
-                leaves[place] = zeros(self.backend, array, lanes) if seed is None else seed
+                leaves[place] = zeros(self.backend, array, lanes) if direction is None else direction
         return self.graph.rebuild(leaves)
 
-    def read(self, tangent: Any, *, stacked: bool = False) -> Seeds:
+    def read(self, tangent: Any, *, stacked: bool = False) -> Directions:
         gathered = gather(self.graph, tangent)
-        if gathered.splits and self.noun == "tangent":  # cotangents add, but one array moves in one way
+        # Two cotangents of one array add up, but it can have only one tangent.
+        if gathered.splits and self.noun == "tangent":
             raise UsageError(gathered.splits[0])
         for place, parts in enumerate(gathered.parts):
             if not is_floating(self.backend, self.graph.leaves[place]) and any(
                 is_floating(self.backend, p) for p in parts
             ):
                 raise UsageError(f"{self.graph.path(place)} is not a floating array, so its {self.noun} must be None.")
-        seeds: Seeds = []
+        directions: Directions = []
         for place, array in zip(self.places, self.arrays, strict=True):
             given = gathered.parts[place] if is_floating(self.backend, array) else []
             parts = [self._fit(part, place, stacked) for part in given]
-            seeds.append(reduce(operator.add, parts) if parts else None)
-        return seeds
+            directions.append(reduce(operator.add, parts) if parts else None)
+        return directions
 
-    def _fit(self, seed: Any, place: int, stacked: bool) -> Array:
+    def _fit(self, direction: Any, place: int, stacked: bool) -> Array:
         backend, array = self.backend, self.graph.leaves[place]
 
         def misfit(problem: str) -> UsageError:
             return UsageError(f"The {self.noun} of {self.graph.path(place)} {problem}.")
 
-        if isinstance(seed, int | float | complex) and not backend.owns(seed) and array.shape == ():
-            seed = backend.xp.zeros_like(array) + seed
-        if not backend.owns(seed):
-            raise misfit(f"is of type {type(seed).__name__}, not a {backend.name} array")
-        shape, expected = tuple(seed.shape), tuple(array.shape)
+        if isinstance(direction, int | float | complex) and not backend.owns(direction) and array.shape == ():
+            direction = backend.xp.zeros_like(array) + direction
+        if not backend.owns(direction):
+            raise misfit(f"is of type {type(direction).__name__}, not a {backend.name} array")
+        shape, expected = tuple(direction.shape), tuple(array.shape)
         if stacked and (not shape or shape[1:] != expected):
             raise misfit(f"has shape {shape}, not a chunk axis followed by {expected}")
         if not stacked and shape != expected:
             raise misfit(f"has shape {shape}, not {expected}")
-        if "complex" in backend.dtype(seed) and "complex" not in backend.dtype(array):
+        if "complex" in backend.dtype(direction) and "complex" not in backend.dtype(array):
             raise misfit("is complex, but the array is real")
-        return seed if seed.dtype == array.dtype else backend.xp.astype(seed, array.dtype)
+        return direction if direction.dtype == array.dtype else backend.xp.astype(direction, array.dtype)

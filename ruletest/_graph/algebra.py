@@ -245,6 +245,6 @@ def _written(leaf: Any, value: Any, overlaps: bool) -> bool:
         return False
     try:
         memory.write(leaf, value)
-    except (ValueError, RuntimeError):  # read-only, or a leaf of the engine's own graph
+    except (ValueError, RuntimeError):  # The array is read-only, or is a leaf of the engine's own graph.
         return False
     return True

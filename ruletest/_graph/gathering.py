@@ -23,17 +23,19 @@ class Extra:
 
     node: int
     key: Any
-    position: int | None  # among the node's children, or None if there is no such field
-    reference: int  # in the tangent's graph
+    position: int | None  # This counts the node's children, and is None if there is no such field.
+    reference: int  # This refers to the tangent's graph.
 
 
 @dataclass
 class Gathered:
     tangent: Graph
-    parts: list[list[Any]]  # for each leaf of the primal, the distinct arrays or numbers that were given for it
-    splits: list[str] = field(default_factory=list)  # where one array or object was given more than one tangent
+    # For each leaf of the primal, this lists the distinct arrays or numbers that were given for it.
+    parts: list[list[Any]]
+    # Each message says where one array or object was given more than one tangent.
+    splits: list[str] = field(default_factory=list)
     extras: list[Extra] = field(default_factory=list)
-    primals: dict[int, int] = field(default_factory=dict)  # from the tangent's references to the primal's
+    primals: dict[int, int] = field(default_factory=dict)  # This maps the tangent's references to the primal's.
 
 
 def gather(graph: Graph, tangent: Any, *, strict: bool = True) -> Gathered:
@@ -81,7 +83,7 @@ class _Reader:
         if given is None or (type(given) is tuple and not given and mine >= 0):
             return
         if mine < 0 and type(given) is int:
-            if given:  # a plain 0 is a zero of any shape, as from `sum([])`
+            if given:  # A plain 0, as `sum([])` gives, is a zero of any shape.
                 self.leaf(place, ~mine, float(given))
         elif self.graph.below(mine):
             raise self.wrong_kind(place, mine, describe(given, None))
@@ -144,7 +146,7 @@ class _Reader:
 
     def extra(self, extra: Extra, static: Any) -> None:
         if self.tangent.at(extra.reference) is static or not self.holds_leaf(extra.reference):
-            return  # the primal's own constant, carried along, or a container with no number in it
+            return  # This is the primal's own constant or a container without numbers, so it is no tangent.
         if not self.strict:
             self.found.extras.append(extra)
         elif extra.position is not None:

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 from .nodes import Node, Roots
 
-Place = tuple[int, int]  # a node (-1: above the root) and a position among its children
+Place = tuple[int, int]  # A place is a node, or -1 above the root, and a position among its children.
 
-PATH_STEPS = 24  # a longer path is shortened, so that a message stays readable and its cost does not grow
-PATH_END = 4  # the steps kept at each end of a shortened path
+PATH_STEPS = 24  # A longer path is shortened, so that a message stays readable and its cost does not grow.
+PATH_END = 4  # A shortened path keeps this many steps at each end.
 
 T = TypeVar("T")
 
@@ -45,12 +45,12 @@ class Graph:
         self.root = root
         self.nodes = nodes
         self.leaves = leaves
-        self.node_places = node_places  # where each was first reached
+        self.node_places = node_places  # A place records where the walk first reached a node or leaf.
         self.leaf_places = leaf_places
         self.top = top
-        self.finished = finished or []  # the nodes, children first where no cycle prevents it
+        self.finished = finished or []  # Children come before their parents here, unless a cycle prevents it.
         self.unseen: list[tuple[int, int, str]] = []
-        self.static: Any = None  # the value itself, if `top` is None
+        self.static: Any = None  # This is the value itself if `top` is None.
 
     @property
     def value(self) -> Any:
@@ -82,7 +82,7 @@ class Graph:
         """Everything that `rebuild` makes, by reference. The `given` objects stand in for those nodes and leaves."""
         nodes, order = self.nodes, self._order
         made = [node.empty() for node in nodes]
-        made.extend(reversed(leaves))  # so that made[~i] is leaves[i]
+        made.extend(reversed(leaves))  # In reverse order, made[~i] is leaves[i].
         if given:
             order = [index for index in order if index not in given]
             for reference, value in given.items():
@@ -205,7 +205,7 @@ class Graph:
             for position, child in node.links.items():
                 label = node.label(position)
                 if not path.startswith(label, done) and isinstance(node.source, tuple):
-                    label = f"[{position}]"  # a named tuple answers to its indices too
+                    label = f"[{position}]"  # A named tuple's fields can be given by index too.
                 if path.startswith(label, done) and (step := (child, done + len(label))) not in tried:
                     tried.add(step)
                     pending.append(step)

@@ -11,14 +11,14 @@ from .nodes import Node
 if TYPE_CHECKING:
     from .graph import Graph, Place
 
-_Child = tuple[int | None, Any]  # a reference and its value
+_Child = tuple[int | None, Any]  # A child is a reference and its value.
 
 
 @dataclass(frozen=True)
 class Match:
-    pairs: dict[int, int]  # from the references of one graph to those of the other
+    pairs: dict[int, int]  # This maps the references of one graph to those of the other.
     difference: str | None = None
-    sharing: bool = False  # whether the difference is one of sharing
+    sharing: bool = False  # This is true if the graphs differ in what they share.
 
 
 def correspond(
@@ -55,7 +55,7 @@ def correspond(
         if (mine, theirs) in compared:
             continue
         compared.add((mine, theirs))
-        if not isinstance(left, tuple):  # whether two tuples are one object makes no difference
+        if not isinstance(left, tuple):  # Tuples are immutable, so sharing one makes no difference.
             if mine in pairs or theirs in taken:
                 first, where = (mine, "first") if mine in pairs else (taken[theirs], "second")
                 both = f"{graph.path_to(place)} and {graph.path_of(first)}"
@@ -90,7 +90,7 @@ def _positions(node: Node) -> dict[str, int]:
 def _equal(left: Any, right: Any) -> bool:
     try:
         return left is right or bool(left == right) or bool(left != left and right != right)
-    except Exception:  # an opaque object may refuse to be compared
+    except Exception:  # An opaque object may refuse to be compared.
         return False
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from .._backend import Array, Backend
 
-ALIGNMENT = 32  # bytes: a multiple of every item size, so that views of several dtypes fit one fresh buffer
+ALIGNMENT = 32  # This many bytes are a multiple of every item size, so views of several dtypes fit one buffer.
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def _neighbourhoods(extents: dict[int, Extent]) -> Iterator[list[int]]:
 
 
 def _touching(near: list[int], extents: dict[int, Extent]) -> list[list[int]]:
-    if len({extents[index].address for index in near}) == 1:  # their first entries meet
+    if len({extents[index].address for index in near}) == 1:  # Arrays that start at one address certainly overlap.
         return [sorted(near)]
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components

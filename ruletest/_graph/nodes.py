@@ -77,7 +77,7 @@ class Dict(Node):
     def __init__(self, source: Any) -> None:
         super().__init__(source, list(source.values()))
         self.keys = list(source)
-        self.members = False  # whether this is one of a module's MEMBER_TABLES
+        self.members = False  # The walker sets this for one of a module's MEMBER_TABLES.
 
     def key(self, position: int) -> Any:
         return self.keys[position]
@@ -141,7 +141,7 @@ class Object(Node):
         attributes = _attributes(source)
         if attributes is source:
             attributes = {}
-        elif caches:  # a copied cache would not follow the new leaves
+        elif caches:  # A copied cache would still describe the old leaves.
             attributes = {name: child for name, child in attributes.items() if name not in caches}
         if slots:
             attributes = _slot_values(source, slots) | attributes
@@ -185,7 +185,7 @@ class Object(Node):
 def _slot_values(value: object, slots: dict[str, MemberDescriptorType]) -> dict[str, Any]:
     found = {}
     for name, slot in slots.items():
-        with suppress(AttributeError):  # never set
+        with suppress(AttributeError):  # A slot that was never set has no value.
             found[name] = slot.__get__(value)
     return found
 
@@ -220,7 +220,7 @@ class TupleObject(Object):
         kind, items = type(self.source), children[: self.items]
         try:
             made = tuple.__new__(kind, items)
-        except TypeError:  # a class written in C, with a constructor of its own
+        except TypeError:  # A class written in C can be made only by its own constructor.
             made = kind(items)
         return super().finish(made, children)
 
@@ -259,7 +259,8 @@ class DictObject(Object):
 
     def empty(self) -> Any:
         made = self.base.__new__(type(self.source))
-        if _attributes(self.source) is self.source:  # the recipe for a dict whose items are its attributes
+        # Some dicts are their own `__dict__`, so that their items are attributes too.
+        if _attributes(self.source) is self.source:
             object.__setattr__(made, "__dict__", made)
         return made
 

@@ -12,11 +12,11 @@ from . import nodes
 from .graph import Graph
 from .walk import flatten
 
-# What fits a few lines of a message. The depth also bounds the recursion here.
+# These limits keep a value to a few lines of a message. The depth also bounds the recursion here.
 DEPTH = 8
-CHILDREN = 12  # of one container
-VALUES = 80  # in all
-ENTRIES = 36  # of one array
+CHILDREN = 12  # This limit holds for each container.
+VALUES = 80  # This limit holds for the whole value.
+ENTRIES = 36  # This limit holds for each array.
 STATIC_LENGTH = 60
 
 
@@ -94,9 +94,10 @@ def _static(value: Any) -> str:
     try:
         text = getattr(value, "__name__", None) if callable(value) else None
         text = text if isinstance(text, str) else repr(value)
-    except Exception:  # the repr of an opaque object may recurse or raise
+    except Exception:  # The repr of an opaque object may recurse or raise.
         text = f"<{type(value).__name__}>"
-    text = re.sub(r" at 0x[0-9a-fA-F]+", "", " ".join(text.splitlines()))  # addresses differ from run to run
+    # Addresses are removed because they differ from run to run.
+    text = re.sub(r" at 0x[0-9a-fA-F]+", "", " ".join(text.splitlines()))
     return text if len(text) <= STATIC_LENGTH else text[:STATIC_LENGTH] + "..."
 
 
@@ -104,7 +105,7 @@ def _array(array: Any) -> str:
     backend = _registry.owner(array)
     try:
         host = np.asarray(array if backend is None else backend.to_host(array))
-    except Exception:  # a tracer has no values
+    except Exception:  # A tracer has no values to print.
         return f"<array of shape {tuple(array.shape)}>"
     if host.size > ENTRIES:
         first = ", ".join(map(_number, host.flat[:3]))
@@ -121,4 +122,4 @@ def _entries(host: Any) -> str:
 
 
 def _number(entry: Any) -> str:
-    return str(entry).strip("()")  # NumPy prints the fewest digits that identify the number in its dtype
+    return str(entry).strip("()")  # NumPy prints the fewest digits that identify the number in its dtype.

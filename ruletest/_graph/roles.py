@@ -33,10 +33,10 @@ from . import nodes
 
 
 class Role(Enum):
-    STATIC = auto()  # passed along as it is
-    MEMORY = auto()  # a mutable array: one leaf however often it is reached
-    VALUE = auto()  # an immutable array: a leaf at each place
-    SCALAR = auto()  # a Python float or complex number: a VALUE on request, otherwise STATIC
+    STATIC = auto()  # The value is passed along as it is.
+    MEMORY = auto()  # A mutable array is one leaf, however often it is reached.
+    VALUE = auto()  # An immutable array is a separate leaf at each place.
+    SCALAR = auto()  # A Python float or complex number is a VALUE on request, and otherwise STATIC.
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Opaque:
     why: str
 
 
-Opener = Callable[[Any], nodes.Node | Opaque | None]  # None: static after all
+Opener = Callable[[Any], nodes.Node | Opaque | None]  # None means that the value is static after all.
 
 BUILT_IN: dict[type, Role | Opener] = {
     **dict.fromkeys((NoneType, bool, int, str, bytes, FunctionType, type), Role.STATIC),
@@ -64,7 +64,7 @@ _CONSTANTS = (
     *(NoneType, str, bytes, numbers.Number, Enum, range, slice, EllipsisType, type, FunctionType, ModuleType),
     *(np.dtype, PurePath, re.Pattern, datetime.date, datetime.timedelta, logging.Logger, logging.LoggerAdapter),
 )
-# The engines' descriptions of arrays, which hold no numbers to differentiate.
+# These types of the engines describe arrays, and hold no numbers to differentiate.
 _DESCRIPTIONS = frozenset({"dtype", "device", "layout", "memory_format", "finfo", "iinfo"})
 # Objects of these packages lead to the rest of the process, and a copy of one would not work.
 _MACHINERY = frozenset(
@@ -117,7 +117,7 @@ def _role_of_object(value: Any) -> Role | Opener:
         return _open_object
     if _is_generator(value):
         return nodes.State
-    if callable(value) and hasattr(value, "__name__"):  # a compiled function
+    if callable(value) and hasattr(value, "__name__"):  # A compiled function has a name and holds no data.
         return Role.STATIC
     return partial(_refuse, "cannot be looked into")
 
@@ -148,7 +148,7 @@ def _refuse(why: str, value: object) -> Opaque:
 
 def _open_object(value: Any) -> nodes.Node | None:
     node = nodes.Object(value)
-    return node if node.children else None  # an object without state may be a sentinel, known by its identity
+    return node if node.children else None  # An object without state may be a sentinel, which a copy would not equal.
 
 
 def _open_ordered(value: OrderedDict[Any, Any]) -> nodes.Node:

@@ -14,7 +14,7 @@ from .._errors import UsageError
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
-INDICES = 64  # a plan names its parts modulo their number, so that it stays valid when shrinking removes one
+INDICES = 64  # A plan names its parts modulo their number, so that it stays valid when shrinking removes one.
 
 
 class Pair(NamedTuple):
@@ -42,7 +42,7 @@ class Slotted:
     __slots__ = ("first", "rest")
 
 
-CONTAINERS = (list, dict, tuple, Pair, Record, Frozen, Plain, Slotted)  # Hypothesis shrinks towards the first
+CONTAINERS = (list, dict, tuple, Pair, Record, Frozen, Plain, Slotted)  # Hypothesis shrinks towards the first.
 CONSTANTS = (None, 3, "label")
 
 
@@ -104,7 +104,8 @@ def _build(
         source %= len(kinds)
         if tie == "array":
             members[source].append(~(target % len(values)))
-        elif tie == "container" and (later := range(source + 1, len(kinds))):  # edges that only go on close no cycle
+        elif tie == "container" and (later := range(source + 1, len(kinds))):
+            # An edge to a later container cannot close a cycle.
             members[source].append(later[target % len(later)])
         elif tie == "cycle" and not issubclass(kinds[source], tuple):
             ancestor = source
@@ -117,7 +118,7 @@ def _build(
 def _leaves(plan: list[tuple[int, str, tuple[int, ...], int]], rng: np.random.Generator) -> list[Any]:
     values: list[Any] = []
     memories: list[Any] = []
-    room = 2 * max(prod(shape) for _, _, shape, _ in plan) + 1  # for a view of any shape that skips entries
+    room = 2 * max(prod(shape) for _, _, shape, _ in plan) + 1  # This fits a view of any shape that skips entries.
     for _, kind, shape, pick in plan:
         size = prod(shape)
         if kind == "view" and memories:

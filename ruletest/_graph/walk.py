@@ -12,12 +12,13 @@ from . import nodes, roles
 from .graph import Graph, without_collection
 from .roles import Opaque, Opener, Role
 
-# Containers and leaves together. A walk reaches this many in seconds and a few hundred megabytes.
+# The limit counts containers and leaves together. A walk reaches this many in seconds and a few hundred megabytes.
 NODE_LIMIT = 1_000_000
 
-_STATIC, _SCALAR, _VALUE = Role.STATIC, Role.SCALAR, Role.VALUE  # looking up an enum's member is slow
-_ARRAYS: set[type] = set()  # the array types met so far, for the fast path
-_ROLES: dict[type, Role | Opener] = dict(roles.BUILT_IN)  # those that cannot change: a container may get registered
+_STATIC, _SCALAR, _VALUE = Role.STATIC, Role.SCALAR, Role.VALUE  # Looking up an enum's member is slow.
+_ARRAYS: set[type] = set()  # The fast path knows arrays by the types that were met so far.
+# A container's role is not cached here, because an engine may register its type later.
+_ROLES: dict[type, Role | Opener] = dict(roles.BUILT_IN)
 
 
 def flatten(value: Any, root: str = "x", *, scalars: bool = False) -> Graph:
@@ -80,9 +81,9 @@ class _Walk:
         self.unregistered = unregistered
         self.seen: dict[int, int | None] = dict.fromkeys(kept)
         self.stack: list[tuple[int, Iterator[tuple[int, Any]]]] = []
-        self.holds_values: set[int] = set()  # the nodes with an immutable leaf inside, through tuples at most
+        self.holds_values: set[int] = set()  # These nodes hold an immutable leaf, directly or through tuples.
         self.registered = False
-        self.classes: dict[type, Any] = {}  # an instance of each class that was opened as an object
+        self.classes: dict[type, Any] = {}  # This keeps one instance of each class that was opened as an object.
 
     def run(self, value: Any, top: nodes.Node | None) -> Graph:
         graph, stack, known = self.graph, self.stack, self.roles

@@ -42,7 +42,8 @@ class _Sweep:
             earlier = self.cotangents.get(place)
             if earlier is not None:
                 require_fit(cotangent, earlier, (), "One of two cotangents of an array")
-                cotangent = earlier + cotangent  # never in place: either may be the caller's own array
+                # The sum is not made in place, because either term may be the caller's own array.
+                cotangent = earlier + cotangent
             self.cotangents[place] = cotangent
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from .._backend import Array, Flat
 from .._errors import Unsupported
 
-Lanes = tuple[int, ...]  # the leading shape of every (co)tangent: () for one, (k,) for a chunk
+Lanes = tuple[int, ...]  # This is the leading shape of every direction: () for one, and (k,) for a chunk.
 Tangents = Sequence[Array | None]
 
 _levels = itertools.count()
@@ -26,8 +26,10 @@ class Primitive(NamedTuple):
 
     name: str
     primal: Flat
-    push: Callable[[Sequence[Array], Sequence[Array], Tangents, Lanes], Tangents]  # inputs, outputs, tangents
-    pull: Callable[[Sequence[Array], Sequence[Array], Tangents, Lanes, Sequence[bool]], Tangents]  # and which to find
+    # It takes the inputs, the outputs and the tangents.
+    push: Callable[[Sequence[Array], Sequence[Array], Tangents, Lanes], Tangents]
+    # It takes the inputs, the outputs, the cotangents, and a flag for each input whose gradient is needed.
+    pull: Callable[[Sequence[Array], Sequence[Array], Tangents, Lanes, Sequence[bool]], Tangents]
 
 
 class Tracer:

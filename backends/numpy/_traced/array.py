@@ -13,7 +13,7 @@ from ruletest._tape import Tracer, concrete
 
 from .namespace import OPERATIONS, dispatch, xp
 
-# Where NumPy's own name for a function is not the array API's.
+# NumPy's own names for these functions differ from the array API's.
 ALIASES = {
     "absolute": "abs",
     "amax": "max",
@@ -32,7 +32,7 @@ ALIASES = {
     "psi": "special.digamma",
     "transpose": "permute_dims",
 }
-# The methods of ndarray that take the same arguments as NumPy's function of that name.
+# These methods of ndarray take the same arguments as NumPy's function of that name.
 METHODS = frozenset(
     """
     all any argmax argmin argsort clip conj conjugate copy cumprod cumsum diagonal dot max mean min prod ravel repeat
@@ -134,7 +134,7 @@ class TracedArray(Tracer):
         return self
 
     def __deepcopy__(self, memo: object) -> TracedArray:
-        return self  # a copy of the trace would be a stranger to the differentiation under way
+        return self  # The differentiation in progress would not recognise a copy of its trace.
 
     def __neg__(self) -> Array:
         return OPERATIONS["negative"](self)

@@ -18,7 +18,8 @@ def _pow_base(x: Array, exponent: Array, y: Array) -> Array:
     if isinstance(exponent, int | float):
         return exponent * x ** (exponent - 1) if exponent else 0
     exponent = cast(array(exponent), y.dtype)
-    return exponent * x ** np.where((exponent == 0) & (x == 0), 0, exponent - 1)  # 0 ** 0 is flat, not 0 * inf
+    # The slope of x ** 0 at zero is 0, where the plain formula would give 0 * inf.
+    return exponent * x ** np.where((exponent == 0) & (x == 0), 0, exponent - 1)
 
 
 def _pow_exponent(x: Array, exponent: Array, y: Array) -> Array:

@@ -88,7 +88,7 @@ def outer(a: Array, b: Array) -> Array:
 def einsum(subscripts: str, *operands: Array, optimize: object = False) -> Array:
     """Lay every operand along one list of all the labels, multiply, and sum over those that the result lacks."""
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
-    np.einsum(subscripts, *map(concrete, operands))  # for NumPy's own complaints
+    np.einsum(subscripts, *map(concrete, operands))  # This lets NumPy reject bad subscripts in its own words.
     arrays = [array(operand) for operand in operands]
     terms = [_labels(term, x.ndim) for term, x in zip(inputs.split(","), arrays, strict=True)]
     batch = max(sum(isinstance(label, int) for label in term) for term in terms)
@@ -131,7 +131,8 @@ def vector_norm(x: Array, *, axis: Axes = None, keepdims: bool = False, ord: flo
         return np.linalg.vector_norm(concrete(x), axis=trailing(x, axis), keepdims=keepdims, ord=0)
     if math.isinf(ord):
         return (np.max if ord > 0 else np.min)(abs(x), axis=axis, keepdims=keepdims)
-    powers = (x * conj(x)).real if ord == 2 else abs(x) ** ord  # the square is smooth where an entry is zero
+    # Unlike abs(x), the product is smooth where an entry is zero.
+    powers = (x * conj(x)).real if ord == 2 else abs(x) ** ord
     return np.sum(powers, axis=axis, keepdims=keepdims) ** (1 / ord)
 
 
@@ -184,7 +185,7 @@ def _cofactors(a: Array) -> Array:
     return signs * det(a[..., others[:, None, :, None], others[None, :, None, :]])
 
 
-LARGEST_BY_MINORS = 8  # minors cost n**5; beyond this the inverse is used, and a singular matrix raises
+LARGEST_BY_MINORS = 8  # Minors cost n**5, so a larger matrix uses the inverse, which raises if it is singular.
 
 
 def _det_gradient(a: Array, y: Array) -> Array:
@@ -236,7 +237,7 @@ _cholesky = broadcasting("linalg.cholesky", np.linalg.cholesky, (_cholesky_jvp, 
 def cholesky(a: Array, *, upper: bool = False) -> Array:
     if upper:
         return adjoint(cholesky(adjoint(a)))
-    lower = _lower_half(a)  # NumPy reads this triangle alone
+    lower = _lower_half(a)  # NumPy reads this triangle alone.
     return _cholesky(lower + adjoint(lower))
 
 

@@ -79,7 +79,7 @@ class _Namespace:
         self._namespace, self._prefix = namespace, prefix
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("_namespace", "_prefix"):  # not yet set, as while being copied
+        if name in ("_namespace", "_prefix"):  # These are unset during a copy, and looking them up would recurse.
             raise AttributeError(name)
         member = getattr(self._namespace, name)
         if name in EXTENSIONS and not self._prefix:

@@ -70,7 +70,8 @@ def _register_extreme(name: str, primal: Callable[..., Array]) -> None:
     def extreme(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
         axes, values = trailing(x, axis), concrete(x)
         hits = values == primal(values, axis=axes, keepdims=True)
-        weights = (hits / hits.sum(axis=axes, keepdims=True)).astype(x.dtype)  # a tie is split evenly
+        # Tied entries share the derivative evenly, so that their shares add up to one.
+        weights = (hits / hits.sum(axis=axes, keepdims=True)).astype(x.dtype)
         primitive = Primitive(
             name,
             lambda xs: [primal(xs[0], axis=axes, keepdims=True)],

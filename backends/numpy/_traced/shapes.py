@@ -159,7 +159,8 @@ def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
 @operation("concat")
 def concat(arrays: Sequence[Array], axis: int | None = 0) -> Array:
     parts = [array(x) if axis is not None else array(x).reshape(-1) for x in arrays]
-    last = normalize_axis_index(axis or 0, parts[0].ndim) - parts[0].ndim  # counted from the end: a chunk leads
+    # The axis is counted from the end, because a chunk adds an axis in front.
+    last = normalize_axis_index(axis or 0, parts[0].ndim) - parts[0].ndim
 
     def push(xs: Arrays, ys: Arrays, tangents: Tangents, lanes: Lanes) -> Tangents:
         filled = [np.zeros(lanes + x.shape, ys[0].dtype) if t is None else t for x, t in zip(xs, tangents, strict=True)]

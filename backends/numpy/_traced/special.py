@@ -33,7 +33,7 @@ def _gamma_density(a: Array, x: Array) -> Array:
     return x ** (a - 1) * np.exp(-x - xp.special.gammaln(a))
 
 
-# By argument. `None`: no rule, which matters only if that argument is differentiated.
+# There is one partial derivative for each argument. `None` marks a missing one, which raises only if it is needed.
 PARTIALS: dict[str, tuple[Term | None, ...]] = {
     "beta": (
         lambda a, b, y: y * (xp.special.digamma(a) - xp.special.digamma(a + b)),

@@ -105,7 +105,7 @@ OWN: dict[str, Function] = {
     "full": full,
     "full_like": full_like,
     "linspace": linspace,
-    "moveaxis": torch.movedim,  # its alias torch.moveaxis has no vmap rule
+    "moveaxis": torch.movedim,  # Its alias torch.moveaxis has no vmap rule.
     "pad": pad,
     "result_type": result_type,
     "scatter_add": scatter_add,

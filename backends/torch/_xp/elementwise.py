@@ -50,7 +50,7 @@ def clip(x: Tensor, /, min: Any = None, max: Any = None) -> Tensor:
 _MENDED: dict[str, Function] = {
     "cbrt": cbrt,
     "conj": lambda x: resolved(torch.conj(x)),
-    "floor_divide": partial(torch.div, rounding_mode="floor"),  # torch.floor_divide has no derivative
+    "floor_divide": partial(torch.div, rounding_mode="floor"),  # torch.floor_divide has no derivative.
     "imag": lambda x: resolved(torch.imag(x)) if x.is_complex() else torch.zeros_like(x),
     "sign": sign,
 }

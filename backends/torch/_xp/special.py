@@ -58,8 +58,8 @@ def polygamma(order: int, x: Tensor) -> Any:
     return torch.special.zeta(2, x) if order == 1 else torch.polygamma(order, x)
 
 
-# Not here: gammainc and gammaincc, good to 1e-9 only, and the other Bessel functions and the polynomials, whose
-# results silently carry no derivative.
+# torch's gammainc and gammaincc are left out because they are good to 1e-9 only. Its other Bessel functions and its
+# polynomials are left out because their results silently carry no derivative.
 ACCURATE = """
     digamma entr erf erfc erfcx erfinv expit gammaln i0 i0e i1 i1e log_ndtr logit ndtri sinc xlog1py xlogy zeta
 """
