@@ -33,10 +33,17 @@ def install(rule: FlatRule) -> Flat:
         return list(rule.primal(list(xs)))
 
     primal.__name__ = primal.__qualname__ = rule.name
-    function = jax.custom_jvp(primal)
+
+    def function(xs: Sequence[Array]) -> list[Array]:
+        # Nothing differentiates concrete arrays, and a call through `custom_jvp` costs as much as 15 operations.
+        if not any(isinstance(x, jax.core.Tracer) for x in xs):
+            return primal(*xs)
+        custom = jax.custom_jvp(primal)
+        custom.defjvp(jvp, symbolic_zeros=True)
+        return custom(*xs)
 
     def jvp(xs: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]:
-        ys = function(*xs)  # not `primal`: a second derivative reaches the outputs through the rule too
+        ys = function(xs)  # A second derivative must reach the outputs through the rule too.
         given = tuple(i for i, x in enumerate(xs) if _is_floating(x) and not isinstance(tangents[i], SymbolicZero))
         wanted = tuple(i for i, y in enumerate(ys) if given and _is_floating(y))
         linear = _Linear(rule, False, len(xs), len(ys), given, wanted)
@@ -44,8 +51,7 @@ def install(rule: FlatRule) -> Flat:
         found = dict(zip(wanted, results, strict=True))
         return ys, [found[i] if i in found else _zero_tangent(y) for i, y in enumerate(ys)]
 
-    function.defjvp(jvp, symbolic_zeros=True)
-    return lambda xs: function(*xs)
+    return function
 
 
 def _is_floating(array: Array) -> bool:
