@@ -16,7 +16,9 @@ from numpy.typing import NDArray
 from ruletest._backend import Array, Backend, Branches, Flat, FlatRule, Pullback, Storage
 from ruletest._errors import Unsupported, quote
 
+from ._lowering import shared_context
 from ._programs import Programs
+from ._transfer import Transfers
 
 # "Not offered" has no one exception type in JAX.
 NOT_OFFERED = re.compile(
@@ -74,6 +76,10 @@ class JaxBackend(Backend):
     def _programs(self) -> Programs:
         return Programs()
 
+    @cached_property
+    def _transfers(self) -> Transfers:
+        return Transfers()
+
     def owns(self, value: object) -> bool:
         return isinstance(value, jax.Array | jax.core.Tracer)
 
@@ -86,7 +92,9 @@ class JaxBackend(Backend):
     def from_host(self, host: NDArray[Any], dtype: str, like: Array | None = None) -> Array:
         copy = np.array(host, dtype=jnp.dtype(dtype), order="C")
         placed = isinstance(like, jax.Array) and not isinstance(like, jax.core.Tracer) and like.committed
-        return jax.device_put(copy, like.sharding if placed and like is not None and like.shape == copy.shape else None)
+        if placed and like is not None and like.shape == copy.shape:
+            return jax.device_put(copy, like.sharding)
+        return self._transfers.put(copy)
 
     def jvp(
         self, f: Flat, xs: Sequence[Array], tangents: Sequence[Array | None], *, chunked: bool = False
@@ -140,8 +148,9 @@ class JaxBackend(Backend):
 
     @contextmanager
     def session(self, *, wide: bool) -> Iterator[None]:
+        precision = jax.enable_x64(True) if wide else nullcontext()
         # The debug flags would raise at a NaN that the checks can judge for themselves.
-        with jax.enable_x64(True) if wide else nullcontext(), jax.debug_nans(False), jax.debug_infs(False):
+        with precision, jax.debug_nans(False), jax.debug_infs(False), shared_context():
             yield
 
     def promotion(self) -> Any:

@@ -7,9 +7,12 @@ from pathlib import Path
 import jax
 import jax.extend
 
-MOST_PROGRAMS = 2500  # each holds a megabyte or two
+from ._lowering import SHARES_CONTEXT
+
+# About 3 GB: a program holds a quarter of a megabyte, and one more if it has an MLIR context of its own.
+MOST_PROGRAMS = 10_000 if SHARES_CONTEXT else 2500
 MOST_MAPPINGS = 40_000  # of the 65,530 that Linux allows; a program takes from three to hundreds
-STRIDE = 32  # new programs between counts of the mappings, since a count costs as much as compiling a few
+STRIDE = 100  # new programs between counts of the mappings, since a count costs as much as compiling a few
 
 
 def mappings() -> int:
