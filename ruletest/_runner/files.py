@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterable, Iterator
 from importlib.resources import files
 from pathlib import Path
@@ -11,8 +10,6 @@ from pathlib import Path
 from .._errors import UsageError, suggest
 
 _NOT_SPECS = ("conftest.py", "setup.py")
-_NOT_SOURCE = ("node_modules", "site-packages", "build", "dist")
-_IMPORT = re.compile(rb"\b(from|import) +ruletest\b")
 
 
 def suite() -> Path:
@@ -20,29 +17,39 @@ def suite() -> Path:
     return Path(str(files("ruletest.specs"))).resolve()
 
 
-def is_spec_file(file: Path, folder: Path) -> bool:
-    """Whether a file counts as one of the folder's spec files. A name that starts with `_` marks a helper."""
-    if file.suffix != ".py" or file.name in _NOT_SPECS or not file.is_relative_to(folder):
-        return False
-    return not any(part.startswith(("_", ".")) for part in file.relative_to(folder).parts)
-
-
-def imports_ruletest(file: Path) -> bool:
+def mentions_ruletest(file: Path) -> bool:
     try:
-        return _IMPORT.search(file.read_bytes()) is not None
+        return b"ruletest" in file.read_bytes()
     except OSError:
         return False
 
 
-def python_files(folder: Path) -> Iterator[Path]:
-    """A project's own Python files, in a stable order: not those of a virtual environment or a build."""
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not name.startswith(".") and name not in _NOT_SOURCE and not Path(parent, name, "pyvenv.cfg").exists()
-        )
-        yield from (Path(parent, name) for name in sorted(names) if name.endswith(".py"))
+def python_files(folder: Path, enclosing: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """The Python files in a folder and in those that it links to, except hidden ones and a virtual environment's.
+
+    A folder that cannot be read and a broken link may hold specs too. They are yielded, so that loading reports them.
+    """
+    if folder.resolve() in enclosing:  # A link leads back to a folder that is being walked.
+        return
+    try:
+        entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except OSError:
+        yield folder
+        return
+    folders = [path for path in entries if os.path.isdir(path)]
+    for path in entries:
+        if path not in folders and (path.suffix == ".py" or not (path.suffix or os.path.exists(path))):
+            yield path
+    for path in folders:
+        if not os.path.exists(path / "pyvenv.cfg"):
+            yield from python_files(path, enclosing | {folder.resolve()})
+
+
+def spec_files_in(folder: Path) -> Iterator[Path]:
+    """A file or folder whose name starts with `_` holds helpers."""
+    for file in python_files(folder):
+        if file.name not in _NOT_SPECS and not any(part.startswith("_") for part in file.relative_to(folder).parts):
+            yield file
 
 
 def spec_files(paths: Iterable[Path]) -> list[Path]:
@@ -50,7 +57,7 @@ def spec_files(paths: Iterable[Path]) -> list[Path]:
     found: list[Path] = []
     for path in paths:
         if path.is_dir():
-            found += (file for file in python_files(path) if is_spec_file(file, path))
+            found += spec_files_in(path)
         elif not path.exists():
             beside = os.listdir(path.parent) if path.parent.is_dir() else []
             raise UsageError(f"There is no {shown(path)}. {suggest(path.name, beside) if beside else ''}".strip())
@@ -58,7 +65,12 @@ def spec_files(paths: Iterable[Path]) -> list[Path]:
             raise UsageError(f"{shown(path)} is not a spec file: those are Python files, and end in .py.")
         else:
             found.append(path)
-    return list(dict.fromkeys(file.resolve() for file in found))
+    return list(dict.fromkeys(map(real, found)))
+
+
+def real(path: Path) -> Path:
+    """The path without links. `Path.resolve` would raise for a link that leads to itself."""
+    return Path(os.path.realpath(path))
 
 
 def shown(path: Path, cwd: Path | None = None) -> str:

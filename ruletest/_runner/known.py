@@ -20,12 +20,13 @@ FORMAT = 1
 FOLDER = "known"  # The files in a folder of this name apply to the spec files beside that folder.
 SUBJECTS = ("rule", "native")
 DTYPES = ("float64", "float32", "float16", "bfloat16", "complex128", "complex64")
+CRASH = "crash"  # `raises` calls an error this if it has no exception, as when a worker dies or the time is up.
 _HEADER = re.compile(r"\s*\[\[\s*known\s*\]\]")
 
 
 @dataclass(frozen=True)
 class Entry:
-    """An empty `modes`, `dtypes` or `points` stands for any."""
+    """An empty `modes`, `dtypes` or `points` stands for any. An empty `raises` stands for wrong numbers only."""
 
     place: str
     spec: str
@@ -38,6 +39,7 @@ class Entry:
     points: tuple[str, ...] = ()
     versions: SpecifierSet | None = None
     level: Level = Level.QUICK  # The failure shows at this level and above.
+    raises: tuple[str, ...] = ()
 
     def holds_for(self, version: str) -> bool:
         """Whether the entry is about this release of the engine. A nightly build counts as its release."""
@@ -62,7 +64,16 @@ class Entry:
         return self.covers(result) and (not self.points or result.point in self.points)
 
     def matches(self, result: Result) -> bool:
-        return result.status.failed and self.names(result)
+        """Whether the result is also a failure of the kind that the entry was written for."""
+        return result.status.failed and self.names(result) and raised(result) in (self.raises or ("",))
+
+
+def raised(result: Result) -> str:
+    """The type name of the exception behind a failure, `CRASH` for an error without one, and "" for wrong numbers."""
+    if result.status is not Status.ERROR:
+        return ""
+    name = re.search(r"\b([A-Z]\w*):", result.reason)
+    return name[1] if name else CRASH
 
 
 def mark_known(result: Result, entries: Sequence[Entry]) -> Result:
@@ -98,7 +109,11 @@ def read(file: Path) -> list[Entry]:
 
 
 def _entry(table: Table) -> Entry:
-    table.expect(("spec", "backend", "subject", "check", "reason"), ("mode", "dtype", "point", "versions", "level"))
+    required = ("spec", "backend", "subject", "check", "reason")
+    table.expect(required, ("mode", "dtype", "point", "versions", "level", "raises"))
+    for name in table.words("raises"):
+        if not name.isidentifier():
+            raise table.mistake(f'raises must be a name such as "RuntimeError", or "{CRASH}", not {name!r}.')
     if not (reason := table.get("reason", str, "").strip()):
         raise table.mistake("The reason is empty. Say what the fault is.")
     # An unknown backend may be one that another machine has installed, so only a likely misspelling is refused.
@@ -123,4 +138,5 @@ def _entry(table: Table) -> Entry:
         table.words("point"),
         versions,
         Level(table.word("level", [str(level) for level in Level], str(Level.QUICK))),
+        table.words("raises"),
     )

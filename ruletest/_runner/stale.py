@@ -8,8 +8,8 @@ from pathlib import Path
 
 from .._errors import suggest
 from .._results import Level, Result, Status, checks_at
-from .files import python_files
-from .known import Entry
+from .files import mentions_ruletest, python_files, real
+from .known import Entry, raised
 
 # These checks run some of their modes only at `deep`, so at a lower level a missing failure proves nothing.
 _GROW_AT_DEEP = ("higher-order", "compiled")
@@ -32,8 +32,13 @@ def after_run(
     if list(Level).index(level) < list(Level).index(entry.level):
         return
 
+    failures = [result for result in results if result.status.failed and entry.names(result)]
+    if failures and not any(map(entry.matches, failures)):
+        yield _of_another_kind(entry, failures[0])
+        return
+
     # An inconclusive result may be the listed fault still, so it keeps an entry as a failure does.
-    matched = [r for r in results if entry.matches(r) or (r.status is Status.INCONCLUSIVE and entry.names(r))]
+    matched = [*failures, *(r for r in results if r.status is Status.INCONCLUSIVE and entry.names(r))]
     judged = [result for result in results if entry.covers(result) and result.status is not Status.SKIPPED]
     points_run = [point for point in entry.points if not point or point in points[level]]
     if len(points_run) == len(entry.points):
@@ -64,6 +69,14 @@ def _on_check(entry: Entry, check: str, results: Sequence[Result], level: Level)
         yield unmatched(entry, f"The check {check!r} does not run there.")
 
 
+def _of_another_kind(entry: Entry, failure: Result) -> str:
+    listed = f"is for {' or '.join(entry.raises)}" if entry.raises else "is for wrong numbers"
+    name = raised(failure)
+    change = f'give the entry raises = "{name}"' if name else "remove the entry's key raises"
+    found = f"The entry {listed}, but the check {failure.check!r} ends in {name or 'wrong numbers'}."
+    return unmatched(entry, f"{found} If that is the same fault, {change}.")
+
+
 def _passes(entry: Entry, what: str, level: Level) -> str:
     return (
         f"{entry.place}: Stale known failure: for {entry.spec} ({entry.backend}, {entry.subject}), {what} now passes"
@@ -75,8 +88,7 @@ def mentioned_elsewhere(names: Collection[str], root: Path, loaded: Collection[P
     """Which names occur in Python files that this run did not load, and so may be specs that it never saw."""
     found: set[str] = set()
     for file in python_files(root) if names else ():
-        if file.resolve() not in loaded and file.is_file():
-            text = file.read_text("utf-8", errors="replace")
-            if "ruletest" in text:
-                found.update(name for name in names if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text))
+        if real(file) not in loaded and mentions_ruletest(file):
+            source = file.read_bytes()
+            found.update(name for name in names if re.search(rb"(?<!\w)%b(?!\w)" % re.escape(name.encode()), source))
     return found

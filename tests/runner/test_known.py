@@ -61,6 +61,25 @@ def test_an_entry_hides_one_fault(project, other):
     assert known.mark_known(replace(FAILURE, **other), entries) == replace(FAILURE, **other)
 
 
+def test_an_entry_covers_only_the_kind_of_failure_that_it_was_written_for(project):
+    wrong, raising = {"slope": "x.a"}, {"body": "raise KeyError('a')"}
+    cases = {
+        "wrong": (wrong, {}),
+        "raising": (raising, {"raises": ["TypeError", "KeyError"]}),
+        "now_raising": (raising, {}),
+        "now_wrong": (wrong, {"raises": "KeyError"}),
+        "now_another": (raising, {"raises": "TypeError"}),
+    }
+    project.specs("specs/a.py", *(project.rule(name, **rule) for name, (rule, _) in cases.items()))
+    project.known(*({"spec": name} | keys for name, (_, keys) in cases.items()))
+    project.run("ruletest run -n 0", 1)
+    assert {name for name, statuses in project.statuses().items() if "known" in statuses} == {"wrong", "raising"}
+    notices = {name: text for text in project.report()["notices"] for name in cases if f"of {name} " in text}
+    assert set(notices) == {"now_raising", "now_wrong", "now_another"}
+    assert 'give the entry raises = "KeyError"' in notices["now_raising"]
+    assert "remove the entry's key raises" in notices["now_wrong"]
+
+
 @pytest.mark.parametrize(
     ("version", "holds"),
     [("2.13.0+cpu", True), ("2.13.0a0+git1", True), ("2.12.1", False), ("2.14.0.dev1", False), ("unknown", False)],
@@ -116,6 +135,8 @@ def test_an_entry_is_called_stale_only_by_a_run_that_could_tell(project, keys, r
         ({"check": []}, "non-empty list"),
         ({"reason": " "}, "reason is empty"),
         ({"versions": "2.13"}, "must be a range"),
+        ({"raises": True}, "raises must be a string"),
+        ({"raises": "an error"}, "raises must be a name"),
         ({"spec": 3}, "spec must be a string"),
     ],
 )
