@@ -31,7 +31,7 @@ class Spec:
     line: int
 
 
-# On two cores a spec takes 0.6 s on torch and 3.2 s on JAX on average, so these come to about 1.5 and 3.5 minutes.
+# On two cores a spec takes about 0.6 s on torch and 3 to 5 s on JAX, so these come to at most 2 and 5 minutes.
 QUOTAS = {"torch": Quota(per_family=2, changed=60), "jax": Quota(per_family=1, changed=15)}
 
 _LISTED = re.compile(r"^(\S+) .* (specs/\S+\.py):(\d+)$", re.MULTILINE)

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from ._errors import UsageError
-from ._runner import output
 from ._runner import settings as project
 from ._runner.collector import COLLECTOR, ResultCollector
 from ._runner.hooks import SPEC_HOOKS, SpecHooks
@@ -32,8 +31,6 @@ def pytest_configure(config: pytest.Config) -> None:
         settings = settings.under(config.option, "ruletest_", config.invocation_params.dir)
         if settings.backends:
             settings.backend_names()
-        if settings.out and not (root or is_worker or config.option.collectonly or config.option.help):
-            output.prepare(settings.out)
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
 
@@ -51,7 +48,9 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def _add_configured_paths(config: pytest.Config, settings: project.Settings) -> None:
     """A bare `pytest` at the top of the project runs the spec folders too, whatever `testpaths` says."""
-    if config.args_source is pytest.Config.ArgsSource.TESTPATHS:
+    at_top = config.invocation_params.dir.resolve() == settings.root
+    source = config.args_source
+    if source is pytest.Config.ArgsSource.TESTPATHS or (source is pytest.Config.ArgsSource.INVOCATION_DIR and at_top):
         covered = [(config.invocation_params.dir / argument).resolve() for argument in config.args]
         config.args += [str(path) for path in settings.paths if not any(map(path.is_relative_to, covered))]
 

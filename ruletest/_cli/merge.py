@@ -22,8 +22,10 @@ def main(arguments: Namespace) -> int:
     from .._record import merge, read
     from .._runner import output
 
-    record = merge([read(Path(report)) for report in arguments.reports])
-    out = Path(arguments.out).resolve()
-    output.prepare(out)
+    reports, out = [Path(report) for report in arguments.reports], Path(arguments.out).resolve()
+    # A shard that died has no report to read, and then the last merge must not stand for this one.
+    if not any(report.resolve() in (out, out / "report.json") for report in reports):
+        output.set_aside(out)
+    record = merge(map(read, reports))
     publish(record, out)
     return judge(record)

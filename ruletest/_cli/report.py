@@ -34,7 +34,6 @@ def main(arguments: Namespace) -> int:
     record = read(Path(arguments.report))
     text = output.render(record, arguments.format)
     if arguments.out is not None:
-        output.prepare(Path(arguments.out))
         output.write(record, Path(arguments.out))
     # The file formats are UTF-8, whatever the encoding of standard output is.
     emit(text if arguments.format == "terminal" else text.encode())

@@ -29,13 +29,15 @@ def main(arguments: Namespace) -> int:
     if arguments.exit_first:
         request = replace(request, extra=["--exitfirst"])
     out = request.settings.out or Path(settings.DEFAULT_OUT).resolve()
-    output.prepare(out)
+    output.set_aside(out)
 
     def finish(collector: ResultCollector) -> None:
         record = collector.record()
-        # A slip in -k must not cost the last run's reports. An empty shard does report, for `merge` to count it.
+        # An empty shard writes a report too, so that `merge` can count it.
         if record.results or record.partial or request.settings.shard:
             publish(record, out)
+        elif request.keywords:  # A misspelt -k must not cost the last run's reports.
+            output.put_back(out)
 
     collector = launch.run(request, then=finish)
     _selection.raise_mistakes(collector)

@@ -16,6 +16,7 @@ from .model import Record
 _SHARD = re.compile(r"(\d{1,9})/(\d{1,9})")
 _MISSING_NAMED = 20  # A longer list of missing shards would not be read.
 _MISSING = "Shards missing from the merge: "
+_DIFFERENT = " The shards divided different selections of items. Give them the same specs, options and engines."
 _STOPPED = "One of the merged runs stopped early."
 
 
@@ -27,9 +28,15 @@ def merge(records: Iterable[Record]) -> Record:
     results, repeats = _distinct_results(records)
     shards = sorted({shard for record in records for shard in _shards(record)})
     environment = _join([record.environment for record in records])
-    environment.pop("shard", None)
+    for key in ("shard", "selection", "selections"):
+        environment.pop(key, None)
+    selections: defaultdict[str, list[str]] = defaultdict(list)
+    for selection, total, index in shards:
+        selections[selection].append(f"{index}/{total}")
     if shards:
-        environment["shards"] = [f"{index}/{total}" for total, index in shards]
+        environment["shards"] = [f"{index}/{total}" for total, index in sorted({shard[1:] for shard in shards})]
+    if any(selections):
+        environment["selections"] = dict(selections)
 
     # An earlier merge's missing shards may have arrived since.
     notices = [notice for record in records for notice in record.notices if not notice.startswith(_MISSING)]
@@ -38,7 +45,7 @@ def merge(records: Iterable[Record]) -> Record:
     if repeats:
         notices.append(f"Results that stood in more than one report are counted once ({repeats:,} left out).")
     if missing := _missing(shards):
-        notices.append(_MISSING + missing)
+        notices.append(_MISSING + missing + _DIFFERENT * (len(selections) > 1))
     if stopped := any(map(_stopped_early, records)):
         notices.append(_STOPPED)
     return Record(environment, results, stopped or bool(missing), tuple(dict.fromkeys(notices)))
@@ -86,18 +93,32 @@ def _join(environments: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     return joined
 
 
-def _shards(record: Record) -> list[tuple[int, int]]:
-    """(total, index) of each shard that the record covers."""
-    merged = record.environment.get("shards")
-    labels = [record.environment.get("shard"), *(merged if isinstance(merged, list) else ())]
-    return [(int(found[2]), int(found[1])) for label in labels if (found := _SHARD.fullmatch(str(label)))]
+def _shards(record: Record) -> list[tuple[str, int, int]]:
+    """(selection, total, index) of each shard that the record covers. A selection is a digest of the divided items."""
+    environment = record.environment
+    selections = environment.get("selections")
+    if not isinstance(selections, Mapping):
+        selections = {str(environment.get("selection", "")): environment.get("shards") or [environment.get("shard")]}
+    return [
+        (selection, int(found[2]), int(found[1]))
+        for selection, labels in selections.items()
+        for label in (labels if isinstance(labels, list) else ())
+        if (found := _SHARD.fullmatch(str(label)))
+    ]
 
 
-def _missing(shards: Iterable[tuple[int, int]]) -> str:
-    present: defaultdict[int, set[int]] = defaultdict(set)
-    for total, index in shards:
-        present[total].add(index)
-    absent = (f"{i}/{total}" for total, seen in present.items() for i in range(1, total + 1) if i not in seen)
+def _missing(shards: Iterable[tuple[str, int, int]]) -> str:
+    """Shards complete each other only if they divide the same selection into the same number of parts."""
+    present: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
+    for selection, total, index in shards:
+        present[selection, total].add(index)
+    several = len({selection for selection, _ in present}) > 1
+    absent = (
+        f"{index}/{total}" + f" of selection {selection or 'unknown'}" * several
+        for (selection, total), seen in present.items()
+        for index in range(1, total + 1)
+        if index not in seen
+    )
     named = list(islice(absent, _MISSING_NAMED + 1))
     if len(named) > _MISSING_NAMED:
         named[-1] = "and more"

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import pytest
@@ -14,7 +15,7 @@ from .. import _registry
 from .._errors import SpecError, UsageError, quote, suggest
 from .._spec import loading, running
 from .._spec.language import Spec
-from . import files, known, replay, stale
+from . import files, known, replay, stale, watchdog
 from .items import SpecItem
 from .settings import Settings
 
@@ -26,17 +27,22 @@ class Catalogue:
         self.settings = settings
         self.backends = settings.backend_names()
         self.specs: dict[str, Spec] = {}
-        self.loaded: set[Path] = set()
+        self._found_at: dict[
+            Path, Path
+        ] = {}  # This maps the real path of each loaded file to the path that pytest used.
         # For each path in a replay command, this maps the specs that it loads to the names of their files.
         self._peers: dict[str, dict[str, str]] = {}
         self._entries: dict[Path, list[known.Entry]] = {}
         self._scopes: dict[Path, Sequence[Path]] = {}  # These are the spec folders of each known-failures file.
 
     def items(self, parent: pytest.File, specs: Iterable[Spec]) -> list[SpecItem]:
-        self.loaded.add(parent.path.resolve())
+        file = parent.path.resolve()
+        if self._found_at.setdefault(file, parent.path) != parent.path:
+            return []  # A link has led pytest to this file a second time.
         entries = self._entries_for(parent)
         items = []
-        for spec in specs:
+        # A loop over a set defines specs in another order in each process, and the workers must agree on one.
+        for spec in sorted(specs, key=lambda spec: (spec.line, spec.name)):
             self._enter(spec)
             spec.validate()
             own = [entry for entry in entries if entry.spec == spec.name]
@@ -55,17 +61,15 @@ class Catalogue:
     def _item(
         self, parent: pytest.File, spec: Spec, backend: str, subject: str, entries: list[known.Entry]
     ) -> SpecItem:
-        name = f"{spec.name}[{backend}-{subject}]"
         item = self.item_type.from_parent(
             parent,
-            name=name,
-            # The id that pytest derives from a name with brackets does not match the one in its --lf cache.
-            nodeid=f"{parent.nodeid}::{name}",
+            name=f"{spec.name}[{backend}-{subject}]",
             spec=spec,
             backend=backend,
             subject=subject,
             settings=self.settings,
             entries=entries,
+            marks=_marks(spec, parent),
         )
         if isinstance(parent, SpecFile):
             peers = self._peers.setdefault(parent.argument, {})
@@ -74,13 +78,6 @@ class Catalogue:
         else:
             item.replay = partial(replay.for_test, item, self.settings)
         item.extra_keyword_matches.add(replay.keyword(spec.name))
-        owners = [vars(spec), getattr(spec.primal, "__dict__", {})]
-        if isinstance(parent, SpecFile):  # pytest applies a test module's marks itself.
-            owners.append(getattr(spec.primal, "__globals__", {}))
-        for owner in owners:
-            marks = owner.get("pytestmark", [])
-            for mark in marks if isinstance(marks, list) else [marks]:
-                item.own_markers.append(mark.mark if isinstance(mark, pytest.MarkDecorator) else mark)
         return item
 
     def _entries_for(self, parent: pytest.File) -> list[known.Entry]:
@@ -114,7 +111,7 @@ class Catalogue:
                     yield stale.unmatched(entry, "The spec has no such subject on that backend.")
             if unknown and self._saw_all(scope):
                 elsewhere = stale.mentioned_elsewhere(
-                    {entry.spec for entry in unknown}, self.settings.root, self.loaded
+                    {entry.spec for entry in unknown}, self.settings.root, self._found_at
                 )
                 for entry in unknown:
                     if entry.spec not in elsewhere:
@@ -122,11 +119,11 @@ class Catalogue:
 
     def _saw_all(self, scope: Sequence[Path]) -> bool:
         present = files.spec_files(path for path in scope if path.exists())
-        return all(file in self.loaded or not files.imports_ruletest(file) for file in present)
+        return all(file in self._found_at or not files.mentions_ruletest(file) for file in present)
 
 
-class SpecFile(pytest.File):
-    """A file that ruletest loads itself, as opposed to a test module."""
+class SpecFile(pytest.Module):
+    """A file that ruletest loads itself, as opposed to a test module. Being a `Module`, it can scope fixtures."""
 
     def __init__(self, *, catalogue: Catalogue, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -141,13 +138,36 @@ class SpecFile(pytest.File):
         return files.shown(path, cwd)
 
     def collect(self) -> list[SpecItem]:
-        settings = self.catalogue.settings
         # A binding such as "mylib.ops:gelu" must load however the command was started.
-        sys.path.extend(path for path in map(str, (*settings.pythonpath, settings.root)) if path not in sys.path)
+        if (root := str(self.catalogue.settings.root)) not in sys.path:
+            sys.path.append(root)
         try:
-            return self.catalogue.items(self, loading.load(self.path))
+            specs = loading.load(self.path)
+            self.obj = _module_of(self.path)
+            super().collect()  # This registers the file's fixtures. Tests that it holds are not run.
+            return self.catalogue.items(self, specs)
         except SystemExit as error:
             raise UsageError(f"{self.path}: The file exits while it loads ({quote(error)}).") from None
+        except watchdog.TimeIsUp as error:
+            raise UsageError(f"{self.path}: The file did not finish loading. {error}") from None
+
+
+def _module_of(file: Path) -> ModuleType:
+    """The module that `loading.load` has made of a file."""
+    loaded = (module for name, module in list(sys.modules.items()) if name.startswith(loading.SPEC_MODULES))
+    return next(module for module in loaded if getattr(module, "__file__", None) == str(file))
+
+
+def _marks(spec: Spec, parent: pytest.File) -> list[pytest.Mark]:
+    owners = [vars(spec), getattr(spec.primal, "__dict__", {})]
+    if isinstance(parent, SpecFile):  # pytest applies a test module's marks itself.
+        owners.append(vars(parent.obj))
+    found = []
+    for owner in owners:
+        marks = owner.get("pytestmark", [])
+        for mark in marks if isinstance(marks, list) else [marks]:
+            found.append(mark.mark if isinstance(mark, pytest.MarkDecorator) else mark)
+    return found
 
 
 def specs_in(module: pytest.Module) -> list[Spec]:

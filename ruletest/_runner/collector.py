@@ -34,6 +34,7 @@ class ResultCollector:
         self.interrupted = False  # The session stopped early, for any reason.
         self.cancelled = False  # The user stopped it, by Ctrl-C or SIGTERM.
         self.unloaded: set[str] = set()  # These files failed to load.
+        self.lost: set[str] = set()  # These tests took their worker down, and left no results.
         self._dumps: dict[object, Path] = {}  # Each worker writes its stack to a file of its own.
         self._on_crash: dict[str, list[Result]] = {}
 
@@ -58,6 +59,9 @@ class ResultCollector:
         }
         if settings.shard:
             environment["shard"] = str(settings.shard)
+            for inventory in self.inventories:
+                if inventory["selection"]:
+                    environment["selection"] = inventory["selection"][0]
         results = [result for item in sorted(self.results) for result in self.results[item]]
         results.sort(key=lambda result: (result.spec, result.backend, result.subject != "rule"))
         notices = sorted(
@@ -67,7 +71,9 @@ class ResultCollector:
             notices.append(f"Could not be loaded: {', '.join(sorted(self.unloaded))}.")
         if stopped := len(self.finished) < self.expected:
             notices.append(f"The run stopped after {len(self.finished)} of {self.expected} items.")
-        partial = stopped or self.interrupted or bool(self.unloaded)
+        if self.lost:
+            notices.append(f"A worker died, and left no results, in: {', '.join(sorted(self.lost))}.")
+        partial = stopped or self.interrupted or bool(self.unloaded or self.lost)
         return Record(environment, tuple(results), partial, tuple(notices))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
@@ -87,6 +93,7 @@ class ResultCollector:
     def pytest_configure_node(self, node: Any) -> None:
         # A socket worker runs in its server's own process, so if it ends, xdist cannot start another.
         node.workerinput["ruletest_replaceable"] = not node.gateway.spec.socket
+        node.workerinput["ruletest_is_child"] = bool(node.gateway.spec.popen and not node.gateway.spec.via)
         self._dumps[node] = watchdog.dump_file(node.workerinput["testrunuid"], node.workerinput["workerid"])
 
     def pytest_unconfigure(self) -> None:
@@ -102,6 +109,7 @@ class ResultCollector:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "setup":
             self.results.pop(report.nodeid, None)  # A test that is run again must count once.
+            self.lost.discard(report.nodeid)
         if report.when == "call" or not report.passed:
             self.finished.add(report.nodeid)
         if payload := WorkerPayload.on(report):
@@ -115,13 +123,16 @@ class ResultCollector:
             self._on_crash.pop(report.nodeid, None)
 
     def cause_of_death(self, node: Any) -> str:
-        return watchdog.cause_of_death(self._dumps[node], self.settings.timeout)
+        return watchdog.cause_of_death(self._dumps[node])
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
         cells = self._on_crash.pop(crashitem, None)
-        # A worker that has sent its final output did not crash: it was interrupted.
-        if cells and not hasattr(report.node, "workeroutput"):
+        if hasattr(report.node, "workeroutput"):
+            return  # A worker that has sent its final output did not crash: it was interrupted.
+        if not cells:
+            self.lost.add(crashitem)
+        else:
             from .._record import explain
 
             reason = self.cause_of_death(report.node)

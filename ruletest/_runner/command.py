@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import pytest
 from execnet import HostNotFound
 from xdist.scheduler import WorkStealingScheduling
 
+from . import watchdog
 from .collector import COLLECTOR
 from .hooks import SPEC_HOOKS
 
@@ -29,6 +31,8 @@ def pytest_configure(config: pytest.Config) -> None:
     # -k matches the names of markers too, so with the marker "ruletest", `-k rule` would select every item.
     config.stash[SPEC_HOOKS].marks_items = False
     config.pluginmanager.register(Command(config))
+    if getattr(config, "workerinput", {}).get("ruletest_is_child"):
+        watchdog.end_with_parent()
     # An engine keeps so many objects that garbage collection at the default rate takes up to a tenth of a run.
     config.add_cleanup(partial(gc.set_threshold, *gc.get_threshold()))
     gc.set_threshold(50_000, 20, 20)
@@ -50,6 +54,7 @@ class Command:
         self.hooks = config.stash[SPEC_HOOKS]
         self.failed_to_load = False
         self.ready: set[object] = set()  # These workers have loaded the specs.
+        self.item_ids: list[str] | None = None  # The first worker found these.
         self.started: set[str] = set()  # These items have been set up, or have already been given a second worker.
 
     @pytest.hookimpl(tryfirst=True)
@@ -97,8 +102,19 @@ class Command:
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Scheduling:
         return Scheduling(config, log)
 
-    def pytest_xdist_node_collection_finished(self, node: Any) -> None:
+    def pytest_xdist_node_collection_finished(self, node: Any, ids: Sequence[str]) -> None:
+        """xdist names an item by its position, so a worker with other items would run the wrong ones."""
         self.ready.add(node)
+        if self.item_ids is None:
+            self.item_ids = list(ids)
+        elif list(ids) != self.item_ids:
+            pairs = zip_longest(self.item_ids, ids, fillvalue="nothing")
+            first, other = next(pair for pair in pairs if pair[0] != pair[1])
+            self.config.stash[COLLECTOR].mistakes.append(
+                f"The spec files gave two workers different items: {first} in one, and {other} in the other."
+                " A spec file must define the same specs each time it is loaded."
+            )
+            pytest.exit("the workers disagree on the items")
 
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         if error and node not in self.ready and not hasattr(node, "workeroutput"):

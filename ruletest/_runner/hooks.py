@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import sys
 from collections.abc import Generator
 from dataclasses import replace
@@ -15,7 +16,8 @@ from .. import _registry
 from .._errors import UsageError
 from .._observers import OBSERVERS
 from .._results import Result, Status
-from . import files, replay
+from . import replay
+from .folders import SpecFolders
 from .payload import PAYLOAD, payload_of
 from .settings import Settings
 
@@ -29,9 +31,10 @@ SPEC_HOOKS = pytest.StashKey["SpecHooks"]()
 class SpecHooks:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self.config, self.settings = config, settings
+        self.folders = SpecFolders(config, settings)
         self.marks_items = True
         # Only the process that loads the specs knows these, so under xdist they travel in the worker's final output.
-        self.inventory: dict[str, list[str]] = {"specs": [], "notices": []}
+        self.inventory: dict[str, list[str]] = {"specs": [], "notices": [], "selection": []}
         getattr(config, "workeroutput", {})["ruletest"] = self.inventory
         self._catalogue: Catalogue | None = None
         self._collection_failed = False
@@ -50,20 +53,19 @@ class SpecHooks:
 
         return [item for item in items if isinstance(item, SpecItem)]
 
-    def _is_spec_file(self, file: Path) -> bool:
-        if file.suffix != ".py" or any(fnmatch(file.name, pattern) for pattern in self.config.getini("python_files")):
-            return False
-        if not any(files.is_spec_file(file.resolve(), folder) for folder in self.settings.folders):
-            return False
-        # A folder that merely has the default name may be about something else.
-        return bool(self.settings.paths) or files.imports_ruletest(file)
+    def _is_test_module(self, file: Path) -> bool:
+        return any(fnmatch(file.name, pattern) for pattern in self.config.getini("python_files"))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> Generator[None, bool | None, bool | None]:
+        return self.folders.ignores(collection_path, (yield))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collect_file(
         self, file_path: Path, parent: pytest.Collector
     ) -> Generator[None, list[pytest.Collector], list[pytest.Collector]]:
         collectors = yield
-        if not self._is_spec_file(file_path):
+        if not self.folders.hold(file_path) or self._is_test_module(file_path):
             return collectors
         from .catalogue import SpecFile
 
@@ -94,10 +96,10 @@ class SpecHooks:
 
     def _may_hold_specs(self, collector: pytest.Collector) -> bool:
         return (
-            self.settings.in_tests
-            and "ruletest._spec.language" in sys.modules
+            "ruletest._spec.language" in sys.modules
             and isinstance(collector, pytest.Module)
-            and type(collector).__name__ != "DoctestModule"
+            and type(collector).__name__ not in ("DoctestModule", "DoctestTextfile", "SpecFile")
+            and (self.settings.in_tests or self.folders.hold(collector.path))
         )
 
     @pytest.hookimpl(wrapper=True)
@@ -110,6 +112,9 @@ class SpecHooks:
         if shard := self.settings.shard:
             # Taking every N-th item of this order gives each shard an equal share of the slowest backend.
             ordered = sorted(self.spec_items(items), key=lambda item: (item.backend, item.subject, item.spec.name))
+            # Shards add up to the whole only if they divide the same items, which `merge` tells from this digest.
+            names = "\n".join(item.name for item in ordered)
+            self.inventory["selection"].append(hashlib.blake2b(names.encode(), digest_size=4).hexdigest())
             dropped = set[pytest.Item](ordered) - set(ordered[shard.number - 1 :: shard.total])
             self.config.hook.pytest_deselected(items=[item for item in items if item in dropped])
             items[:] = [item for item in items if item not in dropped]

@@ -18,6 +18,7 @@ from .._record import explain
 from .._results import Level, Result, Status, checks_at
 from .._spec import running
 from . import stale, watchdog
+from .function import FunctionItem
 from .known import Entry, mark_known
 from .payload import payload_of
 from .settings import Settings
@@ -33,7 +34,7 @@ def time_limit(config: pytest.Config, seconds: float) -> AbstractContextManager[
     return watchdog.interrupting_after(seconds)
 
 
-class SpecItem(pytest.Item):
+class SpecItem(FunctionItem):
     """Passes, fails, or is skipped as a whole; its results, one for each check, go to the collector."""
 
     def __init__(
@@ -48,6 +49,7 @@ class SpecItem(pytest.Item):
         return self.path, self.spec.line - 1, self.name
 
     def setup(self) -> None:
+        super().setup()
         # Importing the engine here keeps it out of the time limit.
         version = _registry.load(self.backend).version
         self.entries = [entry for entry in self.entries if entry.holds_for(version)]
@@ -74,8 +76,8 @@ class SpecItem(pytest.Item):
             payload.mistakes.append(str(error))
             payload.results = self.every_cell(Status.ERROR, str(error))
             pytest.fail(str(error), pytrace=False)
-        except watchdog.TimeIsUp:
-            payload.results = self.every_cell(Status.ERROR, f"{watchdog.overdue(self.settings.timeout)}.")
+        except watchdog.TimeIsUp as error:
+            payload.results = self.every_cell(Status.ERROR, str(error))
         except (KeyboardInterrupt, pytest.skip.Exception):
             raise
         except BaseException as error:  # A rule that calls sys.exit must not end the session.

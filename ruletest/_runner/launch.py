@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from .._errors import UsageError
-from . import process
+from . import process, pythonpath
 from .collector import COLLECTOR, ResultCollector
 from .progress import Progress
 from .settings import Settings
@@ -96,6 +97,7 @@ def _arguments(request: Request) -> list[str]:
         f"--config-file={os.devnull}",
         f"--rootdir={os.path.commonpath([file.parent for file in request.files])}",
         "--noconftest",
+        f"--override-ini=pythonpath={shlex.join(map(str, pythonpath.find(settings.root)))}",
         "--assert=plain",
         "--pythonwarnings=ignore",  # Engines give many warnings, and this session has no summary to show them in.
         f"--ruletest-root={settings.root}",

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-import shlex
 from argparse import ArgumentTypeError, Namespace
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,8 @@ DEFAULT_KNOWN = "known-failures.toml"
 DEFAULT_OUT = "ruletest-report"
 KEYS = ("paths", "backends", "level", "seed", "timeout", "out", "known-failures", "in-tests")
 # The plugin loads in every project, so invalid TOML is reported only if the file seems to configure ruletest.
-_MENTION = re.compile(r"""^[\s\[]*(tool\s*\.\s*)?["']?ruletest["']?\s*[\].=]""", re.MULTILINE)
+_MENTION = re.compile(r"""^[\s\[]*(tool\s*\.\s*)?["']?ruletest["']?\s*[\].=]""", re.MULTILINE | re.IGNORECASE)
+_NEAR = 0.85  # This similarity admits one wrong or swapped letter in "ruletest", but not "pytest" or "unittest".
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Settings:
     use_known: bool = True
     in_tests: bool = True  # If false, specs and `check` calls in test modules are ignored.
     shard: options.Shard | None = None
-    pythonpath: tuple[Path, ...] = ()  # This is pytest's setting, which spec files need under either command.
+    configured: bool = False  # The project has a [tool.ruletest] table, so it is known to use ruletest.
     usual_level: Level = Level.STANDARD  # A replay command need not name the configured level.
 
     @property
@@ -94,11 +95,13 @@ def _default_known(root: Path) -> tuple[Path, ...]:
 def _read(file: Path) -> Settings:
     root, text = file.parent, read_text(file)
     try:
-        tools = parse_toml(text, file).get("tool", {})
+        document = parse_toml(text, file)
     except UsageError:
         if _MENTION.search(text):
             raise
-        tools = {}
+        document = {}
+    _refuse_misspelt_table(document, file)
+    tools = document.get("tool")
     if not isinstance(tools, dict):
         tools = {}
     values = tools.get("ruletest", {})
@@ -132,15 +135,18 @@ def _read(file: Path) -> Settings:
         out=root / table.get("out", str, "") if "out" in values else None,
         known=existing("known-failures") or _default_known(root),
         in_tests=table.get("in-tests", bool, True),
-        pythonpath=tuple(root / name for name in _pythonpath(tools)),
+        configured="ruletest" in tools,
     )
 
 
-def _pythonpath(tools: dict[str, Any]) -> list[str]:
-    found: Any = tools.get("pytest")
-    if isinstance(found, dict):
-        found = found.get("ini_options", found)
-    found = found.get("pythonpath") if isinstance(found, dict) else None
-    if isinstance(found, str):
-        return shlex.split(found)
-    return [str(name) for name in found] if isinstance(found, list) else []
+def _refuse_misspelt_table(document: dict[str, Any], file: Path) -> None:
+    """Settings under a misspelt heading would be ignored, and with them the spec folders that they name."""
+    headings = [*document]
+    for name, table in document.items():
+        headings += (f"{name}.{key}" for key in table) if isinstance(table, dict) else ()
+    for heading in headings:
+        *outer, name = heading.lower().split(".", 1)
+        # A name such as ruletest-extras belongs to another tool.
+        near = get_close_matches(name, ["ruletest"], cutoff=_NEAR) and not re.match(r"ruletest[-_]\w", name)
+        if near and heading != "tool.ruletest" and (not outer or get_close_matches(outer[0], ["tool"])):
+            raise UsageError(f"{file}: ruletest does not read [{heading}]. Did you mean [tool.ruletest]?")

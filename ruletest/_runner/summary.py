@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -14,24 +15,33 @@ from .collector import ResultCollector
 class Summary:
     def __init__(self, collector: ResultCollector) -> None:
         self.collector = collector
+        self.out: Path | None = None
         self.closing = ""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self.out = None if session.config.option.collectonly else self.collector.settings.out
+        if self.out:
+            try:
+                output.set_aside(self.out)
+            except UsageError as error:
+                raise pytest.UsageError(str(error)) from None
 
     # This runs before xdist waits for its workers, because a second Ctrl-C during that wait would lose the reports.
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        option = session.config.option
-        # With a folder from the settings, a run of unrelated tests leaves the last reports alone.
-        if (
-            (out := self.collector.settings.out)
-            and not option.collectonly
-            and (option.ruletest_out or self.collector.results)
-        ):
-            try:
-                output.write(self.collector.record(), out)
-                self.closing = f"Reports: {out}"
-            except UsageError as error:
-                self.closing = str(error)
-                session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
+        if not self.out:
+            return
+        record = self.collector.record()
+        try:
+            if session.config.option.ruletest_out or record.results or record.partial:
+                output.write(record, self.out)
+                self.closing = f"Reports: {self.out}"
+            else:  # With a folder from the settings, a run of unrelated tests leaves the last reports alone.
+                output.put_back(self.out)
+        except UsageError as error:
+            self.closing = str(error)
+            session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if any(self.collector.results.values()):

@@ -7,9 +7,11 @@ signal, which Python handles only between bytecodes.
 
 from __future__ import annotations
 
+import ctypes
 import faulthandler
 import re
 import signal
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -18,6 +20,7 @@ from pathlib import Path
 from typing import NoReturn
 
 RETRY = 1.0  # The signal is repeated after this many seconds, in case the rule swallowed the exception.
+_PR_SET_PDEATHSIG = 1  # This is the number of the request in <linux/prctl.h>.
 _FRAME = re.compile(r'^ +File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _NOT_THE_RULE = re.compile(r"[/\\](site-packages|dist-packages|[Ll]ib[/\\]python[\d.]*)[/\\]|^<")
 
@@ -26,13 +29,19 @@ class TimeIsUp(BaseException):
     """Not an `Exception`, so that neither a rule nor a check takes it for a result."""
 
 
-def overdue(limit: float) -> str:
+def _overdue(limit: float) -> str:
     return f"Timed out: no result within the time limit of {limit:g} seconds"
 
 
 def dump_file(run: str, worker: str) -> Path:
     """Where a worker leaves its stack, for the process that started it."""
     return Path(tempfile.gettempdir(), f"ruletest-{run}-{worker}.txt")
+
+
+def end_with_parent() -> None:
+    """Have Linux kill this worker when its parent dies. xdist cannot end a worker that hangs inside C code."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 
 
 @contextmanager
@@ -62,7 +71,7 @@ def interrupting_after(limit: float) -> Iterator[None]:
         return
 
     def interrupt(*_: object) -> NoReturn:
-        raise TimeIsUp
+        raise TimeIsUp(f"{_overdue(limit)}.")
 
     handler = signal.signal(signal.SIGALRM, interrupt)
     timer = signal.setitimer(signal.ITIMER_REAL, limit, RETRY)
@@ -73,14 +82,16 @@ def interrupting_after(limit: float) -> Iterator[None]:
         signal.signal(signal.SIGALRM, handler)
 
 
-def cause_of_death(dump: Path, limit: float) -> str:
+def cause_of_death(dump: Path) -> str:
     """Why a worker died, and at which line of the user's code, from its dump."""
     try:
         text = dump.read_text("utf-8", errors="replace")
     except OSError:
         text = ""
-    if text.startswith("Timeout"):
-        cause = overdue(limit)
+    # Loading has a longer limit than an item, so the limit is read from the dump, which holds the one that applied.
+    if timeout := re.match(r"Timeout \((\d+):(\d+):([\d.]+)\)", text):
+        hours, minutes, seconds = map(float, timeout.groups())
+        cause = _overdue(3600 * hours + 60 * minutes + seconds)
     elif fatal := re.match(r"(?:Fatal Python error|Windows fatal exception): (.*)", text):
         cause = f"The worker process crashed: {fatal[1]}"
     else:

@@ -76,3 +76,15 @@ def test_different_engines_are_no_conflict():
 def test_nothing_to_merge_is_refused():
     with pytest.raises(UsageError, match="no reports"):
         merge([])
+
+
+def test_shards_of_different_selections_do_not_complete_each_other():
+    merged = merge([shard(1, selection="aa"), shard(2, selection="bb")])
+    assert merged.partial
+    assert "2/2 of selection aa, 1/2 of selection bb" in merged.notices[0]
+
+
+def test_each_selection_of_a_matrix_can_be_completed_by_a_later_merge():
+    first = merge([shard(1, selection="aa"), shard(2, selection="bb")])
+    assert merge([first, shard(2, selection="aa")]).partial
+    assert not merge([first, shard(2, selection="aa"), shard(1, selection="bb")]).partial

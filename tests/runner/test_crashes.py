@@ -1,7 +1,9 @@
 """A rule that takes its process down, or never ends, costs only its own cells."""
 
 import os
+import select
 import signal
+import sys
 import time
 from functools import partial
 
@@ -45,6 +47,8 @@ def test_a_hang_meets_the_time_limit(project, workers, hang):
 def test_a_crash_can_be_a_known_failure(project):
     project.specs("specs/a.py", PRELUDE, project.rule("dies", body="os._exit(3)"))
     project.known({"spec": "dies", "check": ["primal", "forward", "reverse"]})
+    project.run("ruletest run", 1)
+    project.known({"spec": "dies", "check": ["primal", "forward", "reverse"], "raises": "crash"})
     project.run("ruletest run", 0)
     assert project.statuses() == {"dies": {"known"}}
     assert "1 xfailed" in project.run("pytest -n 1 --junitxml junit.xml", 0)
@@ -72,3 +76,59 @@ def test_an_interrupted_run_leaves_a_partial_report(project, stop):
     assert "Traceback" not in output
     assert project.report()["partial"]
     assert project.statuses() == {"before": {"pass"}}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux ends a process with its parent.")
+def test_a_killed_run_takes_its_worker_with_it(project):
+    # The worker's end of the pipe closes only when it dies.
+    os.mkfifo(project.root / "pipe")
+    body = f"pipe = open('pipe', 'w'); print(os.getpid(), file=pipe, flush=True); {HANG_IN_C}"
+    project.specs("specs/a.py", PRELUDE, project.rule("hangs", body=body))
+    with (
+        project.start("ruletest run", env={"TMPDIR": str(project.root)}) as process,
+        open(project.root / "pipe") as pipe,
+    ):
+        worker = int(pipe.readline())
+        process.kill()
+        ended, _, _ = select.select([pipe], [], [], 120)
+        if not ended:
+            os.kill(worker, signal.SIGKILL)
+    assert ended
+
+
+@pytest.mark.parametrize("workers", ["0", "1"])
+def test_a_hang_while_loading_names_the_limit_that_applied(project, workers):
+    # A limit of two minutes would make the test slow, and a worker imports this module too.
+    project.write("site/sitecustomize.py", "from ruletest._runner import command\ncommand.LOADING_TIME = 7.5\n")
+    project.specs("specs/a.py", PRELUDE, "time.sleep(600)\n")
+    output = project.run(f"ruletest run --timeout 1 -n {workers}", 2, env={"PYTHONPATH": str(project.root / "site")})
+    assert "time limit of 7.5 seconds" in output and "Traceback" not in output
+
+
+def made_in_a_loop(names):
+    return f"""
+for name in {names}:
+    made = spec(a=array("n"), name=name)(lambda a: a * a)
+    made.derivative((lambda a: os._exit(1)) if name == "c" else (lambda a: 2 * a))
+"""
+
+
+def test_specs_that_each_worker_defines_in_another_order_all_run(project):
+    shuffled = made_in_a_loop("random.Random(os.getpid()).sample('abcdef', 6)")
+    project.specs("specs/a.py", PRELUDE, "import random\n", shuffled)
+    project.run("ruletest run -n 2", 1)
+    assert project.statuses() == {name: {"pass"} for name in "abdef"} | {"c": {"error"}}
+
+
+def test_a_worker_that_finds_other_specs_stops_the_run(project):
+    project.specs("specs/a.py", PRELUDE, made_in_a_loop("['c', 'd', f'e{os.getpid()}']"))
+    output = project.run("ruletest run", 2)
+    assert "gave two workers different items" in output and project.report()["partial"]
+
+
+def test_a_worker_that_dies_before_the_checks_begin_makes_the_report_partial(project):
+    project.specs("specs/a.py", project.rule("alpha"), project.rule("beta"))
+    dies = "import os\ndef pytest_runtest_setup(item):\n    if 'beta' in item.name: os._exit(1)\n"
+    project.write("conftest.py", dies)
+    project.run("pytest -n 1 --ruletest-out out", 1)
+    assert project.report("out")["partial"] and "beta[numpy-rule]" in project.report("out")["notices"][-1]

@@ -139,3 +139,44 @@ def test_a_mistake_in_a_test_modules_spec_is_one_message(project):
 def test_a_misspelt_setting_stops_pytest_with_a_suggestion(project):
     project.write("pyproject.toml", "[tool.ruletest]\nlevle = 'quick'\n")
     assert "Did you mean 'level'?" in project.run("pytest", pytest.ExitCode.USAGE_ERROR)
+
+
+FIXTURES = """
+    import os, pytest
+
+    @pytest.fixture(scope="module")
+    def gpu(): pytest.skip("There is no GPU.")
+
+    @pytest.fixture(autouse=True)
+    def two(monkeypatch): monkeypatch.setenv("TWO", "2")
+
+    @pytest.fixture(autouse=True, params=[1, 2])
+    def for_other_tests(request): pass
+"""
+
+
+@pytest.mark.parametrize("file", ["test_a.py", "specs/a.py"])
+def test_fixtures_run_for_a_spec(project, file):
+    project.write("conftest.py", FIXTURES)
+    project.specs(
+        file,
+        "import os, pytest\n@pytest.fixture\ndef own(): pytest.skip('Not today.')\n",
+        project.rule("alpha", slope="int(os.environ['TWO']) * x.a"),
+        "@pytest.mark.usefixtures('gpu')" + project.rule("beta"),
+        "@pytest.mark.usefixtures('own')" + project.rule("gamma"),
+        "@pytest.mark.usefixtures('misspelt')" + project.rule("delta"),
+    )
+    assert "fixture 'misspelt' not found" in project.run("pytest --ruletest-out out", 1)
+    assert project.statuses("out") == {"alpha": {"pass"}, "beta": {"skipped"}, "gamma": {"skipped"}, "delta": {"error"}}
+
+
+def test_the_command_line_runs_only_the_fixtures_of_the_spec_file(project):
+    project.write("conftest.py", FIXTURES)
+    project.specs(
+        "specs/a.py",
+        "import pytest\n@pytest.fixture\ndef own(): pytest.skip('Not today.')\n",
+        "@pytest.mark.usefixtures('gpu')" + project.rule("beta"),
+        "@pytest.mark.usefixtures('own')" + project.rule("gamma"),
+    )
+    project.run("ruletest run -n 0", 0)
+    assert project.statuses() == {"beta": {"pass"}, "gamma": {"skipped"}}

@@ -3,6 +3,7 @@
 import os
 import pty
 import re
+import shutil
 import socket
 import sys
 from contextlib import ExitStack, suppress
@@ -46,6 +47,22 @@ def test_merged_shards_equal_one_run_and_a_missing_shard_is_no_success(sample):
     sample.run("ruletest merge one two/report.json --out both", 1)
     assert sample.report("both")["results"] == sample.report("reference")["results"]
     assert "partial" in sample.run("ruletest merge one --out half", 2)
+
+
+def test_shards_that_saw_different_specs_do_not_merge_into_a_whole(project):
+    project.specs("specs/b.py", project.rule("beta"), project.rule("gamma"))
+    project.run("ruletest run --shard 1/2 --out one", 0)
+    project.specs("specs/a.py", project.rule("alpha", slope="x.a"))
+    project.run("ruletest run --shard 2/2 --out two", 0)
+    assert "different selections" in project.run("ruletest merge one two", 2)
+
+
+def test_a_shard_whose_last_worker_crashed_still_completes_the_merge(project):
+    project.specs("specs/a.py", "import os\n", project.rule("alpha"), project.rule("dies", body="os._exit(1)"))
+    project.run("ruletest run -n 0 --shard 1/2 --out one", 0)
+    project.run("ruletest run --shard 2/2 --out two", 1)
+    project.run("ruletest merge one two", 1)
+    assert not project.report()["partial"]
 
 
 @pytest.mark.parametrize(
@@ -133,9 +150,9 @@ def test_a_mistake_found_while_running_is_one_message(project):
     [("-k alhpa", "Nothing was checked: no item matches -k 'alhpa'. Did you mean 'alpha'?"), ("-k 'a and'", "'-k'")],
 )
 def test_a_selection_that_selects_nothing_is_an_error(sample, option, message):
-    earlier = sample.write("nothing/report.json", "the last run's")
+    shutil.copytree(sample.root / "reference", sample.root / "nothing", dirs_exist_ok=True)
     output = sample.run(f"ruletest run {option} --out nothing", 2)
-    assert earlier.read_text() == "the last run's"
+    assert sample.report("nothing") == sample.report("reference")
     assert message in output and "Traceback" not in output
 
 

@@ -6,8 +6,7 @@ from argparse import Namespace
 import pytest
 
 from ruletest import Level, UsageError
-from ruletest._record import Record
-from ruletest._runner import output, process, settings
+from ruletest._runner import process, settings
 
 
 def test_settings_are_found_from_below_and_yield_to_the_command_line(project):
@@ -78,14 +77,16 @@ def test_a_cache_that_is_switched_off_or_unusable_is_not_used(folder):
     assert "JAX_COMPILATION_CACHE_DIR" not in environ
 
 
-def test_a_write_that_fails_leaves_the_earlier_reports_whole(tmp_path, monkeypatch):
-    output.write(Record({"seed": 1}, ()), tmp_path)
-    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+@pytest.mark.parametrize(
+    "heading", ["tool.RuleTest", "tool.rule-test", "tool.ruletests", "tool.ruletset", "tools.ruletest", "ruletest"]
+)
+def test_a_misspelt_heading_is_refused(project, heading):
+    project.write("pyproject.toml", f"[{heading}]\nseed = 3\n")
+    with pytest.raises(UsageError, match=rf"does not read \[{heading}\]\. Did you mean \[tool\.ruletest\]"):
+        settings.find(project.root)
 
-    def full_disk(_):
-        raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(os, "fsync", full_disk)
-    with pytest.raises(UsageError, match="No space left"):
-        output.write(Record({"seed": 2}, ()), tmp_path)
-    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+@pytest.mark.parametrize("heading", ["tool.pytest", "tool.unittest", "tool.ruletest-x", "dependency-groups.ruletest"])
+def test_the_headings_of_other_tools_are_left_alone(project, heading):
+    project.write("pyproject.toml", f"[{heading}]\nseed = 3\n")
+    assert settings.find(project.root) == settings.Settings(project.root)
