@@ -10,6 +10,7 @@ from typing import Self
 
 from ruletest._backend import Array, FlatRule, Formula
 from ruletest._errors import SpecError, Unsupported
+from ruletest._fit import is_complex, misfit
 
 Function = Callable[..., list[Array]]
 
@@ -29,10 +30,6 @@ class Linear(ABC):
     wanted: tuple[int, ...]  # which of the formula's results to return
     mapped: int = 0
     lanes: tuple[int, ...] = ()
-
-    @staticmethod
-    @abstractmethod
-    def is_complex(array: Array) -> bool: ...
 
     @staticmethod
     @abstractmethod
@@ -130,16 +127,11 @@ class Linear(ABC):
         shape = (*lanes, *target.shape)
         if result is None:
             return self.zeros(shape, target)
-        culprit = f"The {'chunked ' if lanes else ''}{self.kind} of {self.rule.name}"
-        if tuple(result.shape) != shape:
+        if problem := misfit(result, shape, complex=self.reverse or is_complex(target)):
             raise SpecError(
-                f"{culprit} returned shape {tuple(result.shape)} for {self._side} {index}, not {shape}.",
-                f"Give it the {self._side}'s shape{', after the chunk axis' if lanes else ''}.",
+                f"What the {'chunked ' if lanes else ''}{self.kind} of {self.rule.name} returned for {self._side} {index} {problem}.",
+                f"Make it like the {self._side}{', after the chunk axis' if lanes else ''}.",
             )
-        if self.is_complex(result) and not self.is_complex(target):
-            if not self.reverse:
-                raise SpecError(
-                    f"{culprit} returned a complex tangent for output {index}, which is real.", "Return a real tangent."
-                )
+        if is_complex(result) and not is_complex(target):
             result = result.real  # a real input moves only along the real axis
         return result if result.dtype == target.dtype else self.cast(result, target)

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Iterable
 from pathlib import Path
 
-QUOTE_LENGTH = 300  # enough for an engine's first sentences, short enough for a table
+QUOTE_LENGTH = 300  # This holds an engine's first sentences, and still fits in a table.
 
 
 class UsageError(ValueError):
@@ -30,6 +30,14 @@ class Unsupported(NotImplementedError):
     """The engine or the rule does not offer this mode. A check reports it as `skipped`."""
 
 
+class Misshapen(Exception):
+    """A result whose count, shape or kind does not fit."""
+
+
+class Untestable(Exception):
+    """Nothing can be checked at these arguments, and the message says why."""
+
+
 def quote(error: BaseException) -> str:
     """An exception on one line."""
     text = " ".join(str(error).split())
@@ -41,7 +49,7 @@ def quote(error: BaseException) -> str:
 def blame(error: BaseException) -> str:
     """An exception, and on a second line the last place in the user's code that it passed through."""
     ours = Path(__file__).parent
-    libraries = ours, ours.parent / "backends", Path(traceback.__file__).parent  # the second, in a checkout
+    libraries = ours, ours.parent / "backends", Path(traceback.__file__).parent  # A checkout has the second.
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         file = Path(frame.filename)
         if frame.line and "site-packages" not in file.parts and not any(map(file.is_relative_to, libraries)):

@@ -1,4 +1,4 @@
-"""Finds backends through the `ruletest.backends` entry points, and the backend that owns an array."""
+"""Finds backends and checks through their entry points, and the backend that owns an array."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from ._errors import UsageError, suggest
+from ._results import CHECKS
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
     from ._backend import Backend
 
-EXTRAS = ("jax", "torch")  # shipped backends whose engine is optional
+EXTRAS = ("jax", "torch")  # The engines of these shipped backends are optional.
 
 
 @cache
@@ -23,6 +24,22 @@ def _entry_points() -> dict[str, EntryPoint]:
 
     found = {point.name: point for point in entry_points(group="ruletest.backends")}
     return dict(sorted(found.items(), key=lambda item: (item[0] != "numpy", item[0])))
+
+
+@cache
+def added_checks() -> dict[str, EntryPoint]:
+    """The checks of other packages, by name. Nothing of theirs is imported until an entry point is loaded."""
+    from importlib.metadata import entry_points
+
+    found = {point.name: point for point in sorted(entry_points(group="ruletest.checks"), key=lambda p: p.name)}
+    if taken := sorted(found.keys() & set(CHECKS)):
+        raise UsageError(f"{found[taken[0]].value} is registered as the check {taken[0]!r}, which is ruletest's own.")
+    return found
+
+
+def check_names() -> tuple[str, ...]:
+    """Every check, in the order of the table's columns."""
+    return (*CHECKS, *added_checks())
 
 
 def backend_names() -> list[str]:

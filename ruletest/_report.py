@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from html import escape
 
+from ._record import describe, printable
 from ._results import Result, Status, Verdict
 
-NAMED = 8  # arguments in one sentence
-WIDTH = 120  # of a row in a terminal; `results` has the full text
+NAMED = 8  # One sentence names so many arguments.
+WIDTH = 120  # A row in a terminal is cut to this width, and `results` has the full text.
 
 
 @dataclass(frozen=True, repr=False)
@@ -19,12 +20,22 @@ class Report:
     backend: str
     verdict: Verdict
     results: tuple[Result, ...]
-    unverified: tuple[str, ...] = ()  # the arguments whose first derivative no mode verified
+    unverified: tuple[str, ...] = ()  # No mode verified the first derivative in these arguments.
 
     @property
     def failures(self) -> tuple[Result, ...]:
         """The root cause first."""
         return tuple(result for result in self.results if result.status.failed)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The ways in which the rule is fragile, although its numbers are right here."""
+        return tuple(dict.fromkeys(warning for result in self.results for warning in result.warnings))
+
+    @property
+    def differentiated(self) -> tuple[str, ...]:
+        """The paths in which the first derivative was verified."""
+        return tuple(dict.fromkeys(path for result in self.results for path in result.differentiated))
 
     @property
     def evaluations(self) -> int:
@@ -42,15 +53,12 @@ class Report:
         return self.verdict is Verdict.PASS
 
     def _headline(self) -> str:
-        from ._record import printable
-
         return printable(f"{self.verdict.upper()}  {self.name}  {self.backend}")
 
     def _explanations(self) -> list[str]:
-        from ._record import describe, printable
-
         if self.verdict is not Verdict.INCONCLUSIVE:
-            return [describe(result) for result in self.failures]
+            lenient = (warning for r in self.results if not r.status.failed for warning in r.warnings)
+            return [*map(describe, self.failures), *(printable(f"Warning: {w}") for w in dict.fromkeys(lenient))]
         first = [result for result in self.results if result.check in ("forward", "reverse")]
         unsure = [result for result in self.results if result.status is Status.INCONCLUSIVE]
         doubts = [describe(result) for result in unsure or first if result.status is not Status.PASS]
@@ -60,8 +68,6 @@ class Report:
 
     def _rows(self) -> list[tuple[str, str, str, str]]:
         """Check, mode, status and a remark; the modes of a check share a row where they have the same to say."""
-        from ._record import printable
-
         rows: dict[tuple[str, str, str], list[str]] = {}
         for result in self.results:
             remarks = [] if result.status.failed else [result.reason.partition("\n")[0], *result.notes]
@@ -71,12 +77,25 @@ class Report:
             modes += [result.mode] if result.mode not in ("", "both", result.check, *modes) else []
         return [(check, ", ".join(modes), str(status), remark) for (check, status, remark), modes in rows.items()]
 
+    def _coverage(self) -> list[str]:
+        """What a pass rests on."""
+        if self.verdict is not Verdict.PASS or not (paths := self.differentiated):
+            return []
+        named = ", ".join(paths[:NAMED]) + (f" and {len(paths) - NAMED} more" if len(paths) > NAMED else "")
+        where = dict.fromkeys(result.computed_in for result in self.results if result.differentiated)
+        waivers = "; ".join(dict.fromkeys(waiver for result in self.results for waiver in result.waivers))
+        return [
+            printable(
+                f"Differentiated in {named}, in {' and '.join(where)}." + (f" Waivers: {waivers}." * bool(waivers))
+            )
+        ]
+
     def __str__(self) -> str:
         lines = []
         for check, modes, status, remark in self._rows():
             line = f"  {check:<13}{status:<13}{modes}{': ' if modes and remark else ''}{remark}".rstrip()
             lines.append(line if len(line) <= WIDTH else line[: WIDTH - 3] + "...")
-        return "\n\n".join([*self._explanations(), "\n".join([self._headline(), *lines])])
+        return "\n\n".join([*self._explanations(), "\n".join([self._headline(), *lines, *self._coverage()])])
 
     __repr__ = __str__
 
@@ -84,7 +103,7 @@ class Report:
         cell = '<td style="text-align:left">{}</td>'
         rows = ("".join(cell.format(escape(text)) for text in row) for row in self._rows())
         table = "".join(f"<tr>{row}</tr>" for row in rows)
-        blocks = "".join(f"<pre>{escape(text)}</pre>" for text in self._explanations())
+        blocks = "".join(f"<pre>{escape(text)}</pre>" for text in (*self._explanations(), *self._coverage()))
         return f"<div><b>{escape(self._headline())}</b>{blocks}<table>{table}</table></div>"
 
 

@@ -37,8 +37,8 @@ class Level(StrEnum):
     DEEP = "deep"
 
 
-# In the order of the table's columns, which puts a root cause before its consequences.
-# Each name is a module of `ruletest._checks`.
+# The order is that of the table's columns, which puts a root cause before its consequences.
+# Each name is a module of `ruletest._checks`. Other packages add theirs by entry point.
 CHECKS = (
     "primal",
     "mutation",
@@ -59,24 +59,20 @@ CHECKS = (
 QUICK_CHECKS = ("primal", "forward", "reverse")
 
 
-def checks_at(level: Level) -> tuple[str, ...]:
-    return QUICK_CHECKS if level is Level.QUICK else CHECKS
-
-
 @dataclass(frozen=True)
 class Evidence:
     """The numbers behind a result, for plots. Floats may be NaN or infinite."""
 
-    where: str = ""  # the worst entry, as in "d out[2] / d x[2]"
-    got: float | None = None  # the rule's value there
+    where: str = ""  # This is the worst entry, as in "d out[2] / d x[2]".
+    got: float | None = None  # The rule has this value there.
     expected: float | None = None
-    bar: float | None = None  # the error bar of `expected`
-    discrepancy: float | None = None  # |got - expected| over the leaf's largest true entry
-    ladder: tuple[tuple[float, float], ...] = ()  # (step, the difference quotient's relative error), long to short
-    leaf: str = ""  # the path of the array that `shape` and `wrong` describe
+    bar: float | None = None  # This is the error estimate of `expected`.
+    discrepancy: float | None = None  # This is |got - expected|, relative to the true derivative.
+    ladder: tuple[tuple[float, float], ...] = ()  # These are steps, each with its quotient's relative error.
+    leaf: str = ""  # `shape` and `wrong` describe the array at this path.
     shape: tuple[int, ...] = ()
-    wrong: tuple[int, ...] = ()  # row-major indices of entries shown to be wrong
-    wrong_complete: bool = False  # whether every other entry was judged too
+    wrong: tuple[int, ...] = ()  # The entries at these row-major indices are shown to be wrong.
+    wrong_complete: bool = False  # Every other entry was judged too.
 
 
 @dataclass(frozen=True)
@@ -85,18 +81,24 @@ class Result:
 
     spec: str
     backend: str
-    subject: str  # "rule" or "native"
+    subject: str  # This is "rule" or "native".
     check: str
     status: Status
-    mode: str = ""  # "forward", "reverse", "forward-over-reverse", ...; empty where a check has just one
+    mode: str = ""  # This is like "forward" or "forward-over-reverse", and empty where a check has just one.
     dtype: str = ""
-    example: str = ""  # which example, as in "random 2" or "special zero"
-    reason: str = ""  # one or more lines; never empty unless the status is `pass`
-    point: str = ""  # the special point's name, if the example is one
-    count: int = 1  # how many examples with this outcome the result stands for
-    resolution: float | None = None  # of a pass: the smallest relative error that would have failed
-    evaluations: int = 0  # calls of the function and its rules
+    example: str = ""  # This is like "random 2" or "special zero".
+    reason: str = ""  # It is never empty unless the status is `pass`.
+    point: str = ""  # This names the special point, if the example is one.
+    count: int = 1  # The result stands for so many examples with this outcome.
+    resolution: float | None = None  # A relative error of this size would have failed.
+    evaluations: int = 0  # The function and its rules were called so often.
     notes: tuple[str, ...] = ()
-    input: str = ""  # of a failure: the smallest input, printed
-    replay: str = ""  # of a failure: a command that shows it again
+    input: str = ""  # This is the smallest input that shows a failure.
+    replay: str = ""  # This command shows a failure again.
     evidence: Evidence | None = None
+    raised: str = ""  # If a failure is an exception, this names its type.
+    warnings: tuple[str, ...] = ()  # The numbers are right, but the rule is fragile in these ways.
+    waivers: tuple[str, ...] = ()  # Each starts with the name of a waiver that the status rests on.
+    differentiated: tuple[str, ...] = ()  # The first derivative in these paths is shown to be right.
+    computed_in: str = ""  # That was shown in this dtype and on this device, as in "float64 on cpu".
+    unverified: tuple[str, ...] = ()  # No mode and no example verified the first derivative in these paths.

@@ -64,10 +64,6 @@ def _zero_tangent(array: Array) -> Array:
 
 class _Linear(Linear):
     @staticmethod
-    def is_complex(array: Array) -> bool:
-        return bool(jnp.iscomplexobj(array))
-
-    @staticmethod
     def zeros(shape: tuple[int, ...], like: Array) -> Array:
         return jnp.zeros(shape, like.dtype)
 

@@ -117,10 +117,6 @@ _unpack_dual: Callable[[Tensor], forward_ad.UnpackedDualTensor] = forward_ad.unp
 
 class _Linear(Linear):
     @staticmethod
-    def is_complex(array: Tensor) -> bool:
-        return array.is_complex()
-
-    @staticmethod
     def zeros(shape: tuple[int, ...], like: Tensor) -> Tensor:
         return torch.zeros(shape, dtype=like.dtype, device=like.device)
 

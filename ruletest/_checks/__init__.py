@@ -1,5 +1,31 @@
-"""The checks, one module each with a function `run(problem)`, and what runs them on a case."""
+"""The checks. Each is one module with a `CHECK`, and the modules whose names start with `_` are what they share."""
 
-from ._running import Examination, examine_case, run_checks
+from functools import cache
+from importlib import import_module
 
-__all__ = ["Examination", "examine_case", "run_checks"]
+from .. import _registry
+from .._errors import UsageError
+from .._results import CHECKS, Level
+from ._check import Check, Experiment, Holds, Outcome, Vacuous, Violation
+from ._target import Target
+
+__all__ = ["Check", "Experiment", "Holds", "Outcome", "Target", "Vacuous", "Violation", "checks_at", "load"]
+
+
+@cache
+def load(name: str) -> Check:
+    if name in CHECKS:
+        check: Check = import_module(f".{name.replace('-', '_')}", __name__).CHECK
+        return check
+    point = _registry.added_checks()[name]
+    if not isinstance(check := point.load(), Check) or check.name != name:
+        raise UsageError(
+            f"{point.value} is registered as a check, so it must be a ruletest.extend.Check named {name!r}."
+        )
+    return check
+
+
+def checks_at(level: Level) -> tuple[str, ...]:
+    """The names of the checks that run at a level."""
+    levels = list(Level)
+    return tuple(name for name in _registry.check_names() if levels.index(load(name).level) <= levels.index(level))

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from copy import copy
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from functools import partial
 from itertools import combinations, islice
 from typing import Any
@@ -17,117 +16,99 @@ import numpy as np
 
 from .. import _registry, tangents
 from .._backend import Array, Flat
-from .._comparison import Trial, compare, conclude, derivative_name, line, noise
-from .._graph import Graph, gather, memory, sharing
-from .._oracle import judge
-from .._problem import Problem
-from .._results import Level, Result, Status
-from .._subject import Host, Leaf, Mode, Subject
-from .._subject.leaves import Vector, widened
-from .._subject.subject import Seeds
-from ._first_order import as_result, site_of
+from .._evaluator import Directions, Evaluator, Leaf, Mode
+from .._graph import Graph, memory, sharing
+from .._numerics.formats import Host, Vector, widened
+from .._references import FiniteDifferences, compare
+from .._results import Level
+from ._check import Experiment, Outcome, Vacuous
+from ._target import Target
 
-CHECK = "graph"
-PAIRS, DEEP_PAIRS = 3, 10  # of arguments to make one array: every pair among three, or among five
-NAMED = 3  # arrays that a message lists
+PAIRS, DEEP_PAIRS = 3, 10  # So many pairs of arguments are made one array: every pair among three, or among five.
+NAMED = 3  # A message lists so many arrays.
 
 
-class _Merged(Exception):
-    """Tying two arguments tied two results."""
-
-
-def tied(problem: Problem, mode: Mode) -> Iterator[Result]:
+def tied(target: Target, mode: Mode) -> Iterator[Outcome]:
     """f(x, x) against the sum over separate copies: for the caller's own ties, and for pairs of like arguments."""
-    subject, binding = problem.widest(mode), problem.binding
-    free = _unwritten(problem)
-    graph, repeats = sharing.untied(binding.graph, {binding.active[i] for i in free})
+    evaluator, function = target.widest(mode), target.function
+    free = _unwritten(target)
+    graph, repeats = sharing.untied(function.graph, {function.active[i] for i in free})
     if repeats:
-        inputs = {leaf: i for i, leaf in enumerate(binding.active)}
+        inputs = {leaf: i for i, leaf in enumerate(function.active)}
         originals = [inputs[leaf] for leaf in repeats.values()]
-        extra = [replace(subject.inputs[inputs[leaf]], name=partial(graph.path, i)) for i, leaf in repeats.items()]
+        extra = [replace(evaluator.inputs[inputs[leaf]], name=partial(graph.path, i)) for i, leaf in repeats.items()]
         apart = replace(
-            subject,
-            f=_flat(problem, subject, graph),
-            inputs=(*subject.inputs, *extra),
-            point=[*subject.point, *(subject.point[i] for i in originals)],
-            spaces=[*subject.spaces, *(subject.spaces[i] for i in originals)],
+            evaluator,
+            f=_flat(target, evaluator, graph),
+            inputs=(*evaluator.inputs, *extra),
+            point=[*evaluator.point, *(evaluator.point[i] for i in originals)],
+            spaces=[*evaluator.spaces, *(evaluator.spaces[i] for i in originals)],
             known_value=None,
         )
-        yield _tie(problem, mode, apart, dict(enumerate(originals, start=len(subject.inputs))))
-    subject = subject.computing(_flat(problem, subject, binding.graph))
-    for pair in islice(_like_pairs(problem, subject, free), DEEP_PAIRS if problem.case.level is Level.DEEP else PAIRS):
-        for kept, replaced in (pair, pair[::-1]):  # one's values may lie outside the other's domain
-            apart = subject.at([subject.point[kept if i == replaced else i] for i in range(len(subject.point))])
+        yield _tie(mode, apart, dict(enumerate(originals, start=len(evaluator.inputs))))
+    evaluator = evaluator.computing(_flat(target, evaluator, function.graph))
+    for pair in islice(
+        _like_pairs(target, evaluator, free), DEEP_PAIRS if target.case.options.level is Level.DEEP else PAIRS
+    ):
+        for kept, replaced in (pair, pair[::-1]):  # The values of one may lie outside the other's domain.
+            apart = evaluator.at([evaluator.point[kept if i == replaced else i] for i in range(len(evaluator.point))])
             if _runs(apart, mode):
-                yield _tie(problem, mode, apart, {replaced: kept})
+                yield _tie(mode, apart, {replaced: kept})
                 break
         else:
-            yield _no_value(problem, mode, f"{_names(subject, pair)} equal")
+            yield _no_value(f"{_names(evaluator, pair)} equal")
 
 
-def _unwritten(problem: Problem) -> list[int]:
+def _unwritten(target: Target) -> list[int]:
     """The inputs that can share memory: a write to one would change the other, and with it the function."""
-    written = set(problem.binding.lent)
-    return [
-        i for i, leaf in enumerate(problem.binding.active) if leaf not in written and problem.subject.inputs[i].size
-    ]
+    written = set(target.function.lent)
+    return [i for i, leaf in enumerate(target.function.active) if leaf not in written and target.own.inputs[i].size]
 
 
-def _pairs(problem: Problem, inputs: Iterable[int], kind: Callable[[int], Hashable]) -> Iterator[tuple[int, int]]:
+def _pairs(target: Target, inputs: Iterable[int], kind: Callable[[int], Hashable]) -> Iterator[tuple[int, int]]:
     """Inputs of one kind, from different arguments.
 
     Sharing within an argument would change the shape of its tangent, which a rule for trees has not promised to follow.
     """
-    binding = problem.binding
-    arguments = sharing.branches(binding.graph)
+    function = target.function
+    arguments = sharing.branches(function.graph)
     kinds: dict[Hashable, dict[int, int]] = defaultdict(dict)
     for i in inputs:
-        kinds[kind(i)].setdefault(arguments[binding.active[i]], i)
+        kinds[kind(i)].setdefault(arguments[function.active[i]], i)
     for members in kinds.values():
         yield from combinations(members.values(), 2)
 
 
-def _like_pairs(problem: Problem, subject: Subject, free: list[int]) -> Iterator[tuple[int, int]]:
+def _like_pairs(target: Target, evaluator: Evaluator, free: list[int]) -> Iterator[tuple[int, int]]:
     """First those that the caller passed as one immutable array, which every other check has taken apart."""
-    leaves, active = problem.binding.graph.leaves, problem.binding.active
-    identical = list(islice(_pairs(problem, free, lambda i: id(leaves[active[i]])), DEEP_PAIRS))
-    alike = _pairs(problem, free, lambda i: (subject.inputs[i].shape, subject.inputs[i].dtype, id(subject.spaces[i])))
+    leaves, active = target.function.graph.leaves, target.function.active
+    identical = list(islice(_pairs(target, free, lambda i: id(leaves[active[i]])), DEEP_PAIRS))
+    alike = _pairs(
+        target, free, lambda i: (evaluator.inputs[i].shape, evaluator.inputs[i].dtype, id(evaluator.spaces[i]))
+    )
     yield from identical
     yield from (pair for pair in alike if pair not in identical)
 
 
-def _flat(problem: Problem, subject: Subject, graph: Graph) -> Flat:
-    """Like `Binding.flat`, but the graph may have further leaves, and so may the result."""
-    binding, count = copy(problem.binding), len(problem.binding.active)
-    binding.graph = graph
-    retype: Callable[[str], str] = str if subject is problem.subject else widened
-
-    def f(xs: Sequence[Array]) -> list[Array]:
-        leaves = [*problem.binding.leaves(xs[:count], retype), *xs[count:]]
-        parts = gather(binding.result, binding.call(leaves), strict=False).parts
-        if missing := [i for i in binding.kept if not parts[i]]:
-            raise ValueError(f"The result no longer has {binding.result.path(missing[0])}.")
-        results = [parts[i][0] for i in binding.kept]
-        if problem.backend.mutable and len(set(map(id, results))) < len(results):
-            raise _Merged("two results become one array, whose cotangent has another shape")
-        return results + [leaves[i] for i in binding.exposed]
-
-    return f
+def _flat(target: Target, evaluator: Evaluator, graph: Graph) -> Flat:
+    return target.function.over(graph, str if evaluator is target.own else widened)
 
 
-def _runs(subject: Subject, mode: Mode) -> bool:
-    return subject.refusal(mode) is None and all(np.isfinite(y).all() for y in subject.sample(mode).value)
+def _runs(evaluator: Evaluator, mode: Mode) -> bool:
+    return evaluator.refusal(mode) is None and all(np.isfinite(y).all() for y in evaluator.sample(mode).value)
 
 
-def _no_value(problem: Problem, mode: Mode, condition: str) -> Result:
-    return problem.result(CHECK, Status.SKIPPED, f"with {condition} the function has no finite value", mode=mode)
+def _no_value(condition: str) -> Vacuous:
+    return Vacuous(f"with {condition} the function has no finite value")
 
 
-def _names(subject: Subject, indices: Sequence[int]) -> str:
-    return " and ".join(subject.inputs[i].path for i in indices[:NAMED]) + (" and more" if len(indices) > NAMED else "")
+def _names(evaluator: Evaluator, indices: Sequence[int]) -> str:
+    return " and ".join(evaluator.inputs[i].path for i in indices[:NAMED]) + (
+        " and more" if len(indices) > NAMED else ""
+    )
 
 
-def _tie(problem: Problem, mode: Mode, apart: Subject, copies: Mapping[int, int]) -> Result:
+def _tie(mode: Mode, apart: Evaluator, copies: Mapping[int, int]) -> Experiment:
     """`copies` maps an input of `apart` to the one that it is a copy of."""
     names = _names(apart, sorted({*copies.values(), *copies}))
     one = apart.computing(lambda xs: apart.f([xs[copies.get(i, i)] for i in range(len(xs))]))
@@ -138,68 +119,63 @@ def _tie(problem: Problem, mode: Mode, apart: Subject, copies: Mapping[int, int]
             sums[original], sums[copied] = np.asarray(sums[original] + sums[copied]), np.zeros_like(sums[copied])
         return sums
 
-    try:
-        seeds = apart.seeds(mode)
-        if mode == "forward":
-            seeds = [seeds[copies.get(i, i)] for i in range(len(seeds))]
-        expected = summed(apart.sample(mode).derivative if mode == "reverse" else apart.derive(mode, seeds))
-        got = one.derive(mode, seeds)
-    except _Merged as merged:
-        return problem.result(CHECK, Status.SKIPPED, f"with {names} as one array, {merged}", mode=mode)
-    except Exception as error:
-        return problem.refused(CHECK, mode, error, f"with {names} as one array the function")
-    comparison = compare(got, expected, apart.targets(mode), line(apart), lambda: summed(noise(apart, mode, seeds)))
-    heading = f"With {names} as one array, the derivative is not the sum over separate copies."
-    trial = Trial(comparison, lambda d: f"{heading}\n{d.words('one array', 'copies', derivative_name(mode))}")
-    result = conclude(problem, CHECK, mode, [trial])
-    if result.status is not Status.FAIL:
-        return result
-    # A function may test identity and take another route, with another value or another valid slope at a kink.
-    found = judge(site_of(problem, one), mode)
-    if found.status is not Status.FAIL:
-        note = f"the function tells whether {names} are one array, so that case was differenced on its own"
-        return as_result(problem, CHECK, mode, found, notes=(note,))
-    if judge(site_of(problem, apart), mode).status is Status.FAIL:
-        reason = f"with {names} equal, the rule does not match finite differences whether or not they are one array"
-        return problem.result(CHECK, Status.SKIPPED, reason, mode=mode)
-    return replace(result, reason=f"{result.reason}\n{found.reason}")
+    def run() -> Iterator[Outcome]:
+        apart.sample(mode)
+        given = apart.directions(mode)
+        given = [given[copies.get(i, i)] for i in range(len(given))] if mode == "forward" else given
+        heading = f"With {names} as one array, the derivative is not the sum over separate copies."
+        results, labels = (one.derive(mode, given), summed(apart.derive(mode, given))), ("one array", "copies")
+        found = compare(apart, mode, *results, labels, lambda: summed(apart.noise(mode, given)), heading=heading)
+        if not found.fault:
+            yield found
+        # A function may test identity and take another route, with another value or another valid slope at a kink.
+        elif not (alone := FiniteDifferences(one).compare(one, mode)).fault:
+            note = f"the function tells whether {names} are one array, so that case was differenced on its own"
+            yield replace(alone, notes=(note,), verified=frozenset())
+        elif FiniteDifferences(apart).compare(apart, mode).fault:
+            yield Vacuous(
+                f"with {names} equal, the rule does not match finite differences whether or not they are one array"
+            )
+        else:
+            yield replace(found, fault=f"{found.fault}\n{alone.fault}")
+
+    return Experiment(run, f"with {names} as one array the function")
 
 
-@dataclass(frozen=True, eq=False)
-class _Overlapped(Subject):
+class _Overlapped(Evaluator):
     """Its inputs share memory as the hosts of its point do."""
 
-    def arrays(self, hosts: Seeds, leaves: Sequence[Leaf]) -> list[Array]:
+    def arrays(self, hosts: Directions, leaves: Sequence[Leaf]) -> list[Array]:
         made = super().arrays(hosts, leaves)
         return memory.lay_out(hosts, made) if hosts is self.point else made
 
 
-def overlapping(problem: Problem, mode: Mode) -> Iterator[Result]:
+def overlapping(target: Target, mode: Mode) -> Iterator[Outcome]:
     """Views that overlap, the caller's or else two made to, against copies with the same values and strides."""
-    subject, free = problem.widest(mode), _unwritten(problem)
-    if not problem.backend.mutable:
+    evaluator, free = target.widest(mode), _unwritten(target)
+    if not target.backend.mutable:
         return
-    yield from _written_views(problem, mode)
-    if not (views := _callers_views(problem, subject, free) or _made_views(problem, subject, free)):
+    yield from _written_views(target)
+    if not (views := _callers_views(target, evaluator, free) or _made_views(target, evaluator, free)):
         return
-    members, names = list(views), _names(subject, list(views))
+    members, names = list(views), _names(evaluator, list(views))
     apart = replace(
-        subject,
-        point=[views.get(i, x) for i, x in enumerate(subject.point)],
+        evaluator,
+        point=[views.get(i, x) for i, x in enumerate(evaluator.point)],
         inputs=tuple(
-            replace(x, layout=partial(_laid, views[i])) if i in views else x for i, x in enumerate(subject.inputs)
+            replace(x, layout=partial(_laid, views[i])) if i in views else x for i, x in enumerate(evaluator.inputs)
         ),
         known_value=None,
     )
     one = _Overlapped(**{field.name: getattr(apart, field.name) for field in fields(apart) if field.init})
     if not memory.overlaps(one.arrays(one.point, one.inputs)):
-        return  # the engine has no such views
+        return  # The engine has no such views.
     if not _runs(apart, mode):
-        yield _no_value(problem, mode, f"{names} overlapping")
+        yield _no_value(f"{names} overlapping")
         return
-    seeds = apart.seeds(mode)
-    if mode == "forward":  # one piece of memory moves in one way
-        seeds = memory.lay_out(apart.point, seeds)
+    directions = apart.directions(mode)
+    if mode == "forward":  # One piece of memory moves in one way.
+        directions = memory.lay_out(apart.point, directions)
 
     def on_memory(gradients: Sequence[Host]) -> list[Host]:
         """Each entry's gradient, summed over the views that see it."""
@@ -208,58 +184,47 @@ def overlapping(problem: Problem, mode: Mode) -> Iterator[Result]:
         return [sums.get(i, gradient) for i, gradient in enumerate(gradients)]
 
     def derivative_noise() -> list[Vector]:
-        each = noise(apart, mode, seeds)
+        each = apart.noise(mode, directions)
         most = sum(each[i].max() for i in members) if mode == "reverse" else 0
         return [amount + most * (i in views) for i, amount in enumerate(each)]
 
-    try:
-        got, expected = (
-            one.measure(mode, seeds),
-            apart.sample(mode) if mode == "reverse" else apart.measure(mode, seeds),
-        )
-    except Exception as error:
-        yield problem.refused(CHECK, mode, error, f"with {names} overlapping the function")
-        return
-    ours, theirs = (on_memory(s.derivative) if mode == "reverse" else s.derivative for s in (got, expected))
-    heading = f"With {names} overlapping in memory, the result is not that of separate copies."
-    trials = (
-        Trial(
-            compare(got.value, expected.value, apart.outputs, line(apart), lambda: noise(apart)),
-            lambda d: f"{heading}\n{d.words('views', 'copies')}",
-        ),
-        Trial(
-            compare(ours, theirs, apart.targets(mode), line(apart), derivative_noise),
-            lambda d: f"{heading}\n{d.words('views', 'copies', derivative_name(mode))}",
-        ),
-    )
-    yield conclude(problem, CHECK, mode, trials)
+    def run() -> Iterator[Outcome]:
+        got = one.measure(mode, directions)
+        expected = apart.sample(mode) if mode == "reverse" else apart.measure(mode, directions)
+        ours, theirs = (on_memory(s.derivative) if mode == "reverse" else s.derivative for s in (got, expected))
+        heading = f"With {names} overlapping in memory, the result is not that of separate copies."
+        yield compare(apart, None, got.value, expected.value, ("views", "copies"), heading=heading)
+        yield compare(apart, mode, ours, theirs, ("views", "copies"), derivative_noise, heading=heading)
+
+    yield Experiment(run, f"with {names} overlapping the function")
 
 
-def _written_views(problem: Problem, mode: Mode) -> Iterator[Result]:
-    graph, written = problem.binding.graph, set(problem.binding.lent)
+def _written_views(target: Target) -> Iterator[Outcome]:
+    graph, written = target.function.graph, set(target.function.lent)
     for group in memory.overlaps(graph.leaves) if written else ():
         if written.intersection(group):
             names = " and ".join(map(graph.path, group[:NAMED]))
             reason = f"{names} overlap and the function writes to one, so they were checked only as separate copies"
-            yield problem.result(CHECK, Status.SKIPPED, reason, mode=mode)
+            yield Vacuous(reason)
 
 
-def _callers_views(problem: Problem, subject: Subject, free: list[int]) -> dict[int, Host]:
+def _callers_views(target: Target, evaluator: Evaluator, free: list[int]) -> dict[int, Host]:
     """The inputs that overlap in the caller's memory, as hosts that overlap in the same way."""
-    binding = problem.binding
-    leaves = [binding.graph.leaves[binding.active[i]] for i in free]
+    function = target.function
+    leaves = [function.graph.leaves[function.active[i]] for i in free]
     if not memory.overlaps(leaves):
         return {}
-    hosts = memory.lay_out(leaves, [subject.point[i] for i in free])
+    hosts = memory.lay_out(leaves, [evaluator.point[i] for i in free])
     return {free[member]: hosts[member] for group in memory.overlaps(hosts) for member in group}
 
 
-def _made_views(problem: Problem, subject: Subject, free: list[int]) -> dict[int, Host]:
+def _made_views(target: Target, evaluator: Evaluator, free: list[int]) -> dict[int, Host]:
     """Two inputs from one address with different strides, which is what fools a test of the pointers."""
-    roomy = (i for i in free if subject.spaces[i] is None and subject.point[i].size > 1)
-    if (pair := next(_pairs(problem, roomy, lambda i: subject.inputs[i].dtype), None)) is None:
+    fixed = target.function.parameters()
+    roomy = (i for i in free if i not in fixed and evaluator.spaces[i] is None and evaluator.point[i].size > 1)
+    if (pair := next(_pairs(target, roomy, lambda i: evaluator.inputs[i].dtype), None)) is None:
         return {}
-    dense, sparse = (subject.point[i] for i in pair)
+    dense, sparse = (evaluator.point[i] for i in pair)
     shared = np.zeros(max(dense.size, 2 * sparse.size), dense.dtype)
     first, second = shared[: dense.size].reshape(dense.shape), shared[::2][: sparse.size].reshape(sparse.shape)
     second[...], first[...] = sparse, dense

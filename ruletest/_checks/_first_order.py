@@ -1,58 +1,45 @@
-"""What `forward` and `reverse` share: the rule against the oracle, in float64 where it runs there."""
+"""What `forward` and `reverse` share: the rule against finite differences, and against itself in float64."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from .._errors import Unsupported, blame, quote
-from .._oracle import Judgement, Site, judge
-from .._problem import Problem
-from .._results import Result, Status
-from .._subject import Misshapen, Mode, Subject
-
-NAMED = 4  # arguments in a message
-
-
-def site_of(problem: Problem, subject: Subject) -> Site:
-    """The oracle's measurements of a subject, kept for the other checks."""
-    if subject not in problem.shared:
-        problem.shared[subject] = Site(subject, promoted=subject.epsilon < problem.subject.epsilon)
-    site: Site = problem.shared[subject]
-    return site
+from .._evaluator import Mode
+from .._numerics.formats import largest
+from .._numerics.tolerances import COARSEST, MARGIN
+from .._references import Comparison, Float64
+from ._check import Experiment, Outcome, Vacuous
+from ._target import Target
 
 
-def as_result(problem: Problem, check: str, mode: str, found: Judgement, **details: Any) -> Result:
-    details = {"resolution": found.resolution, "notes": found.notes, "evidence": found.evidence, **details}
-    return problem.result(check, found.status, found.reason, mode=mode, **details)
+def first_order(target: Target, mode: Mode) -> Iterator[Outcome]:
+    inputs = target.own.inputs
+    names = ", ".join(leaf.path for leaf in inputs[:MARGIN]) + (", ..." if len(inputs) > MARGIN else "")
+    yield Experiment(lambda: _against_differences(target, mode), f"Differentiating in {names}", mode, plain=True)
 
 
-def _arguments(problem: Problem) -> str:
-    inputs = problem.subject.inputs
-    return ", ".join(leaf.path for leaf in inputs[:NAMED]) + (", ..." if len(inputs) > NAMED else "")
+def _against_differences(target: Target, mode: Mode) -> Iterator[Outcome]:
+    found = target.first_order(mode)
+    if target.function.cut and found.holds:
+        yield Vacuous("No result requires grad, and none depends on the arguments: there is nothing to differentiate.")
+        return
+    if target.why_narrow:
+        found = replace(found, notes=(*found.notes, f"differenced in {target.dtype}, since {target.why_narrow}"))
+    yield found
+    if found.holds and target.widest(mode) is not target.own:
+        yield from _in_own_dtype(target, mode, smooth=not found.waivers)
 
 
-def against_oracle(problem: Problem, mode: Mode) -> Result:
-    error = problem.subject.refusal(mode)
-    if isinstance(error, Unsupported):
-        return problem.result(
-            mode, Status.ERROR if mode in problem.case.require else Status.SKIPPED, quote(error), mode=mode
-        )
-    if isinstance(error, Misshapen):
-        return problem.result(mode, Status.FAIL, str(error), mode=mode)
-    if error is not None:
-        return problem.result(
-            mode, Status.ERROR, f"Differentiating in {_arguments(problem)} raises {blame(error)}", mode=mode
-        )
-
-    has_nan = any(np.isnan(y).any() for y in problem.subject.value)
-    subject = problem.subject if has_nan else problem.widest(mode)
-    found = judge(site_of(problem, subject), mode)
-    if problem.binding.cut and found.status is Status.PASS:
-        reason = "No result requires grad, and none depends on the arguments: there is nothing to differentiate."
-        return problem.result(mode, Status.SKIPPED, reason, mode=mode)
-    problem.verified |= found.verified
-    if subject is problem.subject and problem.why_narrow:
-        found.notes += (f"differenced in {problem.dtype}, since {problem.why_narrow}",)
-    return as_result(problem, mode, mode, found)
+def _in_own_dtype(target: Target, mode: Mode, smooth: bool) -> Iterator[Comparison]:
+    """A pass in float64 must not stand for a derivative that is plainly wrong in the dtype that training uses."""
+    own, reference = target.own, Float64(target.wide, target.dtype)
+    pairs = list(zip(own.sample(mode).derivative, reference.expected(own, mode), strict=True))
+    lost = any((~np.isfinite(got) & np.isfinite(true)).any() for got, true in pairs)
+    # At a kink the two dtypes may break a tie differently, and only the `precision` check can follow that up.
+    far = smooth and any(largest(np.asarray(got - true)) > COARSEST * largest(true) for got, true in pairs)
+    if (lost or far) and all(np.isfinite(y).all() for y in own.value) and not target.random:
+        if (found := reference.compare(own, mode)).fault:
+            yield found

@@ -8,41 +8,46 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._comparison import LINE
-from .._inplace.bench import Bench, random_like
+from .._calling import Asking
+from .._evaluator import MODES, Mode
+from .._guard import guarded
 from .._inplace.call import Call
 from .._inplace.cell import Cell
 from .._inplace.differences import first_entry, listed
+from .._inplace.harness import STAGES, Harness, random_like
 from .._inplace.program import Program
 from .._inplace.rule import Access
 from .._inplace.tape import Tape
 from .._inplace.view import View
-from .._problem import Problem
-from .._results import Result, Status
-from .._spec.calling import Asking
-from .._subject import Host
-from .._subject.leaves import largest, wide_copy
+from .._numerics.formats import Host, largest, wide_copy
+from .._numerics.tolerances import RELATIVE_TOLERANCE
+from .._references import Comparison
 from .._tape import Lanes
+from ._check import Check, Experiment, Outcome, Vacuous, Violation
+from ._target import Target
 
 
-def run(problem: Problem) -> Iterable[Result]:
-    bench: Bench | None = problem.case.inplace
-    if bench is None or problem.case.subject != "rule":
-        reason = "here the engine adds up the cotangents, and not the rule, so this could not fail"
-        yield problem.result("accumulate", Status.SKIPPED, reason)
-        return
-    for mode, stage, check in (("forward", "jvp", _forward), ("reverse", "vjp", _reverse)):
-        if bench.view.rule.offers(stage):
-            status, reason = check(problem, bench)
-        else:
-            status, reason = Status.SKIPPED, f"the rule has no {stage}"
-        yield problem.result(
-            "accumulate", status, reason, mode=mode, resolution=LINE if status is Status.PASS else None
-        )
+def needs(target: Target) -> str | None:
+    if target.case.inplace is None or target.case.label.subject != "rule":
+        return "here the engine adds up the cotangents, and not the rule, so this could not fail"
+    return None
+
+
+def run(target: Target) -> Iterator[Outcome]:
+    for mode in MODES:
+        yield Experiment(partial(_in_mode, target, target.case.inplace, mode), "The rule", mode, plain=True)
+
+
+def _in_mode(target: Target, harness: Harness, mode: Mode) -> list[Outcome]:
+    if not harness.view.rule.offers(STAGES[mode]):
+        return [Vacuous(f"the rule has no {STAGES[mode]}")]
+    with guarded():
+        return [(_forward if mode == "forward" else _reverse)(target, harness)]
 
 
 def _groups(call: Call) -> tuple[list[str], list[str], list[str]]:
@@ -66,7 +71,7 @@ def _groups(call: Call) -> tuple[list[str], list[str], list[str]]:
 def _gap(name: str, got: Host, expected: Host, scale: float = 1.0) -> str:
     """Where two (co)tangents differ, as in "x[2] is 0.5, not 1.5"; empty if nowhere."""
     got, expected = wide_copy(got), wide_copy(expected)
-    marked = np.isfinite(expected) & ~(np.abs(got - expected) <= LINE * max(scale, largest(expected)))
+    marked = np.isfinite(expected) & ~(np.abs(got - expected) <= RELATIVE_TOLERANCE * max(scale, largest(expected)))
     if not marked.any():
         return ""
     entry, index = first_entry(name, marked)
@@ -78,94 +83,96 @@ def _verdict(faults: Iterable[str], lanes: Lanes) -> str:
     return "\n".join(lines + ["This is the chunked formula."] * bool(lines and lanes))
 
 
-def _forward(problem: Problem, bench: Bench) -> tuple[Status, str]:
-    read, overwritten, _ = _groups(bench.start(problem))
+def _forward(target: Target, harness: Harness) -> Outcome:
+    read, overwritten, _ = _groups(harness.start())
     if not read and not overwritten:
-        return Status.SKIPPED, "every buffer is both read and written, so `forward` covers all the tangents"
-    for lanes in bench.widths("jvp"):
-        if reason := _verdict(_tangent_faults(problem, bench, lanes), lanes):
-            return Status.FAIL, reason
-    return Status.PASS, ""
+        return Vacuous("every buffer is both read and written, so `forward` covers all the tangents")
+    for lanes in harness.widths("jvp"):
+        if reason := _verdict(_tangent_faults(target, harness, lanes), lanes):
+            return Violation(reason)
+    return Comparison(RELATIVE_TOLERANCE)
 
 
-def _tangent_faults(problem: Problem, bench: Bench, lanes: Lanes) -> Iterator[str]:
+def _tangent_faults(target: Target, harness: Harness, lanes: Lanes) -> Iterator[str]:
     def push(stale: Iterable[str]) -> tuple[Call, dict[str, Host]]:
-        call, rng = bench.start(problem), problem.subject.rng("accumulate")
+        call, rng = harness.start(), target.own.rng("accumulate")
         unused = {call.cells[name] for name in _groups(call)[1]}
-        bench.seed((cell for cell in dict.fromkeys(call.cells.values()) if cell not in unused), rng, lanes)
-        bench.seed((call.cells[name] for name in stale), rng, lanes)
-        given = {name: bench.shadow(call.cells[name], lanes) for name in _groups(call)[0]}
+        harness.randomise((cell for cell in dict.fromkeys(call.cells.values()) if cell not in unused), rng, lanes)
+        harness.randomise((call.cells[name] for name in stale), rng, lanes)
+        given = {name: harness.shadow(call.cells[name], lanes) for name in _groups(call)[0]}
         call.push(lanes)
         return call, given
 
     clean, given = push(())
     for name, tangent in given.items():
-        if gap := _gap(name, bench.shadow(clean.cells[name], lanes), tangent):
+        if gap := _gap(name, harness.shadow(clean.cells[name], lanes), tangent):
             yield f"The JVP changes the tangent of {name}, which the call only reads: {gap}."
     for name in _groups(clean)[1]:
         call = push([name])[0]
         pairs = zip(call.outputs().items(), clean.outputs(), strict=True)
-        gaps = (_gap(label, bench.shadow(a, lanes), bench.shadow(b, lanes)) for (a, label), b in pairs if a.floating)
+        gaps = (
+            _gap(label, harness.shadow(a, lanes), harness.shadow(b, lanes)) for (a, label), b in pairs if a.floating
+        )
         if gap := next(filter(None, gaps), ""):
             yield f"{name} is overwritten, but its old tangent still counts: {gap}. Call memory.{name}.clear() first."
 
 
-def _reverse(problem: Problem, bench: Bench) -> tuple[Status, str]:
-    read, overwritten, both = _groups(bench.start(problem))
+def _reverse(target: Target, harness: Harness) -> Outcome:
+    read, overwritten, both = _groups(harness.start())
     if not (read or overwritten or both):
-        return Status.SKIPPED, "every floating argument is scratch, which has no cotangent before the pullback"
-    for lanes in bench.widths("vjp"):
-        if reason := _verdict(cotangent_faults(problem, bench, lanes), lanes):
-            return Status.FAIL, reason
+        return Vacuous("every floating argument is scratch, which has no cotangent before the pullback")
+    for lanes in harness.widths("vjp"):
+        if reason := _verdict(cotangent_faults(target, harness, lanes), lanes):
+            return Violation(reason)
     # How often the cotangent of an output was used shows only against the true gradient.
-    single = bench.reverse(problem)
-    if single.status is Status.FAIL and (cause := _miscounted(problem, bench, both)):
-        return Status.FAIL, cause
-    if both and single.status is not Status.PASS:
-        return Status.INCONCLUSIVE, f"whether the cotangent of {listed(both)} is consumed once needs `reverse` to pass"
-    return Status.PASS, ""
+    single = target.first_order("reverse")
+    if single.fault and (cause := _miscounted(target, harness, both)):
+        return Violation(cause)
+    if both and not single.holds:
+        return Comparison(doubt=f"whether the cotangent of {listed(both)} is consumed once needs `reverse` to pass")
+    return Comparison(RELATIVE_TOLERANCE)
 
 
-def cotangent_faults(problem: Problem, bench: Bench, lanes: Lanes) -> Iterator[str]:
+def cotangent_faults(target: Target, harness: Harness, lanes: Lanes) -> Iterator[str]:
     """What shows without knowing the true gradient."""
 
-    def seeded() -> Call:
-        call = bench.start(problem)
+    def with_cotangents() -> Call:
+        call = harness.start()
         outputs = (cell for cell in call.outputs() if cell in call.written or cell in call.fresh)
-        bench.seed(outputs, problem.subject.rng("accumulate"), lanes)
+        harness.randomise(outputs, target.own.rng("accumulate"), lanes)
         return call
 
-    call = seeded()
+    call = with_cotangents()
     read, overwritten, _ = _groups(call)
-    seeds = {name: bench.shadow(call.cells[name], lanes) for name in overwritten}
+    directions = {name: harness.shadow(call.cells[name], lanes) for name in overwritten}
     call.pull(lanes)
-    for name, seed in seeds.items():
-        left = bench.shadow(call.cells[name], lanes)
+    for name, given in directions.items():
+        left = harness.shadow(call.cells[name], lanes)
         if gap := _gap(name, left, np.zeros_like(left)):
-            state = "is not zero after the pullback" if _gap(name, left, seed) else "is not cleared"
+            state = "is not zero after the pullback" if _gap(name, left, given) else "is not cleared"
             yield f"{name} is overwritten, but its cotangent {state}: {gap}. Call memory.{name}.clear()."
 
-    alone = {name: bench.shadow(call.cells[name], lanes) for name in read}
-    call, rng = seeded(), problem.subject.rng("existing cotangents")
+    alone = {name: harness.shadow(call.cells[name], lanes) for name in read}
+    call, rng = with_cotangents(), target.own.rng("existing cotangents")
     scales = {name: max(1.0, largest(wide_copy(alone[name]))) for name in read}
     existing = {name: scales[name] * random_like(call.cells[name], rng, lanes) for name in read}
     for name in read:
-        bench.add(call.cells[name], existing[name])
+        harness.add(call.cells[name], existing[name])
     call.pull(lanes)
     for name in read:
-        total = bench.shadow(call.cells[name], lanes)
+        total = harness.shadow(call.cells[name], lanes)
         if gap := _gap(name, total, alone[name] + existing[name], scales[name]):
             how = "is not added to" if _gap(name, total, alone[name], scales[name]) else "is assigned, not added to"
             yield f"The cotangent that {name} already had {how}: {gap}. Use memory.{name}.accumulate() alone."
 
 
-def _miscounted(problem: Problem, bench: Bench, both: list[str]) -> str:
+def _miscounted(target: Target, harness: Harness, both: list[str]) -> str:
     """A cause of a wrong gradient, if mending it makes the gradient right."""
 
     def mends(program: Program) -> bool:
-        return bench.judge_variant(problem, program).status is Status.PASS
+        return target.variant(fn=harness.running(program)).first_order("reverse").holds
 
-    view = bench.view
+    view = harness.view
     returned = [name for name in view.rule.returns or () if name]
     pullbacks = {key: formula for key, formula in view.rule.formulas.items() if "dy" in formula.names}
     if returned and pullbacks:
@@ -221,3 +228,6 @@ def _with_cotangent_added(view: View, names: list[str], sign: int) -> Program:
         return list(call.outputs())
 
     return Program(view.backend, body)
+
+
+CHECK = Check("accumulate", run, needs=needs)

@@ -3,49 +3,54 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from .._backend import Flat
-from .._comparison import Trial, alike, conclude
-from .._problem import Problem
-from .._results import Level, Result, Status
-from .._subject import Mode, Subject
-from .._subject.subject import Seeds
+from .._evaluator import Mode
+from .._references import Route
+from .._results import Level
+from ._check import Check, Experiment, Outcome
+from ._target import Target
 
-CHECK = "compiled"
 ADVICE = "Look for Python state that is read once when the function is traced, or an effect that is not declared."
 
 
-def run(problem: Problem) -> Iterator[Result]:
-    backend, subject, deep = problem.backend, problem.subject, problem.case.level is Level.DEEP
-    if problem.replay.draws:
-        yield problem.result(CHECK, Status.SKIPPED, "compiled code may draw other random numbers")
-        return
-    if backend.compiles_python and not deep and CHECK not in problem.case.require | problem.case.named:
-        yield problem.result(CHECK, Status.SKIPPED, f"{backend.name} compiles slowly, so only at the deep level")
-        return
-    try:
-        if backend.compiles_python:
-            f = problem.binding.flat(around=backend.compile(_apply))
-        else:
-            f = backend.compile(subject.f)
-    except Exception as error:
-        yield problem.refused(CHECK, "", error)
-        return
-    for mode in problem.modes() if deep and not backend.compiles_python else problem.modes()[-1:]:
-        try:
-            # At a second point, anything that was frozen in the first trace shows.
-            points = dict.fromkeys((subject, subject.elsewhere(subject.rng(CHECK))))
-            trials = (trial for eager in points for trial in _trials(eager, f, mode, subject.seeds(mode)))
-            yield conclude(problem, CHECK, mode, trials)
-        except Exception as error:
-            yield problem.refused(CHECK, mode, error, "compiling")
+def needs(target: Target) -> str | None:
+    backend, options = target.backend, target.case.options
+    if target.own.runtime.draws:
+        return "compiled code may draw other random numbers"
+    if (
+        backend.compiles_python
+        and options.level is not Level.DEEP
+        and "compiled" not in options.require | options.named
+    ):
+        return f"{backend.name} compiles slowly, so only at the deep level"
+    return None
+
+
+def run(target: Target) -> Iterator[Outcome]:
+    backend, deep = target.backend, target.case.options.level is Level.DEEP
+    with target.own.running(calls=0):
+        f = (
+            target.function.flat(around=backend.compile(_apply))
+            if backend.compiles_python
+            else backend.compile(target.own.f)
+        )
+    for mode in target.modes if deep and not backend.compiles_python else target.modes[-1:]:
+        yield Experiment(partial(_against_eager, target, f, mode), "compiling", mode)
 
 
 def _apply(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return fn(*args, **kwargs)
 
 
-def _trials(eager: Subject, f: Flat, mode: Mode, seeds: Seeds) -> Iterator[Trial]:
-    got, expected = eager.computing(f).measure(mode, seeds), eager.measure(mode, seeds)
-    yield from alike(eager, mode, got, expected, ("compiled", "eager"), ADVICE)
+def _against_eager(target: Target, f: Flat, mode: Mode) -> Iterator[Outcome]:
+    own = target.own
+    # At a second point, anything that was frozen in the first trace shows.
+    for eager in dict.fromkeys((own, own.nearby(own.rng("compiled")))):
+        route = Route(eager, ("compiled", "eager"), advice=ADVICE)
+        yield from route.compare_call(eager.computing(f), mode, own.directions(mode))
+
+
+CHECK = Check("compiled", run, needs=needs, compares_routes=True)

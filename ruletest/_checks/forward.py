@@ -1,13 +1,7 @@
 """The JVP matches finite differences."""
 
-from __future__ import annotations
+from .._results import Level
+from ._check import Check
+from ._first_order import first_order
 
-from collections.abc import Iterator
-
-from .._problem import Problem
-from .._results import Result
-from ._first_order import against_oracle
-
-
-def run(problem: Problem) -> Iterator[Result]:
-    yield against_oracle(problem, "forward")
+CHECK = Check("forward", lambda target: first_order(target, "forward"), level=Level.QUICK)

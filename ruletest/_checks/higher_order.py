@@ -1,4 +1,4 @@
-"""The derivative is itself a subject, in the arguments and in its tangents or cotangents."""
+"""The derivative is itself a function, of the arguments and of its tangents or cotangents, with a derivative to check."""
 
 from __future__ import annotations
 
@@ -9,77 +9,75 @@ from functools import partial
 import numpy as np
 
 from .._backend import Array
-from .._comparison import FAINT, LINE, derivative_name, noise, seed_name
 from .._errors import Unsupported
-from .._oracle import Judgement, Site, judge
-from .._oracle.field import concatenate, same_compiled
-from .._problem import Problem
-from .._results import Level, Result, Status
-from .._subject import MODES, Leaf, Mode, Subject
-from .._subject.leaves import largest
-from ._first_order import as_result
+from .._evaluator import MODES, Evaluator, Leaf, Mode, derivative_name, direction_name
+from .._evaluator.leaves import joined
+from .._guard import Raised
+from .._numerics.formats import largest
+from .._numerics.tolerances import CANCELLATION, DISTINCT, MARGIN, RELATIVE_TOLERANCE
+from .._references import Comparison, FiniteDifferences
+from .._references._vectors import same_compiled
+from .._results import Level
+from ._check import Check, Experiment, Outcome, Vacuous
+from ._target import Target
 
-CHECK = "higher-order"
-CANCELLED = 2**12  # roundings of the value: what 1 - tanh(17)^2 leaves, times a few factors of the chain rule
-CONFIRMED = LINE / 100
 ORDINALS = {2: "second", 3: "third"}
 
 
-def run(problem: Problem) -> Iterator[Result]:
-    deep = problem.case.level is Level.DEEP
-    order = problem.case.order or (3 if deep else 2)
-    if order < 2:
-        yield problem.result(CHECK, Status.SKIPPED, "order=1 asks for first derivatives only")
-        return
-    for inner in reversed(problem.modes() if deep else problem.modes()[-1:]):
-        if problem.failed(inner):
-            yield problem.result(CHECK, Status.SKIPPED, f"the first derivative in {inner} mode is wrong", mode=inner)
-        else:
-            # Beyond the second order, only the pullback is differentiated again where there is one.
-            last = order if inner == problem.modes()[-1] else 2
-            subject = problem.widest(inner)
-            # Below `deep` too few points share a compiled derivative to pay for it.
-            yield from _climb(problem, subject, (inner,), last, staged=deep and subject.shortcut is not None)
+def needs(target: Target) -> str | None:
+    return "order=1 asks for first derivatives only" if target.case.options.order == 1 else None
 
 
-def _climb(problem: Problem, subject: Subject, modes: tuple[Mode, ...], last: int, staged: bool) -> Iterator[Result]:
-    """Judge the derivative of `subject` in `modes[0]`; the subject is itself a derivative in the other modes."""
+def each_mode(target: Target, inner: Mode) -> Iterator[Outcome]:
+    """The pullback is differentiated where there is one. The JVP is too only at the deep level, and only once."""
+    deep, main = target.case.options.level is Level.DEEP, inner == target.modes[-1]
+    if main or deep:
+        evaluator = target.widest(inner)
+        last = (target.case.options.order or (3 if deep else 2)) if main else 2
+        yield _differentiate(target, evaluator, (inner,), last, compiled=evaluator.jit is not None)
+
+
+def _differentiate(
+    target: Target, evaluator: Evaluator, modes: tuple[Mode, ...], last: int, compiled: bool
+) -> Experiment:
+    """Judge the derivative in `modes[0]` of an evaluator that is itself a derivative in the other modes."""
     order, inner = len(modes) + 1, "-over-".join(modes)
-    try:
-        derived = derivative(subject, modes[0], staged)
-    except Exception as error:
-        yield problem.refused(CHECK, f"reverse-over-{inner}", error, "a differentiable derivative")
-        return
-    site, passed = Site(derived, promoted=derived.epsilon < problem.subject.epsilon), set()
-    for outer in reversed(MODES):
-        mode = f"{outer}-over-{inner}"
-        try:
-            found = _judge(site, outer)
-        except Exception as error:
-            refused = problem.refused(CHECK, mode, error, f"a derivative of order {order}")
-            yield refused if outer in problem.modes() else replace(refused, status=Status.SKIPPED)
-            continue
-        if found.status is Status.INCONCLUSIVE and not all(np.isfinite(y).all() for y in derived.value):
-            found.status, found.reason = Status.SKIPPED, f"the derivative of order {order - 1} is not finite here"
-        if found.status is Status.FAIL:
-            found.reason += "\n" + _remedy(order)
-        elif found.status is Status.PASS:
-            passed.add(outer)
-        yield as_result(problem, CHECK, mode, found)
-    if order < last and modes[0] in passed:
-        yield from _climb(problem, derived, (modes[0], *modes), last, staged)
+
+    def both_modes() -> Iterator[Outcome]:
+        derived = derivative(evaluator, modes[0], compiled)
+        reference, right = FiniteDifferences(derived, target.case.options.most_entries // MARGIN), set()
+
+        def judge(outer: Mode) -> Iterator[Outcome]:
+            found = _compare(reference, derived, outer)
+            if found.doubt and not all(np.isfinite(y).all() for y in derived.value):
+                yield Vacuous(f"the derivative of order {order - 1} is not finite here")
+                return
+            right.update([outer] * found.holds)
+            fault = found.fault and f"{found.fault}\n{_remedy(order)}"
+            # A higher derivative that is not finite at a kink is what most engines give, and training never sees it.
+            yield replace(found, fault=fault, warnings=(), verified=frozenset())
+
+        for outer in reversed(MODES):
+            doing, mode = f"a derivative of order {order}", f"{outer}-over-{inner}"
+            yield Experiment(partial(judge, outer), doing, mode, optional=outer not in target.modes)
+        if order < last and modes[0] in right:
+            yield _differentiate(target, derived, (modes[0], *modes), last, compiled)
+
+    return Experiment(both_modes, "a differentiable derivative", f"reverse-over-{inner}")
 
 
-def _judge(site: Site, mode: Mode) -> Judgement:
-    """A failure of compiled code counts only if the derivative is the same eagerly."""
-    found = judge(site, mode)
-    if found.status is not Status.FAIL or not site.subject.staged:
+def _compare(reference: FiniteDifferences, derived: Evaluator, mode: Mode) -> Comparison:
+    """A fault of compiled code counts only if the derivative is the same eagerly."""
+    found = reference.compare(derived, mode)
+    if not found.fault or not derived.compiled:
         return found
-    eager = replace(site.subject, staged=False, known_value=None)
-    pairs = zip(site.subject.sample(mode).derivative, eager.sample(mode).derivative, strict=True)
-    if all(np.allclose(a, b, rtol=0, atol=CONFIRMED * largest(b), equal_nan=True) for a, b in pairs):
+    eager = replace(derived, compiled=False, known_value=None)
+    pairs = zip(derived.sample(mode).derivative, eager.sample(mode).derivative, strict=True)
+    if all(
+        np.allclose(a, b, rtol=0, atol=RELATIVE_TOLERANCE / DISTINCT * largest(b), equal_nan=True) for a, b in pairs
+    ):
         return found
-    return judge(Site(eager, site.field.promoted), mode)
+    return FiniteDifferences(eager).compare(eager, mode)
 
 
 def _remedy(order: int) -> str:
@@ -90,63 +88,64 @@ def _remedy(order: int) -> str:
     )
 
 
-def _only_rounding(subject: Subject, mode: Mode, index: int) -> bool:
+def _only_rounding(evaluator: Evaluator, mode: Mode, index: int) -> bool:
     """Whether a leaf of the derivative is what rounding left of a zero. Its own derivative then means nothing."""
-    sample = subject.sample(mode)
+    sample = evaluator.sample(mode)
     size = largest(sample.derivative[index])
-    faint = 0 < size <= FAINT * subject.epsilon * max(map(largest, sample.derivative))
-    return faint and size <= largest(noise(subject, mode, sample.seeds)[index])
+    faint = 0 < size <= CANCELLATION * evaluator.epsilon * max(map(largest, sample.derivative))
+    return faint and size <= largest(evaluator.noise(mode, sample.directions)[index])
 
 
-def derivative(subject: Subject, mode: Mode, staged: bool = False) -> Subject:
-    """The JVP or VJP, as a function of the arguments and the seeds. Raises if it cannot be differentiated.
+def derivative(evaluator: Evaluator, mode: Mode, compiled: bool = False) -> Evaluator:
+    """The JVP or VJP, as a function of the arguments and the directions.
 
-    `staged`: compile it and its derivatives, unless that changes its value.
+    With `compiled`, it and its derivatives are compiled, unless that changes its value.
     """
-    backend, count = subject.backend, len(subject.inputs)
-    sample = subject.sample(mode)
-    present = [i for i, dtype in enumerate(sample.dtypes) if dtype is not None]
-    present = [i for i in present if not _only_rounding(subject, mode, i)]
-    if not any(subject.targets(mode)[i].size for i in present):
-        raise Unsupported("the derivative is a constant zero")
+    backend, count, forward = evaluator.backend, len(evaluator.inputs), mode == "forward"
+    sample = evaluator.sample(mode)
+    present = [i for i, dtype in enumerate(sample.dtypes) if dtype and not _only_rounding(evaluator, mode, i)]
+    if not any(evaluator.targets(mode)[i].size for i in present):
+        raise Raised(Unsupported("the derivative is a constant zero"))
 
     def f(zs: Sequence[Array]) -> list[Array]:
-        xs, seeds = zs[:count], zs[count:]
+        xs, given = zs[:count], zs[count:]
         found = (
-            backend.jvp(subject.f, xs, seeds)[1]
-            if mode == "forward"
-            else backend.vjp(subject.f, xs, nested=True)[1](seeds)
+            backend.jvp(evaluator.f, xs, given)[1] if forward else backend.vjp(evaluator.f, xs, nested=True)[1](given)
         )
         return [found[i] for i in present]
 
     def renamed(kind: str, leaf: Leaf) -> Leaf:
         return replace(leaf, name=partial(lambda leaf: f"{kind}({leaf.path})", leaf))
 
-    reach = max(1.0, *map(largest, subject.point))
-    forward = mode == "forward"
-    seeds = [subject.project(i, seed) if forward else seed for i, seed in enumerate(subject.seeds(mode))]
+    directions = [
+        evaluator.project(i, given) if forward else given for i, given in enumerate(evaluator.directions(mode))
+    ]
+    # The derivative may be what is left of terms of the value's size, as 1 - tanh(17)**2 is.
+    terms = max(map(largest, evaluator.value)) / max(1.0, *map(largest, evaluator.point))
     derived = replace(
-        subject,
+        evaluator,
         f=f,
-        inputs=(*subject.inputs, *(renamed(seed_name(mode), leaf) for leaf in subject.sources(mode))),
-        outputs=tuple(renamed(derivative_name(mode), subject.targets(mode)[i]) for i in present),
-        point=[*subject.point, *seeds],
-        spaces=[*subject.spaces, *(subject.spaces if forward else [None] * len(seeds))],
-        seed=subject.seed + 1,  # or its directions would be the seeds themselves
+        inputs=(*evaluator.inputs, *(renamed(direction_name(mode), leaf) for leaf in evaluator.sources(mode))),
+        outputs=tuple(renamed(derivative_name(mode), evaluator.targets(mode)[i]) for i in present),
+        point=[*evaluator.point, *directions],
+        spaces=[*evaluator.spaces, *(evaluator.spaces if forward else [None] * len(directions))],
+        seed=evaluator.seed + 1,  # With the same seed, its directions would be its own arguments.
         known_value=None,
-        cancelled=max(subject.cancelled, CANCELLED * subject.epsilon * max(map(largest, subject.value)) / reach),
-        order=subject.order + 1,
-        shortcut=subject.shortcut and subject.shortcut.under((mode, *present)),
-        staged=staged,
+        cancelled=max(evaluator.cancelled, CANCELLATION / MARGIN * evaluator.epsilon * terms),
+        order=evaluator.order + 1,
+        jit=evaluator.jit and evaluator.jit.under((mode, *present)),
+        compiled=compiled,
     )
     with derived.running():
-        outputs = derived.call(derived.arrays(derived.point, derived.inputs))
+        outputs = derived.call(derived.arguments())
         if why := backend.first_order_only([y for y in outputs if y is not None]):
             raise Unsupported(why)
-        value = derived.hosts(outputs, derived.outputs)
-    if staged:
-        found = value if forward else [subject.project(i, host) for i, host in zip(present, value, strict=True)]
-        expected = [sample.derivative[i] for i in present]
-        if not same_compiled(concatenate(found), concatenate(expected), subject.epsilon):
-            return derivative(subject, mode)
+        value = derived.hosts(outputs)
+    if compiled:
+        found = value if forward else [evaluator.project(i, host) for i, host in zip(present, value, strict=True)]
+        if not same_compiled(joined(found), joined([sample.derivative[i] for i in present]), evaluator.epsilon):
+            return derivative(evaluator, mode)
     return replace(derived, known_value=value)
+
+
+CHECK = Check("higher-order", each_mode=each_mode, needs=needs, after=MODES)

@@ -8,83 +8,85 @@ from functools import partial
 
 import numpy as np
 
-from .._comparison import ROUNDINGS, Trial, compare, conclude, derivative_name, line, noise, seed_name, together
-from .._problem import Problem
-from .._results import Result
-from .._subject import Host, Leaf, Mode, Subject
-from .._subject.leaves import FORMATS, Vector, largest
-from .._subject.subject import Seeds
+from .._evaluator import Directions, Evaluator, Leaf, Mode, derivative_name, direction_name
+from .._numerics.comparison import together
+from .._numerics.formats import FORMATS, Host, Vector, largest
+from .._numerics.tolerances import FEW, ROUNDINGS
+from .._references import Comparison, compare
+from ._check import Check, Outcome, Violation
+from ._target import Target
 
-CHECK = "linearity"
-HEADROOM = 0.3  # of the range of exponents, kept free for the rule's intermediate results
-WIDEST = "float32"  # its range binds float64 too, which may compute in float32 inside
-MOST_SEPARATE = 6  # seeds passed one at a time; more go in groups
-
-
-def run(problem: Problem) -> Iterator[Result]:
-    for mode in problem.modes():
-        try:
-            yield conclude(problem, CHECK, mode, _trials(problem.subject, mode))
-        except Exception as error:
-            yield problem.refused(CHECK, mode, error, f"another {seed_name(mode)}")
+HEADROOM = 0.3  # This share of the exponents' range is kept free for the rule's intermediate results.
+ORDINARY = 16  # A mean over a batch shrinks a cotangent by about so many powers of two, and a scaled loss enlarges it.
 
 
-def _trials(subject: Subject, mode: Mode) -> Iterator[Trial]:
-    seeds, base = subject.seeds(mode), subject.sample(mode).derivative
-    targets, seed = subject.targets(mode), seed_name(mode)
+def each_mode(target: Target, mode: Mode) -> Iterator[Outcome]:
+    own = target.own
+    directions, base, name = own.directions(mode), own.sample(mode).derivative, direction_name(mode)
 
-    def trial(
-        got: Sequence[Host], expected: Sequence[Host], label: str, advice: str, *used: Seeds, factor: float = 1.0
-    ) -> Trial:
-        def rescaled(given: Seeds) -> list[Vector]:
-            return [found / factor for found in noise(subject, mode, given)]
+    def against_base(
+        got: Sequence[Host], label: str, advice: str, *used: Directions, factor: float = 1.0
+    ) -> Comparison:
+        def rescaled(given: Directions) -> list[Vector]:
+            return [found / factor for found in own.noise(mode, given)]
 
-        measure = together(partial(noise, subject, mode, seeds), *(partial(rescaled, given) for given in used))
-        comparison = compare(got, expected, targets, line(subject), measure)
-        return Trial(comparison, lambda found: f"{found.words(label, 'expected', derivative_name(mode))}\n{advice}")
+        noise = together(partial(own.noise, mode, directions), *(partial(rescaled, given) for given in used))
+        return compare(own, mode, got, base, (label, "expected"), noise, advice=advice)
 
-    for exponent in _exponents(subject, base):
+    def scaled_by(exponent: int) -> Comparison:
         factor = -(2.0**exponent)
-        scaled = [np.asarray(factor * s) for s in seeds]
+        scaled = [np.asarray(factor * given) for given in directions]
         # An entry outside the normal range, before or after, says nothing.
-        triples = zip(subject.derive(mode, scaled), base, targets, strict=True)
+        triples = zip(own.derive(mode, scaled), base, own.targets(mode), strict=True)
         got = [np.where(_subnormal(min(1, -factor) * b, leaf), b, d / factor) for d, b, leaf in triples]
-        advice = f"The rule is not linear in its {seed}: look for a clip, a threshold, or a {seed} that is not used."
-        yield trial(got, base, f"at {factor:.0e} times the {seed}, rescaled,", advice, scaled, factor=abs(factor))
+        advice = f"The rule is not linear in its {name}: look for a clip, a threshold, or a {name} that is not used."
+        return against_base(got, f"at {factor:.0e} times the {name}, rescaled,", advice, scaled, factor=-factor)
 
-    nothing = subject.derive(mode, [np.zeros_like(s) for s in seeds])
-    got = [b + zero for b, zero in zip(base, nothing, strict=True)]
-    yield trial(got, base, f"plus that for a zero {seed}", f"A zero {seed} must give a zero {derivative_name(mode)}.")
+    for exponent in _exponents(own, base):
+        found = scaled_by(exponent)
+        if found.fault and abs(exponent) > ORDINARY:
+            extreme, found = found, scaled_by(int(math.copysign(ORDINARY, exponent)))
+            if not found.fault:
+                words = f"The rule is right for a {name} of ordinary size, but loses an extreme one"
+                yield Violation(f"{words}: {extreme.fault.splitlines()[0]}", fragile=True)
+        yield found
 
-    others = subject.draw(mode, subject.rng(CHECK))
-    rest = [np.asarray(s - other) for s, other in zip(seeds, others, strict=True)]
-    advice = f"The rule is not additive in its {seed}."
-    yield trial(_summed(subject, mode, [others, rest]), base, "in two parts", advice, others, rest)
+    nothing = own.derive(mode, [np.zeros_like(given) for given in directions])
+    advice = f"A zero {name} must give a zero {derivative_name(mode)}."
+    yield against_base(list(map(np.add, base, nothing)), f"plus that for a zero {name}", advice)
 
-    if len(seeds) > 1:
-        count = min(len(seeds), MOST_SEPARATE)
-        alone = [[s if i % count == turn else None for i, s in enumerate(seeds)] for turn in range(count)]
-        # An absent seed spares a product of zero and infinity that a present one meets, or the reverse.
-        got = [np.where(np.isfinite(d), d, b) for d, b in zip(_summed(subject, mode, alone), base, strict=True)]
-        advice = f"The rule treats an absent {seed} otherwise than a zero, or lets one overwrite another's share."
-        yield trial(got, base, f"one {seed} at a time", advice, *alone)
+    others = own.draw(mode, own.rng("linearity"))
+    rest = [np.asarray(given - other) for given, other in zip(directions, others, strict=True)]
+    advice = f"The rule is not additive in its {name}."
+    yield against_base(_summed(own, mode, [others, rest]), "in two parts", advice, others, rest)
+
+    if (count := min(len(directions), FEW)) > 1:
+        alone = [[given if i % count == turn else None for i, given in enumerate(directions)] for turn in range(count)]
+        # An absent direction spares a product of zero and infinity that a present one meets, or the reverse.
+        got = [np.where(np.isfinite(d), d, b) for d, b in zip(_summed(own, mode, alone), base, strict=True)]
+        advice = f"The rule treats an absent {name} otherwise than a zero, or lets one overwrite another's share."
+        yield against_base(got, f"one {name} at a time", advice, *alone)
 
 
 def _subnormal(values: Host, leaf: Leaf) -> Host:
-    return np.asarray((values != 0) & (np.abs(values) < 2.0 ** FORMATS[leaf.dtype][1]))
+    return np.asarray((values != 0) & (np.abs(values) < 2.0 ** FORMATS[leaf.dtype].lowest))
 
 
-def _summed(subject: Subject, mode: Mode, shares: Sequence[Seeds]) -> list[Host]:
-    return [np.asarray(sum(parts)) for parts in zip(*(subject.derive(mode, given) for given in shares), strict=True)]
+def _summed(own: Evaluator, mode: Mode, shares: Sequence[Directions]) -> list[Host]:
+    return [np.asarray(sum(parts)) for parts in zip(*(own.derive(mode, given) for given in shares), strict=True)]
 
 
-def _exponents(subject: Subject, base: Sequence[Host]) -> list[int]:
+def _exponents(own: Evaluator, base: Sequence[Host]) -> list[int]:
     """The tiniest and the hugest powers of two that keep everything within the normal range."""
-    formats = [FORMATS[dtype] for dtype in {WIDEST, *(leaf.dtype for leaf in (*subject.inputs, *subject.outputs))}]
-    lowest, highest = max(form[1] for form in formats), min(form[2] for form in formats)
-    sizes = [math.log2(size) for size in map(largest, (*base, *subject.point, *subject.value)) if size]
+    # The range of float32 binds float64 too, which may compute in float32 inside.
+    formats = [FORMATS[dtype] for dtype in {"float32", *(leaf.dtype for leaf in (*own.inputs, *own.outputs))}]
+    lowest, highest = max(form.lowest for form in formats), min(form.highest for form in formats)
+    sizes = [math.log2(size) for size in map(largest, (*base, *own.point, *own.value)) if size]
     # A derivative that is only rounding may underflow without harm.
-    floor = max(sizes, default=0.0) + math.log2(ROUNDINGS * subject.epsilon)
+    floor = max(sizes, default=0.0) + math.log2(ROUNDINGS * own.epsilon)
     tiny = lowest * (1 - HEADROOM) - min(0, *(max(size, min(floor, 0)) for size in sizes), 0) * 2
     huge = highest * (1 - HEADROOM) - max(0, *sizes, 0) * 2
     return sorted({math.ceil(min(tiny, -1)), math.floor(max(huge, 1))}, key=abs)
+
+
+CHECK = Check("linearity", each_mode=each_mode, doing="with another tangent or cotangent the rule")

@@ -3,108 +3,110 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._backend import Array
-from .._problem import Problem
-from .._results import Result, Status
-from .._subject import Host, Mode
-from .._subject.leaves import same_bits
+from .._evaluator import Mode
+from .._numerics.formats import Host, same_bits
+from . import _in_place_mutation
+from ._check import Check, Experiment, Holds, Outcome, Vacuous, Violation
+from ._target import Target
 
-CHECK = "mutation"
 
-
-def run(problem: Problem) -> Iterator[Result]:
-    if problem.case.inplace is not None:
-        yield from problem.case.inplace.check_mutation(problem)
+def run(target: Target) -> Iterator[Outcome]:
+    if target.case.inplace is not None:
+        yield Experiment(partial(_in_place_mutation.run, target, target.case.inplace), "The rule", plain=True)
         return
-    binding = problem.binding
-    allowed = {*problem.survey.recorded, *problem.declared}
-    if written := [i for i in problem.survey.changed if i not in allowed]:
-        allowed |= _buffers(problem) | _declared_to_engine(problem)
-    if paths := [binding.graph.path(i) for i in written if i not in allowed]:
-        reason = (
+    function = target.function
+    allowed = {*target.survey.recorded, *function.under(target.case.mutates, "mutates")}
+    if written := [i for i in target.survey.changed if i not in allowed]:
+        allowed |= _buffers(target) | _declared_to_engine(target)
+    if paths := [function.graph.path(i) for i in written if i not in allowed]:
+        yield Violation(
             f"The call overwrites {', '.join(paths)} without declaring it.\n"
             f"Work on a copy, or tell the engine of the write, or pass mutates={paths!r}."
         )
-        yield problem.result(CHECK, Status.FAIL, reason)
-    elif not problem.backend.mutable:
-        yield problem.result(CHECK, Status.SKIPPED, f"{problem.backend.name} arrays cannot be written to")
+    elif not target.backend.mutable:
+        yield Vacuous(f"{target.backend.name} arrays cannot be written to")
     else:
-        for mode in problem.modes():
-            victims = _forward(problem, allowed) if mode == "forward" else _reverse(problem, allowed)
-            yield _conclude(problem, mode, list(victims))
+        for mode in target.modes:
+            yield Experiment(partial(_writes, target, mode, allowed), "The rule", mode, plain=True)
 
 
-def _conclude(problem: Problem, mode: Mode, victims: list[str]) -> Result:
-    if not victims:
-        return problem.result(CHECK, Status.PASS, mode=mode)
-    rule = "JVP" if mode == "forward" else "pullback"
-    reason = f"The {rule} overwrites {' and '.join(victims)}, which other operations may still read.\nWork on a copy."
-    return problem.result(CHECK, Status.FAIL, reason, mode=mode)
+def _writes(target: Target, mode: Mode, allowed: set[int]) -> Iterator[Outcome]:
+    rule, victims = ("JVP", _forward) if mode == "forward" else ("pullback", _reverse)
+    if found := " and ".join(victims(target, allowed)):
+        yield Violation(f"The {rule} overwrites {found}, which other operations may still read.\nWork on a copy.")
+    yield Holds()
 
 
-def _buffers(problem: Problem) -> set[int]:
-    graph = problem.binding.graph
-    buffers = {id(buffer) for node in graph.objects for buffer in problem.backend.buffers(node) or ()}
+def _buffers(target: Target) -> set[int]:
+    graph = target.function.graph
+    buffers = {id(buffer) for node in graph.objects for buffer in target.backend.buffers(node) or ()}
     return {i for i, leaf in enumerate(graph.leaves) if id(leaf) in buffers}
 
 
-def _declared_to_engine(problem: Problem) -> set[int]:
-    subject, backend, call = problem.subject, problem.backend, _Watched(problem)
-    with subject.running(), backend.declared_writes() as declared:
-        backend.call(call, subject.arrays(subject.point, subject.inputs))
+def _declared_to_engine(target: Target) -> set[int]:
+    evaluator, backend, call = target.own, target.backend, _Watched(target)
+    with evaluator.running(), backend.declared_writes() as declared:
+        backend.call(call, evaluator.arguments())
     return {i for i, leaf in enumerate(call.leaves) if backend.owns(leaf) and declared(leaf)}
 
 
 class _Watched:
     """The flat function, which keeps hold of the leaves that it was called with."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.binding = problem.binding
+    def __init__(self, target: Target) -> None:
+        self.function = target.function
         self.leaves: list[Any] = []
 
     def __call__(self, xs: Sequence[Array]) -> list[Array]:
-        self.leaves = self.binding.leaves(xs)
-        return self.binding.collect(self.binding.call(self.leaves), self.leaves)
+        self.leaves = self.function.leaves(xs)
+        return self.function.collect(self.function.call(self.leaves), self.leaves)
 
     def victims(self, allowed: set[int]) -> list[str]:
-        changed = self.binding.changed(self.leaves)
-        return [f"the argument {self.binding.graph.path(i)}" for i in changed if i not in allowed]
+        changed = self.function.changed(self.leaves)
+        return [f"the argument {self.function.graph.path(i)}" for i in changed if i not in allowed]
 
 
-def _snapshot(problem: Problem, arrays: Sequence[Array]) -> list[Host]:
-    return [np.array(problem.backend.to_host(array)) for array in arrays]
+def _snapshot(target: Target, arrays: Sequence[Array]) -> list[Host]:
+    return [np.array(target.backend.to_host(array)) for array in arrays]
 
 
-def _changed(problem: Problem, arrays: Sequence[Array], before: Sequence[Host]) -> list[int]:
-    return [i for i, array in enumerate(arrays) if not same_bits(problem.backend.to_host(array), before[i])]
+def _changed(target: Target, arrays: Sequence[Array], before: Sequence[Host]) -> list[int]:
+    return [i for i, array in enumerate(arrays) if not same_bits(target.backend.to_host(array), before[i])]
 
 
-def _forward(problem: Problem, allowed: set[int]) -> Iterator[str]:
-    subject, call = problem.subject, _Watched(problem)
-    with subject.running():
-        tangents = subject.seed_arrays("forward", subject.seeds("forward"))
-        before = _snapshot(problem, tangents)
-        problem.backend.jvp(call, subject.arrays(subject.point, subject.inputs), tangents)
+def _forward(target: Target, allowed: set[int]) -> Iterator[str]:
+    evaluator, call = target.own, _Watched(target)
+    with evaluator.running():
+        tangents = evaluator.direction_arrays("forward", evaluator.directions("forward"))
+        before = _snapshot(target, tangents)
+        target.backend.jvp(call, evaluator.arguments(), tangents)
     yield from call.victims(allowed)
-    for i in _changed(problem, tangents, before):
-        if problem.binding.active[i] not in allowed:
-            yield f"the tangent of {subject.inputs[i].path}"
+    for i in _changed(target, tangents, before):
+        if target.function.active[i] not in allowed:
+            yield f"the tangent of {evaluator.inputs[i].path}"
 
 
-def _reverse(problem: Problem, allowed: set[int]) -> Iterator[str]:
-    subject, call = problem.subject, _Watched(problem)
-    with subject.running():
-        cotangents = subject.seed_arrays("reverse", subject.seeds("reverse"))
-        outputs, pullback = problem.backend.vjp(call, subject.arrays(subject.point, subject.inputs))
-        cotangents_before, outputs_before = _snapshot(problem, cotangents), _snapshot(problem, outputs)
+def _reverse(target: Target, allowed: set[int]) -> Iterator[str]:
+    evaluator, call = target.own, _Watched(target)
+    with evaluator.running():
+        cotangents = evaluator.direction_arrays("reverse", evaluator.directions("reverse"))
+        outputs, pullback = target.backend.vjp(call, evaluator.arguments())
+        cotangents_before, outputs_before = _snapshot(target, cotangents), _snapshot(target, outputs)
         pullback(cotangents)
     yield from call.victims(allowed)
-    yield from (f"the cotangent of {subject.outputs[i].path}" for i in _changed(problem, cotangents, cotangents_before))
+    yield from (
+        f"the cotangent of {evaluator.outputs[i].path}" for i in _changed(target, cotangents, cotangents_before)
+    )
     declared = {id(call.leaves[i]) for i in allowed}
-    for i in _changed(problem, outputs, outputs_before):
+    for i in _changed(target, outputs, outputs_before):
         if id(outputs[i]) not in declared:
-            yield f"the result {subject.outputs[i].path}"
+            yield f"the result {evaluator.outputs[i].path}"
+
+
+CHECK = Check("mutation", run)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._spec.places import mistake
+from .._places import mistake
 from .base import Context, Domain, Host
 from .intervals import Interval, anywhere
 from .shapes import Shape

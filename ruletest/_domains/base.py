@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._calling import Asking
 from .._graph import flatten
-from .._spec.calling import Asking
 from .shapes import Layout, Shape
 
 Host = NDArray[Any]

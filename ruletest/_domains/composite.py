@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from typing import Any
 
+from .._calling import Asking
 from .._graph import flatten
-from .._spec.calling import Asking
-from .._spec.places import mistake
+from .._places import mistake
 from .base import Context, Domain
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._spec.places import mistake
+from .._places import mistake
 from .base import Context, Domain, Host, Rejected
 from .shapes import Shape
 

@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 
-from .._spec.places import here
+from .._places import here
 from .base import Host
 from .shapes import Expression
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._spec.places import mistake
+from .._places import mistake
 from .arrays import Complex, Floating, entry_forms, matrix_forms
 from .base import Context, Host
 from .intervals import Interval, anywhere

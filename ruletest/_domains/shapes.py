@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .._errors import suggest
-from .._spec.places import Place, here
+from .._places import Place, here
 
 BROADCAST = "..."  # batch axes that broadcast against other arguments'
 BATCH = "*"  # the batch axes in full

@@ -10,6 +10,7 @@ from typing import Any
 from .. import _registry
 from .._backend import Array, Backend
 from .._errors import UsageError
+from .._fit import is_complex, misfit
 from .._graph import flatten, gather
 
 Directions = list[Array | None]  # There is a tangent or cotangent for each array, and `None` is a zero.
@@ -69,18 +70,13 @@ class Value:
     def _fit(self, direction: Any, place: int, stacked: bool) -> Array:
         backend, array = self.backend, self.graph.leaves[place]
 
-        def misfit(problem: str) -> UsageError:
-            return UsageError(f"The {self.noun} of {self.graph.path(place)} {problem}.")
-
         if isinstance(direction, int | float | complex) and not backend.owns(direction) and array.shape == ():
             direction = backend.xp.zeros_like(array) + direction
         if not backend.owns(direction):
-            raise misfit(f"is of type {type(direction).__name__}, not a {backend.name} array")
-        shape, expected = tuple(direction.shape), tuple(array.shape)
-        if stacked and (not shape or shape[1:] != expected):
-            raise misfit(f"has shape {shape}, not a chunk axis followed by {expected}")
-        if not stacked and shape != expected:
-            raise misfit(f"has shape {shape}, not {expected}")
-        if "complex" in backend.dtype(direction) and "complex" not in backend.dtype(array):
-            raise misfit("is complex, but the array is real")
+            problem: str | None = f"is of type {type(direction).__name__}, not a {backend.name} array"
+        else:
+            chunk = tuple(direction.shape[:1] or (1,)) if stacked else ()
+            problem = misfit(direction, (*chunk, *array.shape), complex=is_complex(array))
+        if problem:
+            raise UsageError(f"The {'stacked ' * stacked}{self.noun} of {self.graph.path(place)} {problem}.")
         return direction if direction.dtype == array.dtype else backend.xp.astype(direction, array.dtype)

@@ -7,17 +7,20 @@ from dataclasses import replace
 from typing import Any, TypedDict, Unpack
 
 from .. import _registry
-from .._case import Case
-from .._checks import Examination, examine_case
-from .._errors import UsageError
+from .._driver import Examination, examine_case, result_of
+from .._errors import Untestable, UsageError
+from .._evaluator import Case, Label
+from .._evaluator import Options as CaseOptions
 from .._observers import OBSERVERS
-from .._problem import outcome
 from .._report import CheckFailed, Report
 from .._results import Level, Status
-from .._subject import Untestable
 from . import options as read
 from .engines import infer_backend
 from .given import NO_CHUNKS, Given
+from .progress import on_terminal
+
+# A Jacobian with no more columns than this is judged entry by entry, which costs two evaluations for each.
+MOST_ENTRIES = {Level.QUICK: 16, Level.STANDARD: 64, Level.DEEP: 256}
 
 Function = Callable[..., Any]
 Names = str | Iterable[str]
@@ -38,6 +41,11 @@ class Options(TypedDict, total=False):
     skip: Names
     require: Names
     backend: str | None
+    outputs: Places | None
+    accuracy: float | None
+    surrogate: Function | None
+    strict: bool
+    budget: float | None
 
 
 def examine(
@@ -58,6 +66,11 @@ def examine(
     skip: Names = (),
     require: Names = (),
     backend: str | None = None,
+    outputs: Places | None = None,
+    accuracy: float | None = None,
+    surrogate: Function | None = None,
+    strict: bool = False,
+    budget: float | None = None,
 ) -> Report:
     """Check the derivatives of `fn(*args, **kwargs)`. Never raises for a bad rule: read the report's `verdict`.
 
@@ -75,6 +88,11 @@ def examine(
         only, skip: checks to run, or to leave out, by name.
         require: checks for which "not offered" is an error.
         backend: the engine's name, where the arrays do not tell.
+        outputs: the parts of the result to differentiate, by position or path ("x"). By default all of it.
+        accuracy: declares the rule approximate, by at most this share of each derivative's largest entry.
+        surrogate: a function whose derivative the rule gives instead of that of `fn`, as for a straight-through one.
+        strict: whether a warning is a failure.
+        budget: the seconds after which no more calls are made. What is left unchecked is `inconclusive`.
 
     Raises:
         UsageError: for a mistake in the options.
@@ -83,34 +101,51 @@ def examine(
     level, names = read.level(level), read.argument_names(fn, len(args), kwargs or {})
     required = read.check_names(require, "require")
     checks = read.selection(level, only, skip, required, read.order(order))
+    options = CaseOptions(
+        level,
+        read.seed(seed),
+        order,
+        required,
+        named=read.check_names(only, "only"),
+        most_entries=MOST_ENTRIES[level],
+        accuracy=read.accuracy(accuracy),
+        strict=bool(strict),
+        budget=read.budget(budget),
+    )
     case = Case(
         _registry.load("numpy"),
         fn,
         args,
         dict(kwargs or {}),
         names,
-        spec=read.function_name(fn),
-        level=level,
-        seed=read.seed(seed),
+        Label(read.function_name(fn)),
+        options,
         wrt=None if wrt is None else read.paths(wrt, names, "wrt"),
-        reference=read.function(reference, "reference"),
-        reference_derivative=reference is not None,
+        select=read.selector(outputs),
         mutates=read.paths(mutates, names, "mutates"),
-        order=order,
-        require=required,
-        named=read.check_names(only, "only"),
+        reference=read.function(reference, "reference"),
+        surrogate=read.function(surrogate, "surrogate"),
     )
     given = Given(read.function(grad, "grad"), read.function(vjp, "vjp"), read.function(jvp, "jvp"))
     try:
         engine = infer_backend(case, bool(given)) if backend is None else _registry.load(backend)
     except Untestable as error:
-        found = Examination([replace(outcome(case, "primal", Status.INCONCLUSIVE, str(error)), backend="mixed")])
+        found = Examination([replace(result_of(case, "primal", Status.INCONCLUSIVE, str(error)), backend="mixed")])
     else:
         case = replace(case, backend=engine, scalars=engine.tracks_scalars, needs_rule=backend is None)
-        if given:
-            case = replace(case, fn=given.attached_to(case), no_chunks=NO_CHUNKS)
-        found = examine_case(case, checks)
+        with on_terminal(case.label.spec) as progress:
+            found = examine_case(_with_rule(case, given) if given else case, checks, progress)
     return _report(case, found)
+
+
+def _with_rule(case: Case, given: Given) -> Case:
+    """The formulas know only the selected outputs, so the selection moves inside the function."""
+
+    def selecting(fn: Function | None) -> Function | None:
+        return fn and (lambda *args, **kwargs: case.select(fn(*args, **kwargs)))
+
+    others = {"reference": selecting(case.reference), "surrogate": selecting(case.surrogate)}
+    return replace(case, fn=given.attached_to(case), select=Case.select, no_chunks=NO_CHUNKS, **others)  # type: ignore[arg-type]
 
 
 def check(
@@ -128,7 +163,8 @@ def check(
 
 
 def _report(case: Case, found: Examination) -> Report:
-    report = Report(case.spec, found.results[0].backend, found.verdict, tuple(found.results), found.unverified)
+    results = tuple(found.marked())
+    report = Report(case.label.spec, results[0].backend, found.verdict, results, found.unverified)
     for observer in OBSERVERS:
         observer(report.results)
     return report

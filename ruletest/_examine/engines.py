@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import sys
-from contextlib import suppress
 
 import numpy as np
 
 from .. import _registry
 from .._backend import Backend
-from .._case import Case
+from .._errors import Untestable
+from .._evaluator import Case
+from .._evaluator.flat import roots
 from .._graph import Graph, flatten, flatten_all
-from .._subject import Untestable
-from .._subject.binding import roots
+from .._guard import Raised, attempt
 
 
 def infer_backend(case: Case, has_formulas: bool) -> Backend:
@@ -29,7 +29,7 @@ def infer_backend(case: Case, has_formulas: bool) -> Backend:
     if not owners:
         return host if has_formulas else _of_result(case, graph, host)
     [(backend, first)] = owners.items()
-    if case.wrt is None and not backend.tracks_scalars:  # the array would be left out without a word
+    if case.wrt is None and not backend.tracks_scalars:  # A NumPy array would be left out without a word.
         for name, value in zip(case.names, case.args, strict=True):
             if isinstance(value, np.ndarray) and value.dtype.kind in "fc":
                 raise Untestable(_mixed({backend.name: graph.path(first), host.name: name}) + ", or choose with wrt=")
@@ -52,12 +52,10 @@ def _of_result(case: Case, graph: Graph, host: Backend) -> Backend:
     if not any(name in sys.modules for name in _registry.backend_names()[1:]):
         return host
     rewind = host.checkpoint()
-    with (
-        suppress(Exception, SystemExit),
-        np.errstate(all="ignore"),
-    ):  # the checks will meet the exception again, and report it
-        values = graph.rebuild([leaf.copy() for leaf in graph.leaves])
-        result = case.fn(*(values[name] for name in case.names), **{name: values[name] for name in case.kwargs})
-        host = next((found for found in _engines(flatten(result), host) if found.tracks_scalars), host)
+    values = graph.rebuild([leaf.copy() for leaf in graph.leaves])
+    with np.errstate(all="ignore"):
+        result = attempt(lambda: case.fn(*(values[name] for name in case.names), **{n: values[n] for n in case.kwargs}))
     rewind()
-    return host
+    if isinstance(result, Raised):  # The checks will meet the exception again, and report it.
+        return host
+    return next((found for found in _engines(flatten(result), host) if found.tracks_scalars), host)

@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import reduce
-from operator import add
 from typing import Any
 
 import numpy as np
 
 from .._backend import Array, FlatRule
-from .._case import Case
-from .._errors import Unsupported, UsageError
-from .._graph import Graph, Misfit, flatten, gather
-from .._graph.algebra import shares
-from .._subject import MODES, Misshapen
-from .._subject.leaves import FORMATS
+from .._errors import Misshapen, Unsupported, UsageError
+from .._evaluator import MODES, Case
+from .._graph import flatten
+from .._numerics.formats import same_bits
+from .._rule_adapter import RuleAdapter, Tangents
 
 Function = Callable[..., Any]
 NO_CHUNKS: Mapping[str, str] = dict.fromkeys(
@@ -25,132 +21,147 @@ NO_CHUNKS: Mapping[str, str] = dict.fromkeys(
 )
 
 
-@dataclass(frozen=True)
 class Given:
-    grad: Function | None
-    vjp: Function | None
-    jvp: Function | None
-
-    def __post_init__(self) -> None:
-        if self.grad and self.vjp:
+    def __init__(self, grad: Function | None, vjp: Function | None, jvp: Function | None) -> None:
+        if grad and vjp:
             raise UsageError("grad= and vjp= both give the reverse rule. Pass one of them.")
+        self.grad, self.vjp, self.jvp = grad, vjp, jvp
+        # A routine that returns nothing has these arguments as its result. The first call tells which they are.
+        self.filled: tuple[str, ...] | None = None
 
     def __bool__(self) -> bool:
         return bool(self.grad or self.vjp or self.jvp)
 
     def attached_to(self, case: Case) -> Function:
         def ruled(*args: Any, **kwargs: Any) -> Any:
-            call = _Call(self, case, args, kwargs)
+            call = _GivenRule(self, case, {**dict(zip(case.names, args, strict=True)), **kwargs})
             forward, reverse = call.jvp if self.jvp else None, call.vjp if self.grad or self.vjp else None
-            outputs = case.backend.install(FlatRule(case.spec, call.primal, forward, reverse))(call.leaves)
-            return call.result.rebuild(outputs)
+            outputs = case.backend.install(FlatRule(case.label.spec, call.primal, forward, reverse))(call.leaves)
+            return call.output.graph.rebuild(outputs)
 
         return ruled
 
 
-class _Call:
-    """One call, whose arguments are the positional ones and then any keyword arguments."""
+class _GivenRule(RuleAdapter):
+    """The arguments are the positional ones, and then any keyword arguments."""
 
-    def __init__(self, given: Given, case: Case, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        self.given, self.case, self.keywords = given, case, list(kwargs)
-        self.graphs = [flatten(value, name) for name, value in (*zip(case.names, args, strict=True), *kwargs.items())]
-        self.leaves = [leaf for graph in self.graphs for leaf in graph.leaves]
-        self.result = flatten(None)
-        self.moving = [i for i, graph in enumerate(self.graphs) if self._differentiated(graph)]
+    def __init__(self, given: Given, case: Case, arguments: Mapping[str, Any]) -> None:
+        super().__init__(case.backend, arguments)
+        self.given, self.case = given, case
+        self.declared = self._under(case.mutates)
+        self.moving = self._under(case.wrt) if case.wrt is not None else list(filter(self._is_tracked, self.inputs))
 
-    def _differentiated(self, graph: Graph) -> bool:
-        if self.case.wrt is not None:
-            return any(graph.under(path) for path in self.case.wrt)
-        return any(self._floating(leaf) and self.case.backend.tracks(leaf) for leaf in graph.leaves)
+    def _under(self, paths: Sequence[str]) -> list[str]:
+        return [name for name, mirror in self.inputs.items() if any(map(mirror.graph.under, paths))]
 
-    def _floating(self, leaf: Array) -> bool:
-        return self.case.backend.owns(leaf) and self.case.backend.dtype(leaf) in FORMATS
+    def _is_tracked(self, name: str) -> bool:
+        mirror = self.inputs[name]
+        return any(moves and self.backend.tracks(x) for x, moves in zip(mirror.graph.leaves, mirror.moves, strict=True))
 
-    def _values(self, leaves: Sequence[Array | None]) -> list[Any]:
-        remaining = iter(leaves)
-        return [graph.rebuild([next(remaining) for _ in graph.leaves]) for graph in self.graphs]
+    def _call(self, function: Function, arguments: Mapping[str, Any], *more: Any) -> Any:
+        positional = [arguments[name] for name in self.case.names]
+        return function(*positional, *more, **{name: arguments[name] for name in self.case.kwargs})
 
-    def _apply(self, function: Function, xs: Sequence[Array], *seeds: Any) -> Any:
-        values, count = self._values(xs), len(self.case.names)
-        return function(*values[:count], *seeds, **dict(zip(self.keywords, values[count:], strict=True)))
+    def _on_copies(self, arguments: dict[str, Any], names: Sequence[str]) -> tuple[Any, dict[str, Any]]:
+        """The formulas must see the arguments as they were, so the function writes to copies of these."""
+        copies = dict(arguments)
+        for name in names if self.backend.mutable else ():
+            if (graph := flatten(arguments[name])).leaves:
+                copy = self.backend.xp.asarray
+                copies[name] = graph.rebuild([copy(x, copy=True) if self.backend.owns(x) else x for x in graph.leaves])
+        return self._call(self.case.fn, copies), copies
 
-    def _filled(self, seeds: Sequence[Array | None], primals: Sequence[Array]) -> list[Array | None]:
-        make, dtype = self.case.backend.from_host, self.case.backend.dtype
-        pairs = zip(seeds, primals, strict=True)
-        return [make(np.zeros(x.shape), dtype(x)) if s is None and self._floating(x) else s for s, x in pairs]
+    def _differs(self, one: Any, other: Any) -> bool:
+        pairs = zip(flatten(one).leaves, flatten(other).leaves, strict=True)
+        return any(self.backend.owns(a) and not same_bits(*map(self.backend.to_host, (a, b))) for a, b in pairs)
 
-    def primal(self, xs: Sequence[Array]) -> list[Array]:
-        self.result = flatten(self._apply(self.case.fn, xs), "out", scalars=True)
-        return [np.asarray(y) if type(y) in (float, complex) else y for y in self.result.leaves]
+    def evaluate(self, arguments: dict[str, Any]) -> Any:
+        if self.given.filled is None:
+            rewind = self.backend.checkpoint()
+            result, after = self._on_copies(arguments, list(arguments))
+            written = (
+                name for name in arguments if name in self.declared or self._differs(arguments[name], after[name])
+            )
+            self.given.filled = tuple(written) if result is None else ()
+            rewind()
+        result, after = self._on_copies(arguments, self.given.filled or self.declared)
+        if filled := [after[name] for name in self.given.filled]:
+            result = filled[0] if len(filled) == 1 else tuple(filled)
+        graph = flatten(self.case.select(result), scalars=True)
+        numbers = [type(y) in (float, complex) for y in graph.leaves]
+        return graph.rebuild([np.asarray(y) if number else y for y, number in zip(graph.leaves, numbers, strict=True)])
 
-    def jvp(self, xs: Sequence[Array], ys: Sequence[Array], seeds: Sequence[Array | None]) -> list[Array | None]:
+    @property
+    def _read(self) -> list[str]:
+        """The differentiated arguments without the buffers that are filled, which a formula may leave out."""
+        return [name for name in self.moving if name not in (self.given.filled or ())] or self.moving
+
+    def jvp(self, xs: Sequence[Array], ys: Sequence[Array], flat: Tangents) -> list[Array | None]:
         assert self.given.jvp
-        tangents = self._values(self._filled(seeds, xs))
-        found = self._apply(self.given.jvp, xs, *(tangents[i] for i in self.moving))
-        return [parts[0] if parts else None for parts in _parts(self.result, found)]  # one array moves in one way
+        tangents = self.tangents(xs, flat)
+        names = self.moving if _takes(self.given.jvp, self.case, len(self.moving)) else self._read
+        found = self._call(self.given.jvp, self.arguments(xs), *(tangents[name] for name in names))
+        return self.output.flat(found, ys, "tangent", "the rule", _as_array)
 
-    def vjp(self, xs: Sequence[Array], ys: Sequence[Array], seeds: Sequence[Array | None]) -> list[Array | None]:
-        cotangents = self._filled(seeds, ys)
+    def vjp(self, xs: Sequence[Array], ys: Sequence[Array], flat: Tangents) -> list[Array | None]:
+        arguments, cotangent = self.arguments(xs), self.output.tangent(ys, flat)
+        fit = _as_array
         if self.given.vjp is None:
             if len(ys) != 1 or self.given.grad is None:
                 raise Unsupported("grad= is for a function with one result; pass vjp= instead")
-            slopes = self._gradients(xs, self._apply(self.given.grad, xs))
-            return [None if s is None else _chain(cotangents[0], s, x) for s, x in zip(slopes, xs, strict=True)]
-        cotangent = self.result.rebuild(cotangents)
-        if _takes(self.given.vjp, len(self.case.names) + 1, self.keywords):
-            return self._gradients(xs, self._apply(self.given.vjp, xs, cotangent))
-        return self._gradients(xs, self._apply(self.given.vjp, xs)(cotangent))
+            found, [weights] = self._call(self.given.grad, arguments), flatten(cotangent).leaves
 
-    def _gradients(self, xs: Sequence[Array], found: Any) -> list[Array | None]:
-        """Of every leaf, from one gradient, a sequence of them, or a dict of them by the arguments' names."""
-        names = [graph.root for graph in self.graphs]
-        bare = len(self.moving) == 1 and (self.graphs[self.moving[0]].nodes or not isinstance(found, tuple | dict))
-        if bare:
-            by_place = {self.moving[0]: found}
-        elif isinstance(found, dict) and set(found) <= set(names):
-            by_place = {names.index(name): gradient for name, gradient in found.items()}
-        elif isinstance(found, tuple | list) and len(found) in (len(self.moving), len(self.case.names)):
-            by_place = dict(
-                zip(self.moving if len(found) == len(self.moving) else range(len(found)), found, strict=True)
-            )
+            def fit(slope: Any, x: Array, path: str) -> Array:
+                return _chain(weights, _as_array(slope, x, path), x)
+
+        elif _takes(self.given.vjp, self.case, 1):
+            found = self._call(self.given.vjp, arguments, cotangent)
         else:
-            wanted = ", ".join(names[i] for i in self.moving)
-            raise Misshapen(f"The rule must return a tuple with a gradient for each of {wanted}. Or choose with wrt=.")
-        primals, gradients = iter(xs), []
-        for i, graph in enumerate(self.graphs):
-            summed = [reduce(add, parts) if parts else None for parts in _parts(graph, by_place.get(i))]
-            gradients += shares([next(primals) for _ in summed], summed)
-        return gradients
+            found = self._call(self.given.vjp, arguments)(cotangent)
+        by_name = self._by_name(found)
+        parts = (mirror.flat(by_name.get(name), x, "gradient", "the rule", fit) for name, mirror, x in self.split(xs))
+        return [gradient for part in parts for gradient in part]
+
+    def _by_name(self, found: Any) -> Mapping[str, Any]:
+        """From one gradient, a sequence of them, or a dict of them by the arguments' names."""
+        several = isinstance(found, tuple | dict) or (isinstance(found, list) and len(self.moving) > 1)
+        if len(self._read) == 1 and (not several or (len(self.moving) == 1 and self.inputs[self._read[0]].graph.nodes)):
+            return {self._read[0]: found}
+        if isinstance(found, dict) and set(found) <= set(self.inputs):
+            return found
+        for names in (self.moving, self._read, self.case.names) if isinstance(found, tuple | list) else ():
+            if len(found) == len(names):
+                return dict(zip(names, found, strict=True))
+        wanted = ", ".join(self._read)
+        raise Misshapen(f"The rule must return a tuple with a gradient for each of {wanted}. Or choose with wrt=.")
 
 
-def _parts(graph: Graph, tangent: Any) -> Sequence[Sequence[Array]]:
-    """The arrays given for each leaf."""
-    if not graph.nodes and graph.leaves and isinstance(tangent, list | int | float | complex):
-        return [[np.asarray(tangent) * 1.0]]
+def _as_array(given: Any, leaf: Array, path: str) -> Array:
+    return np.asarray(given) * 1.0 if isinstance(given, list | int | float | complex) else given
+
+
+def _takes(function: Function, case: Case, more: int) -> bool:
+    """Whether a formula takes so many arguments after the function's own."""
     try:
-        return gather(graph, tangent).parts
-    except Misfit as error:
-        raise Misshapen(str(error)) from None
-
-
-def _takes(function: Function, count: int, keywords: Sequence[str]) -> bool:
-    try:
-        inspect.signature(function).bind(*[None] * count, **dict.fromkeys(keywords))
+        inspect.signature(function).bind(*[None] * (len(case.names) + more), **dict.fromkeys(case.kwargs))
     except TypeError:
         return False
-    except ValueError:  # a built-in has no signature
+    except ValueError:  # A built-in has no signature.
         pass
     return True
 
 
 def _chain(cotangent: Array, slope: Array, x: Array) -> Array:
-    """The VJP, from the gradient of a scalar, an elementwise derivative or a Jacobian."""
-    out, given = tuple(cotangent.shape), tuple(np.shape(slope))
-    if "complex" in str(cotangent.dtype):  # a holomorphic derivative, not a gradient
+    """The VJP, from the gradient of a scalar, an elementwise derivative, or a dense or sparse Jacobian."""
+    out, given = tuple(cotangent.shape), tuple(slope.shape)
+    if "complex" in str(cotangent.dtype):  # This is a holomorphic derivative, and not a gradient.
         slope = slope.conj()
-    if not out or given == out == tuple(x.shape):
+    if type(slope).__module__.startswith("scipy.sparse"):
+        if given == (cotangent.size, x.size):
+            return (slope.T @ cotangent.reshape(-1)).reshape(x.shape)
+    elif not out or given == out == tuple(x.shape):
         return cotangent * slope
-    if given == (*out, *x.shape):
+    elif given == (*out, *x.shape):
         return (cotangent.reshape((*out, *[1] * x.ndim)) * slope).sum(tuple(range(len(out))))
     raise Misshapen(
         f"grad= gave shape {given}, for an argument of shape {tuple(x.shape)} and a result of shape {out}. "

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
+from .. import _registry
+from .._checks import checks_at
 from .._errors import UsageError, suggest
-from .._results import CHECKS, Level, checks_at
+from .._results import Level
 
-HIGHEST_ORDER = 6  # each order doubles the arguments
+HIGHEST_ORDER = 6  # Each order doubles the arguments.
 
 
 def arguments(fn: object, args: object, kwargs: object) -> tuple[Any, ...]:
@@ -23,7 +26,7 @@ def arguments(fn: object, args: object, kwargs: object) -> tuple[Any, ...]:
         raise UsageError(f"kwargs must be a dict of keyword arguments, not a {type(kwargs).__name__}.")
     if type(args) in (tuple, list):
         return tuple(args)  # type: ignore[arg-type]
-    if hasattr(args, "shape"):  # one array, as gradcheck allows
+    if hasattr(args, "shape"):  # This is one array, as gradcheck allows.
         return (args,)
     raise UsageError(f"args must be a tuple of arguments, not a {type(args).__name__}. For one argument, write (x,).")
 
@@ -46,6 +49,49 @@ def order(given: object) -> int | None:
     return None if given is None else int(given)
 
 
+def accuracy(given: object) -> float:
+    if given is not None and not (isinstance(given, Real) and 0 < float(given) < 1):
+        raise UsageError(f"accuracy must be a relative error between 0 and 1, such as 1e-4, not {given!r}.")
+    return 0.0 if given is None else float(given)
+
+
+def budget(given: object) -> float | None:
+    if given is not None and (isinstance(given, bool) or not (isinstance(given, Real) and float(given) > 0)):
+        raise UsageError(f"budget must be a positive number of seconds, not {given!r}.")
+    return None if given is None else float(given)
+
+
+def selector(given: object) -> Callable[[Any], Any]:
+    """The function that picks `outputs=` out of a result: one value, or a tuple of them if a list was given."""
+    places = _listed(given)
+    if given is not None and not (places and all(isinstance(place, str | Integral) for place in places)):
+        raise UsageError(f"outputs= takes positions or paths in the result, such as 0 or 'x', not {given!r}.")
+    if given is None or isinstance(given, str | Integral):
+        return lambda result: result if given is None else _at(result, str(given))
+    return lambda result: tuple(_at(result, str(place)) for place in places)
+
+
+def _at(value: Any, path: str) -> Any:
+    steps = re.findall(r"[^.\[\]'\"]+", path)
+    for position, step in enumerate(steps):
+        key = int(step) if re.fullmatch(r"-?\d+", step) else step
+        if (isinstance(value, Mapping) and key in value) or (
+            isinstance(key, int) and isinstance(value, tuple | list) and -len(value) <= key < len(value)
+        ):
+            value = value[key]
+        elif hasattr(value, step):
+            value = getattr(value, step)
+        elif position or step != "out":  # Reports call the whole result "out".
+            names = map(str, value) if isinstance(value, Mapping) else (n for n in dir(value) if not n.startswith("_"))
+            hint = (
+                f"It has {len(value)} items."
+                if isinstance(key, int) and isinstance(value, tuple | list)
+                else suggest(step, names)
+            )
+            raise UsageError(f"outputs= names {path!r}, but the {type(value).__name__} there has no {step!r}. {hint}")
+    return value
+
+
 def function(given: object, option: str) -> Callable[..., Any] | None:
     if given is not None and not callable(given):
         raise UsageError(f"{option}= must be a function, not a {type(given).__name__}.")
@@ -57,10 +103,13 @@ def _listed(given: object) -> list[object]:
 
 
 def check_names(given: object, option: str) -> frozenset[str]:
-    names = [str(name).replace("_", "-") for name in _listed(() if given is None else given)]
+    known = _registry.check_names()
+    names = [name if name in known else name.replace("_", "-") for name in map(str, _listed(given or ()))]
     for name in names:
-        if name not in CHECKS:
-            raise UsageError(f"{option}= names the check {name!r}, which does not exist. {suggest(name, CHECKS)}")
+        if name not in _registry.check_names():
+            raise UsageError(
+                f"{option}= names the check {name!r}, which does not exist. {suggest(name, _registry.check_names())}"
+            )
     return frozenset(names)
 
 
@@ -75,7 +124,7 @@ def selection(at: Level, only: object, skip: object, required: frozenset[str], h
         raise UsageError("'higher-order' is required, but order=1 rules it out.")
     if not chosen - left_out:
         raise UsageError("only= and skip= leave no check to run.")
-    return [name for name in CHECKS if name in chosen - left_out]
+    return [name for name in _registry.check_names() if name in chosen - left_out]
 
 
 def paths(given: object, names: tuple[str, ...], option: str) -> tuple[str, ...]:
@@ -96,7 +145,7 @@ def function_name(fn: object) -> str:
     while isinstance(fn, partial):
         fn = fn.func
     if inspect.isclass(owner := getattr(fn, "__self__", None)):
-        return owner.__name__  # for Function.apply
+        return owner.__name__  # This is for Function.apply.
     return str(getattr(fn, "__name__", None) or getattr(fn, "_name", None) or type(fn).__name__)
 
 

@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._backend import Array, Backend, Storage
+from .._calling import Args, Asking
 from .._engine import Engine
 from .._errors import Unsupported
-from .._spec.calling import Args, Asking
+from .._fit import misfit
 from .._tape import Lanes
 from .cell import Cell
 from .handle import Memory
@@ -139,7 +140,7 @@ class Call:
             return
         tangents = list(value) if isinstance(value, tuple | list) else [value]
         fits = len(tangents) == len(self.results) and all(
-            tangent is None or (alias is None and tuple(getattr(tangent, "shape", [-1])) == self.lanes + cell.shape)
+            tangent is None or (alias is None and not misfit(tangent, self.lanes + cell.shape))
             for alias, cell, tangent in zip(self.aliases, self.results, tangents, strict=True)
         )
         if not fits:

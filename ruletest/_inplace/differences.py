@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from .._subject import Host
+from .._numerics.formats import Host
 
 
 def changed_entries(old: Host, new: Host) -> Host:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from .._backend import Array
 from .._errors import SpecError, suggest
-from .._spec.places import mistake
+from .._fit import misfit
+from .._places import mistake
 from .cell import Cell
 
 if TYPE_CHECKING:
@@ -69,11 +70,9 @@ class Handle:
     def accumulate(self, change: Array) -> None:
         """Add to the (co)tangent. A real buffer takes the real part."""
         self._require("accumulate()", "jvp", "vjp")
-        needed = self._call.lanes + self._cell.shape
-        if not hasattr(change, "shape") or tuple(change.shape) != needed:
-            given = f"shape {tuple(change.shape)}" if hasattr(change, "shape") else repr(change)
+        if problem := misfit(change, self._call.lanes + self._cell.shape):
             raise mistake(
-                f"{self}.accumulate() was given {given}, but needs an array of shape {needed}",
+                f"what {self}.accumulate() was given {problem}",
                 "Sum over the axes that were broadcast, and keep the chunk axis in front.",
             )
         self._cell.add_to_shadow(change)

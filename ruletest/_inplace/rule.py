@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from .._calling import Asking
 from .._errors import UsageError
-from .._spec.calling import Asking
-from .._spec.places import Place
+from .._places import Place
 from .handle import Handle
 
 PRIMAL_ASKS = ("xp", "memory", "saved", "engine")

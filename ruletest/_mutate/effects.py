@@ -1,4 +1,4 @@
-"""Whether a mutant changes anything. This uses neither the checks nor the oracle, whose blind spots are in question."""
+"""Whether a mutant changes anything. This uses neither the checks nor their references, whose blind spots are in question."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._backend import Array
-from .._case import Case
+from .._evaluator import Case
 from .._graph import flatten, flatten_all
 from .._graph.memory import copy_leaves
-from .._inplace.bench import Bench
+from .._inplace.harness import Harness
+from .._rule_adapter import is_floating
 from .._spec.examples import Example
-from .._spec.tangents import is_floating
 from .mutants import STAGES
 
-# Of the largest entry of all: what a gauge or a projection leaves of a part that it cancels, and far below the line.
+# Of the largest entry of all: what a gauge or a projection leaves of a part that it cancels, and far below the tolerance.
 ROUNDING = 1e-12
 
 Host = NDArray[Any]
@@ -33,8 +33,8 @@ def difference(original: Sequence[Host], mutated: Sequence[Host]) -> float:
 
 
 def derivative(case: Case, example: Example, mode: str, lanes: tuple[int, ...]) -> list[Host]:
-    """For fixed random seeds, within the tangent spaces and through the gauge, which is part of the case's function."""
-    backend, rng = case.backend, np.random.default_rng(case.seed)
+    """For fixed random directions, within the tangent spaces and through the gauge, which is part of the case's function."""
+    backend, rng = case.backend, np.random.default_rng(case.options.seed)
     graph = flatten_all(dict(zip(case.names, case.args, strict=True)))
     leaves = copy_leaves(graph.leaves)
     moving = sorted({i for path in example.wrt for i in graph.under(path) if is_floating(backend, leaves[i])})
@@ -50,7 +50,7 @@ def derivative(case: Case, example: Example, mode: str, lanes: tuple[int, ...]) 
             return host
         return np.stack([spaces[index](lane) for lane in host]) if lanes else np.asarray(spaces[index](host))
 
-    def seed(like: Array, index: int | None = None) -> Array:
+    def direction(like: Array, index: int | None = None) -> Array:
         dtype = backend.dtype(like)
         return backend.from_host(projected(_random(rng, (*lanes, *like.shape), dtype), index), dtype)
 
@@ -59,25 +59,25 @@ def derivative(case: Case, example: Example, mode: str, lanes: tuple[int, ...]) 
 
     xs = [leaves[i] for i in moving]
     if mode == "forward":
-        ys, tangents = backend.jvp(f, xs, [seed(leaves[i], i) for i in moving], chunked=bool(lanes))
+        ys, tangents = backend.jvp(f, xs, [direction(leaves[i], i) for i in moving], chunked=bool(lanes))
         return [read(tangent, y) for tangent, y in zip(tangents, ys, strict=True)]
     ys, pullback = backend.vjp(f, xs)
-    gradients = pullback([seed(y) for y in ys], chunked=bool(lanes))
+    gradients = pullback([direction(y) for y in ys], chunked=bool(lanes))
     return [projected(read(gradient, leaves[i]), i) for gradient, i in zip(gradients, moving, strict=True)]
 
 
 def memory(case: Case, mode: str) -> list[Host]:
     """The buffers of an in-place rule and their (co)tangents after its JVP or pullback, none of which began as zero."""
-    bench: Bench = case.inplace
-    backend, rng, found = case.backend, np.random.default_rng(case.seed), []
-    for lanes in bench.widths(STAGES[mode]):
-        call = bench.view.start(case.args)
+    harness: Harness = case.inplace
+    backend, rng, found = case.backend, np.random.default_rng(case.options.seed), []
+    for lanes in harness.widths(STAGES[mode]):
+        call = harness.view.start(case.args)
         cells = list(dict.fromkeys([*call.cells.values(), *call.fresh]))
         # Nothing may read scratch after the call, so it has no cotangent before the pullback.
         live = [cell for cell in cells if cell in call.outputs() or cell not in call.written]
         for cell in dict.fromkeys(call.cells.values()) if mode == "forward" else live:
             if cell.floating:
-                bench.add(cell, _random(rng, lanes + cell.shape, cell.kind))
+                harness.add(cell, _random(rng, lanes + cell.shape, cell.kind))
         (call.push if mode == "forward" else call.pull)(lanes)
         for cell in live if mode == "forward" else cells:
             found += [np.array(backend.to_host(array)) for array in (cell.read(), cell.read_shadow(lanes))]

@@ -12,10 +12,10 @@ import numpy as np
 
 from .._backend import Array, Backend, FlatRule, Formula
 from .._inplace.handle import Handle
-from .._inplace.language import InPlaceSpec, with_handle
 from .._spec.examples import Example
+from .._spec.in_place.language import InPlaceSpec, with_handle
 from .._spec.language import Spec
-from .._spec.rules import CallRule, wrapped
+from .._spec.rules import CallRule
 from .._spec.schedule import mix
 from .._spec.tangents import is_floating
 from .outcomes import Kind
@@ -51,7 +51,7 @@ class Mutant:
         if self.in_memory:
             assert isinstance(spec, InPlaceSpec)
             return with_handle(spec, _careless_handle(self))
-        return wrapped(spec, partial(self._break, backend, names))
+        return spec._wrapped(partial(self._break, backend, names))
 
     def _break(self, backend: Backend, names: Sequence[str], rule: FlatRule) -> FlatRule:
         owners = rule.owners if isinstance(rule, CallRule) else names

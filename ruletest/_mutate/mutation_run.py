@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._guard import Raised, attempt
 from .._results import Level, Result, Status
 from .._spec.language import Spec
 from .._spec.running import Item, never
@@ -71,13 +72,12 @@ class _Search:
         """`None` where the rule cannot be run at all, as at a singular matrix."""
         key = index, mutant.mode, mutant.in_memory, mutant.kind is Kind.LANES
         if key not in self._effects:
-            try:
-                self._effects[key] = self._effect(self.original, mutant, index)
-            except Exception:
-                # If a check could run it, the fault is here, and must not pass for a mutant that changes nothing.
-                if any(r.check == mutant.check and r.status is Status.PASS for r in self.baseline[index]):
-                    raise
-                self._effects[key] = None
+            found = attempt(lambda: self._effect(self.original, mutant, index))
+            # If a check could run it, the fault is here, and must not pass for a mutant that changes nothing.
+            passed = any(r.check == mutant.check and r.status is Status.PASS for r in self.baseline[index])
+            if isinstance(found, Raised) and passed:
+                raise found.error
+            self._effects[key] = None if isinstance(found, Raised) else found
         return self._effects[key]
 
     def _witnesses(self, mutant: Mutant) -> Iterator[tuple[int, float]]:
@@ -95,12 +95,12 @@ class _Search:
         return self._mutated(mutant, index).results(replace(trial, checks=chosen))
 
     def _killer(self, mutant: Mutant, witness: int) -> str:
-        """The first check that fails. An `error` is no kill: it shows no fault, and might be the mutation's own."""
+        """The first check that fails. An exception is no kill: it shows no fault, and might be the mutation's own."""
         order = [witness, *(index for index in range(len(self.trials)) if index != witness)]
         likely = [(index, (mutant.check,)) for index in order]
         for index, checks in [*likely, *((index, self.trials[index].checks) for index in order)]:
             for result in self._run(mutant, index, checks):
-                if result.status is Status.FAIL:
+                if result.status is Status.FAIL and not result.raised:
                     return result.check
         return ""
 

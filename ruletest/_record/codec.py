@@ -202,12 +202,14 @@ _EVIDENCE_READERS: dict[str, Reader[Any]] = {
     "wrong_complete": _flag,
 }
 _RESULT_READERS: dict[str, Reader[Any]] = {
-    **dict.fromkeys(("spec", "backend", "subject", "check", "point", "input", "replay"), _text),
+    **dict.fromkeys(
+        ("spec", "backend", "subject", "check", "point", "input", "replay", "raised", "computed_in"), _text
+    ),
     **dict.fromkeys(("mode", "dtype", "example", "reason"), _optional_text),
     **dict.fromkeys(("count", "evaluations"), _count),
     "status": _status,
     "resolution": _number,
-    "notes": _list_of(_text),
+    **dict.fromkeys(("notes", "warnings", "waivers", "differentiated", "unverified"), _list_of(_text)),
     "evidence": _evidence,
 }
 _EVIDENCE_DEFAULTS = vars(Evidence())

@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from .. import _registry
+from .._checks import checks_at
 from .._errors import UsageError, quote
 from .._record import explain
-from .._results import Level, Result, Status, checks_at
+from .._results import Level, Result, Status
 from .._spec import running
 from . import stale, watchdog
 from .function import FunctionItem
@@ -81,19 +82,19 @@ class SpecItem(FunctionItem):
         except (KeyboardInterrupt, pytest.skip.Exception):
             raise
         except BaseException as error:  # A rule that calls sys.exit must not end the session.
-            payload.results = self.every_cell(Status.ERROR, quote(error))
+            payload.results = self.every_cell(Status.ERROR, quote(error), type(error).__name__)
         else:
             payload.results = [self._finish(result) for result in found]
             payload.notices = self._stale_entries(found)
         _conclude(payload.results)
 
-    def every_cell(self, status: Status, reason: str) -> list[Result]:
+    def every_cell(self, status: Status, reason: str, raised: str = "") -> list[Result]:
         """The item's results when the checks could not give their own."""
         cells = (
             Result(self.spec.name, self.backend, self.subject, check, status)
             for check in checks_at(self.settings.level)
         )
-        return [self._finish(replace(cell, reason=reason)) for cell in cells]
+        return [self._finish(replace(cell, reason=reason, raised=raised)) for cell in cells]
 
     @cached_property
     def _command(self) -> str:

@@ -12,7 +12,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from .. import _registry
-from .._results import CHECKS, Level, Result, Status
+from .._results import Level, Result, Status
 from .files import shown
 from .tables import Table, parse_toml, read_text
 
@@ -70,10 +70,7 @@ class Entry:
 
 def raised(result: Result) -> str:
     """The type name of the exception behind a failure, `CRASH` for an error without one, and "" for wrong numbers."""
-    if result.status is not Status.ERROR:
-        return ""
-    name = re.search(r"\b([A-Z]\w*):", result.reason)
-    return name[1] if name else CRASH
+    return result.raised or (CRASH if result.status is Status.ERROR else "")
 
 
 def mark_known(result: Result, entries: Sequence[Entry]) -> Result:
@@ -131,7 +128,7 @@ def _entry(table: Table) -> Entry:
         table.get("spec", str, ""),
         backend,
         table.word("subject", SUBJECTS),
-        table.words("check", CHECKS),
+        table.words("check", _registry.check_names()),
         reason,
         table.words("mode"),
         table.words("dtype", DTYPES),

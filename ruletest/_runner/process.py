@@ -13,7 +13,9 @@ CACHE_VARIABLE = "RULETEST_CACHE_DIR"
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 # Compiling is nearly all of JAX's cost here, and these cut it to a third.
 XLA_FLAGS = ("--xla_backend_optimization_level=0",)
-XLA_FLAGS_BY_RELEASE = {"0.10": ("--xla_cpu_use_fusion_emitters=false",)}  # XLA aborts on an unknown flag.
+XLA_FLAGS_BY_RELEASE = {
+    "0.10": ("--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1")
+}  # XLA aborts on an unknown flag.
 
 
 def cache_folder(environ: MutableMapping[str, str]) -> Path | None:

@@ -6,8 +6,9 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from .._checks import checks_at
 from .._errors import suggest
-from .._results import Level, Result, Status, checks_at
+from .._results import Level, Result, Status
 from .files import mentions_ruletest, python_files, real
 from .known import Entry, raised
 

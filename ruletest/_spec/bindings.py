@@ -11,9 +11,9 @@ from typing import Any
 
 from .. import _registry
 from .._backend import Backend
+from .._calling import Asking
 from .._errors import quote, suggest
-from .calling import Asking
-from .places import Place
+from .._places import Place
 
 _TARGET = re.compile(r"[\w.]+:[\w.]+")
 

@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 
 from .._backend import Backend
-from .._case import Case
+from .._evaluator.case import Case, Label, Options
 from .._graph.memory import lay_out
-from .._results import Level
 from .definition import Definition
 from .examples import Example
 from .rules import differentiable
 
 MODES = {"jvp": "forward", "vjp": "reverse"}
-BUILT_IN = "numpy"  # the backend whose engine is ruletest's own
+BUILT_IN = "numpy"  # This backend's engine is ruletest's own.
 
 ByName = Callable[[Mapping[str, Any]], Any]
 
@@ -44,9 +43,7 @@ def positional(fn: ByName, names: tuple[str, ...], example: Example) -> Callable
     return lambda *args: fn({**example.values, **dict(zip(names, args, strict=True))})
 
 
-def base_case(
-    definition: Definition, backend: Backend, subject: str, example: Example, level: Level, seed: int
-) -> Case:
+def base_case(definition: Definition, backend: Backend, subject: str, example: Example, options: Options) -> Case:
     """What every kind of spec has in common, with the plain primal as the function."""
     arguments = on_engine(example, backend)
     names = tuple(arguments)
@@ -55,15 +52,18 @@ def base_case(
         positional(lambda values: definition.evaluate(backend.xp, values), names, example),
         tuple(arguments.values()),
         names=names,
-        spec=definition.name,
-        subject=subject,
-        example=example.name,
-        point=example.point,
-        level=level,
-        seed=seed,
+        label=Label(definition.name, subject, example.name, example.point),
+        options=replace(options, seed=example.recipe.seed, require=definition.require, accuracy=definition.accuracy),
         wrt=example.wrt,
         spaces=dict(example.spaces),
-        require=definition.require,
+    )
+
+
+def with_formulas(case: Case, definition: Definition, offers: Callable[[str], bool]) -> Case:
+    """A mode that the spec has a formula for must work, and chunks go to the spec's own formulas."""
+    require = case.options.require | {mode for kind, mode in MODES.items() if offers(kind)}
+    return replace(
+        case, options=replace(case.options, require=require), no_chunks=_no_chunks(definition), own_chunks=True
     )
 
 
@@ -79,21 +79,17 @@ def pure_case(definition: Definition, base: Case, example: Example) -> Case:
             return positional(fn, base.names, example)
         return positional(lambda x: gauge({"xp": xp, "x": gauge.args(x), "y": fn(x)}), base.names, example)
 
-    if base.subject == "rule":
-        rule = differentiable(definition, backend, base.splits)
-        offered = {mode for kind, mode in MODES.items() if definition.offers(kind)}
-        case = replace(
-            base,
-            fn=gauged(lambda arguments: rule(**arguments)),
-            reference=gauged(primal),
-            require=base.require | offered,
-            no_chunks=_no_chunks(definition),
-            own_chunks=True,
-        )
-        judged: ByName = primal  # an engine wraps the outputs of a custom rule anew, which hides what they share
+    if (surrogate := definition.surrogate) is not None:
+        base = replace(base, surrogate=gauged(lambda arguments: surrogate({"xp": xp, **arguments})))
+    if base.label.subject == "rule":
+        splits: list[str] = []
+        rule = differentiable(definition, backend, splits)
+        case = replace(base, fn=gauged(lambda arguments: rule(**arguments)), formula=gauged(primal), splits=splits.copy)
+        case = with_formulas(case, definition, definition.offers)
+        judged: ByName = primal  # An engine wraps a custom rule's outputs anew, which hides what they share.
     elif binding := (definition.native or {}).get(backend.name):
         judged = _like_primal(binding.bind(backend), base)
-        case = replace(base, fn=gauged(judged), reference=gauged(primal))
+        case = replace(base, fn=gauged(judged), formula=gauged(primal))
     else:
         case, judged = replace(base, fn=gauged(primal)), primal
     if (statement := definition.structure) is None:

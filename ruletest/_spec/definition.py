@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, Literal
 
+from .. import _registry
 from .._backend import FlatRule
+from .._calling import Asking
 from .._domains.base import Domain
 from .._domains.composite import Fixed, FromStrategy, as_domain
 from .._domains.shapes import Dimensions, Sizes
 from .._errors import suggest
-from .._results import CHECKS
+from .._places import Place, frames, here
 from .bindings import Binding
-from .calling import Asking
-from .places import Place, frames, here
 
 OPTIONS = ("name", "native", "sizes", "dtypes", "require")
 LOW_PRECISION = ("float32", "float16", "bfloat16")
@@ -68,7 +68,9 @@ class Definition:
     examples: list[Named] = field(default_factory=list)
     points: list[Named] = field(default_factory=list)
     exemptions: list[Exemption] = field(default_factory=list)
-    wrap: Callable[[FlatRule], FlatRule] | None = None  # see `rules.wrapped`
+    wrap: Callable[[FlatRule], FlatRule] | None = None  # The rule passes through this on its way to the engine.
+    accuracy: float = 0.0
+    surrogate: Asking | None = None
 
     def __post_init__(self) -> None:
         self.parts = dict(part for name, domain in self.domains.items() for part in domain.walk(name))
@@ -135,7 +137,7 @@ def define(
         Dimensions([shape for part in parts for shape in part.shapes()], sizes, place),
         _bindings(native, parameters, place),
         _among(dtypes, LOW_PRECISION, "dtypes", place),
-        frozenset(_among(require, CHECKS, "require", place)),
+        frozenset(_among(require, _registry.check_names(), "require", place)),
     )
     for part in parts:
         definition.known(part.mentions(), "a domain", place)

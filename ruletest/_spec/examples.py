@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from .._case import Space
 from .._domains.base import Context, Recipe, Rejected
 from .._errors import SpecError, quote
+from .._evaluator.case import Space
 from .._graph import Graph, flatten, flatten_all, show_graph
+from .._places import raised_at
 from .definition import Definition, Exemption
-from .places import raised_at
 
 
 @dataclass(frozen=True, eq=False)

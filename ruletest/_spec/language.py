@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from copy import copy
+from dataclasses import replace
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from .. import _registry
-from .._backend import Backend
+from .._backend import Backend, FlatRule
+from .._calling import Asking
 from .._domains.shapes import Sizes
 from .._graph import flatten
+from .._places import mistake
 from . import cases, rules, shorthands, statements
-from .calling import Asking
 from .definition import LOW_PRECISION, Definition, Native, define, module_frame
-from .places import mistake
 
 if TYPE_CHECKING:
-    from .._case import Case
     from .._engine import Engine
+    from .._evaluator.case import Case
     from .examples import Example
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,13 +39,20 @@ def spec(
     """Make a `Spec` of a function of `xp` and some arguments. Each other keyword gives an argument's domain.
 
     `native` binds the engines' own implementations by backend; `sizes` constrains the dimensions; `dtypes` lists the
-    low precisions to check; `require` lists the checks for which "not offered" is an error.
+    low precisions to check; `require` lists the checks for which "not offered" is an error. `accuracy` and
+    `surrogate` go to `Spec.options`, unless the function has arguments of those names.
     """
     if misplaced:
         raise mistake("@spec takes the domains by the arguments' names", "Write @spec(x=array()) above the function.")
-    return lambda primal: Spec(
-        define(primal, domains, name=name, native=native, sizes=sizes, dtypes=dtypes, require=require)
-    )
+
+    def make(primal: Callable[..., Any]) -> Spec:
+        taken = Asking(primal, None, "the primal").names
+        declared = {word: domains[word] for word in ("accuracy", "surrogate") if word in domains and word not in taken}
+        given = {word: domain for word, domain in domains.items() if word not in declared}
+        definition = define(primal, given, name=name, native=native, sizes=sizes, dtypes=dtypes, require=require)
+        return Spec(definition).options(**declared)
+
+    return make
 
 
 class Spec:
@@ -223,6 +233,24 @@ class Spec:
 
     def _subjects(self, backend_name: str) -> tuple[str, ...]:
         return cases.subjects(self._definition, backend_name)
+
+    def options(self, *, accuracy: float | None = None, surrogate: Callable[..., Any] | None = None) -> Self:
+        """Declare the rule approximate, or its derivative to be that of `surrogate`, which is written like the primal."""
+        if accuracy is not None:
+            if not (isinstance(accuracy, Real) and 0 < accuracy < 1):
+                raise mistake(
+                    f"accuracy= cannot be {accuracy!r}", "Give a relative error between 0 and 1, such as 1e-4."
+                )
+            self._definition.accuracy = float(accuracy)
+        if surrogate is not None:
+            self._definition.surrogate = Asking(surrogate, ("xp", *self._definition.parameters), "the surrogate")
+        return self
+
+    def _wrapped(self, wrap: Callable[[FlatRule], FlatRule]) -> Self:
+        """A copy whose rule passes through `wrap` on its way to the engine."""
+        twin = copy(self)
+        twin._definition = replace(self._definition, wrap=wrap)
+        return twin
 
     def _case(self, base: Case, example: Example) -> Case:
         return cases.pure_case(self._definition, base, example)

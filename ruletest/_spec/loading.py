@@ -14,8 +14,8 @@ from pathlib import Path
 from types import ModuleType
 
 from .._errors import SpecError, quote
+from .._places import Place, raised_at
 from .language import DEFINED, Spec
-from .places import Place, raised_at
 
 SPEC_MODULES = "_ruletest_specs_"  # with a hash of the folder, the package that its spec files belong to
 

@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from copy import copy
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 from .._backend import Array, Backend, FlatRule, Formula
+from .._calling import Asking
 from .._domains.arrays import Floating
 from .._engine import Engine
-from .._errors import Unsupported, UsageError
+from .._errors import Misshapen, Unsupported, UsageError
+from .._fit import is_complex, misfit
 from .._graph import flatten
+from .._rule_adapter import Mirror, RuleAdapter, Tangents, is_floating
 from ..formulas import Chunk
-from .calling import Asking
 from .definition import Definition
-from .tangents import Mirror, is_floating
-
-if TYPE_CHECKING:
-    from .language import Spec
-
-SomeSpec = TypeVar("SomeSpec", bound="Spec")
-Seeds = Sequence[Array | None]
 
 COMMON = ("xp", "x", "y", "saved", "engine", "chunk")
 PARAMETERS = {"jvp": (*COMMON, "dx"), "vjp": (*COMMON, "dy")}
@@ -32,14 +26,7 @@ PARAMETERS = {"jvp": (*COMMON, "dx"), "vjp": (*COMMON, "dy")}
 class CallRule(FlatRule):
     """The rule for one call of a pure spec."""
 
-    owners: tuple[str, ...] = ()  # for each input, the argument that it is a leaf of
-
-
-def wrapped(spec: SomeSpec, wrap: Callable[[FlatRule], FlatRule]) -> SomeSpec:
-    """A copy of the spec whose rule passes through `wrap` on its way to the engine."""
-    twin = copy(spec)
-    twin._definition = replace(spec._definition, wrap=wrap)
-    return twin
+    owners: tuple[str, ...] = ()  # Each input is a leaf of the argument named here.
 
 
 class Formulas:
@@ -117,93 +104,85 @@ def one_a_lane(result: Any, chunk: Chunk, formula: Asking) -> Sequence[Any]:
     return result
 
 
-class _Call:
-    """One call of a rule, as flat functions. Each argument has its own leaves, so the engine adds up shared ones."""
-
-    output: Mirror  # known once the primal has run
+class SpecRule(RuleAdapter):
+    """One call of a spec's rule."""
 
     def __init__(
         self, definition: Definition, backend: Backend, arguments: Mapping[str, Any], splits: list[str] | None
     ) -> None:
-        self.definition, self.backend, self.splits = definition, backend, splits
-        self.formulas = Formulas(definition, backend)
-        self.inputs = {
-            name: Mirror(backend, flatten(value, name), definition.fixed_paths, splits)
-            for name, value in arguments.items()
-        }
-        self.leaves = [leaf for mirror in self.inputs.values() for leaf in mirror.graph.leaves]
+        super().__init__(backend, arguments, definition.fixed_paths)
+        self.definition, self.splits, self.formulas = definition, splits, Formulas(definition, backend)
 
-    def _split(self, flat: Sequence[Any]) -> Iterator[tuple[str, Mirror, Sequence[Any]]]:
-        start = 0
-        for name, mirror in self.inputs.items():
-            yield name, mirror, flat[start : (start := start + len(mirror.moves))]
+    def evaluate(self, arguments: dict[str, Any]) -> Any:
+        return self.definition.evaluate(self.backend.xp, arguments)
 
-    def _arguments(self, xs: Sequence[Array]) -> dict[str, Any]:
-        # An argument without arrays is passed as it came: an option may be compared by identity.
-        return {name: m.graph.rebuild(leaves) if leaves else m.graph.value for name, m, leaves in self._split(xs)}
+    def _flat(
+        self, mirror: Mirror, found: Any, leaves: Sequence[Array], chunk: Chunk, formula: Asking, noun: str
+    ) -> list[Array | None]:
+        def fit(given: Any, leaf: Array, path: str) -> Array:
+            if not any(moves for moves, other in zip(mirror.moves, leaves, strict=True) if other is leaf):
+                what = formula.what[0].upper() + formula.what[1:]
+                raise Misshapen(f"{what} returns a {noun} for {path}, which is not differentiable.")
+            # A real argument moves only along the real axis, so its cotangent is the real part.
+            problem = misfit(given, (*chunk, *leaf.shape), complex=noun == "cotangent" or is_complex(leaf))
+            if problem or not self.backend.owns(given):
+                raise formula.place.mistake(
+                    f"the {noun} of {path} that {formula.what} returns {problem or 'is not an array of the engine'}",
+                    f"Return an array made with `xp` that is like its value{', after the chunk axis' * bool(chunk)}, "
+                    f"or None for a zero.{' formulas.unbroadcast sums over broadcast axes.' * (noun == 'cotangent')}",
+                )
+            return self.backend.xp.real(given) if is_complex(given) and not is_complex(leaf) else given
 
-    def primal(self, xs: Sequence[Array]) -> list[Array]:
-        if self.backend.mutable and len(set(map(id, xs))) < len(xs):
-            # Arguments that share an array each get a view. Were both returned, as by swap(x, x), the results would
-            # be one leaf, whose whole cotangent the formula would give to both.
-            first = {id(x): index for index, x in reversed(list(enumerate(xs)))}
-            xs = [x if first[id(x)] == index else x[...] for index, x in enumerate(xs)]
-        graph = flatten(self.definition.evaluate(self.backend.xp, self._arguments(xs)), "out")
-        self.output = Mirror(self.backend, graph, splits=self.splits)
-        return list(graph.leaves)
+        return mirror.flat(found, leaves, noun, formula.what, fit, self.splits)
 
-    def _dx(self, xs: Sequence[Array], seeds: Seeds, chunk: Chunk) -> dict[str, Any]:
-        pairs = zip(self._split(xs), self._split(seeds), strict=True)
-        return {name: mirror.tangent(leaves, own, chunk) for (name, mirror, leaves), (_, _, own) in pairs}
-
-    def jvp(self, xs: Sequence[Array], ys: Sequence[Array], seeds: Seeds, *, chunked: bool) -> list[Array | None]:
+    def jvp(self, xs: Sequence[Array], ys: Sequence[Array], flat: Tangents, *, chunked: bool) -> list[Array | None]:
         moving = [
             name
-            for name, mirror, own in self._split(seeds)
-            if any(moves and seed is not None for moves, seed in zip(mirror.moves, own, strict=True))
+            for name, mirror, own in self.split(flat)
+            if any(moves and given is not None for moves, given in zip(mirror.moves, own, strict=True))
         ]
         if not moving:
             return [None] * len(ys)
-        chunk = _chunk(seeds) if chunked else ()
+        chunk = _chunk(flat) if chunked else ()
         formula = self.formulas.formula("jvp", chunk)
-        x, y = self._arguments(xs), self.output.graph.rebuild(ys)
+        x, y = self.arguments(xs), self.output.graph.rebuild(ys)
         if chunked and "chunked_jvp" in self.definition.sequences:
-            lanes = [self._dx(xs, lane, ()) for lane in _lanes(seeds, chunk)]
+            lanes = [self.tangents(xs, lane) for lane in _lanes(flat, chunk)]
             results = one_a_lane(self.formulas.pushforward(x, y, lanes, chunk, moving), chunk, formula)
-            return self._stack([self.output.seeds(result, ys, (), formula, "tangent") for result in results], ys)
-        tangent = self.formulas.pushforward(x, y, self._dx(xs, seeds, chunk), chunk, moving)
-        return self.output.seeds(tangent, ys, chunk, formula, "tangent")
+            return self._stack([self._flat(self.output, result, ys, (), formula, "tangent") for result in results], ys)
+        tangent = self.formulas.pushforward(x, y, self.tangents(xs, flat, chunk), chunk, moving)
+        return self._flat(self.output, tangent, ys, chunk, formula, "tangent")
 
-    def vjp(self, xs: Sequence[Array], ys: Sequence[Array], seeds: Seeds, *, chunked: bool) -> list[Array | None]:
-        if all(seed is None for seed in seeds):
+    def vjp(self, xs: Sequence[Array], ys: Sequence[Array], flat: Tangents, *, chunked: bool) -> list[Array | None]:
+        if all(given is None for given in flat):
             return [None] * len(xs)
-        chunk = _chunk(seeds) if chunked else ()
+        chunk = _chunk(flat) if chunked else ()
         formula = self.formulas.formula("vjp", chunk)
-        x, y = self._arguments(xs), self.output.graph.rebuild(ys)
+        x, y = self.arguments(xs), self.output.graph.rebuild(ys)
         moving = [name for name, mirror in self.inputs.items() if any(mirror.moves)]
 
-        def flat(cotangents: Mapping[str, Any], lead: Chunk) -> list[Array | None]:
+        def by_leaf(cotangents: Mapping[str, Any], lead: Chunk) -> list[Array | None]:
             return [
-                seed
-                for name, mirror, leaves in self._split(xs)
-                for seed in mirror.seeds(cotangents.get(name), leaves, lead, formula, "cotangent")
+                given
+                for name, mirror, leaves in self.split(xs)
+                for given in self._flat(mirror, cotangents.get(name), leaves, lead, formula, "cotangent")
             ]
 
         if chunked and "chunked_vjp" in self.definition.sequences:
-            lanes = [self.output.tangent(ys, lane, ()) for lane in _lanes(seeds, chunk)]
-            return self._stack([flat(lane, ()) for lane in self.formulas.pullback(x, y, lanes, chunk, moving)], xs)
-        return flat(self.formulas.pullback(x, y, self.output.tangent(ys, seeds, chunk), chunk, moving), chunk)
+            lanes = [self.output.tangent(ys, lane) for lane in _lanes(flat, chunk)]
+            return self._stack([by_leaf(lane, ()) for lane in self.formulas.pullback(x, y, lanes, chunk, moving)], xs)
+        return by_leaf(self.formulas.pullback(x, y, self.output.tangent(ys, flat, chunk), chunk, moving), chunk)
 
-    def _stack(self, lanes: Sequence[Seeds], likes: Sequence[Array]) -> list[Array | None]:
+    def _stack(self, lanes: Sequence[Tangents], likes: Sequence[Array]) -> list[Array | None]:
         xp = self.backend.xp
         return [
             None
-            if all(seed is None for seed in column)
-            else xp.stack([xp.zeros_like(like) if seed is None else seed for seed in column])
+            if all(given is None for given in column)
+            else xp.stack([xp.zeros_like(like) if given is None else given for given in column])
             for like, column in zip(likes, zip(*lanes, strict=True), strict=True)
         ]
 
-    def _refuse(self, xs: Sequence[Array], ys: Sequence[Array], seeds: Seeds) -> list[Array | None]:
+    def _refuse(self, xs: Sequence[Array], ys: Sequence[Array], flat: Tangents) -> list[Array | None]:
         raise Unsupported(f"{self.definition.name} takes no chunks: {self.definition.no_chunks}")
 
     def rule(self) -> FlatRule:
@@ -223,17 +202,17 @@ class _Call:
         return rule if definition.wrap is None else definition.wrap(rule)
 
 
-def _chunk(seeds: Seeds) -> Chunk:
-    return next((int(seed.shape[0]),) for seed in seeds if seed is not None)
+def _chunk(flat: Tangents) -> Chunk:
+    return next((int(given.shape[0]),) for given in flat if given is not None)
 
 
-def _lanes(seeds: Seeds, chunk: Chunk) -> list[Seeds]:
-    return [[None if seed is None else seed[lane, ...] for seed in seeds] for lane in range(chunk[0])]
+def _lanes(flat: Tangents, chunk: Chunk) -> list[Tangents]:
+    return [[None if given is None else given[lane, ...] for given in flat] for lane in range(chunk[0])]
 
 
 def _as_one_lane(backend: Backend, chunked: Formula) -> Formula:
-    def plain(xs: Sequence[Array], ys: Sequence[Array], seeds: Seeds) -> list[Array | None]:
-        stacked = [None if seed is None else backend.xp.expand_dims(seed, axis=0) for seed in seeds]
+    def plain(xs: Sequence[Array], ys: Sequence[Array], flat: Tangents) -> list[Array | None]:
+        stacked = [None if given is None else backend.xp.expand_dims(given, axis=0) for given in flat]
         return [None if result is None else result[0, ...] for result in chunked(xs, ys, stacked)]
 
     return plain
@@ -246,7 +225,7 @@ def differentiable(definition: Definition, backend: Backend, splits: list[str] |
         bound = definition.signature.bind(*args, **kwargs)
         bound.apply_defaults()
         arguments = _with_arrays(definition, backend, bound.arguments)
-        call = _Call(definition, backend, arguments, splits)
+        call = SpecRule(definition, backend, arguments, splits)
         if not call.leaves:
             return definition.evaluate(backend.xp, arguments)
         outputs = backend.install(call.rule())(call.leaves)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,24 +10,28 @@ from functools import partial
 import numpy as np
 
 from .. import _registry
-from .._case import Case
-from .._checks import run_checks
 from .._domains.base import Recipe
+from .._driver import EVERY_ARGUMENT, examine_case
 from .._errors import SpecError, UsageError
+from .._evaluator import MODES, Case, Options
+from .._evaluator.jit_cache import JitCache
 from .._results import Level, Result, Status
-from .._subject.shortcut import Shortcut
 from . import screening
 from .cases import base_case
 from .examples import Example
 from .language import Spec
-from .merging import Ledger, Tally
 from .schedule import Schedule, Trial, mix
 from .shrinking import Shrinker
+from .summaries import Summaries, Summary
 
 # Reruns of a check for one failure, and how many failures of an item get them; the rest try the others' inputs.
 # Where a new shape costs a compilation, a rerun takes about a second.
 SHRINK_EVALUATIONS, SHRUNK_FAILURES = 36, 4
 SHRINK_EVALUATIONS_COMPILING, SHRUNK_FAILURES_COMPILING = 9, 2
+
+
+# A spec has dozens of examples, so only its smallest Jacobians at ordinary points are judged entry by entry.
+MOST_ENTRIES = 8
 
 
 def never(result: Result) -> bool:
@@ -54,12 +59,13 @@ def run_item(
     seed: int,
     is_known: Callable[[Result], bool] = never,
     checks: Sequence[str] | None = None,
+    strict: bool = False,
 ) -> list[Result]:
     """The merged results. Failures that are not known are shrunk. Raises `SpecError` for a mistake in the spec."""
     spec.validate()
     if subject not in subjects(spec, backend_name):
         raise UsageError(f"{spec.name} has no {subject} subject on {backend_name}.")
-    item = Item(spec, backend_name, subject, Level(level), seed)
+    item = Item(spec, backend_name, subject, Level(level), seed, strict)
     try:
         with item.backend.session(wide=True):
             return item.run(is_known, checks)
@@ -69,15 +75,37 @@ def run_item(
         raise spec._definition.place.mistake(error.problem, error.remedy) from None
 
 
+def _with_unverified(results: list[Result]) -> list[Result]:
+    """Keep as unverified only the arguments that no example verified, although their derivative was offered."""
+
+    def argument(path: str) -> str:
+        return re.split(r"[.\[]", path)[0]
+
+    verified = {argument(path) for result in results for path in result.differentiated}
+    # Where the first derivative fails, that says more.
+    failed = any(result.status.failed and result.check in ("primal", *MODES) for result in results)
+
+    def remaining(result: Result) -> tuple[str, ...]:
+        if failed or result.status is not Status.INCONCLUSIVE:
+            return ()
+        return tuple(
+            p for p in result.unverified if argument(p) not in verified and not (p == EVERY_ARGUMENT and verified)
+        )
+
+    return [replace(result, unverified=remaining(result)) for result in results]
+
+
 class Item:
     """Its methods need an open session of the backend."""
 
-    def __init__(self, spec: Spec, backend_name: str, subject: str, level: Level, seed: int) -> None:
-        self.spec, self.subject, self.level = spec, subject, level
+    def __init__(
+        self, spec: Spec, backend_name: str, subject: str, level: Level, seed: int, strict: bool = False
+    ) -> None:
+        self.spec, self.subject, self.level, self.strict = spec, subject, level, strict
         self.seed = mix(seed, spec.name, backend_name, subject)
         self.definition = spec._definition
         self.backend = _registry.load(backend_name)
-        self._shortcuts = Shortcut()
+        self._jit = JitCache()
 
     def trials(self) -> Iterator[Trial]:
         return Schedule(self.definition, self.level, self.seed, few_shapes=self.backend.compiles_each_shape).trials()
@@ -86,25 +114,26 @@ class Item:
         return self.spec._case(self._base(trial), trial.example)
 
     def run(self, is_known: Callable[[Result], bool], checks: Sequence[str] | None) -> list[Result]:
-        ledger = Ledger(is_known)
+        found = Summaries(is_known)
         for trial in self.trials():
             if checks is not None:
                 trial = replace(trial, checks=tuple(name for name in trial.checks if name in checks))
             self.backend.release()
             results = list(self.results(trial))
-            if not trial.example.point and any(result.status is Status.ERROR for result in results):
+            if not trial.example.point and any(result.raised for result in results):
                 screening.blame_dimensions(self.definition, trial.example, self._base(trial))
             for result in results:
-                ledger.add(result, trial)
-        tallies = ledger.tallies()
-        self._shrink([tally for tally in tallies if tally.result.status.failed], is_known)
-        return [tally.result for tally in tallies]
+                found.add(result, trial)
+        summaries = found.summaries()
+        self._shrink([summary for summary in summaries if summary.result.status.failed], is_known)
+        return _with_unverified([summary.result for summary in summaries])
 
     def _base(self, trial: Trial) -> Case:
         example = trial.example
-        base = base_case(self.definition, self.backend, self.subject, example, self.level, example.recipe.seed)
-        shortcut = self._shortcuts.under(example.setting) if self.backend.compiles_each_shape else None
-        return replace(base, dtypes=trial.dtypes, order=trial.order, shortcut=shortcut)
+        options = Options(self.level, order=trial.order, dtypes=trial.dtypes, strict=self.strict)
+        options = replace(options, most_entries=0 if example.point else MOST_ENTRIES)
+        base = base_case(self.definition, self.backend, self.subject, example, options)
+        return replace(base, jit=self._jit.under(example.setting) if self.backend.compiles_each_shape else None)
 
     def results(self, trial: Trial) -> Iterator[Result]:
         example = trial.example
@@ -119,7 +148,7 @@ class Item:
             if objection:
                 skips = {**dict.fromkeys(names, objection), **skips}
             else:
-                yield from run_checks(case, names)
+                yield from examine_case(case, names).marked()
         yield from (self._skipped(example, name, skips[name]) for name in trial.checks if name in skips)
 
     def _screened(self, case: Case, example: Example) -> tuple[Case, str | None]:
@@ -128,10 +157,10 @@ class Item:
         if not example.point:
             return case, None
         own = screening.objection(case.fn, case)
-        if case.reference is None or (own is None and self.subject == "rule"):
+        if case.formula is None or (own is None and self.subject == "rule"):
             return case, own
-        if screening.objection(case.reference, case) is not None:
-            return replace(case, reference=None), own  # the binding may be sturdier than the primal
+        if screening.objection(case.formula, case) is not None:
+            return replace(case, formula=None), own  # The binding may be sturdier than the primal.
         # The primal has a value, so a rule must have it too. A binding may refuse a singular input, but not lie.
         refuses = own is not None and "not defined" in own and self.subject == "native"
         return case, own if refuses else None
@@ -151,24 +180,22 @@ class Item:
             point=example.point,
         )
 
-    def _recurs(self, tally: Tally, example: Example) -> Result | None:
-        failure = tally.result
+    def _recurs(self, summary: Summary, example: Example) -> Result | None:
+        failure = summary.result
         try:
-            results = list(self.results(replace(tally.trial, example=example, checks=(failure.check,))))
+            results = list(self.results(replace(summary.trial, example=example, checks=(failure.check,))))
         except SpecError:
-            return None  # another matter, at a shape that only shrinking tries
+            return None  # That is another matter, at a shape that only shrinking tries.
         same = (r for r in results if (r.check, r.mode, r.status) == (failure.check, failure.mode, failure.status))
-        if failure.status is Status.ERROR:
-            same = (r for r in same if r.reason.partition(":")[0] == failure.reason.partition(":")[0])
-        return next(same, None)
+        return next((result for result in same if result.raised == failure.raised), None)
 
-    def _shrink(self, failures: list[Tally], is_known: Callable[[Result], bool]) -> None:
+    def _shrink(self, failures: list[Summary], is_known: Callable[[Result], bool]) -> None:
         compiling = self.backend.compiles_each_shape
         searches = SHRUNK_FAILURES_COMPILING if compiling else SHRUNK_FAILURES
         smallest: dict[Example, Recipe] = {}
-        for tally in failures:
-            original, failure = tally.trial.example, tally.result
-            shrinker = Shrinker(self.definition, original, failure, partial(self._recurs, tally))
+        for summary in failures:
+            original, failure = summary.trial.example, summary.result
+            shrinker = Shrinker(self.definition, original, failure, partial(self._recurs, summary))
             if not is_known(failure):
                 if original in smallest:
                     shrinker.borrow(smallest[original])
@@ -176,6 +203,6 @@ class Item:
                     searches -= 1
                     shrinker.shrink(SHRINK_EVALUATIONS_COMPILING if compiling else SHRINK_EVALUATIONS)
                     smallest.setdefault(original, shrinker.example.recipe)
-            tally.result = replace(
+            summary.result = replace(
                 shrinker.result, count=failure.count, evaluations=failure.evaluations, input=shrinker.example.text()
             )

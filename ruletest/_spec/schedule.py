@@ -9,15 +9,16 @@ from typing import Any
 
 from hypothesis import strategies as st
 
+from .._checks import checks_at
 from .._domains.arrays import Floating
 from .._domains.base import Recipe, Rejected
 from .._domains.shapes import Layout
 from .._errors import SpecError, quote
-from .._results import QUICK_CHECKS, Level, checks_at
+from .._places import raised_at
+from .._results import QUICK_CHECKS, Level
 from . import drawing
 from .definition import Definition
 from .examples import Example, make
-from .places import raised_at
 from .points import QUICK, STANDARD, Points, option_sets
 
 RANDOM = {Level.QUICK: 3, Level.STANDARD: 3, Level.DEEP: 6}  # three cover two layouts and both kinds of number

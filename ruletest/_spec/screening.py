@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from .._case import Case
+from .._domains.base import Rejected
 from .._domains.shapes import Layout
-from .._errors import SpecError, quote
+from .._errors import SpecError
+from .._evaluator.case import Case
 from .._graph import flatten, flatten_all
 from .._graph.memory import copy_leaves
+from .._guard import Raised, attempt, guarded
+from .._places import raised_at
+from .._rule_adapter import is_floating
 from .cases import base_case
 from .definition import Definition
 from .examples import Example, make
-from .places import raised_at
-from .tangents import is_floating
 
 
 def _run(fn: Callable[..., Any], case: Case) -> Any:
@@ -36,13 +38,13 @@ def _run(fn: Callable[..., Any], case: Case) -> Any:
 def objection(fn: Callable[..., Any], case: Case) -> str | None:
     """Why the function's value at a special point leaves nothing to differentiate, if so."""
     backend = case.backend
-    try:
+
+    def value() -> list[Any]:
         leaves = flatten(_run(fn, case)).leaves
-        hosts = [backend.to_host(leaf) for leaf in leaves if backend.owns(leaf) and is_floating(backend, leaf)]
-    except SpecError:
-        raise
-    except Exception as error:
-        return f"the function is not defined at this point ({type(error).__name__})"
+        return [backend.to_host(leaf) for leaf in leaves if backend.owns(leaf) and is_floating(backend, leaf)]
+
+    if isinstance(hosts := attempt(value), Raised):
+        return f"the function is not defined at this point ({type(hosts.error).__name__})"
     if not all(np.isfinite(host).all() for host in hosts):
         return "the function is not finite at this point"
     return None
@@ -50,27 +52,23 @@ def objection(fn: Callable[..., Any], case: Case) -> str | None:
 
 def blame_dimensions(definition: Definition, example: Example, base: Case) -> None:
     """Raise a `SpecError` if the primal fails on this example but works once all the dimensions are equal."""
+    if not isinstance(raised := attempt(lambda: _run(base.fn, base)), Raised):
+        return
+    layout = example.recipe.layout
+    size = max(layout.sizes.values(), default=1)
+    uniform = Layout(dict.fromkeys(layout.sizes, size), (size,) * len(layout.batch))
     try:
-        _run(base.fn, base)
-    except SpecError:
-        raise
-    except Exception as error:
-        layout = example.recipe.layout
-        size = max(layout.sizes.values(), default=1)
-        uniform = Layout(dict.fromkeys(layout.sizes, size), (size,) * len(layout.batch))
-        try:
-            twin = make(definition, replace(example.recipe, layout=uniform, given={}), example.name)
-            other = base_case(definition, base.backend, base.subject, twin, base.level, base.seed)
+        twin = make(definition, replace(example.recipe, layout=uniform, given={}), example.name)
+        other = base_case(definition, base.backend, base.label.subject, twin, base.options)
+        with guarded():
             _run(other.fn, other)
-        except Exception:
-            return
-        graph = example.graph
-        shapes = ", ".join(f"{graph.path(index)} {np.shape(leaf)}" for index, leaf in enumerate(graph.leaves[:8]))
-        if example.recipe.literal:
-            problem, remedy = f"{definition.name} fails on its example {example.name!r}", "Give values that it accepts."
-        else:
-            problem = f"inconsistent dimensions: {definition.name} works only if they are equal, and fails"
-            remedy = 'Give axes that must agree the same name, or state a condition such as sizes="m >= n".'
-        raise raised_at(error, definition.place).mistake(
-            f"{problem} with shapes {shapes}: {quote(error)}", remedy
-        ) from None
+    except (Raised, Rejected, SpecError):
+        return
+    graph = example.graph
+    shapes = ", ".join(f"{graph.path(index)} {np.shape(leaf)}" for index, leaf in enumerate(graph.leaves[:8]))
+    if example.recipe.literal:
+        problem, remedy = f"{definition.name} fails on its example {example.name!r}", "Give values that it accepts."
+    else:
+        problem = f"inconsistent dimensions: {definition.name} works only if they are equal, and fails"
+        remedy = 'Give axes that must agree the same name, or state a condition such as sizes="m >= n".'
+    raise raised_at(raised.error, definition.place).mistake(f"{problem} with shapes {shapes}: {raised}", remedy)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Mapping
 from functools import reduce
 from typing import Any
 
+from .._calling import Asking
 from .._graph import flatten, gather
 from ..formulas import XP, Args, Array, Chunk, align, real_if, unbroadcast
-from .calling import Asking
 from .definition import Definition
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from .._calling import Asking
 from .._domains.arrays import Floating
 from .._domains.composite import Choice, Constant
 from .._errors import suggest
-from .._results import CHECKS
-from .calling import Asking
+from .._places import here, mistake
+from .._registry import check_names
 from .definition import Definition, Exemption, Named
-from .places import here, mistake
 from .points import POINTS
 from .rules import nothing_saved
 
@@ -91,10 +91,10 @@ def exempt(
         )
     names = (checks,) if isinstance(checks, str) else tuple(checks)
     for name in names:
-        if name not in CHECKS:
-            raise mistake(f"there is no check {name!r}", suggest(name, CHECKS))
+        if name not in check_names():
+            raise mistake(f"there is no check {name!r}", suggest(name, check_names()))
     condition = None if when is None else Asking(when, definition.host_names, "the condition")
-    definition.exemptions.append(Exemption(points, condition, reason(why), subjects, names or CHECKS, here()))
+    definition.exemptions.append(Exemption(points, condition, reason(why), subjects, names or check_names(), here()))
 
 
 def validate(definition: Definition) -> None:

@@ -1,9 +1,6 @@
-from dataclasses import replace
-
 import pytest
 
 from ruletest import Level
-from ruletest._checks import run_checks
 from ruletest._registry import load
 from ruletest._spec.cases import base_case
 from ruletest._spec.schedule import Schedule
@@ -24,7 +21,7 @@ def examine():
     def run(spec, backend, *checks, subject="rule"):
         spec.validate()
         example = next(Schedule(spec._definition, Level.STANDARD, 0, few_shapes=True).trials()).example
-        base = replace(base_case(spec._definition, backend, subject, example, Level.STANDARD, 0), dtypes=())
-        return run_checks(spec._case(base, example), checks)
+        base = base_case(spec._definition, backend, subject, example, Options())
+        return examine_case(spec._case(base, example), checks).results
 
     return run

@@ -5,7 +5,7 @@ import pytest
 
 import ruletest
 from ruletest import Engine, Unsupported, UsageError, array, inplace
-from ruletest._inplace.language import with_handle
+from ruletest._spec.in_place.language import with_handle
 from ruletest.specs.factorisations import qr
 from ruletest.specs.inplace_arrays import axpy, matmul_into, scale_in_place
 from ruletest.specs.inplace_factorisations import qr_into

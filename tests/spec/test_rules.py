@@ -5,7 +5,6 @@ import pytest
 
 import ruletest
 from ruletest import Unsupported, UsageError, _registry, array, spec
-from ruletest._spec.rules import wrapped
 from ruletest.domains import fixed
 
 X, V = np.array([1.0, 2.0, -3.0]), np.array([0.5, -1.0, 2.0])
@@ -147,6 +146,6 @@ def test_a_rule_takes_keywords_defaults_and_python_numbers(on):
 def test_a_wrapped_copy_leaves_the_spec_alone():
     f = doubling()
     f.derivative(lambda: 2)
-    negated = wrapped(f, lambda rule: ruletest.FlatRule("f", rule.primal, jvp=lambda *a: [-rule.jvp(*a)[0]]))
+    negated = f._wrapped(lambda rule: ruletest.FlatRule("f", rule.primal, jvp=lambda *a: [-rule.jvp(*a)[0]]))
     slopes = [ruletest.engine("numpy").jvp(each.rule("numpy"), (X,), (V,))[1] / V for each in (negated, f)]
     assert np.array_equal(slopes, [[-2] * 3, [2] * 3])

@@ -1,0 +1,64 @@
+"""What a check is, and what it can yield. A check knows nothing of engines, exceptions or statuses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from .._evaluator import Mode
+from .._references import Comparison
+from .._results import Level
+from ._target import Target
+
+
+@dataclass(frozen=True)
+class Violation:
+    """A fault that takes words and no numbers, such as an overwritten argument."""
+
+    words: str
+    fragile: bool = False  # Training would still see the right numbers, so this is a warning.
+
+
+@dataclass(frozen=True)
+class Holds:
+    """The check looked for a violation and found none."""
+
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Vacuous:
+    """Nothing could fail here."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A part of a check that the rule may refuse without ending the rest."""
+
+    run: Callable[[], Iterable[Outcome]]
+    doing: str = ""  # A message says that this "raises", as in "a chunk".
+    mode: str | None = (
+        None  # The outcomes are filed under this mode and dtype, and by default under the enclosing ones.
+    )
+    dtype: str | None = None
+    plain: bool = False  # Ordinary use does the same, so an exception is a failure.
+    optional: bool = False  # The rule may refuse it even if the check is required.
+
+
+Outcome = Comparison | Violation | Holds | Vacuous | Experiment
+
+
+@dataclass(frozen=True)
+class Check:
+    """`run` is called once, and then `each_mode` for every mode that the rule offers."""
+
+    name: str
+    run: Callable[[Target], Iterable[Outcome]] | None = None
+    each_mode: Callable[[Target, Mode], Iterable[Outcome]] | None = None
+    level: Level = Level.STANDARD  # It runs at this level and the deeper ones.
+    needs: Callable[[Target], str | None] = lambda target: None  # This says why it cannot run, if it cannot.
+    after: tuple[str, ...] = ()  # It runs after these checks, and a failure of theirs in a mode makes it moot there.
+    doing: str = ""  # A message says that this "raises", as in "another cotangent".
+    compares_routes: bool = False  # It compares two routes to one derivative, which may break a tie differently.

@@ -1,0 +1,6 @@
+"""The one driver, which alone turns what checks yield and what rules raise into statuses and a verdict."""
+
+from .driver import EVERY_ARGUMENT, Examination, examine_case
+from .statuses import result_of
+
+__all__ = ["EVERY_ARGUMENT", "Examination", "examine_case", "result_of"]

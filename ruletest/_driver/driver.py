@@ -1,0 +1,155 @@
+"""Runs checks on a case and gives the verdict, for `check`, pytest and the command line alike."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from .. import _registry
+from .._checks import Check, Experiment, Target, load
+from .._errors import Untestable, UsageError
+from .._evaluator import MODES, Case, Runtime
+from .._guard import OutOfTime, Raised
+from .._results import Result, Status, Verdict
+from .opening import needs_float64, open_target
+from .statuses import of_exception, result_of, run_check
+from .waivers import with_waivers
+
+# An examination changes the process's warning filters and random state, so only one runs at a time.
+_LOCK = threading.RLock()
+
+EVERY_ARGUMENT = "the arguments"  # This stands for their paths where the function could not even be called.
+
+Progress = Callable[[str, int], None]  # It is told the running check and the count of calls so far.
+
+
+@dataclass(frozen=True)
+class Examination:
+    results: list[Result]
+    unverified: tuple[str, ...] = ()  # No mode verified the first derivative in these arguments.
+
+    @property
+    def verdict(self) -> Verdict:
+        if any(result.status.failed for result in self.results):
+            return Verdict.FAIL
+        passed = any(result.status is Status.PASS for result in self.results)
+        return Verdict.PASS if passed and not self.unverified else Verdict.INCONCLUSIVE
+
+    def marked(self) -> list[Result]:
+        """The results, of which one records what is unverified, so that a stored report gives the same verdict."""
+        if self.verdict is not Verdict.INCONCLUSIVE:
+            return self.results
+        order = (Status.INCONCLUSIVE, Status.SKIPPED, Status.PASS)
+        chosen = min(self.results, key=lambda result: (order.index(result.status), result.check not in MODES))
+        unverified = self.unverified or (EVERY_ARGUMENT,)
+        return [replace(result, unverified=unverified) if result is chosen else result for result in self.results]
+
+
+def examine_case(case: Case, names: Sequence[str], progress: Progress | None = None) -> Examination:
+    """Leaves the arguments, the random state and the engine's settings as it found them."""
+    names = [name for name in _registry.check_names() if name in names]
+    # Warnings are provoked by leaving the domain and by odd transformations, and so say nothing of the rule.
+    with (
+        _LOCK,
+        case.backend.session(wide=needs_float64(case)),
+        np.errstate(all="ignore"),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        runtime = Runtime(case.backend, case.options.budget)
+        try:
+            target, left_out = open_target(case, runtime)
+        except (Untestable, Raised, OutOfTime, MemoryError) as error:
+            return _unopened(case, names, error)
+        else:
+            return _examine(target, names, left_out, progress)
+        finally:
+            runtime.restore()
+
+
+def _unopened(case: Case, names: Sequence[str], error: Exception) -> Examination:
+    if isinstance(error, Raised) and isinstance(error.error, UsageError):
+        raise error.error
+    if isinstance(error, Raised) and isinstance(error.error, Untestable):
+        error = error.error
+    if isinstance(error, Untestable):
+        status, reason, raised = Status.SKIPPED if case.label.point else Status.INCONCLUSIVE, str(error), ""
+    else:
+        status, reason, raised = of_exception(error, Experiment(list, "the plain call", plain=True), required=False)
+    rest = reason if status is Status.SKIPPED else "the plain call gave nothing to check"
+    others = [result_of(case, name, Status.SKIPPED, rest) for name in names if name != "primal"]
+    return Examination([result_of(case, "primal", status, reason, raised=raised), *others])
+
+
+def _running_order(names: Sequence[str]) -> list[Check]:
+    """The first derivative runs first, since it tells the most if the budget ends."""
+    checks = {name: load(name) for name in sorted(names, key=lambda name: (name != "reverse", name != "forward"))}
+    ordered: dict[str, Check] = {}
+
+    def add(check: Check) -> None:
+        for name in check.after:
+            if name in checks and name not in ordered:
+                add(checks.pop(name))
+        ordered[check.name] = check
+
+    while checks:
+        add(checks.pop(next(iter(checks))))
+    return list(ordered.values())
+
+
+def _examine(target: Target, names: Sequence[str], left_out: dict[str, str], progress: Progress | None) -> Examination:
+    case, runtime, counted = target.case, target.own.runtime, 0
+    found: dict[str, list[Result]] = {}
+    for check in _running_order(names):
+        runtime.on_call = progress and partial(progress, check.name)
+        moot = {r.mode for name in check.after for r in found.get(name, ()) if r.status.failed}
+        try:
+            results, target = with_waivers(check, target, partial(run_check, check, moot=moot))
+        except (Raised, OutOfTime, MemoryError) as error:  # This came up while a waiver was being earned.
+            status, reason, raised = of_exception(error, Experiment(list), required=True)
+            results = [result_of(case, check.name, status, reason, raised=raised, dtype=target.dtype)]
+        if check.name in MODES:
+            skipped = partial(result_of, case, check.name, Status.SKIPPED, mode=check.name, dtype=target.dtype)
+            results += [skipped(f"{path}: {why}") for path, why in left_out.items()]
+        results[0], counted = replace(results[0], evaluations=runtime.calls - counted), runtime.calls
+        found[check.name] = results
+
+    failed = any(result.status.failed for results in found.values() for result in results)
+    results = [r for name in names for r in (found[name] if failed else _demanded(case, name, found[name]))]
+    results = [_strictly(result) if case.options.strict else result for result in results]
+    if results and (notes := target.function.notes()):
+        results[0] = replace(results[0], notes=(*results[0].notes, *notes))
+    return Examination(results, (*_unverified(target, found), *left_out))
+
+
+def _unverified(target: Target, found: dict[str, list[Result]]) -> list[str]:
+    """Leaving out every mode that the rule offers is a choice, and then the other checks decide."""
+    chosen = [mode for mode in MODES if mode in found]
+    if not chosen or (len(chosen) < len(MODES) and _offers_only_others(target, chosen)):
+        return []
+    verified = {path for results in found.values() for result in results for path in result.differentiated}
+    return [leaf.path for leaf in target.own.inputs if leaf.size and leaf.path not in verified]
+
+
+def _offers_only_others(target: Target, chosen: Sequence[str]) -> bool:
+    try:
+        return bool(target.modes) and chosen[0] not in target.modes
+    except OutOfTime:
+        return False
+
+
+def _demanded(case: Case, name: str, results: list[Result]) -> list[Result]:
+    """A required check that did not run is an error, unless the point is why."""
+    if name not in case.options.require or case.label.point or any(r.status is not Status.SKIPPED for r in results):
+        return results
+    return [replace(r, status=Status.ERROR, reason=f"The check is required, but {r.reason}") for r in results]
+
+
+def _strictly(result: Result) -> Result:
+    if not result.warnings or result.status.failed:
+        return result
+    return replace(result, status=Status.FAIL, reason="\n".join(result.warnings), resolution=None)

@@ -1,0 +1,151 @@
+"""Runs one check, and folds its outcomes into one result for each mode and dtype."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._checks import Check, Experiment, Holds, Outcome, Target, Vacuous, Violation
+from .._errors import Misshapen, SpecError, blame
+from .._evaluator import Case
+from .._guard import OutOfTime, Raised
+from .._numerics.tolerances import COARSEST
+from .._references import Comparison
+from .._results import Result, Status
+
+# Among the outcomes of one mode and dtype, the earliest of these statuses stands for all.
+PRECEDENCE = (Status.FAIL, Status.ERROR, Status.INCONCLUSIVE, Status.PASS, Status.SKIPPED)
+OUT_OF_TIME = "the budget ran out before this check was done"
+
+
+def result_of(case: Case, check: str, status: Status, reason: str = "", **details: Any) -> Result:
+    """The details are further fields of `Result`."""
+    label = case.label
+    fields = {"example": label.example, "point": label.point, "reason": reason, **details}
+    return Result(label.spec, case.backend.name, label.subject, check, status, **fields)
+
+
+def of_exception(error: Exception, experiment: Experiment, required: bool) -> tuple[Status, str, str]:
+    """The table of exceptions. It gives a status, a reason, and the type of an exception that is a failure."""
+    if isinstance(error, SpecError | TimeoutError):  # These are the caller's to deal with.
+        raise error
+    if isinstance(error, OutOfTime):
+        return Status.INCONCLUSIVE, OUT_OF_TIME, ""
+    if not isinstance(error, Raised):  # Memory ran out, or the fault is in a check or a backend.
+        return Status.ERROR, blame(error), type(error).__name__
+    doing, kind = experiment.doing, type(error.error).__name__
+    if experiment.plain and isinstance(error.error, Misshapen):
+        return Status.FAIL, str(error.error), ""
+    if experiment.plain and not error.declined:
+        return Status.FAIL, f"{doing[:1].upper()}{doing[1:]} raises {error.located()}", kind
+    reason = str(error) if error.declined or not doing else f"{doing} raises {error}"
+    return (Status.ERROR, reason, kind) if required and not experiment.optional else (Status.SKIPPED, reason, "")
+
+
+@dataclass(frozen=True)
+class _Run:
+    check: Check
+    target: Target
+
+    def results(self, experiment: Experiment, mode: str, dtype: str) -> list[Result]:
+        """One result for each outcome, until the first failure in the experiment's own mode and dtype."""
+        mode, dtype = mode if experiment.mode is None else experiment.mode, experiment.dtype or dtype
+        result = partial(result_of, self.target.case, self.check.name, mode=mode, dtype=dtype)
+        found: list[Result] = []
+        try:
+            for outcome in experiment.run():
+                new = (
+                    self.results(outcome, mode, dtype) if isinstance(outcome, Experiment) else self._of(outcome, result)
+                )
+                found += new
+                if any(r.status is Status.FAIL and (r.mode, r.dtype) == (mode, dtype) for r in new) and (
+                    not isinstance(outcome, Experiment) or outcome.mode is None
+                ):
+                    break
+        except Exception as error:
+            required = self.check.name in self.target.case.options.require
+            status, reason, raised = of_exception(error, experiment, required)
+            # An experiment that did not finish has not passed.
+            found = [r for r in found if (r.mode, r.dtype) != (mode, dtype) or r.status is not Status.PASS]
+            found.append(result(status, reason, raised=raised))
+        return found
+
+    def _of(self, outcome: Comparison | Violation | Holds | Vacuous, result: partial[Result]) -> list[Result]:
+        match outcome:
+            case Violation(words, fragile=True):
+                return [result(Status.PASS, warnings=(words,))]
+            case Violation(words):
+                return [result(Status.FAIL, words)]
+            case Holds(note):
+                return [result(Status.PASS, notes=(note,) if note else ())]
+            case Vacuous(reason):
+                return [result(Status.SKIPPED, reason)]
+            case Comparison():
+                return [self._of_comparison(outcome, result)]
+        raise TypeError(f"The check {self.check.name!r} yields a {type(outcome).__name__}, which is not an outcome.")
+
+    def _of_comparison(self, found: Comparison, result: partial[Result]) -> Result:
+        if found.fault:
+            return result(Status.FAIL, found.fault, evidence=found.evidence, notes=found.notes)
+        paths = tuple(self.target.own.inputs[index].path for index in sorted(found.verified))
+        details: dict[str, Any] = {"notes": found.notes, "warnings": found.warnings, "waivers": found.waivers}
+        details["computed_in"] = found.computed_in * bool(paths)
+        if found.doubt:
+            return result(Status.INCONCLUSIVE, found.doubt, differentiated=paths, **details)
+        if np.isinf(found.resolution):
+            return result(Status.SKIPPED, NOTHING_FINITE)
+        if found.resolution > max(COARSEST, self.target.case.options.accuracy):
+            reason = f"the results are so noisy that an error of {found.resolution:.0%} could hide in them"
+            return result(Status.INCONCLUSIVE, reason, **details)
+        return result(Status.PASS, resolution=found.resolution, differentiated=paths, **details)
+
+
+NOTHING_FINITE = "there is nothing finite to compare"
+
+
+def run_check(check: Check, target: Target, moot: Collection[str] = ()) -> list[Result]:
+    """`moot` holds the modes in which a check that this one runs after has failed."""
+
+    def outcomes() -> Iterator[Outcome]:
+        if why := check.needs(target):
+            yield Vacuous(why)
+            return
+        if check.run:
+            yield Experiment(partial(check.run, target), check.doing, "")
+        for mode in target.modes if check.each_mode else ():
+            wrong = [Vacuous(f"the first derivative in {mode} mode is wrong")]
+            body = wrong.copy if mode in moot or not check.each_mode else partial(check.each_mode, target, mode)
+            yield Experiment(body, check.doing, mode)
+
+    found = _Run(check, target).results(Experiment(outcomes), "", target.dtype)
+    groups: dict[tuple[str, str], list[Result]] = {}
+    for result in found:
+        groups.setdefault((result.mode, result.dtype), []).append(result)
+    nothing = result_of(target.case, check.name, Status.SKIPPED, "no first derivative runs", dtype=target.dtype)
+    return [_fold(group) for group in groups.values()] or [nothing]
+
+
+def _fold(results: list[Result]) -> Result:
+    first = min(results, key=lambda result: PRECEDENCE.index(result.status))
+
+    def every(words: Iterable[Iterable[str]]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(word for some in words for word in some))
+
+    notes = every(result.notes for result in results)
+    if first.status.failed or first.status is Status.SKIPPED:
+        return replace(first, notes=notes)
+    skipped = [r.reason for r in results if r.status is Status.SKIPPED and r.reason != NOTHING_FINITE]
+    resolutions = [result.resolution for result in results if result.resolution]
+    return replace(
+        first,
+        resolution=max(resolutions, default=None) if first.status is Status.PASS else None,
+        notes=every((notes, skipped)),
+        warnings=every(result.warnings for result in results),
+        waivers=every(result.waivers for result in results),
+        computed_in=max(result.computed_in for result in results),
+        differentiated=every(result.differentiated for result in results),
+    )

@@ -1,0 +1,265 @@
+"""The adapter from a function on value graphs to a flat one: which leaves it differentiates, writes to and returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .. import _registry
+from .._backend import Array, Flat
+from .._errors import Unsupported, Untestable, UsageError, suggest
+from .._graph import Graph, flatten, flatten_all, gather
+from .._numerics.formats import COMPLEX_OF, FORMATS, Host, epsilon, is_complex, rounded, same_bits, wide_copy, widened
+from .case import Case, Space
+from .leaves import Leaf, layout_of
+
+MODULE_ROOT = "self"  # Paths into a module that is itself the function start with this.
+Retype = Callable[[str], str]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one watched call showed. Indices count the leaves of the arguments' graph."""
+
+    outputs: list[Array]
+    changed: list[int]  # The bits of these leaves changed.
+    recorded: list[int]  # The engine recorded a write to these leaves.
+
+
+def roots(case: Case) -> dict[str, Any]:
+    """The arguments by name. A module that is the function is an argument too."""
+    names = case.names or tuple(f"args[{i}]" for i in range(len(case.args)))
+    found = {**dict(zip(names, case.args, strict=True)), **case.kwargs}
+    return {**found, MODULE_ROOT: case.fn} if holds_module(case.fn) else found
+
+
+def holds_module(fn: object) -> bool:
+    inner = [fn.func, *fn.args, *fn.keywords.values()] if isinstance(fn, partial) else [fn]
+    candidates = [getattr(part, "__self__", part) for part in inner]
+    return any(backend.buffers(part) is not None for part in candidates for backend in _engines(part))
+
+
+def _engines(value: object) -> list[Any]:
+    """The backends of the libraries that the value's class comes from."""
+    modules = {base.__module__.partition(".")[0] for base in type(value).__mro__}
+    return [_registry.load(name) for name in _registry.backend_names() if name in modules]
+
+
+class FlatFunction:
+    """`active` lists the differentiated leaves of `graph`; the rest are constants, copied for every call."""
+
+    def __init__(self, case: Case) -> None:
+        self.case, self.backend = case, case.backend
+        self.graph = flatten_all(roots(case), scalars=case.scalars)
+        self.dtypes = self._dtypes()
+        self.active = self._choose()
+        hosts = [self._host(self.graph.leaves[i]) for i in self.active]
+        self.point = [
+            wide_copy(host) if self.backend.owns(self.graph.leaves[i]) else rounded(wide_copy(host), self.dtypes[i])
+            for i, host in zip(self.active, hosts, strict=True)
+        ]
+        self._layouts = [layout_of(host) for host in hosts]
+        self._constants: dict[int, Host] = {}  # These are read once, since under a transformation an engine may refuse.
+        self.lent: list[int] = []  # The function writes to these leaves.
+        self.exposed: list[int] = []  # Those of them count as outputs, after the results.
+        self.result: Graph = flatten(None)  # The first call sets this.
+        self.kept: list[int] = []  # These leaves of `result` are differentiated.
+        self.ignored: list[int] = []  # The engine does not track these floating leaves of `result`.
+        self.cut = False  # This is true if it tracks no output at all.
+
+    def under(self, paths: Sequence[str], option: str) -> set[int]:
+        for path in paths:
+            if self.graph.find(path) is None and path not in self.graph.value:
+                known = {*self.graph.value, *map(self.graph.path, range(min(len(self.graph.leaves), 1000)))}
+                raise UsageError(f"{option}= names {path!r}, which is not among the arguments. {suggest(path, known)}")
+        return {i for path in paths for i in self.graph.under(path)}
+
+    def spaces(self) -> list[Space | None]:
+        given: Mapping[str, Space] = self.case.spaces or {}
+        by_leaf = {i: space for path, space in given.items() for i in self.graph.under(path)}
+        return [by_leaf.get(i) for i in self.active]
+
+    def inputs(self, retype: Retype = str) -> tuple[Leaf, ...]:
+        graph = self.graph
+        return tuple(
+            Leaf(partial(graph.path, i), x.shape, retype(self.dtypes[i]), self._like(graph.leaves[i]), layout)
+            for i, x, layout in zip(self.active, self.point, self._layouts, strict=True)
+        )
+
+    def outputs(self, arrays: Sequence[Array]) -> tuple[Leaf, ...]:
+        names: list[Callable[[], str]] = [partial(self.result.path, i) for i in self.kept]
+        names += [partial(lambda i: f"(updated {self.graph.path(i)})", i) for i in self.exposed]
+        # An empty array stands in for each output's device, so that its memory and graph can go.
+        return tuple(
+            Leaf(name, tuple(y.shape), self._dtype(y), self.backend.from_host(np.zeros(0), "float32", self._like(y)))
+            for name, y in zip(names, arrays, strict=True)
+        )
+
+    def flat(self, fn: Callable[..., Any] | None = None, retype: Retype = str, around: Any = None) -> Flat:
+        """The function, or another like it, from the active leaves to the differentiated results."""
+
+        def f(xs: Sequence[Array]) -> list[Array]:
+            leaves = self.leaves(xs, retype)
+            return self.collect(self.call(leaves, fn, around), leaves)
+
+        return f
+
+    def over(self, graph: Graph, retype: Retype) -> Flat:
+        """Like `flat`, for arguments in which sharing differs. The graph's further leaves are further inputs."""
+        other, count = copy(self), len(self.active)
+        other.graph = graph
+
+        def f(xs: Sequence[Array]) -> list[Array]:
+            leaves = [*self.leaves(xs[:count], retype), *xs[count:]]
+            parts = gather(self.result, other.call(leaves), strict=False).parts
+            if missing := [i for i in self.kept if not parts[i]]:
+                raise ValueError(f"The result no longer has {self.result.path(missing[0])}.")
+            results = [parts[i][0] for i in self.kept]
+            if self.backend.mutable and len(set(map(id, results))) < len(results):
+                raise Unsupported("sharing makes two results one array, whose cotangent has another shape")
+            return results + [leaves[i] for i in self.exposed]
+
+        return f
+
+    def leaves(self, xs: Sequence[Array], retype: Retype = str, lend: Sequence[int] | None = None) -> list[Any]:
+        """All the leaves for one call: the given active ones, and fresh constants."""
+        given = dict(zip(self.active, xs, strict=True))
+        for i in self.lent if lend is None else lend:
+            if i in given:
+                given[i] = self.backend.lend(given[i])
+        return [given[i] if i in given else self._constant(i, retype) for i in range(len(self.graph.leaves))]
+
+    def call(self, leaves: Sequence[Any], fn: Callable[..., Any] | None = None, around: Any = None) -> Any:
+        """Call the function with arguments rebuilt over the leaves. `around` wraps the call itself."""
+        values = self.graph.rebuild(leaves)
+        own = values.pop(MODULE_ROOT) if len(values) > len(self.case.args) + len(self.case.kwargs) else self.case.fn
+        kwargs = {name: values.pop(name) for name in self.case.kwargs}
+        call = fn or own if around is None else partial(around, fn or own)
+        return self.case.select(call(*values.values(), **kwargs))
+
+    def collect(self, result: Any, leaves: Sequence[Any]) -> list[Array]:
+        graph = flatten(result, "out")
+        found = graph.leaves
+        if len(found) > 1:
+            try:
+                found = self.result.aligned(graph)
+            except ValueError:  # A reference may use other containers, and the `graph` check judges structure.
+                found = graph.leaves
+        if len(found) != len(self.result.leaves):
+            raise ValueError(f"The result changed its structure: {self.result.mismatch(graph)}")
+        return [found[i] for i in self.kept] + [leaves[i] for i in self.exposed]
+
+    def survey(self) -> Survey:
+        """Make the first call, watching the arguments, and settle what the function writes and returns."""
+        backend, seen = self.backend, {}
+
+        def watched(xs: Sequence[Array]) -> list[Array]:
+            leaves = self.leaves(xs, lend=self.active)
+            histories = [backend.history(x) if backend.owns(x) else None for x in leaves]
+            self.result = flatten(self.call(leaves), "out")
+            seen["recorded"] = [
+                i for i, x in enumerate(leaves) if backend.owns(x) and backend.history(x) is not histories[i]
+            ]
+            seen["changed"] = self.changed(leaves)
+            self._settle(leaves, seen["recorded"], seen["changed"])
+            return [self.result.leaves[i] for i in self.kept] + [leaves[i] for i in self.exposed]
+
+        pairs = zip(self.point, self.inputs(), strict=True)
+        outputs = backend.call(watched, [backend.from_host(leaf.laid(x), leaf.dtype, leaf.like) for x, leaf in pairs])
+        return Survey(outputs, seen["changed"], seen["recorded"])
+
+    def changed(self, leaves: Sequence[Any]) -> list[int]:
+        """Which of a call's leaves no longer have the bits of the caller's."""
+        every = enumerate(zip(leaves, self.graph.leaves, strict=True))
+        copies = ((i, x, old) for i, (x, old) in every if x is not old and _registry.owner(old) is not None)
+        mutable = ((i, x, old) for i, x, old in copies if (_registry.owner(x) or self.backend).mutable)
+        pairs = ((i, self._host(x), self._host(old)) for i, x, old in mutable)
+        return [i for i, new, old in pairs if not same_bits(new, old.astype(new.dtype, copy=False))]
+
+    def parameters(self) -> set[int]:
+        """The inputs that belong to a module, which decides for itself how they lie in memory."""
+        graph = self.graph
+        modules = {i for i, node in enumerate(graph.nodes) if self.backend.buffers(node.source) is not None}
+        owned = {leaf for i in modules if graph.node_places[i][0] not in modules for leaf in graph.below(i)}
+        return {i for i, leaf in enumerate(self.active) if leaf in owned}
+
+    def notes(self) -> list[str]:
+        """What was left out, so that nothing is left out silently."""
+        notes = [f"{path} was left out: {why}" for graph in (self.graph, self.result) for path, why in graph.opaque]
+        return notes + [f"{self.result.path(i)} was left out: it does not require grad" for i in self.ignored]
+
+    def _settle(self, leaves: Sequence[Any], recorded: list[int], changed: list[int]) -> None:
+        results = self.result.leaves
+        floating = [i for i, y in enumerate(results) if self.backend.owns(y) and self._dtype(y) in FORMATS]
+        returned = {id(y) for y in results}
+        self.lent = sorted({*recorded, *changed})
+        self.exposed = [i for i in recorded if id(leaves[i]) not in returned]
+        self.kept = [i for i in floating if self.backend.tracks(results[i])]
+        if not self.kept and not self.exposed:  # A cut graph is a zero derivative, which may well be wrong.
+            self.kept, self.cut = floating, True
+        self.ignored = sorted(set(floating) - set(self.kept))
+
+    def _dtypes(self) -> list[str]:
+        """A Python float takes the engine's widest dtype among the arguments, as a NumPy array does on JAX."""
+        backend, leaves = self.backend, self.graph.leaves
+        found = [self._dtype(x) if _registry.owner(x) else widened(type(x).__name__) for x in leaves]
+        own = [dtype for dtype, x in zip(found, leaves, strict=True) if dtype in FORMATS and backend.owns(x)]
+        if not own or not backend.tracks_scalars:
+            return found
+        widest = min(own, key=epsilon)
+        real = {plane: line for line, plane in COMPLEX_OF.items()}.get(widest, widest)
+        taken = {False: real, True: COMPLEX_OF.get(real, "complex64")}
+        return [
+            d if d not in FORMATS or backend.owns(x) else taken[is_complex(d)]
+            for d, x in zip(found, leaves, strict=True)
+        ]
+
+    def _choose(self) -> list[int]:
+        leaves, case = self.graph.leaves, self.case
+        floating = [i for i, dtype in enumerate(self.dtypes) if dtype in FORMATS]
+        if case.wrt is not None:
+            named = self.under(case.wrt, "wrt")
+            active = [i for i in floating if i in named]
+        else:
+            options = {i for i in self.under(list(case.kwargs), "kwargs") if _registry.owner(leaves[i]) is None}
+            active = [i for i in floating if i not in options and self._tracked(leaves[i])]
+        for i in active:
+            owner = _registry.owner(leaves[i])
+            if owner is not None and (why := owner.objection(leaves[i])):
+                raise Untestable(f"{self.graph.path(i)} cannot be checked: {why}.")
+        if not active:
+            hint = "set requires_grad, or name it in wrt=" if floating and case.wrt is None else "none is floating"
+            raise Untestable(f"There is nothing to differentiate among the arguments: {hint}.")
+        return active
+
+    def _tracked(self, leaf: Any) -> bool:
+        # An engine that differentiates Python floats takes NumPy arrays as its own too.
+        return self.backend.tracks(leaf) if self.backend.owns(leaf) else self.backend.tracks_scalars
+
+    def _constant(self, index: int, retype: Retype) -> Any:
+        leaf, dtype = self.graph.leaves[index], self.dtypes[index]
+        owner = _registry.owner(leaf)
+        if owner is None or isinstance(leaf, np.generic) or owner.objection(leaf):
+            return leaf
+        wanted = retype(dtype) if dtype in FORMATS else dtype
+        if wanted == dtype and not owner.mutable:
+            return leaf
+        if index not in self._constants:
+            self._constants[index] = owner.to_host(leaf)
+        return owner.from_host(self._constants[index], wanted, leaf)
+
+    def _like(self, leaf: Any) -> Any:
+        return leaf if self.backend.owns(leaf) else None
+
+    def _dtype(self, leaf: Any) -> str:
+        return (_registry.owner(leaf) or self.backend).dtype(leaf)
+
+    @staticmethod
+    def _host(leaf: Any) -> Host:
+        owner = _registry.owner(leaf)
+        return np.asarray(leaf) if owner is None else owner.to_host(leaf)

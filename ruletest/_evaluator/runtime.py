@@ -1,0 +1,46 @@
+"""What all the calls of one case share: the global state that each starts from, their count and their deadline."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from .. import _registry
+from .._backend import Backend
+from .._guard import OutOfTime, guarded
+
+
+class Runtime:
+    """NumPy's state is replayed with the engine's, since any function may draw from its generator."""
+
+    def __init__(self, backend: Backend, budget: float | None = None) -> None:
+        self._all = [each.checkpoint() for each in dict.fromkeys((backend, _registry.load("numpy")))]
+        self._each_call = self._all
+        self._deadline = time.monotonic() + (math.inf if budget is None else budget)
+        self.on_call: Callable[[int], None] | None = None  # It is told the count of calls so far.
+        self.draws = False  # The function draws from a global generator.
+        self.calls = 0
+
+    def settle(self) -> None:
+        """Call this after the first call. NumPy's state is slow to compare, so it is replayed only if that drew."""
+        self.draws = self.restore()
+        self._each_call = self._all if self.draws else self._all[:-1]
+
+    def restore(self) -> bool:
+        drew = [rewind() for rewind in self._all]
+        return any(drew)
+
+    @contextmanager
+    def running(self, calls: int = 1) -> Iterator[None]:
+        """Every use of the user's code goes inside this."""
+        if self.calls and time.monotonic() > self._deadline:
+            raise OutOfTime
+        self.calls += calls
+        if self.on_call:
+            self.on_call(self.calls)
+        for rewind in self._each_call:
+            rewind()
+        with guarded():
+            yield

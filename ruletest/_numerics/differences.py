@@ -1,0 +1,107 @@
+"""Everything that is measured of one function at one point, kept so that both modes share the evaluations."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from . import precision
+from .estimates import Estimate, estimate
+from .formats import DOUBLE, Mask, Vector, finite, largest
+from .function import Function, block_max
+from .precision import Precision
+from .quotients import LONG_STEP, STEP, Quotients
+from .steps import HUGE, Line
+from .tolerances import DISTINCT, FEW, MARGIN, RELATIVE_TOLERANCE
+
+
+def key(array: Vector | Mask) -> int:
+    return hash(array.tobytes())
+
+
+class Differences:
+    def __init__(self, f: Function) -> None:
+        self.f = f
+        self.first = Quotients(f, f.relative)
+        self.step = STEP * (f.epsilon / DOUBLE) ** (1 / 3)  # A plain central difference is best at about this step.
+        self._quotients: dict[int, Quotients] = {}
+        self._estimates: dict[Hashable, Estimate] = {}
+        self._line: Line | None = None  # Only the latest is kept, since its table can be large.
+
+    def quotients(self, direction: Vector, one_sided: bool = False) -> Quotients:
+        if self.f.y.size * FEW > HUGE:
+            return Quotients(self.f, direction, one_sided)
+        return self._quotients.setdefault(key(direction) + one_sided, Quotients(self.f, direction, one_sided))
+
+    @cached_property
+    def terms(self) -> Vector:
+        """For each output, the size of the terms that it is computed from: its own, and its change with every input."""
+        return self.f.y_size + np.abs(finite(self.first.slope(self.step)))
+
+    @cached_property
+    def precision(self) -> Precision:
+        return precision.apparent(self.f)
+
+    @cached_property
+    def whole(self) -> Estimate:
+        """The estimate along all the entries at once, where a kink shows that no entry shows alone."""
+        return self.estimate(self.f.relative)
+
+    def estimate(self, direction: Vector, long: bool = False, assuming: Precision | None = None) -> Estimate:
+        """From the short steps if they leave nothing open, since a function may misbehave far from its point."""
+        name = key(direction)
+        if assuming is not None:
+            return estimate(self.f, self._along(direction).sequence(long=True), assuming)
+        if (name, True) not in self._estimates and (name, long) not in self._estimates:
+            line = self._along(direction)
+            found = self._estimates[name, long] = estimate(self.f, line.sequence(long), self.precision)
+            if not long and not line.dense and not self._is_sharp(found, line):
+                self._estimates[name, True] = estimate(self.f, line.sequence(long=True), self.precision)
+        return self._estimates.get((name, True)) or self._estimates[name, False]
+
+    def _along(self, direction: Vector) -> Line:
+        if self._line is None or not np.array_equal(self._line.direction, direction):
+            self._line = Line(self.f, direction, float(self.precision.epsilon.min()))
+        return self._line
+
+    def _is_sharp(self, found: Estimate, line: Line) -> bool:
+        f = self.f
+        still = ~found.moves & ~f.left_out
+        if not found.moves.any() or found.on_level.any() or found.other:
+            return False
+        if still.any() and (line.reach > 1 or (still & self.first.dormant).any()):
+            return False
+        goal = max(RELATIVE_TOLERANCE, MARGIN**2 * f.epsilon**0.5) * block_max(finite(found.size), f.outputs)
+        return bool((MARGIN * block_max(np.where(found.moves, found.error, 0.0), f.outputs) <= goal).all())
+
+    def coupling(self, direction: Vector, alone: Estimate) -> Vector:
+        """For each output, a bound on its slopes if it has a kink that this direction alone does not show, else zero.
+
+        The median of three equal numbers is flat in each of them, and yet has no derivative. What shows this is that
+        directional derivatives do not add up: D(u + v) differs from D(u) + D(v) by more than their error estimates.
+        """
+        f, bound = self.f, np.zeros(self.f.y.size)
+        # The least of several |x| at zero ignores each entry on both sides, while all of them together bend it.
+        idle = ~alone.moves & self.whole.usable & ~self.whole.smooth
+        bound[idle] = MARGIN * self.whole.size[idle]
+        # Entries that move together may tie again, so the other direction differs from this one in every entry.
+        others = LONG_STEP * f.relative * (direction == 0 if np.count_nonzero(direction) == 1 else 1)
+        for aside in (others, -others) if others.any() else ():
+            base, both = self.estimate(aside), self.estimate(aside + direction)
+            gaps = np.maximum(np.abs(both.left - base.left - alone.left), np.abs(both.right - base.right - alone.right))
+            sure = base.converged & both.converged & ~base.on_level & ~both.on_level & (base.moves | both.moves)
+            coupled = sure & (gaps > 2 * (base.error + both.error + alone.error) + both.size / DISTINCT**2)
+            bound = np.where(coupled, np.maximum(bound, 2 * np.maximum(base.size, both.size) / LONG_STEP), bound)
+        return bound
+
+    def widened(self, direction: Vector, alone: Estimate) -> Estimate:
+        """The estimate with a range of slopes wherever `coupling` finds a kink."""
+        bound = self.coupling(direction, alone)
+        low, high = np.minimum(alone.left, alone.right), np.maximum(alone.left, alone.right)
+        flat = low == high
+        low = np.where((bound > 0) & (flat | (low < -alone.error)), np.minimum(low, -bound), low)
+        high = np.where((bound > 0) & (flat | (high > alone.error)), np.maximum(high, bound), high)
+        return replace(alone, left=low, right=high, other=None) if largest(bound) else alone

@@ -1,0 +1,163 @@
+"""Judges one column of the Jacobian, each entry on its own scale. This is where a rule is shown to be wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from . import precision
+from .differences import Differences
+from .estimates import Estimate
+from .findings import Mismatch
+from .formats import DOUBLE, Mask, Vector, largest
+from .function import Function, block_of
+from .quotients import STEP
+from .residuals import Derivative, Residual
+from .tolerances import CANCELLATION, DISTINCT, MARGIN, RELATIVE_TOLERANCE, ROUNDINGS
+
+
+@dataclass(frozen=True)
+class Column:
+    """What was learnt of a column that is not wrong."""
+
+    unseen: Vector  # For each group of outputs, an error this large in a slope could have gone unseen.
+    irregular: bool = False
+    discrepancy: float = 0.0  # The rule is off by this share of its largest entry, which is within the tolerance.
+    narrow: bool = False  # The function computes in float32 inside.
+
+
+def tolerance(f: Function, size: Vector, steepest: Vector, noise: Vector) -> Vector:
+    """The error that is not held against a slope of that size, in a block with that largest slope.
+
+    An entry is held to its own size. Only where the noise of its output, as a cancellation in the rule may enlarge it,
+    is more than that, is it held to no more than the block's largest.
+    """
+    relative = max(RELATIVE_TOLERANCE, f.unseen)
+    floor = np.minimum(relative * steepest, max(CANCELLATION, f.unseen / f.epsilon) * noise)
+    return np.maximum(np.maximum(relative * size, floor), f.accuracy * np.maximum(size, steepest))
+
+
+def screen(differences: Differences, derivative: Derivative, entry: int) -> Column:
+    """Judge a column, by plain quotients if they settle it."""
+    return _by_quotients(differences, derivative, entry) or judge(differences, derivative, entry)
+
+
+def _by_quotients(differences: Differences, derivative: Derivative, entry: int) -> Column | None:
+    f = differences.f
+    direction = f.unit(entry)
+    quotients, claimed = differences.quotients(direction), derivative.claimed(direction)
+    steepest = _steepest(derivative, entry, direction)
+    noise = derivative.spread(f.output_epsilon * f.y_size)
+    allowed = tolerance(f, np.abs(claimed), steepest, noise) / MARGIN
+    if f.epsilon > DOUBLE or (differences.first.dormant & (quotients.change(STEP) == 0)).any():
+        return None
+    right, left = quotients.change(STEP) / STEP, quotients.change(-STEP) / -STEP
+    if (bent := DISTINCT * np.abs(right - left) > np.abs(right + left) + ROUNDINGS**2 * DOUBLE / STEP * f.y_size).any():
+        # Plain quotients cannot tell a kink from curvature, but the step sequence along all the entries has.
+        whole = differences.whole
+        if (whole.usable & ~whole.smooth)[bent].all():
+            width = derivative.total(np.where(bent, np.abs(right - left) * (1 / 2 + DISTINCT * STEP), 0.0))
+            if (np.abs(claimed - derivative.project((right + left) / 2)) <= allowed + width).all():
+                return Column(derivative.by_group(allowed) / abs(direction[entry]), irregular=True)
+    if not any((np.abs(claimed - derivative.project(quotient.slope)) <= allowed).all() for quotient in quotients):
+        return None
+
+    # The outputs that a small entry hardly moved may yet depend on it, as on a term added to larger ones.
+    faint = np.abs(claimed) * RELATIVE_TOLERANCE * STEP <= noise
+    if (growth := f.reach[entry] / f.scale[entry]) > DISTINCT and faint.any():
+        longer = f.outward(np.abs(direction) * growth)
+        factor = longer[entry] / direction[entry]
+        most = tolerance(f, np.abs(claimed * factor), steepest * abs(factor), ROUNDINGS * DISTINCT * noise)
+        slope = differences.quotients(longer, one_sided=True).slope(STEP)
+        if not (np.abs(claimed * factor - derivative.project(slope)) <= most)[faint].all():
+            return None
+    return Column(derivative.by_group(allowed) / abs(direction[entry]))
+
+
+def judge(differences: Differences, derivative: Derivative, entry: int) -> Column:
+    """Judge a column by its step sequence. Raises `Mismatch` if the rule is wrong there."""
+    direction = differences.f.unit(entry)
+    estimate = differences.estimate(direction)
+    if any(_wrong_rows(derivative, entry, direction, estimate)):
+        estimate = differences.estimate(direction, long=True)
+    irregular, narrow = not estimate.smooth[estimate.moves].all(), False
+    for residual, row in _wrong_rows(derivative, entry, direction, estimate):
+        for alone in derivative.isolated(direction, estimate, residual, row):
+            if found := _confirm(differences, alone, entry, estimate):
+                irregular, narrow, estimate = irregular or found[0], narrow or found[1], found[2]
+
+    residual = derivative.residual(direction, estimate, estimate.usable)
+    moving = derivative.total(estimate.moves * 1.0) > 0
+    unseen = derivative.by_group(np.where(residual.valid, 3 * residual.error + residual.gaps, 0.0))
+    unseen[derivative.by_group(moving * 1.0) > derivative.by_group((moving & residual.valid) * 1.0)] = np.inf
+    real = np.where(residual.gaps > 2 * residual.error, residual.gaps, 0.0)
+    discrepancy = largest(real / _steepest(derivative, entry, direction))
+    irregular |= bool((moving & ~residual.valid).any())
+    return Column(unseen / abs(direction[entry]), irregular, discrepancy, narrow)
+
+
+def _confirm(
+    differences: Differences, derivative: Derivative, entry: int, estimate: Estimate
+) -> tuple[bool, bool, Estimate] | None:
+    """Raise `Mismatch`, unless a hidden kink or float32 arithmetic explains the wrong rows. Then tell which does."""
+    f = differences.f
+    direction = f.unit(entry)
+
+    def first_wrong(by: Estimate) -> tuple[Residual, int] | None:
+        return next(_wrong_rows(derivative, entry, direction, by, strict=False), None)
+
+    if first_wrong(estimate) is None:
+        return None
+    widened = differences.widened(direction, estimate)
+    if (wrong := first_wrong(widened)) is None:
+        return True, False, widened
+    assumed = differences.precision
+    while True:
+        outputs = derivative.outputs_of(wrong[1])
+        along = direction if estimate.converged[outputs].all() and _moves_at_once(f, direction, outputs) else f.relative
+        if (found := precision.hidden(f, assumed, along, outputs)) is None:
+            witnesses = assumed.witnesses if assumed.epsilon[outputs].min() > DOUBLE else ()
+            raise Mismatch(derivative, direction, widened, *wrong, block_of(entry, f.inputs), entry, witnesses)
+        assumed = replace(found, witnesses=found.witnesses + assumed.witnesses)
+        widened = differences.widened(direction, differences.estimate(direction, assuming=assumed))
+        if (wrong := first_wrong(widened)) is None:
+            return False, True, widened
+
+
+def _moves_at_once(f: Function, direction: Vector, outputs: slice) -> bool:
+    return bool(f.change(direction, STEP)[outputs].any())
+
+
+def _steepest(derivative: Derivative, entry: int, direction: Vector) -> Vector:
+    """For each row, how it would change along the direction if its slope were the largest of its block."""
+    return derivative.by_row(derivative.steepest(block_of(entry, derivative.f.inputs))) * abs(float(direction[entry]))
+
+
+def _wrong_rows(
+    derivative: Derivative, entry: int, direction: Vector, estimate: Estimate, strict: bool = True
+) -> Iterator[tuple[Residual, int]]:
+    """The worst row, and the worst for its size. With `strict`, what only rounding could hide counts as wrong too."""
+    f, length = derivative.f, abs(float(direction[entry]))
+    # The range at a kink in one output must not cover an error in another, so the smooth ones count alone too.
+    selections: list[Mask] = [estimate.smooth] + [estimate.usable] * bool((estimate.usable & ~estimate.smooth).any())
+    for outputs in selections:
+        residual = derivative.residual(direction, estimate, outputs)
+        if not (residual.gaps > 2 * residual.error).any():
+            continue
+        steepest = np.maximum(
+            _steepest(derivative, entry, direction), derivative.by_row(derivative.by_group(residual.size))
+        )
+        noise = derivative.spread(np.where(estimate.converged, estimate.noise, np.inf), outputs)
+        allowed = 2 * residual.error + tolerance(f, residual.size, steepest, noise)
+        if not strict:
+            # An output that stays on one level, as 1 - tanh(20) does, says nothing of the numbers that cancelled in
+            # it. The largest in the problem stands in for them.
+            blind = estimate.on_level | (estimate.size <= estimate.error)
+            hidden = np.maximum(f.cancelled, blind * CANCELLATION * DOUBLE * max(1.0, largest(f.x)))
+            allowed += np.minimum(derivative.spread(hidden, outputs), hidden.max()) * length
+            allowed += np.where(residual.size <= residual.error, ROUNDINGS * f.epsilon * steepest, 0.0)
+        if (wrong := residual.beyond(allowed)).any():
+            worst = (np.where(wrong, excess, -1.0) for excess in (residual.gaps, residual.gaps / allowed))
+            yield from ((residual, row) for row in dict.fromkeys(int(np.argmax(excess)) for excess in worst))

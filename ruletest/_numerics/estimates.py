@@ -1,0 +1,135 @@
+"""The slope of every output along one direction, with an error estimate, and the kind of point that it is at.
+
+The short plateau is trusted, unless it lies within one level of a fine quantisation or inside a guard. Where the
+numbers cannot tell which plateau is meant, a rule may match either.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from . import plateaus
+from .formats import Mask, Vector, finite
+from .function import Function, block_max, expand
+from .plateaus import COLUMNS, Jump, Plateau
+from .precision import FINE, MOST_NOISE, Precision
+from .steps import StepSequence
+from .tolerances import CANCELLATION, COARSEST, DISTINCT, MARGIN, ROUNDINGS
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Each array has an entry for every output. `left` and `right` differ only at a kink."""
+
+    left: Vector
+    right: Vector
+    error: Vector
+    noise: Vector  # This is the noise in the output's values.
+    converged: Mask  # The error is small on the output's own scale, or else it is only rounding.
+    usable: (
+        Mask  # The error is small beside the block's slopes. The other outputs jump, or are singular, or at an edge.
+    )
+    moves: Mask
+    on_level: Mask  # The slope is that of one level of a quantisation, which says nothing of what was rounded.
+    step: float = 0.0  # A plain central difference comes closest at this step.
+    profile: tuple[tuple[float, float], ...] = ()  # These are the steps and relative errors of the steepest output.
+    other: Estimate | None = None  # This one comes from the other plateau, where that is as good.
+
+    @cached_property
+    def value(self) -> Vector:
+        return self.left / 2 + self.right / 2
+
+    @cached_property
+    def smooth(self) -> Mask:
+        return self.usable & np.equal(self.left, self.right)
+
+    @cached_property
+    def size(self) -> Vector:
+        return np.maximum(np.abs(self.left), np.abs(self.right))
+
+
+def estimate(f: Function, sequence: StepSequence, precision: Precision) -> Estimate:
+    short, long, jump = plateaus.find(sequence, precision.noise, precision.epsilon)
+    first, second = _choose(short, long, jump)
+    if (counts := _counts(f, sequence)).any():
+        zeros = np.zeros(counts.size)
+        second = replace(first, left=zeros, right=zeros).where(counts, second or first)
+    # Past a kink the slope is of the size that it was. Past the edge of a level the quotient is far larger.
+    on_level = np.isfinite(jump.step) & (first.value == short.value) & (jump.disturbance > MARGIN * np.abs(short.value))
+    found = _for_all_outputs(f, sequence, first, precision, on_level)
+    other = second and _for_all_outputs(f, sequence, second, precision, on_level)
+    return replace(found, step=_best_step(sequence, first), profile=_profile(sequence, first), other=other)
+
+
+def _choose(short: Plateau, long: Plateau, jump: Jump) -> tuple[Plateau, Plateau | None]:
+    size = np.abs(long.value)
+    # Past the edge of a level the quotients settle again, far below the disturbance. Past a kink they do not.
+    settles = np.isfinite(jump.step) & long.sloped & (jump.disturbance >= ROUNDINGS * long.error)
+    rounding = settles & (jump.step <= FINE * jump.scale)
+    # The nearest edge can be close by chance. Its height, over the slope, tells how wide the levels are.
+    coarse = jump.still & (jump.disturbance * jump.step > 2 * FINE * jump.scale * size)
+    sawtooth = short.converged & (np.abs(short.value) > ROUNDINGS * size)
+    # Outside a guard the function is smooth, so it converges better than any quantised function does.
+    guard = settles & jump.still & (long.error <= MOST_NOISE["float32"] * size)
+    first = long.where(rounding | guard, short)
+    meant = rounding & (coarse | sawtooth)
+    either = settles & ~rounding & ~guard & (np.abs(short.value - long.value) > short.error + long.error)
+    return first, long.where(either, short.where(meant, first)) if (either | meant).any() else None
+
+
+def _counts(f: Function, sequence: StepSequence) -> Mask:
+    """The live outputs that step through the whole numbers, as a floor does. However finely, zero is their slope."""
+    counts: Mask = f.y[sequence.live] % 1 == 0
+    changes = np.vstack([sequence.up[:, counts], sequence.down[:, counts]])
+    counts[counts.copy()] = ~(changes % 1 > 0).any(axis=0) & (changes % 2 == 1).any(axis=0)
+    return counts
+
+
+def _for_all_outputs(
+    f: Function, sequence: StepSequence, plateau: Plateau, precision: Precision, on_level: Mask
+) -> Estimate:
+    """An output that never moved has a slope of zero, to within what its rounding could hide."""
+
+    def filled(values: Vector | Mask, rest: Vector | Mask) -> Vector:
+        whole: Vector = np.array(rest)
+        whole[sequence.live] = values
+        return whole
+
+    def most(values: Vector) -> Vector:
+        return expand(block_max(values, f.outputs), f.outputs)
+
+    zeros, none = np.zeros(f.y.size), np.zeros(f.y.size, bool)
+    left, right, side_error = (filled(values, zeros) for values in (plateau.left, plateau.right, plateau.side_error))
+    noise = filled(plateau.noise, precision.noise)
+    error = filled(plateau.error, MARGIN * noise / sequence.steps[0])
+    converged = filled(plateau.converged, ~f.left_out).astype(bool)
+    rounding = np.minimum(CANCELLATION * precision.epsilon, 1 / DISTINCT) * most(f.y_size)
+    converged |= (np.maximum(error, side_error) * sequence.steps[2] <= rounding) & ~f.left_out
+    steepest = most(finite(np.maximum(np.abs(left), np.abs(right))) * converged)
+    usable = (converged | (error <= COARSEST * steepest / 2) & (side_error <= steepest / 2)) & ~f.left_out
+    moves, level = (filled(values, none).astype(bool) for values in (np.ones_like(on_level), on_level))
+    return Estimate(left, right, error, noise, converged, usable, moves, level)
+
+
+def _best_step(sequence: StepSequence, plateau: Plateau) -> float:
+    chosen = np.flatnonzero(plateau.sloped)
+    chosen = chosen[:: max(1, chosen.size // COLUMNS)]
+    if not chosen.size:
+        return float(sequence.steps[len(sequence.steps) // 3])
+    steps = sequence.steps[:, None]
+    quotients = (sequence.up[:, chosen] - sequence.down[:, chosen]) / (2 * steps)
+    errors = (np.abs(quotients - plateau.value[chosen]) + plateau.noise[chosen] / steps) / plateau.error[chosen]
+    return float(sequence.steps[np.argmin(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).sum(axis=1))])
+
+
+def _profile(sequence: StepSequence, plateau: Plateau) -> tuple[tuple[float, float], ...]:
+    sizes = np.where(plateau.converged, np.abs(plateau.value), 0.0)
+    if not sizes.any():
+        return ()
+    column = int(np.argmax(sizes))
+    quotients = (sequence.up[:, column] - sequence.down[:, column]) / (2 * sequence.steps)
+    errors = np.abs(quotients - plateau.value[column]) / sizes[column]
+    return tuple((float(t), float(e)) for t, e in zip(sequence.steps, errors, strict=True) if np.isfinite(e))

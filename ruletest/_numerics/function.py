@@ -1,0 +1,110 @@
+"""A function between flat real vectors, at one point. This is all that finite differences see."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .formats import FORMATS, Mask, Vector, epsilon, rounded
+
+Blocks = Sequence[slice]  # Each is one array among the arguments or the results, and none is empty.
+
+MEDIAN_SAMPLE = 1024  # So many entries give a median closely enough to choose a step.
+
+
+def typical(sizes: Vector) -> float:
+    """The median of the sizes that are not zero, or else 1."""
+    for sample in (sizes[:: max(1, sizes.size // MEDIAN_SAMPLE)], sizes):
+        if (positive := sample[sample > 0]).size:
+            return float(np.partition(positive, positive.size // 2)[positive.size // 2])
+    return 1.0
+
+
+def starts(blocks: Blocks) -> list[int]:
+    return [block.start for block in blocks]
+
+
+def block_max(values: Vector, blocks: Blocks) -> Vector:
+    """The largest value in each block of the last axis."""
+    return np.asarray(np.maximum.reduceat(values, starts(blocks), axis=-1))
+
+
+def expand(values: Vector | Mask | Sequence[float], blocks: Blocks) -> Vector:
+    """Repeat a value for each block over the block's entries."""
+    return np.repeat(values, [block.stop - block.start for block in blocks], axis=-1)
+
+
+def block_of(index: int, blocks: Blocks) -> int:
+    return int(np.searchsorted(starts(blocks), index, side="right")) - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """A size is the modulus of the real or complex number that an entry belongs to, or zero if that is not finite."""
+
+    displaced: Callable[[Vector], Vector]  # This gives f(x + step), which is NaN outside the domain.
+    x: Vector
+    y: Vector
+    x_size: Vector
+    y_size: Vector
+    inputs: Blocks
+    outputs: Blocks
+    dtype: str  # This is the narrowest among the inputs.
+    output_epsilon: Vector
+    tangent: Vector  # Both directions are random, with entries from 1/2 to 1 in size where the primal is finite.
+    cotangent: Vector
+    accuracy: float = 0.0  # The rule is declared to be off by this share of its largest entry at most.
+    unseen: float = 0.0  # An error of this share is too small to show in the dtype that the function is used in.
+    cancelled: float = 0.0  # If the function is itself a derivative, its slopes may carry this much rounding.
+
+    @cached_property
+    def epsilon(self) -> float:
+        """The unit roundoff of the narrowest dtype, in or out."""
+        return max(epsilon(self.dtype), float(self.output_epsilon.max()))
+
+    @cached_property
+    def _typical(self) -> Vector:
+        return expand([typical(self.x_size[block]) for block in self.inputs], self.inputs)
+
+    @cached_property
+    def scale(self) -> Vector:
+        """The length to which each entry's steps are relative: its own size, or at zero that of its block."""
+        least = 2.0 ** FORMATS[self.dtype].lowest / epsilon(self.dtype) ** 0.5
+        return np.maximum(np.where(self.x_size > 0, self.x_size, self._typical), least)
+
+    @cached_property
+    def reach(self) -> Vector:
+        """The length to which steps may grow, since a small entry may only be added to larger numbers."""
+        return np.maximum(np.maximum(self.scale, self._typical), 1.0)
+
+    @cached_property
+    def relative(self) -> Vector:
+        """A random direction that moves every entry in proportion to its scale."""
+        return self.direction(self.scale)
+
+    def direction(self, lengths: Vector) -> Vector:
+        return rounded(self.tangent * lengths, self.dtype)
+
+    def outward(self, lengths: Vector) -> Vector:
+        """A direction that moves no entry towards zero, where many domains end."""
+        return np.copysign(self.direction(lengths), np.where(self.x < 0, -1.0, 1.0))
+
+    def unit(self, entry: int) -> Vector:
+        """A direction that moves one entry. Its length is not 1, at which a rule that is not linear can be right."""
+        direction = np.zeros(self.x.size)
+        direction[entry] = self.relative[entry]
+        return direction
+
+    def change(self, direction: Vector, step: float) -> Vector:
+        """f(x + step * direction) - f(x), which is zero for an output that is not finite at x."""
+        change = self.displaced(step * direction)
+        change -= self.y
+        change[self.left_out] = 0
+        return change
+
+    @cached_property
+    def left_out(self) -> Mask:
+        return ~np.isfinite(self.y)

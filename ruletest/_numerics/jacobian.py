@@ -1,0 +1,43 @@
+"""Holds a rule against finite differences: every entry of a small Jacobian, and directions through any Jacobian."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from . import directional, entries
+from .differences import Differences
+from .findings import Coverage
+from .formats import Mask
+from .refinement import Refinement
+from .residuals import Derivative, Gradients, Rule, Tangents
+
+
+def verify(differences: Differences, rule: Rule, most_entries: int, blocks: Mask) -> Coverage:
+    """Raises `Mismatch` if the rule is wrong in one of these input blocks.
+
+    Each column is judged alone if there are at most `most_entries` of them, and so is each row of a gradient.
+    """
+    f, columns = differences.f, {}
+    if f.x.size <= most_entries:
+        derivative = _entrywise(differences, rule, most_entries)
+        for block in map(int, np.flatnonzero(blocks)):
+            span = f.inputs[block]
+            movable = (entry for entry in range(span.start, span.stop) if f.tangent[entry])
+            columns[block] = [entries.screen(differences, derivative, entry) for entry in movable]
+    plain = not any(column.irregular or column.narrow for block in columns.values() for column in block)
+    if plain and blocks.all() and (coverage := directional.check(differences, rule)):
+        return coverage
+    refinement = Refinement(differences, rule)
+    for block in filter(columns.get, columns):
+        refinement.take_columns(block, columns[block], derivative.steepest(block))
+    refinement.run(blocks)
+    return refinement.coverage()
+
+
+def _entrywise(differences: Differences, rule: Rule, most_entries: int) -> Derivative:
+    f = differences.f
+    if rule.forward:
+        return Tangents(f, rule)
+    if f.y.size > most_entries:
+        return Gradients(f, rule, differences.terms)
+    return Gradients(f, rule, rows=[slice(output, output + 1) for output in range(f.y.size)])

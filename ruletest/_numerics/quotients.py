@@ -1,0 +1,82 @@
+"""Difference quotients that cost two or four evaluations. They have no error estimate, so they can only pass a rule."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .formats import DOUBLE, Mask, Vector, finite
+from .function import Function, block_max
+from .tolerances import DISTINCT, MARGIN, ROUNDINGS
+
+# A central difference errs by about step**2 + epsilon / step, which is least near the cube root of epsilon.
+STEP = 2.0**-17
+# This step crosses any guard around a removable singularity, and any quantisation that could be rounding.
+LONG_STEP = 2.0**-2
+
+
+@dataclass(frozen=True)
+class Quotient:
+    slope: Vector
+    rounding: Vector  # The values' rounding leaves at most this in a plain quotient.
+
+
+class Quotients:
+    """The quotients along one direction, each computed when it is first asked for.
+
+    With `one_sided`, the function is evaluated only on the side that the direction points to.
+    """
+
+    def __init__(self, f: Function, direction: Vector, one_sided: bool = False) -> None:
+        self.f, self.direction, self.one_sided = f, direction, one_sided
+        self._changes: dict[float, Vector] = {}
+
+    def change(self, step: float) -> Vector:
+        if step not in self._changes:
+            self._changes[step] = self.f.change(self.direction, step)
+        return self._changes[step]
+
+    def slope(self, step: float) -> Vector:
+        """A quotient whose truncation error is of the second order in the step."""
+        if self.one_sided:
+            return (4 * self.change(step) - self.change(2 * step)) / (2 * step)
+        return (self.change(step) - self.change(-step)) / (2 * step)
+
+    def _is_straight(self, step: float, share: float) -> bool:
+        """Whether in each output block the second difference is at most that share of the first."""
+        up, blocks = self.change(step), self.f.outputs
+        bend = np.abs(up + self.change(-step)) - ROUNDINGS * DOUBLE * self.f.y_size
+        return bool((block_max(bend, blocks) <= 2 * share * block_max(np.abs(up), blocks)).all())
+
+    def _quotient(self, slope: Vector, step: float) -> Quotient:
+        terms = self.f.y_size + np.abs(finite(slope))
+        return Quotient(slope, ROUNDINGS * (MARGIN if self.one_sided else 1) * DOUBLE / step * terms)
+
+    def __iter__(self) -> Iterator[Quotient]:
+        """The cheapest quotient first. No central one is given for a step over which the function bends sharply."""
+        if self.f.epsilon > DOUBLE:
+            return
+        if self.one_sided or self._is_straight(STEP, 1 / DISTINCT):
+            yield self._quotient(self.slope(STEP), STEP)
+        # More bend than ordinary curvature gives means that the step has crossed a kink, as in a network of ReLUs.
+        if not self.one_sided and self._is_straight(STEP, DISTINCT * STEP):
+            # Extrapolation removes the truncation error, and a longer step removes most of the noise.
+            for step in (STEP, DISTINCT * STEP):
+                near, far = self.slope(step), self.slope(2 * step)
+                yield self._quotient(near + (near - far) / 3, STEP)
+        short = 2 * STEP / DISTINCT
+        if self.one_sided or self._is_straight(short, 1 / DISTINCT):
+            yield self._quotient(self.slope(short), short)
+
+    @cached_property
+    def dormant(self) -> Mask:
+        """The outputs that short steps leave as they are, but long steps move on both sides, as inside a guard."""
+        f = self.f
+        still: Mask = (self.change(STEP) == 0) & ~f.left_out
+        for sign in (1, -1):
+            if still.any():
+                still &= f.change(np.where(self.direction != 0, f.direction(f.reach), 0.0), sign * LONG_STEP) != 0
+        return still

@@ -1,0 +1,313 @@
+"""The slow path, for a rule that the directional check did not settle: step sequences, bisection and single entries."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from . import entries, precision
+from .bisection import bisect
+from .differences import Differences
+from .directional import equal_shares
+from .entries import Column
+from .estimates import Estimate
+from .findings import Coverage, Mismatch
+from .formats import Mask, Vector, finite, largest, rounded
+from .function import block_max, block_of, expand, starts
+from .quotients import STEP, Quotients
+from .residuals import Derivative, Gradients, Residual, Rule, Tangents
+from .tolerances import CANCELLATION, COARSEST, DISTINCT, FEW, MARGIN, RELATIVE_TOLERANCE, ROUNDINGS
+
+BAND = 2.0**10  # Entries whose shares lie within this factor of each other are probed together.
+OVERFLOWING = 1e290  # A slope so near the end of the range may well be infinite in a right rule.
+NARROW_INSIDE = "the function computes in float32 inside"
+
+
+class Refinement:
+    """The tables have a row for each group of outputs and a column for each input block."""
+
+    def __init__(self, differences: Differences, rule: Rule) -> None:
+        self.differences, self.f = differences, differences.f
+        f, whole = differences.f, differences.whole
+        noise = finite(whole.error) + ROUNDINGS * f.output_epsilon / differences.step * differences.terms
+        self.derivative: Derivative = Tangents(f, rule) if rule.forward else Gradients(f, rule, noise)
+        shape = len(self.derivative.groups), len(f.inputs)
+        self.resolution = np.full(shape, np.inf)  # This is for an error in one entry.
+        self.overall = np.full(shape, np.inf)  # This is for an error that all the entries share.
+        self.scale = np.zeros(shape)
+        self.irregular, self.not_finite = np.zeros(shape[1], bool), np.zeros(shape[1], bool)
+        self.notes: dict[int, list[str]] = {}
+        self._columns: dict[int, Column] = {}
+
+    def run(self, blocks: Mask) -> None:
+        """Raises `Mismatch` if the rule is wrong in one of these input blocks."""
+        self._check_finite(blocks)
+        pending, probed = [blocks], 0
+        while pending:
+            group = pending.pop()
+            rough = self._probe_blocks(group)
+            resolution = self._by_block()[0]
+            left = group & (rough | (resolution > max(RELATIVE_TOLERANCE, DISTINCT * resolution[group].min())))
+            left |= group & np.isinf(resolution)
+            members, probed = np.flatnonzero(left), probed + 1
+            if members.size and not np.array_equal(left, group):
+                pending.append(left)
+            elif members.size > 1 and probed + len(pending) < 2 * FEW:
+                pending += [np.isin(np.arange(left.size), half) for half in np.array_split(members, 2)]
+            elif members.size:
+                self.irregular |= left & rough
+                self._probe_entries(left)
+        if self.irregular.any():
+            self._check_ties(blocks)
+
+    def coverage(self) -> Coverage:
+        resolution, weakest = self._by_block()
+        overall = self._by_block(np.minimum(self.resolution, self.overall))[0]
+        for block in np.flatnonzero((overall <= COARSEST) & (resolution > COARSEST)):
+            self._note(
+                block, f"the function is too noisy to show an error in one entry of less than {resolution[block]:.0%}"
+            )
+        resolution = np.where(resolution > COARSEST, overall, resolution)
+        constant = np.isfinite(resolution) & ~self.scale.any(axis=0)
+        return Coverage(resolution, constant, self.irregular, weakest, self.notes, self.not_finite)
+
+    def take_columns(self, block: int, columns: list[Column], steepest: Vector) -> None:
+        """Count all the columns of a block, which may have been judged more sharply than their sum."""
+        unseen = np.array([column.unseen for column in columns])
+        worst = np.where(np.isfinite(unseen).any(axis=0), finite(unseen).max(axis=0), np.inf)
+        self.resolution[:, block] = np.fmin(self.resolution[:, block], worst / steepest)
+        for column in columns:
+            self._take(block, column)
+
+    def _by_block(self, table: Vector | None = None) -> tuple[Vector, Vector]:
+        """Each block's resolution, and the group of outputs that sets it."""
+        table = self.resolution if table is None else table
+        # An effect that is below the tolerance beside a block's other effects does not leave the block in doubt.
+        strongest = np.where(table <= COARSEST, self.scale, 0.0).max(axis=0)
+        table = np.where((table > COARSEST) & (self.scale < RELATIVE_TOLERANCE * strongest), 0.0, table)
+        return np.maximum(table.max(axis=0), RELATIVE_TOLERANCE), table.argmax(axis=0) * 1.0
+
+    def _note(self, block: int, note: str) -> None:
+        if note not in self.notes.setdefault(int(block), []):
+            self.notes[int(block)].append(note)
+
+    def _take(self, block: int, column: Column) -> None:
+        self.irregular[block] |= column.irregular
+        if column.narrow:
+            self._note(block, NARROW_INSIDE)
+        if RELATIVE_TOLERANCE / ROUNDINGS < column.discrepancy <= RELATIVE_TOLERANCE and block not in self.notes:
+            self._note(block, f"the rule is off by {column.discrepancy:.0e}, as a float32 constant would be")
+
+    def _column(self, entry: int) -> Column:
+        if entry not in self._columns:
+            self._columns[entry] = entries.judge(self.differences, self.derivative, entry)
+            self._take(block_of(entry, self.f.inputs), self._columns[entry])
+        return self._columns[entry]
+
+    def _movable(self, blocks: Mask) -> Mask:
+        movable = expand(blocks, self.f.inputs) & (self.f.tangent != 0)
+        if isinstance(self.derivative, Gradients):
+            movable &= np.isfinite(self.derivative.matrix()).all(axis=0)
+        return np.asarray(movable)
+
+    def _probe_blocks(self, blocks: Mask) -> bool:
+        """Judge the blocks along a few directions. Tell whether the function is not smooth along them."""
+        f, derivative, movable = self.f, self.derivative, self._movable(blocks)
+        if not movable.any():
+            if not (expand(blocks, f.inputs) & (f.tangent != 0)).any():  # No entry is finite, so none can move.
+                self.resolution[:, blocks] = 0
+            return bool(self.not_finite[blocks].any())
+        rough, exact = self._probe(f.relative * movable)
+        sizes = f.scale
+        if isinstance(derivative, Gradients):
+            slopes = finite(derivative.matrix()) * movable
+            lengths = equal_shares(f, np.abs(slopes))[0]
+            sizes = (np.abs(slopes) * f.scale / (np.abs(slopes) * f.scale).max(axis=1, keepdims=True).clip(1e-300)).max(
+                axis=0
+            )
+            if not rough and slopes.any() and not (exact and self._by_block()[0][blocks].max() <= RELATIVE_TOLERANCE):
+                # Along the gradient's own signs, errors of scale add up.
+                self._probe(np.copysign(f.direction(lengths), slopes.sum(axis=0)) * movable, record=True)
+        # Smaller shares are judged again without the larger ones, whose noise would drown them.
+        bands = np.minimum(np.log(sizes[movable].max() / sizes) // np.log(BAND), MARGIN)
+        for band in np.unique(bands[movable & (bands > 0)]):
+            self._probe(f.relative * (movable & (bands == band)), record=False)
+        return rough
+
+    def _probe(self, direction: Vector, record: bool = True) -> tuple[bool, bool]:
+        """Judge along a direction. Tell whether the function is not smooth along it, and whether the rule is exact."""
+        f, differences, derivative = self.f, self.differences, self.derivative
+        blocks = block_max(np.abs(direction), f.inputs) > 0
+        estimate = differences.estimate(direction)
+        residual, suspect = self._compare(direction, estimate, estimate.smooth)
+        if suspect.any():
+            estimate = differences.estimate(direction, long=True)
+            residual, suspect = self._compare(direction, estimate, estimate.smooth)
+        exact = not suspect.any()
+        if suspect.any() or not (estimate.usable | f.left_out).all():
+            if narrow := precision.hidden(f, differences.precision, direction, slice(0, f.y.size)):
+                estimate = differences.estimate(direction, assuming=narrow)
+                residual, suspect = self._compare(direction, estimate, estimate.smooth)
+                for block in np.flatnonzero(blocks):
+                    self._note(block, NARROW_INSIDE)
+        columns = [self._column(entry) for entry in self._suspects(direction, estimate, residual, suspect)]
+        # A direction cannot show what lies beyond one level of an output, which its own entries have just done.
+        doubtful = estimate.on_level | (estimate.value != (estimate.other or estimate).value)
+        if suspect.any() and doubtful.any():
+            residual, suspect = self._compare(direction, estimate, estimate.smooth & ~doubtful)
+            columns += [self._column(entry) for entry in self._suspects(direction, estimate, residual, suspect)]
+        rough = not (estimate.smooth | f.left_out).all() or not np.isfinite(residual.got).all()
+        if suspect.any() and not rough and not any(column.irregular for column in columns):
+            rough = self._check_together(direction, estimate, residual, columns)
+        if record:
+            self._record(direction, blocks, residual)
+        return rough or any(column.irregular for column in columns), exact
+
+    def _compare(self, direction: Vector, estimate: Estimate, outputs: Mask) -> tuple[Residual, Mask]:
+        """The residual, and the rows in which it is large enough to search for a wrong entry."""
+        derivative = self.derivative
+        residual = derivative.residual(direction, estimate, outputs)
+        size = derivative.by_row(derivative.by_group(residual.size))
+        floor = np.minimum(
+            CANCELLATION * derivative.spread(estimate.noise, outputs), RELATIVE_TOLERANCE / DISTINCT * size
+        )
+        return residual, residual.beyond(residual.error + floor)
+
+    def _suspects(self, direction: Vector, estimate: Estimate, residual: Residual, rows: Mask) -> Iterator[int]:
+        """The entries that the gaps most likely come from. Each has yet to be shown wrong."""
+        if not rows.any():
+            return
+        derivative, outputs = self.derivative, residual.outputs
+        excesses = residual.gaps, residual.gaps / (residual.error + RELATIVE_TOLERANCE * residual.size)
+        for row in dict.fromkeys(int(np.argmax(np.where(rows, excess, -1.0))) for excess in excesses):
+
+            def gap(part: Vector, row: int = row) -> float:
+                slope = Quotients(self.f, part).slope(estimate.step)
+                return float(derivative.claimed(part, outputs)[row] - derivative.project(slope, outputs)[row])
+
+            yield bisect(direction, gap)
+            if isinstance(derivative, Gradients):  # A wrong factor is largest where the slope is.
+                yield int(np.argmax(np.abs(finite(derivative.matrix(outputs)[row]) * direction)))
+
+    def _check_together(self, direction: Vector, estimate: Estimate, residual: Residual, columns: list[Column]) -> bool:
+        """Raise `Mismatch` for an error that no entry is sharp enough to show. Tell if the slopes do not add up."""
+        f, derivative = self.f, self.derivative
+        shares = derivative.shares(direction)
+        count, length = np.count_nonzero(direction), float(np.abs(direction).sum())
+        largest_share = derivative.by_row(shares.max(axis=1))
+        summed = count if isinstance(derivative, Gradients) else 1
+        allowed = FEW * residual.error + max(RELATIVE_TOLERANCE, f.accuracy, f.unseen) * summed * largest_share
+        wrong = residual.beyond(allowed + f.cancelled * length)
+        unseen = derivative.by_row(np.min([column.unseen for column in columns], axis=0)) * length
+        if (hidden := wrong & (residual.gaps < unseen) & np.isfinite(unseen) & (residual.size > residual.error)).any():
+            if not estimate.other and not estimate.on_level.any():
+                row = int(np.argmax(np.where(hidden, residual.gaps, -1.0)))
+                block = int(np.argmax(derivative.by_row(shares)[row] if summed > 1 else shares.max(axis=0)))
+                raise Mismatch(derivative, direction, estimate, residual, row, block, None)
+        return bool((wrong & (residual.gaps > np.maximum(unseen, COARSEST / DISTINCT * largest_share))).any())
+
+    def _record(self, direction: Vector, blocks: Mask, residual: Residual) -> None:
+        derivative, f = self.derivative, self.f
+        shares, valid = derivative.shares(direction), residual.valid
+        judged = derivative.by_group(valid * 1.0) > 0
+        error, gap = (derivative.by_group(np.where(valid, values, 0.0)) for values in (residual.error, residual.gaps))
+        if declared := max(f.accuracy, f.unseen):
+            gap = np.maximum(gap - declared * shares.max(axis=1) * np.sqrt(np.count_nonzero(direction)), 0.0)
+        unseen = np.where(judged, 3 * error + gap, np.inf)[:, None]
+        resolution, overall = (1 if derivative.rule.forward else 2) * unseen / shares, np.full(shares.shape, np.inf)
+        if isinstance(derivative, Gradients):
+            sums = np.add.reduceat(finite(derivative.matrix()) * direction, starts(f.inputs), axis=1)
+            overall = (unseen + FEW * error[:, None]) / np.abs(sums)
+        # Where the function is flat, a rule that gives only rounding agrees. A real slope that the error hides does not.
+        if (flat := judged & (derivative.by_group((valid & (residual.size > residual.error)) * 1.0) == 0)).any():
+            claimed = derivative.by_group(np.where(valid, np.abs(residual.got), 0.0))
+            beside = ROUNDINGS * self.differences.precision.epsilon.max() * derivative.shares(f.relative).max()
+            if (flat & (claimed > np.minimum(beside, error))).any():
+                flat &= claimed <= np.maximum(np.minimum(beside, error), derivative.by_group(residual.noise()))
+            resolution[flat], shares[flat] = 0, 0
+        self.resolution[:, blocks] = np.fmin(self.resolution, resolution)[:, blocks]
+        self.overall[:, blocks] = np.fmin(self.overall, overall)[:, blocks]
+        self.scale[:, blocks] = shares[:, blocks]
+
+    def _probe_entries(self, blocks: Mask) -> None:
+        """Where a direction shows little, judge each of a few entries, or else those at which an output bends."""
+        f, derivative, movable = self.f, self.derivative, self._movable(blocks)
+        if np.count_nonzero(movable) <= 2 * FEW:
+            for block in map(int, np.flatnonzero(blocks)):
+                own = np.flatnonzero(movable[f.inputs[block]]) + f.inputs[block].start
+                if columns := [entries.screen(self.differences, derivative, int(entry)) for entry in own]:
+                    self.take_columns(block, columns, derivative.steepest(block))
+            return
+        direction = f.relative * movable
+        estimate = self.differences.estimate(direction)
+        bent = np.flatnonzero(estimate.usable & ~estimate.smooth)
+        for output in dict.fromkeys(map(int, bent[[0, -1]] if bent.size else ())):
+
+            def bend(part: Vector, output: int = output) -> float:
+                return sum(float(f.change(part, side * min(estimate.step, STEP))[output]) for side in (1, -1))
+
+            self._column(bisect(direction, bend))
+
+    def _check_ties(self, blocks: Mask) -> None:
+        """At a kink the rule must still be right along each direction in which the function is smooth.
+
+        Equal entries that move together stay equal, so the gradients of minimum(a, b) at a tie must add up to 1.
+        """
+        f, derivative, movable = self.f, self.derivative, self._movable(blocks)
+        _, first, which, counts = np.unique(np.abs(f.x), return_index=True, return_inverse=True, return_counts=True)
+        tied = movable & (counts[which] > 1)
+        together = rounded(f.relative[first][which] * np.where(f.x < 0, -1.0, 1.0), f.dtype)
+        for chosen in (tied & (f.x != 0), tied & (f.x == 0)):
+            if not chosen.any():
+                continue
+            direction = together * chosen
+            estimate = self.differences.estimate(direction)
+            for _ in range(2):
+                outputs = estimate.smooth & estimate.converged & ~estimate.on_level & self.differences.whole.usable
+                residual = derivative.residual(direction, estimate, outputs)
+                shares = derivative.shares(direction)
+                size = np.maximum(derivative.by_row(shares.max(axis=1)), residual.size)
+                if not (
+                    wrong := residual.beyond(
+                        FEW * residual.error + max(COARSEST / DISTINCT, f.accuracy, f.unseen) * size
+                    )
+                ).any():
+                    break
+                narrow, estimate = estimate, self.differences.widened(direction, estimate)
+            else:
+                row = int(np.argmax(np.where(wrong, residual.gaps, -1.0)))
+                raise Mismatch(
+                    derivative, direction, narrow, residual, row, int(shares.max(axis=0).argmax()), None, at_tie=True
+                )
+
+    def _check_finite(self, blocks: Mask) -> None:
+        """A derivative that is not finite fails only where the function is surely smooth."""
+        f, differences, derivative = self.f, self.differences, self.derivative
+        if isinstance(derivative, Gradients):
+            derivative = derivative.plain if not np.isfinite(derivative.matrix()).all() else derivative
+            bad = ~np.isfinite(derivative.matrix()).all(axis=0) & (f.tangent != 0) & expand(blocks, f.inputs)
+            self.not_finite = block_max(bad * 1.0, f.inputs) > 0
+            probes = [(f.unit(entry), entry) for entry in map(int, np.flatnonzero(bad)[:MARGIN])]
+        elif not np.isfinite(derivative.claimed(f.relative))[~f.left_out].all():
+            self.not_finite = blocks.copy()
+            chosen = np.flatnonzero(blocks)[:FEW]
+            probes = [(f.relative * expand(np.arange(blocks.size) == block, f.inputs), -1) for block in chosen]
+        else:
+            return
+        self.irregular |= self.not_finite
+        whole = differences.whole
+        # Zero times infinity spreads a NaN from a singular output to any other.
+        for direction, entry in probes if whole.usable.all() else ():
+            estimate = differences.estimate(direction, long=True)
+            smooth = whole.smooth & whole.converged & estimate.smooth & estimate.converged
+            smooth &= np.maximum(estimate.size, estimate.error) < OVERFLOWING * largest(direction)
+            reached = estimate.moves if estimate.moves.any() else np.ones_like(smooth)
+            if entry >= 0 and not (smooth[reached].all() and not differences.coupling(direction, estimate).any()):
+                continue
+            residual = derivative.residual(direction, estimate, smooth | (entry >= 0))
+            rows = ~np.isfinite(residual.got) & (derivative.total(smooth * 1.0) > 0)
+            if rows.any() and estimate.usable.all():
+                block = block_of(int(np.flatnonzero(direction)[0]), f.inputs)
+                row = int(np.argmax(rows))
+                raise Mismatch(derivative, direction, estimate, residual, row, block, entry if entry >= 0 else None)

@@ -1,0 +1,20 @@
+"""The sources of truth that a candidate is held against, one file each."""
+
+from .base import Comparison, Computed, Reference, compare
+from .finite_differences import FiniteDifferences
+from .float64 import Float64
+from .formulas import Formula
+from .given import GivenReference
+from .route import Route
+
+__all__ = [
+    "Comparison",
+    "Computed",
+    "FiniteDifferences",
+    "Float64",
+    "Formula",
+    "GivenReference",
+    "Reference",
+    "Route",
+    "compare",
+]

@@ -1,0 +1,32 @@
+"""The user's reference: a plain implementation, whose derivative the engine takes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._evaluator import Directions, Evaluator, Mode
+from .._numerics.formats import Host
+from .base import Comparison, Computed
+
+
+@dataclass(frozen=True)
+class GivenReference(Computed):
+    shared: frozenset[int] = frozenset()  # The reference takes these inputs. It has no part in a module's parameters.
+
+    def directions(self, candidate: Evaluator, mode: Mode | None) -> Directions:
+        directions = candidate.directions(mode)
+        if mode != "forward" or len(self.shared) == len(directions):
+            return directions
+        return [given if i in self.shared else None for i, given in enumerate(directions)]
+
+    def expected(self, mode: Mode | None, directions: Directions) -> Sequence[Host]:
+        found = self.evaluator.derive(mode, directions)
+        return [g if mode != "reverse" or i in self.shared else np.full_like(g, np.nan) for i, g in enumerate(found)]
+
+    def compare(self, candidate: Evaluator, mode: Mode | None) -> Comparison:
+        found = Computed.compare(replace(self, labels=("rule", "reference")) if mode else self, candidate, mode)
+        tested = mode and not any(np.isnan(y).any() for y in candidate.value)
+        return replace(found, verified=self.shared, computed_in=candidate.computed_in) if tested else found

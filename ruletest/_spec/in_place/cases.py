@@ -1,0 +1,117 @@
+"""From an example of an in-place spec to the `Case` that the checks examine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..._backend import Array, FlatRule
+from ..._calling import Asking
+from ..._domains.base import Rejected
+from ..._errors import Unsupported
+from ..._evaluator import Case
+from ..._guard import Raised, attempt
+from ..._inplace.harness import Harness
+from ..._inplace.rule import Rule
+from ..._inplace.view import View, packed
+from ..cases import ByName, with_formulas
+from ..definition import Definition
+from ..examples import Example, make
+from ..schedule import ATTEMPTS, mix
+
+
+def in_place_case(definition: Definition, rule: Rule, gauge: Asking | None, base: Case, example: Example) -> Case:
+    view = _view(rule, base, example)
+    binding = (definition.native or {}).get(base.backend.name) if base.label.subject == "native" else None
+    subject = replace(view, rule=_bound(rule, binding.bind(base.backend))) if binding else view
+    args = tuple(arg for name, arg in zip(base.names, base.args, strict=True) if name in view.names)
+    harness = Harness(subject, args, gauge, lambda: _other_data(definition, example, view.names))
+    case = replace(
+        base,
+        args=args,
+        names=view.names,
+        wrt=tuple(path for path in base.wrt or () if path in view.names),
+        spaces={path: space for path, space in (base.spaces or {}).items() if path in view.names},
+        inplace=harness,
+    )
+    if base.label.subject == "rule":
+        # `mutation` and `accumulate` show exactly that nothing depends on an output's old contents.
+        read = tuple(path for path in case.wrt or () if path not in view.overwritten)
+        case = replace(
+            case,
+            wrt=read or case.wrt,
+            fn=harness.gauged(lambda arguments: view.installed(arguments, definition.wrap)),
+            formula=harness.gauged(view.plain),
+        )
+        return with_formulas(case, definition, rule.offers)
+    if binding:
+        return replace(case, fn=harness.gauged(subject.plain), formula=harness.gauged(view.plain))
+    return replace(case, fn=harness.gauged(_if_followed(view, case)))
+
+
+def _view(rule: Rule, base: Case, example: Example) -> View:
+    """Arguments that are one array in the example get one buffer, on every engine."""
+    owners: dict[int, str] = {}
+    for name in dict.fromkeys([*base.names, *rule.written]):
+        value = example.values[name]
+        if not isinstance(value, np.ndarray | np.generic):
+            raise rule.place.mistake(
+                f"the argument {name} of {rule.name} is a {type(value).__name__}",
+                "An in-place spec writes only to arrays, and takes each array as an argument of its own.",
+            )
+        owners.setdefault(id(value), name)
+    shared = {name: owners[id(example.values[name])] for name in base.names if name not in owners.values()}
+    return View(rule, base.backend, tuple(owners.values()), example.static, shared)
+
+
+def _bound(rule: Rule, native: ByName) -> Rule:
+    """A binding may return nothing where all the results are buffers, as many in-place functions do."""
+
+    def primal(arguments: Mapping[str, Any]) -> Any:
+        result = native(arguments)
+        if result is None and rule.returns and None not in rule.returns:
+            return packed([arguments[str(alias)] for alias in rule.returns])
+        return result
+
+    return replace(rule, primal=primal)
+
+
+def _if_followed(view: View, case: Case) -> ByName:
+    """The plain primal. An engine may refuse its writes, and that is no fault: it is why the spec has formulas."""
+    backend = view.backend
+    if not backend.mutable:
+        return view.plain
+
+    def differentiate() -> None:
+        outputs, pullback = backend.vjp(view.program.run, [backend.storage().read(arg) for arg in case.args])
+        pullback([backend.xp.ones_like(y) if backend.tracks(y) else None for y in outputs])
+
+    rewind = backend.checkpoint()
+    raised = attempt(differentiate)
+    rewind()
+    if not isinstance(raised, Raised):
+        return view.plain
+    reason = f"{backend.name} cannot follow the primal's own writes: {raised}"
+
+    def refuse(*args: object) -> list[Array | None]:
+        raise Unsupported(reason)
+
+    return lambda arguments: view.installed(arguments, lambda rule: FlatRule(rule.name, rule.primal, refuse, refuse))
+
+
+def _other_data(definition: Definition, example: Example, names: tuple[str, ...]) -> list[Any] | None:
+    """Other values from the domains that fit the same buffers, with the same options."""
+    picks = {key: index for key, (index, _) in example.options.items()}
+    recipe = replace(example.recipe, picks=picks, special={}, given={}, equal=(), plain={}, literal=False)
+    for turn in range(ATTEMPTS):
+        try:
+            other = make(definition, replace(recipe, seed=mix(recipe.seed, "other", turn)), example.name)
+        except Rejected:
+            continue
+        pairs = [(example.values[name], other.values[name]) for name in names]
+        fits = all((old.shape, old.dtype) == (np.shape(new), np.asarray(new).dtype) for old, new in pairs)
+        return [np.asarray(new) for _, new in pairs] if fits and repr(other.static) == repr(example.static) else None
+    return None

@@ -1,0 +1,74 @@
+"""Folds the results of many examples into the few that a reader needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+
+from .._registry import check_names
+from .._results import Result, Status
+from .schedule import Trial
+
+LISTS = ("notes", "warnings", "waivers", "differentiated", "unverified")  # A summary has the words of all its results.
+
+
+@dataclass
+class Summary:
+    """A result that stands for others, and the trial that it came from."""
+
+    result: Result
+    trial: Trial
+
+
+def _key(result: Result) -> Hashable:
+    if result.status.failed:
+        return (
+            result.check,
+            result.mode,
+            result.status,
+            result.point,
+            result.raised,
+            result.dtype * (result.check == "precision"),
+        )
+    if result.status is Status.INCONCLUSIVE:  # Its reason holds numbers that differ between examples.
+        return result.check, result.mode, result.status, result.dtype, result.point
+    return result.check, result.mode, result.status, result.dtype, result.reason * (result.status is Status.SKIPPED)
+
+
+def _joined(first: Result, other: Result) -> Result:
+    joined = replace(first, count=first.count + other.count, evaluations=first.evaluations + other.evaluations)
+    if first.status.failed:
+        return joined
+    resolutions = [result.resolution for result in (first, other) if result.resolution is not None]
+    return replace(
+        joined,
+        point=first.point if first.point == other.point else "",
+        resolution=max(resolutions, default=None),
+        **{name: tuple(dict.fromkeys((*vars(first)[name], *vars(other)[name]))) for name in LISTS},  # type: ignore[arg-type]
+    )
+
+
+class Summaries:
+    def __init__(self, is_known: Callable[[Result], bool]) -> None:
+        self._is_known = is_known
+        self._summaries: dict[Hashable, Summary] = {}
+        self._everywhere: set[tuple[Hashable, str]] = set()  # These failed at ordinary examples, in these dtypes.
+
+    def add(self, result: Result, trial: Trial) -> None:
+        key = _key(result)
+        if result.status.failed and not self._is_known(result):
+            # A formula that is wrong at random values is wrong at special points too: that is one fault, not twenty.
+            ordinary = _key(replace(result, point=""))
+            if not result.point:
+                self._everywhere.add((ordinary, result.dtype))
+            elif (ordinary, result.dtype) in self._everywhere:
+                key = ordinary
+        if key in self._summaries:
+            self._summaries[key].result = _joined(self._summaries[key].result, result)
+        else:
+            self._summaries[key] = Summary(result, trial)
+
+    def summaries(self) -> list[Summary]:
+        """In the order of the checks, which puts a root cause first."""
+        order = {name: index for index, name in enumerate(check_names())}
+        return sorted(self._summaries.values(), key=lambda summary: order.get(summary.result.check, len(order)))
