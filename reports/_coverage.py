@@ -7,15 +7,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ruletest._record import Record
+from ruletest._record import Record, fails_run
 from ruletest._record.model import check_order, result_order
-from ruletest._record.wording import counted, one_line
+from ruletest._record.wording import UNVERIFIED, counted, one_line, status_word
 from ruletest._results import Result, Status
 
 MEANINGS = {
     Status.PASS: "ran and could have failed",
-    Status.FAIL: "the rule is wrong",
-    Status.ERROR: "an exception, crash or timeout",
+    Status.FAIL: "the rule is wrong, or raises",
+    Status.ERROR: "could not be checked",
     Status.KNOWN: "a listed known failure",
     Status.INCONCLUSIVE: "the numbers cannot decide",
     Status.SKIPPED: "not offered, or vacuous here",
@@ -23,7 +23,7 @@ MEANINGS = {
 RESTORE_CAVEAT = "restore tests the rule on an engine's storage, not that engine's AD."
 PARTIAL_WARNING = "This report is partial: some checks did not run."
 
-# The totals of a table, which keep "passed" apart from everything that was not tested.
+# The totals of a table keep "passed" apart from everything that was not tested.
 TOTALS = {
     "passed": (Status.PASS,),
     "failed": (Status.FAIL, Status.ERROR),
@@ -39,8 +39,14 @@ class Cell:
     results: tuple[Result, ...]
 
     @property
+    def unverified(self) -> bool:
+        """Whether the worst that the cell holds is an unverified first derivative."""
+        return status_word(self.results[0]) == UNVERIFIED
+
+    @property
     def status(self) -> Status:
-        return self.results[0].status
+        """A pass in one argument does not make up for another argument that is unverified."""
+        return Status.INCONCLUSIVE if self.unverified else self.results[0].status
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ class Table:
 
     backend: str
     subject: str
-    rows: Mapping[str, Mapping[str, Cell]]  # by spec, then by check with root causes first
+    rows: Mapping[str, Mapping[str, Cell]]  # The keys are the spec and then the check, root causes first.
 
     @property
     def title(self) -> str:
@@ -93,12 +99,25 @@ def _order(result: Result) -> tuple[object, ...]:
     return table, result.spec, result_order(result)
 
 
-def failing_subjects(matrix: Iterable[Table]) -> list[list[Result]]:
-    """The results of each subject that failed. Those of one spec stand together, since they often share the fault."""
+def subjects(matrix: Iterable[Table]) -> list[list[Result]]:
+    """The results of each subject. The subjects of one spec stand together, since they often share a fault."""
     rows = (row.values() for table in matrix for row in table.rows.values())
-    failing = (cells for cells in rows if any(cell.status.failed for cell in cells))
-    subjects = ([result for cell in cells for result in cell.results] for cells in failing)
-    return sorted(subjects, key=lambda results: results[0].spec)
+    found = ([result for cell in cells for result in cell.results] for cells in rows)
+    return sorted(found, key=lambda results: results[0].spec)
+
+
+def failing_subjects(matrix: Iterable[Table]) -> list[list[Result]]:
+    """The results of each subject that has a failure or an unverified first derivative."""
+    return [results for results in subjects(matrix) if any(map(fails_run, results))]
+
+
+def warnings_of(results: Iterable[Result]) -> dict[str, Result]:
+    """Each distinct warning, with the first result that gives it. One that became a failure is reported as that."""
+    found: dict[str, Result] = {}
+    for result in results:
+        for warning in () if result.status.failed or result.status is Status.KNOWN else result.warnings:
+            found.setdefault(warning, result)
+    return found
 
 
 def tally(matrix: Iterable[Table]) -> Counter[Status]:
@@ -110,7 +129,7 @@ def totals(counts: Counter[Status]) -> dict[str, int]:
 
 
 def summary(matrix: Sequence[Table]) -> str:
-    """The whole run in a sentence."""
+    """The whole run in a sentence, with another line each for warnings and for unverified derivatives."""
     if not matrix:
         return "Nothing was checked."
     counts = tally(matrix)
@@ -118,14 +137,22 @@ def summary(matrix: Sequence[Table]) -> str:
     untested = ", ".join(f"{counts[status]:,} {status}" for status in TOTALS["not tested"] if counts[status])
     specs = len({spec for table in matrix for spec in table.rows})
     scope = f"{counted(specs, 'spec')}, {counted(counts.total(), 'cell')}"
-    return f"{scope}: {', '.join(parts)}{f' ({untested})' if untested else ''}."
+    lines = [f"{scope}: {', '.join(parts)}{f' ({untested})' if untested else ''}."]
+    by_subject = subjects(matrix)
+    if warned := [len(found) for found in map(warnings_of, by_subject) if found]:
+        lines.append(f"{counted(sum(warned), 'warning')}, in {counted(len(warned), 'subject')}.")
+    if unverified := sum(any(result.unverified for result in results) for results in by_subject):
+        lines.append(f"Not a pass: a first derivative is unverified in {counted(unverified, 'subject')}.")
+    return "\n".join(lines)
 
 
 def outcome(record: Record) -> str:
-    """A heading that never calls a run passed which was cut short or tested nothing."""
+    """A heading that never calls a run passed which was cut short, tested nothing or left a derivative unverified."""
     statuses = {result.status for result in record.results}
     if any(status.failed for status in statuses):
         return "failed"
+    if any(result.unverified for result in record.results):
+        return UNVERIFIED
     if record.partial:
         return "partial"
     if Status.PASS in statuses:

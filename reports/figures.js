@@ -1,4 +1,4 @@
-// The two figures of the detail view, drawn from a result's evidence. Numbers may arrive as "NaN" or "Infinity".
+// This file draws the detail view's two figures from a result's evidence. Numbers may arrive as "NaN" or "Infinity".
 
 const PLOT = { width: 470, height: 270, left: 62, right: 20, top: 14, bottom: 42, ticks: 6 };
 // A larger array is shown in blocks, so that a single wrong entry stays visible.
@@ -22,7 +22,7 @@ function figure(title, width, height, shapes, caption) {
   return html("figure", {}, html("strong", {}, title), svg("svg", attributes, shapes), html("figcaption", {}, caption));
 }
 
-// Whole decades around the values, laid out from one pixel to another.
+// The axis spans whole decades around the values, and runs from one pixel to another.
 function logAxis(values, from, to, margin) {
   const logs = values.length ? values.map(Math.log10) : [0];
   const low = Math.floor(Math.min(...logs) - margin);
@@ -33,12 +33,12 @@ function logAxis(values, from, to, margin) {
   return { place: (value) => at(Math.log10(value)), ticks };
 }
 
-function ladderFigure({ ladder = [], discrepancy }) {
-  const rungs = ladder.filter(([step, error]) => plottable(step) && (plottable(error) || error === 0));
-  if (!rungs.length) return null;
+function stepFigure({ ladder: steps = [], discrepancy }) {
+  const plotted = steps.filter(([step, error]) => plottable(step) && (plottable(error) || error === 0));
+  if (!plotted.length) return null;
   const [left, right, top, bottom] = [PLOT.left, PLOT.width - PLOT.right, PLOT.top, PLOT.height - PLOT.bottom];
-  const x = logAxis(rungs.map(([step]) => step), left, right, 0);
-  const y = logAxis([...rungs.map(([, error]) => error), discrepancy].filter(plottable), bottom, top, 0.5);
+  const x = logAxis(plotted.map(([step]) => step), left, right, 0);
+  const y = logAxis([...plotted.map(([, error]) => error), discrepancy].filter(plottable), bottom, top, 0.5);
   const height = (error) => (error === 0 ? bottom : y.place(error));
 
   const shapes = [
@@ -53,8 +53,8 @@ function ladderFigure({ ladder = [], discrepancy }) {
     svg("rect", { class: "grid", fill: "none", x: left, y: top, width: right - left, height: bottom - top }),
     svg("text", { x: (left + right) / 2, y: PLOT.height - 6, "text-anchor": "middle" }, "step size"),
     svg("text", { transform: `translate(12 ${(top + bottom) / 2}) rotate(-90)`, "text-anchor": "middle" }, "relative error"),
-    svg("polyline", { class: "curve", points: rungs.map(([step, error]) => `${x.place(step)},${height(error)}`).join(" ") }),
-    ...rungs.map(([step, error]) =>
+    svg("polyline", { class: "curve", points: plotted.map(([step, error]) => `${x.place(step)},${height(error)}`).join(" ") }),
+    ...plotted.map(([step, error]) =>
       svg("circle", { class: error === 0 ? "exact" : "point", cx: x.place(step), cy: height(error), r: 3.5 },
         svg("title", {}, `step ${brief(step)}, error ${brief(error)}`))),
   ];
@@ -69,8 +69,8 @@ function ladderFigure({ ladder = [], discrepancy }) {
     );
     caption.push("A dashed line far above the lowest dots cannot be blamed on differencing.");
   }
-  if (rungs.some(([, error]) => error === 0)) caption.push("Hollow dots are exactly zero.");
-  if (rungs.length < ladder.length) caption.push(`Steps with no finite estimate: ${ladder.length - rungs.length}.`);
+  if (plotted.some(([, error]) => error === 0)) caption.push("Hollow dots are exactly zero.");
+  if (plotted.length < steps.length) caption.push(`Steps with no finite estimate: ${steps.length - plotted.length}.`);
   return figure("Error against step size", PLOT.width, PLOT.height, shapes, caption.join(" "));
 }
 

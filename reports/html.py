@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ruletest._record import Record, explain, printable, result_to_dict
-from ruletest._record.wording import one_line, variant
+from ruletest._record import Record, explain, fails_run, printable, result_to_dict
+from ruletest._record.wording import one_line, status_word, variant
 from ruletest._results import CHECKS, Result, Status
 
-from . import _coverage
+from . import _caveats, _coverage
 from ._coverage import Table
 
-FAILURES_OPEN = 2  # more open explanations than this push the tables off the first screens
+FAILURES_OPEN = 2  # More open explanations than this would push the tables off the first screens.
+UNFOLDED = 10  # A list of more subjects than this starts folded, for the same reason.
 
 MARKS = {
     Status.PASS: "pass",
@@ -52,20 +53,24 @@ class HtmlRenderer:
             usual_checks=CHECKS,
             failures=[_failure(results, matrix) for results in _coverage.failing_subjects(matrix)],
             failures_open=FAILURES_OPEN,
+            warnings=_caveats.warnings(matrix),
+            scopes=_caveats.scopes(matrix),
+            scope_of_run=_caveats.scope_of_run(matrix),
+            unfolded=UNFOLDED,
             details=_details(matrix),
         )
 
 
 def _failure(results: Sequence[Result], matrix: Sequence[Table]) -> dict[str, Any]:
     """A failing subject, with the table, row and column of each failing cell."""
-    failed = [result for result in results if result.status.failed]
+    failed = sorted(filter(fails_run, results), key=lambda result: not result.status.failed)
     first = failed[0]
     number, table = next(
         (n, t) for n, t in enumerate(matrix) if (t.backend, t.subject) == (first.backend, first.subject)
     )
     row = list(table.rows).index(first.spec)
     places = {result.check: f"{number}-{row}-{table.checks.index(result.check)}" for result in failed}
-    return {"first": first, "results": failed, "places": places}
+    return {"first": first, "word": status_word(first), "results": failed, "places": places}
 
 
 def _details(matrix: Sequence[Table]) -> dict[str, Any]:

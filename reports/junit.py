@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from ruletest._record import Record, describe, printable
-from ruletest._record.failures import clipped, gist
-from ruletest._record.wording import one_line
+from ruletest._record import Record, describe, explain, printable
+from ruletest._record.failures import clipped, gist, unverified_sentence
+from ruletest._record.wording import UNVERIFIED, one_line
 from ruletest._results import Status
 
-from . import _coverage
+from . import _caveats, _coverage
 from ._coverage import Cell
 
 # JUnit has no word for known or inconclusive. Neither is a pass, so both are skips, told apart by their type.
@@ -28,30 +29,37 @@ class JUnitRenderer:
 
     def render(self, record: Record) -> str:
         matrix = _coverage.tables(record)
-        root = Element("testsuites", {"name": "ruletest", **_counts(_coverage.tally(matrix))})
+        counts = _counts(cell for table in matrix for cell in table.cells())
+        del counts["skipped"]  # The JUnit schema allows this attribute on a suite, but not on the root.
+        root = Element("testsuites", {"name": "ruletest", **counts})
         for table in matrix:
             prefix = one_line(f"{table.backend}.{table.subject}")
-            suite = _suite(root, prefix, table.tally(), record)
+            suite = _suite(root, prefix, table.cells(), record)
             for spec, cells in table.rows.items():
                 for check, cell in cells.items():
                     case = SubElement(suite, "testcase", classname=f"{prefix}.{one_line(spec)}", name=one_line(check))
                     _add_outcome(case, cell)
+                    _add_caveats(case, cell)
         remarks = [*([_coverage.PARTIAL_WARNING] if record.partial else []), *record.notices]
-        if remarks or not matrix:  # some readers refuse a file with no suite
-            holder = root[0] if matrix else _suite(root, "ruletest", Counter(), record)
+        if remarks or not matrix:  # Some readers refuse a file with no suite.
+            holder = root[0] if matrix else _suite(root, "ruletest", (), record)
             SubElement(holder, "system-out").text = printable("\n".join(remarks))
         indent(root)
         return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
 
 
-def _counts(statuses: Counter[Status]) -> dict[str, str]:
-    skipped = sum(number for status, number in statuses.items() if TAGS.get(status) == "skipped")
-    counts = {"tests": statuses.total(), "failures": statuses[Status.FAIL], "errors": statuses[Status.ERROR]}
-    return {name: str(number) for name, number in (counts | {"skipped": skipped}).items()}
+def _tag(cell: Cell) -> str | None:
+    return "failure" if cell.unverified else TAGS.get(cell.status)
 
 
-def _suite(root: Element, name: str, statuses: Counter[Status], record: Record) -> Element:
-    suite = SubElement(root, "testsuite", {"name": name, **_counts(statuses)})
+def _counts(cells: Iterable[Cell]) -> dict[str, str]:
+    tags = Counter(map(_tag, cells))
+    counts = {"tests": tags.total(), "failures": tags["failure"], "errors": tags["error"], "skipped": tags["skipped"]}
+    return {name: str(number) for name, number in counts.items()}
+
+
+def _suite(root: Element, name: str, cells: Iterable[Cell], record: Record) -> Element:
+    suite = SubElement(root, "testsuite", {"name": name, **_counts(cells)})
     properties = SubElement(suite, "properties")
     for key, value in (_coverage.environment(record) | {"partial": str(record.partial).lower()}).items():
         SubElement(properties, "property", name=key, value=value)
@@ -59,14 +67,25 @@ def _suite(root: Element, name: str, statuses: Counter[Status], record: Record) 
 
 
 def _add_outcome(case: Element, cell: Cell) -> None:
-    if cell.status is Status.PASS:
+    if not (tag := _tag(cell)):
+        return
+    if cell.unverified:
+        message = unverified_sentence(path for result in cell.results for path in result.unverified)
+        SubElement(case, tag, type=UNVERIFIED, message=message).text = explain(cell.results)
         return
     message = gist(cell.results[0])
     if cell.status in (Status.KNOWN, Status.INCONCLUSIVE):
         message = f"{cell.status}: {message}"
-    outcome = SubElement(case, TAGS[cell.status], type=str(cell.status), message=message)
+    outcome = SubElement(case, tag, type=str(cell.status), message=message)
     shown = (result for result in cell.results if result.status.failed or result.status is cell.status)
     outcome.text = "\n\n".join(clipped(describe(result)) for result in shown)
+
+
+def _add_caveats(case: Element, cell: Cell) -> None:
+    """JUnit has no element for a warning, but CI servers show a case's output."""
+    warnings = (clipped(printable(f"Warning: {warning}")) for warning in _coverage.warnings_of(cell.results))
+    if text := "\n".join(filter(None, (*warnings, _caveats.scope(cell.results)))):
+        SubElement(case, "system-out").text = text
 
 
 RENDERER = JUnitRenderer()

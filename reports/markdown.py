@@ -1,4 +1,4 @@
-"""A report fit for a GitHub job summary: the outcome first, then the failures, then the tables."""
+"""A report fit for a GitHub job summary: the outcome first, then the failures and warnings, then the tables."""
 
 from __future__ import annotations
 
@@ -10,14 +10,17 @@ from ruletest._record.failures import clipped
 from ruletest._record.wording import counted, one_line
 from ruletest._results import Status
 
-from . import _coverage
+from . import _caveats, _coverage
 from ._coverage import Table
 
-# Bytes for each part. GitHub drops a summary of over 1 MiB whole, so together they stay well below that.
+# Each part gets this many bytes. GitHub drops a summary of over 1 MiB whole, so together they stay below that.
 OPENING_BYTES = 50_000
-FAILURE_BYTES = 300_000
+FAILURE_BYTES = 250_000
+WARNING_BYTES = 40_000
+SCOPE_BYTES = 40_000
 TABLE_BYTES = 600_000
 ENVIRONMENT_BYTES = 20_000
+UNFOLDED = 10  # A list of more subjects than this would push the tables off the screen.
 
 MARKS = {
     Status.PASS: "pass",
@@ -28,7 +31,7 @@ MARKS = {
     Status.SKIPPED: "-",
 }
 
-# Words joined by single marks that mean nothing to Markdown in that position.
+# This matches words joined by single marks that mean nothing to Markdown in that position.
 _HARMLESS = re.compile(r"(?!.*www\.)[^\W_]+(?:(?:[_./ -]|, | / )[^\W_]+)*", re.IGNORECASE)
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~$!:@#.]")
 
@@ -38,7 +41,7 @@ class MarkdownRenderer:
 
     def render(self, record: Record) -> str:
         matrix = _coverage.tables(record)
-        blocks = [f"# ruletest: {_coverage.outcome(record)}", _coverage.summary(matrix)]
+        blocks = [f"# ruletest: {_coverage.outcome(record)}", _summary(matrix)]
         if record.partial:
             blocks.append(f"**{_coverage.PARTIAL_WARNING}**")
         opening = [*_overview(matrix), *(_fenced(clipped(printable(f"Notice: {text}"))) for text in record.notices)]
@@ -46,8 +49,13 @@ class MarkdownRenderer:
         if failing := _coverage.failing_subjects(matrix):
             explained = [_fenced(explain(results)) for results in failing]
             blocks += ["## Failures", *_within(FAILURE_BYTES, explained, "failing subject")]
+        if warnings := _caveats.warnings(matrix):
+            blocks += ["## Warnings", _list(f"In {counted(len(warnings), 'subject')}", warnings, WARNING_BYTES)]
         if matrix:
-            blocks += ["## Coverage", _legend(), *_within(TABLE_BYTES, [_folded(table) for table in matrix], "table")]
+            blocks += ["## Coverage", _legend(), *_within(TABLE_BYTES, [_table(table) for table in matrix], "table")]
+        if scopes := _caveats.scopes(matrix):
+            whole = _fenced(clipped("\n".join(_caveats.scope_of_run(matrix))))
+            blocks += ["## What was verified", whole, _list("By subject", scopes, SCOPE_BYTES)]
         if facts := _coverage.environment(record):
             listed = _fenced("\n".join(f"{name}: {value}" for name, value in facts.items()))
             blocks += ["## Environment", *_within(ENVIRONMENT_BYTES, [listed], "list")]
@@ -82,15 +90,29 @@ def _fenced(text: str) -> str:
     return f"{fence}text\n{text}\n{fence}"
 
 
+def _summary(matrix: Sequence[Table]) -> str:
+    return _coverage.summary(matrix).replace("\n", " ")
+
+
+def _folded(caption: str, content: str, *, shown: bool = False) -> str:
+    return f"<details{' open' * shown}>\n<summary>{caption}</summary>\n\n{content}\n\n</details>"
+
+
+def _list(caption: str, entries: Sequence[str], budget: int) -> str:
+    """One entry for each subject, as far as they fit. A long list starts folded."""
+    text = "\n".join(_within(budget, entries, "subject"))
+    return _folded(caption, _fenced(text), shown=len(entries) <= UNFOLDED)
+
+
 def _grid(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    # Unpadded, unlike tabulate's: padding every row to the longest name would triple the size.
+    # tabulate is not used, because it pads every row to the longest name, which would triple the size.
     ruling = ["---", *[":-:"] * (len(headings) - 1)]
     return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (headings, ruling, *rows))
 
 
 def _overview(matrix: Sequence[Table]) -> Iterator[str]:
     if matrix:
-        rows = ([_text(table.title), len(table.rows), *_coverage.totals(table.tally()).values()] for table in matrix)
+        rows = ([_text(t.title), len(t.rows), *_coverage.totals(t.tally()).values()] for t in matrix)
         yield _grid(["backend / subject", "specs", *_coverage.TOTALS], rows)
 
 
@@ -104,15 +126,14 @@ def _legend() -> str:
     return f"{tested}.\n\nNot tested: {'; '.join(map(entry, untested))}; blank: not run.\n\n{_coverage.RESTORE_CAVEAT}"
 
 
-def _folded(table: Table) -> str:
+def _table(table: Table) -> str:
     rows: list[list[object]] = [
         [_text(spec), *(MARKS[cells[check].status] if check in cells else "" for check in table.checks)]
         for spec, cells in table.rows.items()
     ]
     rows += [[f"**{name}**", *counts] for name, counts in table.column_totals().items()]
     grid = _grid(["spec", *map(_text, table.checks)], rows)
-    caption = f"{_text(table.title)}: {_coverage.summary([table])}"
-    return f"<details>\n<summary>{caption}</summary>\n\n{grid}\n\n</details>"
+    return _folded(f"{_text(table.title)}: {_summary([table])}", grid)
 
 
 RENDERER = MarkdownRenderer()

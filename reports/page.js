@@ -1,25 +1,31 @@
-// Filters, keyboard movement and the detail view. Follows figures.js in one module.
+// This file has the filters, keyboard movement and the detail view. It follows figures.js in one module.
 
-const PAGE_ROWS = 10; // how far Page Up and Page Down move
-const RESULTS_OPEN = 2; // of a cell's results, besides the inconclusive ones; the rest unfold on demand
+const PAGE_ROWS = 10; // Page Up and Page Down move by this many rows.
+const RESULTS_OPEN = 2; // This many of a cell's results start unfolded, and so do those with a doubt or a warning.
 
 const sections = [...document.querySelectorAll(".matrix")];
 const filters = document.getElementById("filters");
 const dialog = document.getElementById("detail");
 const rowsOf = (section) => [...section.querySelector("tbody").rows];
 const checksOf = (section) => [...section.querySelectorAll("thead th")].slice(1).map((th) => th.textContent);
-let details; // parsed at the first look, so that a large report opens at once
+let details; // This is parsed when a cell is first opened, so that a large report loads at once.
 
 function resultBody(result) {
   const evidence = result.evidence ?? {};
   const code = (text) => text && html("code", {}, text);
-  const bar = evidence.bar === undefined ? "" : ` +- ${brief(evidence.bar)}`;
+  const errorEstimate = evidence.bar === undefined ? "" : ` +- ${brief(evidence.bar)}`;
   const facts = [
     ["Worst entry", code(evidence.where)],
     ["Rule", evidence.got !== undefined && code(String(evidence.got))],
-    ["Expected", evidence.expected !== undefined && code(`${evidence.expected}${bar}`)],
+    ["Expected", evidence.expected !== undefined && code(`${evidence.expected}${errorEstimate}`)],
     ["Discrepancy", evidence.discrepancy !== undefined && brief(evidence.discrepancy)],
     ["Resolution", result.resolution !== undefined && `${brief(result.resolution)}: a larger relative error would have failed`],
+    ["Unverified", code(result.unverified?.join(", "))],
+    ["Differentiated", code(result.differentiated?.join(", "))],
+    ["Computed in", result.computed_in],
+    ["Raised", code(result.raised)],
+    ...(result.warnings ?? []).map((warning) => ["Warning", warning]),
+    ...(result.waivers ?? []).map((waiver) => ["Waiver", waiver]),
     ["Examples", String(result.count ?? 1)],
     ["Evaluations", result.evaluations && String(result.evaluations)],
     ...(result.notes ?? []).map((note) => ["Note", note]),
@@ -29,7 +35,7 @@ function resultBody(result) {
   return [
     result.reason && html("pre", {}, result.reason),
     html("dl", { class: "facts" }, facts.flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)])),
-    html("div", { class: "figures" }, ladderFigure(evidence), entryFigure(evidence)),
+    html("div", { class: "figures" }, stepFigure(evidence), entryFigure(evidence)),
   ];
 }
 
@@ -38,7 +44,7 @@ function resultView(result, position) {
   const view = html("details", {}, html("summary", {}, badge, " ", result.variant));
   const unfold = () => view.childElementCount === 1 && fill(view, {}, resultBody(result));
   view.addEventListener("toggle", unfold);
-  view.open = position < RESULTS_OPEN || result.status === "inconclusive";
+  view.open = position < RESULTS_OPEN || result.status === "inconclusive" || "warnings" in result;
   if (view.open) unfold();
   return view;
 }

@@ -11,16 +11,16 @@ from tabulate import simple_separated_format, tabulate
 
 from ruletest._record import Record, printable
 from ruletest._record.failures import explain, gist, mention
-from ruletest._record.wording import counted, headline, one_line
+from ruletest._record.wording import counted, headline, one_line, status_word
 from ruletest._results import Status
 
-from . import _coverage
+from . import _caveats, _coverage
 from ._coverage import Table
 
 WIDTH = 120
-NARROWEST_NAME = 24  # below this, wrapped spec names are harder to read than a second table
-SUBJECTS_IN_FULL = 20  # a few screens; the other failing subjects get a line each
-UNDECIDED_LISTED = 10  # enough to see a pattern
+NARROWEST_NAME = 24  # Below this width, wrapped spec names are harder to read than a second table.
+SUBJECTS_IN_FULL = 20  # These fill a few screens. The other failing subjects get a line each.
+LISTED = 10  # This many warnings, inconclusive cells or passes are enough to see a pattern.
 
 MARKS = {
     Status.PASS: "pass",
@@ -57,7 +57,8 @@ class TerminalRenderer:
         """Text that standard output can encode. Leave out the failures where pytest has shown them already."""
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
         matrix = _coverage.tables(record)
-        sections = [*_coverage_sections(matrix, encoding), *_undecided(matrix)]
+        sections = [*_coverage_sections(matrix, encoding), *_scope(matrix), *_inconclusive(matrix, failures)]
+        sections += _first_few(_caveats.warnings(matrix), "more subject", " with warnings. See report.html")
         if failures:
             sections += _failure_sections(matrix)
         if len(matrix) > 1:
@@ -151,13 +152,23 @@ def _legend(shortened: dict[str, str], *, restore: bool) -> str:
     return "\n".join([*lines, _coverage.RESTORE_CAVEAT] if restore else lines)
 
 
-def _undecided(matrix: Sequence[Table]) -> Iterator[str]:
-    found = [cell.results[0] for table in matrix for cell in table.cells() if cell.status is Status.INCONCLUSIVE]
-    lines = [f"{headline(result)}\n  {gist(result)}" for result in found[:UNDECIDED_LISTED]]
-    if len(found) > UNDECIDED_LISTED:
-        lines.append(f"... and {counted(len(found) - UNDECIDED_LISTED, 'more inconclusive cell')}.")
-    if lines:
-        yield "\n".join(lines)
+def _scope(matrix: Sequence[Table]) -> Iterator[str]:
+    lines = _caveats.scopes(matrix)
+    if lines := lines if len(lines) <= LISTED else _caveats.scope_of_run(matrix):
+        yield "\n".join(textwrap.fill(line, WIDTH, subsequent_indent="  ", break_on_hyphens=False) for line in lines)
+
+
+def _inconclusive(matrix: Sequence[Table], failures: bool) -> Iterator[str]:
+    """The unverified cells are left out where the failures follow, since those explain them in full."""
+    cells = (cell for table in matrix for cell in table.cells() if cell.status is Status.INCONCLUSIVE)
+    found = (cell.results[0] for cell in cells if not (failures and cell.unverified))
+    return _first_few([f"{headline(r, status_word(r))}\n  {gist(r)}" for r in found], "more inconclusive cell")
+
+
+def _first_few(entries: Sequence[str], noun: str, ending: str = "") -> Iterator[str]:
+    rest = [f"... and {counted(len(entries) - LISTED, noun)}{ending}."] if len(entries) > LISTED else []
+    if entries:
+        yield "\n".join([*entries[:LISTED], *rest])
 
 
 def _failure_sections(matrix: Sequence[Table]) -> Iterator[str]:

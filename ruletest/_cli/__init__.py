@@ -18,7 +18,8 @@ from .._errors import UsageError, suggest
 from ._console import Exit, complain
 
 EPILOG = (
-    "Exit codes: 0 nothing failed; 1 a check failed; 2 bad usage, a spec that does not load, or nothing was checked."
+    "Exit codes: 0 nothing failed; 1 a check failed, or a first derivative is unverified;"
+    " 2 bad usage, a spec that does not load, or nothing was checked."
 )
 
 

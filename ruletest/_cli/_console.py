@@ -58,9 +58,10 @@ def publish(record: Record, out: Path) -> None:
 
 def judge(record: Record) -> Exit:
     """The exit code for a record. A partial one has not shown that nothing fails."""
+    from .._record import fails_run
     from .._results import Status
 
-    if any(result.status.failed for result in record.results):
+    if any(map(fails_run, record.results)):
         return Exit.FAILED
     if all(result.status is Status.SKIPPED for result in record.results):
         complain("Nothing was checked" + (": every check was skipped." if record.results else "."))

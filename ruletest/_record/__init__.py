@@ -4,7 +4,7 @@ from .codec import SCHEMA, read, result_from_dict, result_to_dict, to_json
 from .diffing import Change, Diff, diff
 from .failures import explain
 from .merging import merge
-from .model import Record, Renderer
+from .model import Record, Renderer, fails_run
 from .wording import describe, printable
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "describe",
     "diff",
     "explain",
+    "fails_run",
     "merge",
     "printable",
     "read",

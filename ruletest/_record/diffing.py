@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from .._results import Result, Status
 from .environment import disagreements
-from .model import Record, check_order
-from .wording import counted, one_line
+from .model import WORST_FIRST, Record, check_order
+from .wording import UNVERIFIED, counted, listed, one_line
 
 _WRONG = (Status.FAIL, Status.ERROR, Status.KNOWN)
 _UNDECIDED = (Status.INCONCLUSIVE, Status.SKIPPED)
@@ -21,15 +21,15 @@ _Cell = tuple[str, str, str, str]
 
 @dataclass(frozen=True)
 class Change:
-    """One check of one subject whose outcome changed. A status of None means that it did not run."""
+    """One check of one subject whose outcome changed. An outcome is a status, "unverified", or None for not run."""
 
     spec: str
     backend: str
     subject: str
     check: str
-    detail: str  # This is the mode, dtype or special point.
-    old: Status | None
-    new: Status | None
+    detail: str  # This is the mode, the dtype, the special point, or the paths of a first derivative.
+    old: str | None
+    new: str | None
     reason: str = ""  # This explains the new status.
 
     def __str__(self) -> str:
@@ -70,6 +70,8 @@ def diff(old: Record, new: Record) -> Diff:
     regressions: list[Change] = []
     fixes: list[Change] = []
     lost: list[Change] = []
+    regressions += _newly_unverified(old, new, before)
+    fixes += _newly_verified(old, new)
     for cell in sorted(before.keys() | after.keys(), key=lambda cell: (cell[:3], check_order(cell[3]))):
         regressions += _unique(_regressions(before[cell], after[cell]))
         fixes += _unique(_fixes(before[cell], after[cell]))
@@ -77,6 +79,32 @@ def diff(old: Record, new: Record) -> Diff:
     notices = [f"The {name} differs: {' -> '.join(values)}." for name, values in disagreements((old, new)).items()]
     notices += [f"The {age} report is partial." for age, record in (("old", old), ("new", new)) if record.partial]
     return Diff(tuple(regressions), tuple(fixes), tuple(lost), tuple(notices))
+
+
+def _newly_unverified(old: Record, new: Record, before: Mapping[_Cell, list[Result]]) -> Iterator[Change]:
+    """Paths are compared across a whole subject, since any of its checks may be the one that records them."""
+    seen = {(_subject(result), path) for result in old.results for path in result.unverified}
+    for result in new.results:
+        subject = _subject(result)
+        if paths := [path for path in result.unverified if (subject, path) not in seen]:
+            seen.update((subject, path) for path in paths)
+            was = _first(before.get((*subject, result.check), ()), WORST_FIRST)
+            detail = f"first derivative in {listed(paths)}"
+            yield Change(*subject, result.check, detail, was.status if was else None, UNVERIFIED, result.reason)
+
+
+def _newly_verified(old: Record, new: Record) -> Iterator[Change]:
+    verified = {(_subject(result), path) for result in new.results for path in result.differentiated}
+    verified -= {(_subject(result), path) for result in new.results for path in result.unverified}
+    for result in old.results:
+        subject = _subject(result)
+        if paths := [path for path in result.unverified if (subject, path) in verified]:
+            verified -= {(subject, path) for path in paths}
+            yield Change(*subject, result.check, f"first derivative in {listed(paths)}", UNVERIFIED, Status.PASS)
+
+
+def _subject(result: Result) -> tuple[str, str, str]:
+    return result.spec, result.backend, result.subject
 
 
 def _regressions(old: Sequence[Result], new: Sequence[Result]) -> Iterator[Change]:

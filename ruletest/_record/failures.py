@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from .._results import Result, Status
-from .model import result_order
-from .wording import counted, describe, headline, one_line, variant
+from .model import fails_run, result_order
+from .wording import UNVERIFIED, counted, describe, headline, listed, one_line, status_word, variant
 
 CHECKS_IN_FULL = 3  # This fits a root cause and a fault in each mode. Further failures mostly follow from those.
 EXAMPLES_NAMED = 4  # About this many fit on a line.
@@ -16,7 +17,8 @@ LONGEST_BLOCK = 4000  # An exception can carry megabytes, and a page of tracebac
 
 
 def explain(results: Iterable[Result]) -> str:
-    """Every failing check of one subject: the root cause in full, its likely consequences in brief."""
+    """Why one subject fails: the root cause in full, its likely consequences in brief, and what is unverified."""
+    results = list(results)
     groups: dict[tuple[str, str, Status], list[Result]] = {}
     for result in _failures(results):
         groups.setdefault((result.check, result.mode, result.status), []).append(result)
@@ -33,15 +35,19 @@ def explain(results: Iterable[Result]) -> str:
             lines.append(_other_examples(others))
         if alike:
             lines.append(_wrapped(f"The same in: {', '.join(_check_name(group[0]) for group in alike)}."))
-    return "\n".join(lines)
+    return "\n".join([*lines, *_unverified(results)])
+
+
+def unverified_sentence(paths: Iterable[str]) -> str:
+    return f"No mode and no example verified the first derivative in {listed(paths)}."
 
 
 def mention(results: Iterable[Result]) -> str:
     """The failing checks of one subject, by name alone."""
-    failures = _failures(results)
+    failures = sorted(filter(fails_run, results), key=lambda r: (not r.status.failed, _depth(r), result_order(r)))
     first = failures[0]
     checks = ", ".join(dict.fromkeys(result.check for result in failures))
-    return one_line(f"{first.status.upper()}  {first.spec}  {first.backend}  {first.subject}: {checks}")
+    return one_line(f"{status_word(first).upper()}  {first.spec}  {first.backend}  {first.subject}: {checks}")
 
 
 def gist(result: Result) -> str:
@@ -63,6 +69,16 @@ def _failures(results: Iterable[Result]) -> list[Result]:
     return sorted(failures, key=_depth)
 
 
+def _unverified(results: Sequence[Result]) -> Iterator[str]:
+    """Each set of unverified paths once, with the reason from an ordinary example if there is one."""
+    told: set[str] = set()
+    for result in sorted(results, key=lambda result: (bool(result.point), result_order(result))):
+        if paths := [path for path in result.unverified if path not in told]:
+            told.update(paths)
+            reason = f"{unverified_sentence(paths)}\n{result.reason and f'Cause: {result.reason}'}"
+            yield clipped(describe(replace(result, reason=reason), UNVERIFIED))
+
+
 def _depth(result: Result) -> int:
     """`accumulate` and `restore` fail only for a cause in memory, which every wrong derivative then follows from."""
     if result.check == "primal" or (result.check == "mutation" and not result.mode):
@@ -76,9 +92,9 @@ def _check_name(result: Result) -> str:
 
 def _other_examples(others: Sequence[Result]) -> str:
     names = [name for name in dict.fromkeys(map(variant, others)) if name]
-    listed = "; ".join([*names[:EXAMPLES_NAMED], *(["..."] if len(names) > EXAMPLES_NAMED else [])])
+    shown = "; ".join([*names[:EXAMPLES_NAMED], *(["..."] if len(names) > EXAMPLES_NAMED else [])])
     number = counted(sum(result.count for result in others), "more example")
-    return _wrapped(f"Also fails on {number}" + (f": {listed}" if listed else ""))
+    return _wrapped(f"Also fails on {number}" + (f": {shown}" if shown else ""))
 
 
 def _wrapped(text: str) -> str:

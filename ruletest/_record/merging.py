@@ -77,7 +77,8 @@ def _distinct_results(records: Sequence[Record]) -> tuple[tuple[Result, ...], in
 def _identity(result: Result) -> Hashable:
     # Measured numbers are left out: they differ in their last bits between machines.
     cell = result.spec, result.backend, result.subject, result.check
-    return cell, result.mode, result.dtype, result.example, result.point, result.status, result.reason, result.count
+    outcome = result.status, result.reason, result.unverified, bool(result.warnings)
+    return cell, result.mode, result.dtype, result.example, result.point, outcome, result.count
 
 
 def _join(environments: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

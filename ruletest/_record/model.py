@@ -34,11 +34,17 @@ WORST_FIRST = (Status.ERROR, Status.FAIL, Status.KNOWN, Status.PASS, Status.INCO
 _POSITIONS = {name: position for position, name in enumerate(CHECKS)}
 
 
+def fails_run(result: Result) -> bool:
+    """Whether the result fails its run. An unverified first derivative does, whatever the status beside it is."""
+    return result.status.failed or bool(result.unverified)
+
+
 def check_order(name: str) -> tuple[int, str]:
     """A sort key that puts root causes first, and checks that this release does not know last."""
     return _POSITIONS.get(name, len(CHECKS)), name
 
 
-def result_order(result: Result) -> tuple[tuple[int, str], int, str, bool]:
+def result_order(result: Result) -> tuple[tuple[int, str], bool, int, str, bool]:
     """A sort key for the results of one subject. A failure at an ordinary point says more than one at a special one."""
-    return check_order(result.check), WORST_FIRST.index(result.status), result.mode, bool(result.point)
+    severity = not fails_run(result), WORST_FIRST.index(result.status)
+    return check_order(result.check), *severity, result.mode, bool(result.point)

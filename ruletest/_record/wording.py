@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from .._results import Result
 
 # This matches controls except the newline, line separators, marks that reorder text, surrogates, and what XML forbids.
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+NAMED = 8  # A module has hundreds of parameters, and about this many paths fit on a line.
+UNVERIFIED = "unverified"  # This word stands in for the status of a result that has unverified paths.
 
 
 def printable(text: str, encoding: str | None = None) -> str:
@@ -25,6 +28,17 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def listed(names: Iterable[str]) -> str:
+    """The first few distinct names, and a count of the others."""
+    distinct = list(dict.fromkeys(names))
+    rest = f" and {len(distinct) - NAMED:,} more" if len(distinct) > NAMED else ""
+    return one_line(", ".join(distinct[:NAMED])) + rest
+
+
+def status_word(result: Result) -> str:
+    return UNVERIFIED if result.unverified and not result.status.failed else str(result.status)
+
+
 def variant(result: Result) -> str:
     """What tells a result from the others of its check: "reverse, float32, special zero"."""
     mode = result.mode if result.mode != result.check else ""
@@ -32,19 +46,19 @@ def variant(result: Result) -> str:
     return one_line(", ".join(part for part in (mode, result.dtype, example) if part))
 
 
-def headline(result: Result) -> str:
-    """Status, spec, backend and check, then whatever else is needed to find the result again."""
-    names = (result.status.upper(), result.spec, result.backend, result.check)
+def headline(result: Result, word: str = "") -> str:
+    """The status or another word, the spec, backend and check, then whatever else is needed to find the result."""
+    names = ((word or result.status).upper(), result.spec, result.backend, result.check)
     subject = result.subject if result.subject != "rule" else ""
     examples = counted(result.count, "example") if result.count > 1 else ""
     detail = ", ".join(part for part in (one_line(subject), variant(result), examples) if part)
     return "  ".join(one_line(name) for name in names if name) + (f"  ({detail})" if detail else "")
 
 
-def describe(result: Result) -> str:
+def describe(result: Result, word: str = "") -> str:
     """A result as the user reads it: the headline, the reason, the notes, and how to see it again."""
     body = [result.reason, *(f"Note: {note}" for note in result.notes)]
     again = (("Smallest input", result.input), ("Replay", result.replay))
     body.append("   ".join(f"{label}: {text}" for label, text in again if text))
     lines = (line for part in body if part for line in printable(part).rstrip().split("\n"))
-    return "\n".join([headline(result), *(f"  {line}".rstrip() for line in lines)])
+    return "\n".join([headline(result, word), *(f"  {line}".rstrip() for line in lines)])

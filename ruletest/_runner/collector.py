@@ -57,6 +57,8 @@ class ResultCollector:
                 **dict(sorted(self.versions.items())),
             },
         }
+        if settings.strict:
+            environment["strict"] = True
         if settings.shard:
             environment["shard"] = str(settings.shard)
             for inventory in self.inventories:

@@ -147,12 +147,8 @@ class SpecHooks:
         report = yield
         if spec_items := self.spec_items([item]):
             _fill_gaps(spec_items[0], call, report)
-        elif (
-            PAYLOAD in item.stash
-            and not report.failed
-            and any(result.status.failed for result in payload_of(item).results)
-        ):
-            payload_of(item).notices.append(f"The table counts a failure in {item.nodeid}, which that test allows.")
+        elif PAYLOAD in item.stash and not report.failed:
+            payload_of(item).notices += _allowed(payload_of(item).results, item)
         if PAYLOAD in item.stash:
             item.stash[PAYLOAD].attach(report)
             del item.stash[PAYLOAD]
@@ -165,16 +161,25 @@ def _from_test(result: Result, item: pytest.Item) -> Result:
         result,
         spec=item.name if result.spec in ("", "<lambda>") else result.spec,
         example=f"{item.nodeid} {result.example}".strip(),
-        replay=replay.for_test(item) if result.status.failed else "",
+        replay=replay.for_test(item) if result.status.failed or result.unverified else "",
     )
+
+
+def _allowed(results: list[Result], item: pytest.Item) -> list[str]:
+    """Notices on what a passing test has let through. They explain why the reports and the exit code differ."""
+    found = {
+        "a failure": any(result.status.failed for result in results),
+        "an unverified derivative": any(result.unverified for result in results),
+    }
+    return [f"The table counts {what} in {item.nodeid}, which that test allows." for what in found if found[what]]
 
 
 def _fill_gaps(item: SpecItem, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
     """Give cells to an item that never reached its checks, so that the table does not lose it."""
     if call.excinfo is not None and call.when != "teardown" and not payload_of(item).results:
-        why = str(call.excinfo.value) if report.skipped else call.excinfo.exconly()
-        payload_of(item).results = item.every_cell(
-            Status.SKIPPED if report.skipped else Status.ERROR, why or "Skipped."
-        )
+        if report.skipped:
+            payload_of(item).results = item.every_cell(Status.SKIPPED, str(call.excinfo.value) or "Skipped.")
+        else:
+            payload_of(item).results = item.every_cell(Status.ERROR, call.excinfo.exconly(), call.excinfo.typename)
     if report.skipped and isinstance(report.longrepr, tuple):  # The skip is shown at the spec's line.
         report.longrepr = (str(item.path), item.spec.line, report.longrepr[2])

@@ -15,7 +15,7 @@ import pytest
 from .. import _registry
 from .._checks import checks_at
 from .._errors import UsageError, quote
-from .._record import explain
+from .._record import explain, fails_run
 from .._results import Level, Result, Status
 from .._spec import running
 from . import stale, watchdog
@@ -64,6 +64,7 @@ class SpecItem(FunctionItem):
             self.subject,
             level=self.settings.level,
             seed=self.settings.seed,
+            strict=self.settings.strict,
             is_known=lambda result: any(entry.matches(result) for entry in self.entries),
         )
 
@@ -79,8 +80,8 @@ class SpecItem(FunctionItem):
             pytest.fail(str(error), pytrace=False)
         except watchdog.TimeIsUp as error:
             payload.results = self.every_cell(Status.ERROR, str(error))
-        except (KeyboardInterrupt, pytest.skip.Exception):
-            raise
+        except (KeyboardInterrupt, TimeoutError, pytest.skip.Exception, pytest.fail.Exception):
+            raise  # These come from the caller. pytest-timeout, for one, ends a test with `pytest.fail`.
         except BaseException as error:  # A rule that calls sys.exit must not end the session.
             payload.results = self.every_cell(Status.ERROR, quote(error), type(error).__name__)
         else:
@@ -101,7 +102,7 @@ class SpecItem(FunctionItem):
         return self.replay()
 
     def _finish(self, result: Result) -> Result:
-        return mark_known(replace(result, replay=self._command), self.entries) if result.status.failed else result
+        return mark_known(replace(result, replay=self._command), self.entries) if fails_run(result) else result
 
     def _stale_entries(self, results: Sequence[Result]) -> list[str]:
         named = any(entry.points for entry in self.entries)
@@ -111,7 +112,7 @@ class SpecItem(FunctionItem):
 
 def _conclude(results: Sequence[Result]) -> None:
     """Give pytest one outcome for all the results."""
-    if any(result.status.failed for result in results):
+    if any(map(fails_run, results)):
         pytest.fail(explain(results), pytrace=False)
     if known := [result for result in results if result.status is Status.KNOWN]:
         pytest.xfail(" ".join(dict.fromkeys(result.notes[0] for result in known)))

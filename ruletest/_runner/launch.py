@@ -107,6 +107,7 @@ def _arguments(request: Request) -> list[str]:
         *(f"--ruletest-file={file}" for file in request.files),
         *(f"--ruletest-backend={name}" for name in settings.backend_names()),
         *([f"--ruletest-shard={settings.shard}"] if settings.shard else []),
+        *(["--ruletest-strict"] if settings.strict else []),
         *([] if settings.use_known else ["--ruletest-no-known"]),
         *([f"-k={request.keywords}"] if request.keywords else []),
     ]

@@ -67,5 +67,6 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "help": "the time limit for one spec, backend and subject; 0 for none"
         f" (default: {DEFAULT_TIMEOUT:g}, or {DEEP_TIMEOUT:g} at the deep level)",
     },
+    "strict": {"action": "store_true", "default": None, "help": "make every warning about a spec's rule a failure"},
     "no-known": {"action": "store_true", "default": None, "help": "ignore the known-failures files"},
 }

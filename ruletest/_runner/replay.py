@@ -42,7 +42,8 @@ def for_test(item: pytest.Item, settings: Settings | None = None) -> str:
 def _options(prefix: str, settings: Settings) -> list[str]:
     usual = settings.level is Level.STANDARD and settings.usual_level is Level.STANDARD
     words = [] if usual else [f"{prefix}level", str(settings.level)]
-    return [*words, f"{prefix}seed", str(settings.seed), *([] if settings.use_known else [f"{prefix}no-known"])]
+    flags = {"strict": settings.strict, "no-known": not settings.use_known}
+    return [*words, f"{prefix}seed", str(settings.seed), *(prefix + name for name, given in flags.items() if given)]
 
 
 def _join(words: Sequence[str]) -> str:

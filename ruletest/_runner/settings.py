@@ -18,7 +18,7 @@ from .tables import Table, parse_toml, read_text
 DEFAULT_FOLDER = "specs"
 DEFAULT_KNOWN = "known-failures.toml"
 DEFAULT_OUT = "ruletest-report"
-KEYS = ("paths", "backends", "level", "seed", "timeout", "out", "known-failures", "in-tests")
+KEYS = ("paths", "backends", "level", "seed", "timeout", "strict", "out", "known-failures", "in-tests")
 # The plugin loads in every project, so invalid TOML is reported only if the file seems to configure ruletest.
 _MENTION = re.compile(r"""^[\s\[]*(tool\s*\.\s*)?["']?ruletest["']?\s*[\].=]""", re.MULTILINE | re.IGNORECASE)
 _NEAR = 0.85  # This similarity admits one wrong or swapped letter in "ruletest", but not "pytest" or "unittest".
@@ -34,6 +34,7 @@ class Settings:
     level: Level = Level.STANDARD
     seed: int = 0
     chosen_timeout: float | None = None
+    strict: bool = False  # A warning about a spec's item is a failure.
     out: Path | None = None
     known: tuple[Path, ...] = ()  # These are the project's known-failures files.
     use_known: bool = True
@@ -72,6 +73,7 @@ class Settings:
             level=given("level", self.level),
             seed=given("seed", self.seed),
             chosen_timeout=given("timeout", self.chosen_timeout),
+            strict=given("strict", self.strict),
             shard=given("shard", None),
             out=self.out if out is None else cwd / Path(out).expanduser(),
             use_known=not given("no_known", False),
@@ -132,6 +134,7 @@ def _read(file: Path) -> Settings:
         usual_level=level,
         seed=seed,
         chosen_timeout=timeout,
+        strict=table.get("strict", bool, False),
         out=root / table.get("out", str, "") if "out" in values else None,
         known=existing("known-failures") or _default_known(root),
         in_tests=table.get("in-tests", bool, True),

@@ -14,12 +14,14 @@ import signal
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
 RETRY = 1.0  # The signal is repeated after this many seconds, in case the rule swallowed the exception.
+_AT_ONCE = 1e-6  # An overdue timer gets this delay, because a delay of zero would cancel it.
 _PR_SET_PDEATHSIG = 1  # This is the number of the request in <linux/prctl.h>.
 _FRAME = re.compile(r'^ +File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _NOT_THE_RULE = re.compile(r"[/\\](site-packages|dist-packages|[Ll]ib[/\\]python[\d.]*)[/\\]|^<")
@@ -65,8 +67,12 @@ def ending_after(limit: float, dump: Path) -> Iterator[None]:
 
 @contextmanager
 def interrupting_after(limit: float) -> Iterator[None]:
-    """Raise `TimeIsUp` when the time is up, where the platform and the thread allow it."""
-    if not limit or not hasattr(signal, "setitimer") or threading.current_thread() is not threading.main_thread():
+    """Raise `TimeIsUp` when the time is up, where the platform and the thread allow it.
+
+    A process has one such timer. If the caller has set it to an earlier time, as pytest-timeout does, it stays theirs.
+    """
+    possible = hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
+    if not limit or not possible or 0 < signal.getitimer(signal.ITIMER_REAL)[0] <= limit:
         yield
         return
 
@@ -74,12 +80,15 @@ def interrupting_after(limit: float) -> Iterator[None]:
         raise TimeIsUp(f"{_overdue(limit)}.")
 
     handler = signal.signal(signal.SIGALRM, interrupt)
-    timer = signal.setitimer(signal.ITIMER_REAL, limit, RETRY)
+    delay, interval = signal.setitimer(signal.ITIMER_REAL, limit, RETRY)
+    deadline = time.monotonic() + delay
     try:
         yield
     finally:
-        signal.setitimer(signal.ITIMER_REAL, *timer)
+        signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, handler)
+        if delay:
+            signal.setitimer(signal.ITIMER_REAL, max(deadline - time.monotonic(), _AT_ONCE), interval)
 
 
 def cause_of_death(dump: Path) -> str:

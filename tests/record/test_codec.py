@@ -35,6 +35,12 @@ FULL = Result(
     "x = 1",
     "go",
     EVIDENCE,
+    raised="ValueError",
+    warnings=("fragile",),
+    waivers=("kink: x",),
+    differentiated=("x",),
+    computed_in="float64 on cpu",
+    unverified=("y",),
 )
 
 

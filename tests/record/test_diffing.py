@@ -93,3 +93,17 @@ def test_the_text_names_each_change_and_what_else_differs():
         "",
         "1 regression, 0 fixes, 1 no longer tested.",
     ]
+
+
+def test_a_newly_unverified_argument_is_a_regression_and_a_newly_verified_one_a_fix():
+    def record(*unverified, check="reverse"):
+        verified = tuple(path for path in "ab" if path not in unverified)
+        passed = Result("f", "numpy", "rule", "reverse", Status.PASS, differentiated=verified)
+        return Record({}, (passed, Result("f", "numpy", "rule", check, Status.INCONCLUSIVE, unverified=unverified)))
+
+    (regression,) = diff(record(), record("b")).regressions
+    assert str(regression) == "f  numpy  rule  reverse (first derivative in b): pass -> unverified"
+    assert [change.detail for change in diff(record("b"), record("a", "b")).regressions] == ["first derivative in a"]
+    assert not diff(record("b"), record("b", check="forward")).regressions
+    (fix,) = diff(record("b"), record()).fixes
+    assert (fix.old, fix.new) == ("unverified", "pass")

@@ -88,3 +88,11 @@ def test_each_selection_of_a_matrix_can_be_completed_by_a_later_merge():
     first = merge([shard(1, selection="aa"), shard(2, selection="bb")])
     assert merge([first, shard(2, selection="aa")]).partial
     assert not merge([first, shard(2, selection="aa"), shard(1, selection="bb")]).partial
+
+
+def test_a_merge_keeps_what_only_one_report_calls_unverified_and_notes_mixed_strictness():
+    plain = Result("f", "numpy", "rule", "reverse", Status.INCONCLUSIVE)
+    marked = Result("f", "numpy", "rule", "reverse", Status.INCONCLUSIVE, unverified=("x",))
+    merged = merge([Record({}, (plain,)), Record({"strict": True}, (marked,))])
+    assert marked in merged.results
+    assert merged.notices == ("The merged reports have a conflicting strict setting: off, on.",)

@@ -50,7 +50,9 @@ def hostile(hostile_text):
     evidence = Evidence(where=text, leaf=text, shape=(2,), wrong=(1,))
     fields = dict.fromkeys(("mode", "dtype", "example", "reason", "point", "input", "replay"), text)
     result = Result(text, text, text, text, Status.FAIL, notes=(text,), evidence=evidence, **fields)
-    return Record({text: text, "versions": {text: [text]}}, (result,), notices=(text,))
+    caveats = dict.fromkeys(("warnings", "waivers", "differentiated", "unverified"), (text,))
+    doubt = replace(result, status=Status.INCONCLUSIVE, computed_in=text, evidence=None, **caveats)
+    return Record({text: text, "versions": {text: [text]}}, (result, doubt), notices=(text,))
 
 
 @pytest.fixture(scope="session")

@@ -25,8 +25,10 @@ def test_each_cell_is_a_case_and_only_a_pass_is_bare(record):
 
 def test_the_counts_match_the_cases(record):
     root = parsed(record)
+    tags = {"tests": "testcase", "failures": "failure", "errors": "error"}
+    assert set(root.attrib) == {"name", *tags}  # The JUnit schema forbids `skipped` here.
     for part in (root, *root):
-        for count, tag in {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}.items():
+        for count, tag in (tags if part is root else tags | {"skipped": "skipped"}).items():
             assert int(part.get(count)) == len(list(part.iter(tag)))
 
 

@@ -13,7 +13,6 @@ PRELUDE = "import ctypes, os, pathlib, resource, signal, sys, time\nresource.set
 DEATHS = {
     "segfaults": ("ctypes.string_at(0)", "Segmentation fault"),
     "is_killed": ("os.kill(os.getpid(), signal.SIGKILL)", "killed"),
-    "exits": ("sys.exit(0)", "SystemExit"),
 }
 HANG_IN_C = "ctypes.PyDLL(None).sleep(600)"  # holds the interpreter's lock
 
@@ -25,9 +24,12 @@ def reasons(project, spec):
 @pytest.mark.parametrize("command", ["ruletest run", "ruletest run -n 2", "pytest -n 1 --ruletest-out ruletest-report"])
 def test_a_dying_rule_costs_only_its_own_cells(project, command):
     dying = [project.rule(name, body=body) for name, (body, _) in DEATHS.items()]
-    project.specs("specs/a.py", PRELUDE, project.rule("before"), *dying, project.rule("after"))
+    exits = project.rule("exits", body="sys.exit(0)")
+    project.specs("specs/a.py", PRELUDE, project.rule("before"), *dying, exits, project.rule("after"))
     output = project.run(f"{command} -k 'not native'", 1)
-    assert project.statuses() == {"before": {"pass"}, "after": {"pass"}} | {name: {"error"} for name in DEATHS}
+    survivors = {"before": {"pass"}, "exits": {"fail"}, "after": {"pass"}}
+    assert project.statuses() == survivors | {name: {"error"} for name in DEATHS}
+    assert {r.get("raised") for r in project.report()["results"] if r["status"] == "fail"} == {"SystemExit"}
     assert not project.report()["partial"]
     assert "ERROR  segfaults  numpy" in output
     if command.startswith("ruletest"):
