@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ MEANINGS = {
 }
 RESTORE_CAVEAT = "restore tests the rule on an engine's storage, not that engine's AD."
 PARTIAL_WARNING = "This report is partial: some checks did not run."
+_NUMBER = re.compile(r"-?\b\d+(\.\d+)?(e[-+]?\d+)?")
 
 # The totals of a table keep "passed" apart from everything that was not tested.
 TOTALS = {
@@ -112,12 +114,15 @@ def failing_subjects(matrix: Iterable[Table]) -> list[list[Result]]:
 
 
 def warnings_of(results: Iterable[Result]) -> dict[str, Result]:
-    """Each distinct warning, with the first result that gives it. One that became a failure is reported as that."""
-    found: dict[str, Result] = {}
+    """Each distinct warning, with the first result that gives it. One that became a failure is reported as that.
+
+    Every example of a spec gives a warning with its own numbers, so warnings that differ only in those count as one.
+    """
+    found: dict[str, tuple[str, Result]] = {}
     for result in results:
         for warning in () if result.status.failed or result.status is Status.KNOWN else result.warnings:
-            found.setdefault(warning, result)
-    return found
+            found.setdefault(_NUMBER.sub("0", warning), (warning, result))
+    return dict(found.values())
 
 
 def tally(matrix: Iterable[Table]) -> Counter[Status]:

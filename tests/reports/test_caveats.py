@@ -56,3 +56,9 @@ def test_a_large_run_counts_what_it_does_not_list(large):
         assert "1,350 warnings, in 1,350 subjects." in text
         assert "1,350 paths of 1,350 subjects, in float32 on cuda:0.\nWaivers: kink (1,350 subjects)." in text
     assert "Left out for length" in markdown
+
+
+def test_warnings_that_differ_only_in_their_numbers_count_as_one():
+    text = render(Record({}, (replace(PASS, warnings=("x1[0] is -3e-27.", "x1[2] is 0.5.", "x2[0] is 1.")),)))
+    assert "  x1[0] is -3e-27.\n  x2[0] is 1.\n" in text
+    assert "2 warnings, in 1 subject." in text
