@@ -12,14 +12,15 @@ from autograd.numpy.numpy_boxes import ArrayBox
 from autograd.scipy import special
 from autograd.tracer import getval
 
-import ruletest
+from ruletest import engine
+from ruletest.extend import Backend, Unsupported
 
-# The array API's names for what autograd knows by NumPy's older ones.
+# Autograd knows these functions of the array API by NumPy's older names.
 OLD_NAMES = {"concat": "concatenate", "permute_dims": "transpose", "pow": "power", "atan2": "arctan2"}
 OLD_NAMES |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
 EXTENSIONS = {"linalg": anp.linalg, "fft": anp.fft, "special": special}
 
-ArrayBox.mT = property(lambda box: anp.swapaxes(box, -1, -2))  # part of the array API, which boxes predate
+ArrayBox.mT = property(lambda box: anp.swapaxes(box, -1, -2))  # Boxes predate this part of the array API.
 
 
 class Namespace:
@@ -40,20 +41,20 @@ class Namespace:
             if not has_box([*args, *kwargs.values()]):
                 return plain(*args, **kwargs)
             if boxed is None:
-                raise ruletest.Unsupported(f"autograd cannot differentiate {name}")
+                raise Unsupported(f"autograd cannot differentiate {name}")
             return boxed(*args, **kwargs)
 
         return function
 
 
-class AutogradBackend(ruletest.Backend):
+class AutogradBackend(Backend):
     name = "autograd"
     version = version("autograd")
     modes = frozenset({"forward", "reverse"})
 
     @property
     def xp(self):
-        return Namespace(ruletest.engine("numpy").xp, anp)
+        return Namespace(engine("numpy").xp, anp)
 
     def owns(self, value):
         return isinstance(value, np.ndarray | np.number | np.bool_ | ArrayBox)
@@ -84,8 +85,8 @@ class AutogradBackend(ruletest.Backend):
 
         def pullback(cotangents, *, chunked=False):
             with differentiating(chunked):
-                seeds = [fit(conjugate(ct), y) for ct, y in zip(cotangents, ys, strict=True)]
-                found = dict(zip(moving, transpose(builtins.tuple(seeds)), strict=True))
+                directions = [fit(conjugate(ct), y) for ct, y in zip(cotangents, ys, strict=True)]
+                found = dict(zip(moving, transpose(builtins.tuple(directions)), strict=True))
             return [conjugate(found.get(i)) for i in range(len(xs))]
 
         return unpack(ys), pullback
@@ -95,10 +96,10 @@ class AutogradBackend(ruletest.Backend):
         def function(*xs):
             return tuple(np.asarray(y) for y in rule.primal(list(xs)))
 
-        def apply(kind, xs, ys, seeds):
+        def apply(kind, xs, ys, directions):
             if (formula := getattr(rule, kind)) is None:
-                raise ruletest.Unsupported(f"{rule.name} has no {kind} formula")
-            return formula(list(xs), unpack(ys), seeds)
+                raise Unsupported(f"{rule.name} has no {kind} formula")
+            return formula(list(xs), unpack(ys), directions)
 
         def jvp(positions, tangents, ys, xs, kwargs):
             given = dict(zip(positions, tangents, strict=True))
@@ -122,13 +123,13 @@ class AutogradBackend(ruletest.Backend):
 def differentiating(chunked=False):
     """Word what autograd does not offer as `Unsupported`, so that the checks skip it."""
     if chunked:
-        raise ruletest.Unsupported("autograd takes one tangent at a time")
+        raise Unsupported("autograd takes one tangent at a time")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Output seems independent of input")
         try:
             yield
         except NotImplementedError as error:
-            raise ruletest.Unsupported(str(error)) from error
+            raise Unsupported(str(error)) from error
 
 
 def of_moving(f, xs, moving):
@@ -157,8 +158,10 @@ def conjugate(array):
     return anp.conj(array) if np.iscomplexobj(getval(array)) else array
 
 
-def fit(seed, like):
+def fit(direction, like):
     """Autograd has no absent zeros, and a real array takes only the real part of a cotangent."""
-    if seed is None:
+    if direction is None:
         return np.zeros_like(getval(like))
-    return anp.real(seed) if np.iscomplexobj(getval(seed)) and not np.iscomplexobj(getval(like)) else seed
+    return (
+        anp.real(direction) if np.iscomplexobj(getval(direction)) and not np.iscomplexobj(getval(like)) else direction
+    )

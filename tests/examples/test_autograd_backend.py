@@ -1,17 +1,10 @@
 """The example backend, really installed, found by its entry point and driven through ruletest's public interface."""
 
 import json
-import os
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 pytest.importorskip("autograd")
-
-EXAMPLE = Path(__file__).parents[2] / "examples" / "autograd_backend"
 
 SPECS = """
 from ruletest import array, spec
@@ -66,19 +59,8 @@ with pytest.raises(ruletest.Unsupported, match="expm"):
 
 
 @pytest.fixture(scope="module")
-def python(tmp_path_factory):
-    """Runs Python where the backend is installed."""
-    root = tmp_path_factory.mktemp("autograd")
-    source = shutil.copytree(EXAMPLE, root / "source")  # building leaves files beside the source
-    install = ["install", "--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--target", root / "site"]
-    subprocess.run([sys.executable, "-m", "pip", *install, source], check=True, timeout=120)
-    environment = os.environ | {"PYTHONPATH": str(root / "site")}
-
-    def run(*args, cwd):
-        command = [sys.executable, *args]
-        return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=120)
-
-    return run
+def python(install):
+    return install("autograd_backend")
 
 
 @pytest.mark.parametrize(("factor", "code", "reverse"), [("1", 0, "pass"), ("1.00001", 1, "fail")])
