@@ -44,11 +44,10 @@ def _within(target: Target, chosen: Sequence[int], space: Callable[[int], Space]
     return replace(target, own=replace(own, spaces=spaces)), ", ".join(own.inputs[i].path for i in chosen)
 
 
-def _value_after(evaluator: Evaluator, index: int, step: Host) -> Host | None:
-    """The value with one input moved, or None if the function refuses that."""
+def _value_after(evaluator: Evaluator, index: int, step: Host) -> Host | Raised:
+    """The value with one input moved."""
     point = [np.asarray(x + step) if i == index else x for i, x in enumerate(evaluator.point)]
-    value = attempt(lambda: joined(evaluator.evaluate(point)))
-    return None if isinstance(value, Raised) or np.isnan(value).any() else value
+    return attempt(lambda: joined(evaluator.evaluate(point)))
 
 
 def _hermitian(matrix: Host) -> Host:
@@ -69,7 +68,7 @@ def _is_for_hermitian(evaluator: Evaluator, index: int) -> bool:
 
     def change(step: Host) -> float:
         value = _value_after(evaluator, index, step)
-        return 0.0 if value is None else largest(value - centre)
+        return 0.0 if isinstance(value, Raised) or np.isnan(value).any() else largest(value - centre)
 
     least = min(map(change, (np.triu(step, 1), np.tril(step, -1), step - _hermitian(step))))
     return least <= ROUNDINGS**2 * evaluator.epsilon * max(largest(centre), change(_hermitian(step)))
@@ -91,7 +90,7 @@ def confined(target: Target) -> list[int]:
         length = STEP * (wide.epsilon / DOUBLE) ** (1 / MARGIN) * (largest(x) or 1.0)
         ends = [length * (np.arange(x.size) == entry).reshape(x.shape) for entry in (0, x.size - 1)]
         steps = (side * step for step in ends for side in (1, -1))
-        if x.size > 1 and wide.spaces[i] is None and all(_value_after(wide, i, step) is None for step in steps):
+        if x.size > 1 and wide.spaces[i] is None and all(isinstance(_value_after(wide, i, step), Raised) for step in steps):
             found.append(i)
     return found
 
@@ -105,7 +104,7 @@ def _surface(target: Target) -> Iterator[tuple[Target, str]]:
             return np.asarray(step - step.mean(axis, keepdims=True))
 
         steps = ((i, NEARBY**2 * largest(wide.point[i]) * space(wide.directions("forward")[i])) for i in chosen)
-        if all(step.any() and _value_after(wide, i, step) is not None for i, step in steps):
+        if all(step.any() and not isinstance(_value_after(wide, i, step), Raised) for i, step in steps):
             restricted, paths = _within(target, chosen, lambda _: space)
             yield restricted, f"{paths}: the function refuses another sum, so it was judged along steps that keep it"
 

@@ -37,10 +37,11 @@ class Runtime:
         """Every use of the user's code goes inside this."""
         if self.calls and time.monotonic() > self._deadline:
             raise OutOfTime
+        # A backend may add to its checkpoint at the first call, so nothing is put back before that.
+        for rewind in self._each_call if self.calls else ():
+            rewind()
         self.calls += calls
         if self.on_call:
             self.on_call(self.calls)
-        for rewind in self._each_call:
-            rewind()
         with guarded():
             yield

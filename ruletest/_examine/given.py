@@ -76,15 +76,13 @@ class _GivenRule(RuleAdapter):
         return any(self.backend.owns(a) and not same_bits(*map(self.backend.to_host, (a, b))) for a, b in pairs)
 
     def evaluate(self, arguments: dict[str, Any]) -> Any:
+        first = self.given.filled is None
+        result, after = self._on_copies(arguments, list(arguments) if first else self.given.filled or self.declared)
         if self.given.filled is None:
-            rewind = self.backend.checkpoint()
-            result, after = self._on_copies(arguments, list(arguments))
-            written = (
-                name for name in arguments if name in self.declared or self._differs(arguments[name], after[name])
-            )
+            written = [name for name in arguments if name in self.declared or self._differs(arguments[name], after[name])]
             self.given.filled = tuple(written) if result is None else ()
-            rewind()
-        result, after = self._on_copies(arguments, self.given.filled or self.declared)
+            if result is not None and written != self.declared:  # The `mutation` check must see an undeclared write.
+                return self.evaluate(arguments)
         if filled := [after[name] for name in self.given.filled]:
             result = filled[0] if len(filled) == 1 else tuple(filled)
         graph = flatten(self.case.select(result), scalars=True)

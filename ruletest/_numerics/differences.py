@@ -29,6 +29,7 @@ class Differences:
         self.step = STEP * (f.epsilon / DOUBLE) ** (1 / 3)  # A plain central difference is best at about this step.
         self._quotients: dict[int, Quotients] = {}
         self._estimates: dict[Hashable, Estimate] = {}
+        self._narrowed: dict[int, tuple[Estimate, Precision] | None] = {}
         self._line: Line | None = None  # Only the latest is kept, since its table can be large.
 
     def quotients(self, direction: Vector, one_sided: bool = False) -> Quotients:
@@ -50,11 +51,20 @@ class Differences:
         """The estimate along all the entries at once, where a kink shows that no entry shows alone."""
         return self.estimate(self.f.relative)
 
-    def estimate(self, direction: Vector, long: bool = False, assuming: Precision | None = None) -> Estimate:
+    @cached_property
+    def narrow_everywhere(self) -> Precision | None:
+        return precision.everywhere(self.f, self.precision)
+
+    def narrowed(self, direction: Vector) -> tuple[Estimate, Precision] | None:
+        """The estimate that allows for float32 arithmetic inside, if a probe shows any."""
+        if (name := key(direction)) not in self._narrowed:
+            found = self.narrow_everywhere or precision.around(self.f, self.precision, direction)
+            self._narrowed[name] = found and (estimate(self.f, self._along(direction).sequence(True), found), found)
+        return self._narrowed[name]
+
+    def estimate(self, direction: Vector, long: bool = False) -> Estimate:
         """From the short steps if they leave nothing open, since a function may misbehave far from its point."""
         name = key(direction)
-        if assuming is not None:
-            return estimate(self.f, self._along(direction).sequence(long=True), assuming)
         if (name, True) not in self._estimates and (name, long) not in self._estimates:
             line = self._along(direction)
             found = self._estimates[name, long] = estimate(self.f, line.sequence(long), self.precision)

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from . import precision
 from .differences import Differences
 from .estimates import Estimate
 from .findings import Mismatch
-from .formats import DOUBLE, Mask, Vector, largest
+from .formats import DOUBLE, SINGLE, Mask, Vector, largest
 from .function import Function, block_of
 from .quotients import STEP
 from .residuals import Derivative, Residual
-from .tolerances import CANCELLATION, DISTINCT, MARGIN, RELATIVE_TOLERANCE, ROUNDINGS
+from .tolerances import CANCELLATION, DISTINCT, FEW, MARGIN, RELATIVE_TOLERANCE, ROUNDINGS
 
 
 @dataclass(frozen=True)
@@ -25,6 +24,7 @@ class Column:
     unseen: Vector  # For each group of outputs, an error this large in a slope could have gone unseen.
     irregular: bool = False
     discrepancy: float = 0.0  # The rule is off by this share of its largest entry, which is within the tolerance.
+    tolerated: bool = False  # The rule is off by more than the error estimate, for which something else allowed.
     narrow: bool = False  # The function computes in float32 inside.
 
 
@@ -39,9 +39,12 @@ def tolerance(f: Function, size: Vector, steepest: Vector, noise: Vector) -> Vec
     return np.maximum(np.maximum(relative * size, floor), f.accuracy * np.maximum(size, steepest))
 
 
-def screen(differences: Differences, derivative: Derivative, entry: int) -> Column:
-    """Judge a column, by plain quotients if they settle it."""
-    return _by_quotients(differences, derivative, entry) or judge(differences, derivative, entry)
+def screen(differences: Differences, derivative: Derivative, entries: Sequence[int]) -> dict[int, Column]:
+    """Judge the columns that plain quotients settle, and as many of the others as step sequences can be spared for."""
+    columns = {entry: _by_quotients(differences, derivative, entry) for entry in entries}
+    for entry in [entry for entry, column in columns.items() if column is None][: 2 * FEW]:
+        columns[entry] = judge(differences, derivative, entry)
+    return {entry: column for entry, column in columns.items() if column}
 
 
 def _by_quotients(differences: Differences, derivative: Derivative, entry: int) -> Column | None:
@@ -78,16 +81,30 @@ def _by_quotients(differences: Differences, derivative: Derivative, entry: int) 
 
 def judge(differences: Differences, derivative: Derivative, entry: int) -> Column:
     """Judge a column by its step sequence. Raises `Mismatch` if the rule is wrong there."""
-    direction = differences.f.unit(entry)
-    estimate = differences.estimate(direction)
-    if any(_wrong_rows(derivative, entry, direction, estimate)):
-        estimate = differences.estimate(direction, long=True)
-    irregular, narrow = not estimate.smooth[estimate.moves].all(), False
-    for residual, row in _wrong_rows(derivative, entry, direction, estimate):
-        for alone in derivative.isolated(direction, estimate, residual, row):
-            if found := _confirm(differences, alone, entry, estimate):
-                irregular, narrow, estimate = irregular or found[0], narrow or found[1], found[2]
+    f, direction = differences.f, differences.f.unit(entry)
 
+    def wrong(estimate: Estimate) -> tuple[Derivative, Residual, int] | None:
+        for residual, row in _wrong_rows(derivative, entry, direction, estimate, suspect=True):
+            for alone in derivative.isolated(direction, estimate, residual, row):
+                if found := next(_wrong_rows(alone, entry, direction, estimate), None):
+                    return alone, *found
+        return None
+
+    # Each of these explanations costs more evaluations than the last, and is tried only if the rule still looks wrong.
+    estimate, narrow = differences.estimate(direction), None
+    if found := wrong(estimate):
+        found = wrong(estimate := differences.estimate(direction, long=True))
+    if (found or not estimate.usable[estimate.moves].all()) and (narrowed := differences.narrowed(direction)):
+        estimate, narrow = narrowed
+        found = wrong(estimate)
+    if found:
+        found = wrong(estimate := differences.widened(direction, estimate))
+    if found:
+        alone, residual, row = found
+        witnesses = narrow.witnesses if narrow and narrow.epsilon[alone.outputs_of(row)].max() >= SINGLE else ()
+        raise Mismatch(alone, direction, estimate, residual, row, block_of(entry, f.inputs), entry, witnesses)
+
+    irregular = not (estimate.smooth | f.left_out).all()
     residual = derivative.residual(direction, estimate, estimate.usable)
     moving = derivative.total(estimate.moves * 1.0) > 0
     unseen = derivative.by_group(np.where(residual.valid, 3 * residual.error + residual.gaps, 0.0))
@@ -95,39 +112,7 @@ def judge(differences: Differences, derivative: Derivative, entry: int) -> Colum
     real = np.where(residual.gaps > 2 * residual.error, residual.gaps, 0.0)
     discrepancy = largest(real / _steepest(derivative, entry, direction))
     irregular |= bool((moving & ~residual.valid).any())
-    return Column(unseen / abs(direction[entry]), irregular, discrepancy, narrow)
-
-
-def _confirm(
-    differences: Differences, derivative: Derivative, entry: int, estimate: Estimate
-) -> tuple[bool, bool, Estimate] | None:
-    """Raise `Mismatch`, unless a hidden kink or float32 arithmetic explains the wrong rows. Then tell which does."""
-    f = differences.f
-    direction = f.unit(entry)
-
-    def first_wrong(by: Estimate) -> tuple[Residual, int] | None:
-        return next(_wrong_rows(derivative, entry, direction, by, strict=False), None)
-
-    if first_wrong(estimate) is None:
-        return None
-    widened = differences.widened(direction, estimate)
-    if (wrong := first_wrong(widened)) is None:
-        return True, False, widened
-    assumed = differences.precision
-    while True:
-        outputs = derivative.outputs_of(wrong[1])
-        along = direction if estimate.converged[outputs].all() and _moves_at_once(f, direction, outputs) else f.relative
-        if (found := precision.hidden(f, assumed, along, outputs)) is None:
-            witnesses = assumed.witnesses if assumed.epsilon[outputs].min() > DOUBLE else ()
-            raise Mismatch(derivative, direction, widened, *wrong, block_of(entry, f.inputs), entry, witnesses)
-        assumed = replace(found, witnesses=found.witnesses + assumed.witnesses)
-        widened = differences.widened(direction, differences.estimate(direction, assuming=assumed))
-        if (wrong := first_wrong(widened)) is None:
-            return False, True, widened
-
-
-def _moves_at_once(f: Function, direction: Vector, outputs: slice) -> bool:
-    return bool(f.change(direction, STEP)[outputs].any())
+    return Column(unseen / abs(direction[entry]), irregular, discrepancy, discrepancy > RELATIVE_TOLERANCE, narrow is not None)
 
 
 def _steepest(derivative: Derivative, entry: int, direction: Vector) -> Vector:
@@ -136,9 +121,9 @@ def _steepest(derivative: Derivative, entry: int, direction: Vector) -> Vector:
 
 
 def _wrong_rows(
-    derivative: Derivative, entry: int, direction: Vector, estimate: Estimate, strict: bool = True
+    derivative: Derivative, entry: int, direction: Vector, estimate: Estimate, suspect: bool = False
 ) -> Iterator[tuple[Residual, int]]:
-    """The worst row, and the worst for its size. With `strict`, what only rounding could hide counts as wrong too."""
+    """The worst row, and the worst for its size. With `suspect`, what only rounding could hide counts as wrong too."""
     f, length = derivative.f, abs(float(direction[entry]))
     # The range at a kink in one output must not cover an error in another, so the smooth ones count alone too.
     selections: list[Mask] = [estimate.smooth] + [estimate.usable] * bool((estimate.usable & ~estimate.smooth).any())
@@ -150,12 +135,14 @@ def _wrong_rows(
             _steepest(derivative, entry, direction), derivative.by_row(derivative.by_group(residual.size))
         )
         noise = derivative.spread(np.where(estimate.converged, estimate.noise, np.inf), outputs)
+        noise = np.maximum(noise, MARGIN * residual.error / CANCELLATION)  # The error estimate is a sample of it too.
         allowed = 2 * residual.error + tolerance(f, residual.size, steepest, noise)
-        if not strict:
+        if not suspect:
             # An output that stays on one level, as 1 - tanh(20) does, says nothing of the numbers that cancelled in
             # it. The largest in the problem stands in for them.
-            blind = estimate.on_level | (estimate.size <= estimate.error)
-            hidden = np.maximum(f.cancelled, blind * CANCELLATION * DOUBLE * max(1.0, largest(f.x)))
+            rounding = CANCELLATION * DOUBLE * max(1.0, largest(f.x))
+            blind = estimate.on_level & (estimate.level <= rounding) | (estimate.size <= estimate.error)
+            hidden = np.maximum(f.cancelled, blind * rounding)
             allowed += np.minimum(derivative.spread(hidden, outputs), hidden.max()) * length
             allowed += np.where(residual.size <= residual.error, ROUNDINGS * f.epsilon * steepest, 0.0)
         if (wrong := residual.beyond(allowed)).any():

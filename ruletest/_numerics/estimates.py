@@ -33,7 +33,7 @@ class Estimate:
         Mask  # The error is small beside the block's slopes. The other outputs jump, or are singular, or at an edge.
     )
     moves: Mask
-    on_level: Mask  # The slope is that of one level of a quantisation, which says nothing of what was rounded.
+    level: Vector  # If the slope is that of one level of a quantisation, this is the height of the next.
     step: float = 0.0  # A plain central difference comes closest at this step.
     profile: tuple[tuple[float, float], ...] = ()  # These are the steps and relative errors of the steepest output.
     other: Estimate | None = None  # This one comes from the other plateau, where that is as good.
@@ -47,6 +47,10 @@ class Estimate:
         return self.usable & np.equal(self.left, self.right)
 
     @cached_property
+    def on_level(self) -> Mask:
+        return self.level > 0
+
+    @cached_property
     def size(self) -> Vector:
         return np.maximum(np.abs(self.left), np.abs(self.right))
 
@@ -56,11 +60,12 @@ def estimate(f: Function, sequence: StepSequence, precision: Precision) -> Estim
     first, second = _choose(short, long, jump)
     if (counts := _counts(f, sequence)).any():
         zeros = np.zeros(counts.size)
-        second = replace(first, left=zeros, right=zeros).where(counts, second or first)
+        first, second = replace(first, left=zeros, right=zeros).where(counts, first), second or first
     # Past a kink the slope is of the size that it was. Past the edge of a level the quotient is far larger.
     on_level = np.isfinite(jump.step) & (first.value == short.value) & (jump.disturbance > MARGIN * np.abs(short.value))
-    found = _for_all_outputs(f, sequence, first, precision, on_level)
-    other = second and _for_all_outputs(f, sequence, second, precision, on_level)
+    level = np.where(on_level, jump.disturbance * jump.step, 0.0)
+    found = _for_all_outputs(f, sequence, first, precision, level)
+    other = second and _for_all_outputs(f, sequence, second, precision, level)
     return replace(found, step=_best_step(sequence, first), profile=_profile(sequence, first), other=other)
 
 
@@ -74,10 +79,10 @@ def _choose(short: Plateau, long: Plateau, jump: Jump) -> tuple[Plateau, Plateau
     sawtooth = short.converged & (np.abs(short.value) > ROUNDINGS * size)
     # Outside a guard the function is smooth, so it converges better than any quantised function does.
     guard = settles & jump.still & (long.error <= MOST_NOISE["float32"] * size)
-    first = long.where(rounding | guard, short)
     meant = rounding & (coarse | sawtooth)
     either = settles & ~rounding & ~guard & (np.abs(short.value - long.value) > short.error + long.error)
-    return first, long.where(either, short.where(meant, first)) if (either | meant).any() else None
+    first = long.where((rounding | guard) & ~meant, short)
+    return first, long.where(either | meant, first) if (either | meant).any() else None
 
 
 def _counts(f: Function, sequence: StepSequence) -> Mask:
@@ -89,7 +94,7 @@ def _counts(f: Function, sequence: StepSequence) -> Mask:
 
 
 def _for_all_outputs(
-    f: Function, sequence: StepSequence, plateau: Plateau, precision: Precision, on_level: Mask
+    f: Function, sequence: StepSequence, plateau: Plateau, precision: Precision, level: Vector
 ) -> Estimate:
     """An output that never moved has a slope of zero, to within what its rounding could hide."""
 
@@ -101,7 +106,7 @@ def _for_all_outputs(
     def most(values: Vector) -> Vector:
         return expand(block_max(values, f.outputs), f.outputs)
 
-    zeros, none = np.zeros(f.y.size), np.zeros(f.y.size, bool)
+    zeros = np.zeros(f.y.size)
     left, right, side_error = (filled(values, zeros) for values in (plateau.left, plateau.right, plateau.side_error))
     noise = filled(plateau.noise, precision.noise)
     error = filled(plateau.error, MARGIN * noise / sequence.steps[0])
@@ -110,8 +115,8 @@ def _for_all_outputs(
     converged |= (np.maximum(error, side_error) * sequence.steps[2] <= rounding) & ~f.left_out
     steepest = most(finite(np.maximum(np.abs(left), np.abs(right))) * converged)
     usable = (converged | (error <= COARSEST * steepest / 2) & (side_error <= steepest / 2)) & ~f.left_out
-    moves, level = (filled(values, none).astype(bool) for values in (np.ones_like(on_level), on_level))
-    return Estimate(left, right, error, noise, converged, usable, moves, level)
+    moves = filled(np.ones(level.size), zeros) > 0
+    return Estimate(left, right, error, noise, converged, usable, moves, filled(level, zeros))
 
 
 def _best_step(sequence: StepSequence, plateau: Plateau) -> float:

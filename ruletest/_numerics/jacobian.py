@@ -8,6 +8,7 @@ from . import directional, entries
 from .differences import Differences
 from .findings import Coverage
 from .formats import Mask
+from .function import expand
 from .refinement import Refinement
 from .residuals import Derivative, Gradients, Rule, Tangents
 
@@ -20,16 +21,14 @@ def verify(differences: Differences, rule: Rule, most_entries: int, blocks: Mask
     f, columns = differences.f, {}
     if f.x.size <= most_entries:
         derivative = _entrywise(differences, rule, most_entries)
-        for block in map(int, np.flatnonzero(blocks)):
-            span = f.inputs[block]
-            movable = (entry for entry in range(span.start, span.stop) if f.tangent[entry])
-            columns[block] = [entries.screen(differences, derivative, entry) for entry in movable]
-    plain = not any(column.irregular or column.narrow for block in columns.values() for column in block)
+        chosen = np.flatnonzero(expand(blocks, f.inputs) & (f.tangent != 0))
+        columns = entries.screen(differences, derivative, chosen.tolist())
+    plain = not any(column.irregular or column.narrow for column in columns.values())
     if plain and blocks.all() and (coverage := directional.check(differences, rule)):
         return coverage
     refinement = Refinement(differences, rule)
-    for block in filter(columns.get, columns):
-        refinement.take_columns(block, columns[block], derivative.steepest(block))
+    if columns:
+        refinement.take_columns(columns, derivative)
     refinement.run(blocks)
     return refinement.coverage()
 

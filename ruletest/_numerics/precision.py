@@ -6,13 +6,13 @@ format, or else in second differences that do not grow with the step.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
-from .formats import SINGLE, Vector, epsilon, finite, has_few_bits, largest, rounded
+from .formats import DOUBLE, SINGLE, Vector, epsilon, finite, has_few_bits, largest, rounded
 from .function import Blocks, Function, block_max, expand, typical
 from .quotients import LONG_STEP
 from .tolerances import DISTINCT, FEW, MARGIN, ROUNDINGS
@@ -51,6 +51,9 @@ def rounding_inside(result: Callable[[float], Vector], centre: Vector, blocks: B
         shown &= block_max(bend(ROUNDINGS * max(ACROSS_LEVELS)), blocks) <= MARGIN * near
     if shown.any():
         shown &= DISTINCT * block_max(bend(FINE), blocks) < near
+    if shown.any():  # A ripple of the same height is smooth between its crests, so its bend falls as the step's square.
+        longer, shorter = (block_max(bend(1 / share), blocks) for share in (ROUNDINGS, DISTINCT))
+        shown &= (np.abs(longer / shorter - (DISTINCT / ROUNDINGS) ** 2) > 1) | (shorter <= DISTINCT * DOUBLE * size)
     return np.asarray(noise * expand(shown, blocks))
 
 
@@ -75,37 +78,40 @@ def _narrowest_format(values: Vector) -> float:
     return 0.0
 
 
-def hidden(f: Function, known: Precision, direction: Vector, outputs: slice) -> Precision | None:
-    """The precision of these outputs if they compute in float32 along the direction, and `known` does not say so.
+def everywhere(f: Function, known: Precision) -> Precision | None:
+    """The precision if some outputs compute in float32 at a point whose entries are of size 1 and not tied.
 
-    The point itself may not show it: in a saturated softmax the largest term stays on one level while the others
-    move, and terms that cancel leave no sign of their size. So the probe is made at ordinary points around it.
+    The given point may not show it: in a saturated softmax the largest term stays on one level while the others
+    move, and terms that cancel leave no sign of their size.
     """
-    if known.epsilon[outputs].min() > SINGLE or (known.witnesses and known.epsilon[outputs].min() == SINGLE):
-        return None
-    noise, witnesses = known.noise.copy(), []
-    blocks = [slice(max(b.start - outputs.start, 0), min(b.stop, outputs.stop) - outputs.start) for b in f.outputs]
-    blocks = [block for block in blocks if block.start < block.stop]
-    for step in _ordinary_points(f):
-        along = np.where(direction != 0, f.direction(np.abs(finite(f.x + step))), 0.0)
+    sizes = expand([typical(f.x_size[block]) for block in f.inputs], f.inputs)
+    return _probe(f, known, f.relative, [np.clip(f.x / sizes, -2, 2) + LONG_STEP * f.tangent], whole_blocks=True)
+
+
+def around(f: Function, known: Precision, direction: Vector) -> Precision | None:
+    """The precision if some outputs compute in float32 along the direction, at points of the given one's own size.
+
+    Terms that cancel can leave the same noise at such points, so only the outputs that show it are counted.
+    """
+    aside = f.x + LONG_STEP * f.relative
+    return _probe(f, known, direction, [aside, aside / FEW], whole_blocks=False)
+
+
+def _probe(f: Function, known: Precision, direction: Vector, points: list[Vector], whole_blocks: bool) -> Precision | None:
+    narrow, witnesses = np.zeros(f.y.size, bool), []
+    for point in points if known.epsilon.min() <= SINGLE else ():
+        step = np.where(f.tangent != 0, point - f.x, 0.0)
+        along = np.where(direction != 0, f.direction(np.abs(finite(point))), 0.0)
 
         def result(share: float, step: Vector = step, along: Vector = along) -> Vector:
-            return f.displaced(step + share * along)[outputs]
+            return f.displaced(step + share * along)
 
-        if (found := rounding_inside(result, result(0.0), blocks, "float32")).any():
-            pooled = expand([np.median(found[block]) for block in blocks], blocks)
-            noise[outputs] = np.maximum(noise[outputs], np.maximum(found, pooled) / 2)
+        shown = DISTINCT * rounding_inside(result, centre := result(0.0), f.outputs, "float32") > SINGLE * np.abs(centre)
+        if shown.any():
+            narrow |= expand(block_max(shown * 1.0, f.outputs), f.outputs) > 0 if whole_blocks else shown
             witnesses.append(step)
     if not witnesses:
         return None
-    effective = known.epsilon.copy()
-    effective[outputs] = SINGLE
-    return Precision(effective, np.maximum(noise, effective * f.y_size), tuple(witnesses))
-
-
-def _ordinary_points(f: Function) -> Iterator[Vector]:
-    """Steps to points without ties or zeros: of the same size, nearer to zero where less saturates, and of size 1."""
-    x, sizes = finite(f.x), expand([typical(f.x_size[block]) for block in f.inputs], f.inputs)
-    aside = LONG_STEP * f.tangent
-    for goal in (x + f.scale * aside, (x + f.scale * aside) / FEW, np.clip(x / sizes, -2, 2) + aside):
-        yield np.where(f.tangent != 0, goal - x, 0.0)
+    # Rounding inside is that of the terms, for which the largest of the outputs that have it stands.
+    noise = SINGLE * expand(block_max(f.y_size * narrow, f.outputs), f.outputs) * narrow
+    return Precision(np.maximum(known.epsilon, SINGLE * narrow), np.maximum(known.noise, noise), tuple(witnesses))

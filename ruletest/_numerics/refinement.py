@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from . import entries, precision
+from . import entries
 from .bisection import bisect
 from .differences import Differences
 from .directional import equal_shares
@@ -72,13 +72,15 @@ class Refinement:
         constant = np.isfinite(resolution) & ~self.scale.any(axis=0)
         return Coverage(resolution, constant, self.irregular, weakest, self.notes, self.not_finite)
 
-    def take_columns(self, block: int, columns: list[Column], steepest: Vector) -> None:
-        """Count all the columns of a block, which may have been judged more sharply than their sum."""
-        unseen = np.array([column.unseen for column in columns])
-        worst = np.where(np.isfinite(unseen).any(axis=0), finite(unseen).max(axis=0), np.inf)
-        self.resolution[:, block] = np.fmin(self.resolution[:, block], worst / steepest)
-        for column in columns:
-            self._take(block, column)
+    def take_columns(self, columns: dict[int, Column], derivative: Derivative) -> None:
+        """Count the blocks whose columns were all judged, which may have been more sharply than their sum."""
+        for entry, column in columns.items():
+            self._take(block_of(entry, self.f.inputs), column)
+        for block, span in enumerate(self.f.inputs):
+            own = [column.unseen for entry, column in columns.items() if span.start <= entry < span.stop]
+            if own and len(own) == np.count_nonzero(self.f.tangent[span]):
+                worst = np.where(np.isfinite(own).any(axis=0), finite(np.array(own)).max(axis=0), np.inf)
+                self.resolution[:, block] = np.fmin(self.resolution[:, block], worst / derivative.steepest(block))
 
     def _by_block(self, table: Vector | None = None) -> tuple[Vector, Vector]:
         """Each block's resolution, and the group of outputs that sets it."""
@@ -96,7 +98,7 @@ class Refinement:
         self.irregular[block] |= column.irregular
         if column.narrow:
             self._note(block, NARROW_INSIDE)
-        if RELATIVE_TOLERANCE / ROUNDINGS < column.discrepancy <= RELATIVE_TOLERANCE and block not in self.notes:
+        if RELATIVE_TOLERANCE / DISTINCT < column.discrepancy <= RELATIVE_TOLERANCE and block not in self.notes:
             self._note(block, f"the rule is off by {column.discrepancy:.0e}, as a float32 constant would be")
 
     def _column(self, entry: int) -> Column:
@@ -137,7 +139,7 @@ class Refinement:
 
     def _probe(self, direction: Vector, record: bool = True) -> tuple[bool, bool]:
         """Judge along a direction. Tell whether the function is not smooth along it, and whether the rule is exact."""
-        f, differences, derivative = self.f, self.differences, self.derivative
+        f, differences = self.f, self.differences
         blocks = block_max(np.abs(direction), f.inputs) > 0
         estimate = differences.estimate(direction)
         residual, suspect = self._compare(direction, estimate, estimate.smooth)
@@ -145,12 +147,11 @@ class Refinement:
             estimate = differences.estimate(direction, long=True)
             residual, suspect = self._compare(direction, estimate, estimate.smooth)
         exact = not suspect.any()
-        if suspect.any() or not (estimate.usable | f.left_out).all():
-            if narrow := precision.hidden(f, differences.precision, direction, slice(0, f.y.size)):
-                estimate = differences.estimate(direction, assuming=narrow)
-                residual, suspect = self._compare(direction, estimate, estimate.smooth)
-                for block in np.flatnonzero(blocks):
-                    self._note(block, NARROW_INSIDE)
+        if (suspect.any() or not (estimate.usable | f.left_out).all()) and (narrowed := differences.narrowed(direction)):
+            estimate = narrowed[0]
+            residual, suspect = self._compare(direction, estimate, estimate.smooth)
+            for block in np.flatnonzero(blocks):
+                self._note(block, NARROW_INSIDE)
         columns = [self._column(entry) for entry in self._suspects(direction, estimate, residual, suspect)]
         # A direction cannot show what lies beyond one level of an output, which its own entries have just done.
         doubtful = estimate.on_level | (estimate.value != (estimate.other or estimate).value)
@@ -201,7 +202,7 @@ class Refinement:
         wrong = residual.beyond(allowed + f.cancelled * length)
         unseen = derivative.by_row(np.min([column.unseen for column in columns], axis=0)) * length
         if (hidden := wrong & (residual.gaps < unseen) & np.isfinite(unseen) & (residual.size > residual.error)).any():
-            if not estimate.other and not estimate.on_level.any():
+            if not estimate.other and not estimate.on_level.any() and not any(c.tolerated for c in columns):
                 row = int(np.argmax(np.where(hidden, residual.gaps, -1.0)))
                 block = int(np.argmax(derivative.by_row(shares)[row] if summed > 1 else shares.max(axis=0)))
                 raise Mismatch(derivative, direction, estimate, residual, row, block, None)
@@ -234,10 +235,7 @@ class Refinement:
         """Where a direction shows little, judge each of a few entries, or else those at which an output bends."""
         f, derivative, movable = self.f, self.derivative, self._movable(blocks)
         if np.count_nonzero(movable) <= 2 * FEW:
-            for block in map(int, np.flatnonzero(blocks)):
-                own = np.flatnonzero(movable[f.inputs[block]]) + f.inputs[block].start
-                if columns := [entries.screen(self.differences, derivative, int(entry)) for entry in own]:
-                    self.take_columns(block, columns, derivative.steepest(block))
+            self.take_columns(entries.screen(self.differences, derivative, np.flatnonzero(movable).tolist()), derivative)
             return
         direction = f.relative * movable
         estimate = self.differences.estimate(direction)

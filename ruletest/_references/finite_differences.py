@@ -10,7 +10,7 @@ import numpy as np
 
 from .._evaluator import Evaluator, Mode, derivative_name
 from .._evaluator.leaves import joined, split
-from .._numerics import jacobian, precision
+from .._numerics import jacobian
 from .._numerics.differences import Differences
 from .._numerics.findings import Coverage, Mismatch
 from .._numerics.formats import DOUBLE, SINGLE, Mask, Vector, largest
@@ -139,9 +139,8 @@ class FiniteDifferences:
 
     def rounding_inside(self) -> float:
         """What float32 arithmetic inside may leave in an entry of a tangent, or zero if none shows."""
-        f = self.differences.f
-        found = precision.hidden(f, self.differences.precision, f.relative, slice(0, f.y.size))
-        around = [near for near in map(self._at, found.witnesses if found else ()) if near]
+        found = self.differences.narrowed(self.differences.f.relative)
+        around = [near for near in map(self._at, found[1].witnesses if found else ()) if near]
         return ROUNDINGS * SINGLE * self._terms(self.evaluator, "forward", around)
 
     def _summary(self, coverage: Coverage, blocks: Mask, doubts: list[str], mode: Mode) -> Comparison:

@@ -48,7 +48,7 @@ def test_primal_notices_a_rule_that_returns_another_value(on):
     [
         (lambda g: g.astype("float32"), "The gradient of x is float32, but x is float64"),
         (lambda g: g[0], "The gradient of x has shape (3,), not (3, 3)"),
-        (lambda g: g + 0j, "The gradient of x is complex, but x is real"),
+        (lambda g: g + 0j, "The gradient of x is complex, but belongs to a real array"),
     ],
 )
 def test_primal_notices_a_gradient_that_does_not_fit(on, spoil, message):

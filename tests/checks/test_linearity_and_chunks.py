@@ -15,8 +15,8 @@ MODES = pytest.mark.parametrize(("mode", "kind"), [("forward", "jvp"), ("reverse
     [
         (lambda xp, s: s, None),
         (lambda xp, s: xp.clip(s, -1e4, 1e4), "look for a clip"),
-        (lambda xp, s: xp.where(xp.abs(s) < 1e-12, 0 * s, s), "a threshold"),
-        (lambda xp, s: s + 1e-15, "not linear"),
+        (lambda xp, s: xp.where(xp.abs(s) < 1e-3, 0 * s, s), "a threshold"),
+        (lambda xp, s: s + 1e-9, "not linear"),
         (lambda xp, s: xp.ones_like(s), "that is not used"),
         (lambda xp, s: s * xp.abs(s) / (xp.max(xp.abs(s)) + 1e-300), "not additive"),
         (lambda xp, s: s * s / s, "must give a zero"),
@@ -29,6 +29,14 @@ def test_linearity(on, mode, kind, distort, words):
         on.passes(rule, "linearity", mode=mode)
     else:
         assert words in on.fails(rule, "linearity", mode=mode)
+
+
+@MODES
+def test_a_rule_that_loses_only_extreme_directions_gets_a_warning(on, mode, kind):
+    rule = on.rule(on.xp.sin, **{kind: lambda x, s: on.xp.cos(x) * on.xp.where(on.xp.abs(s) < 1e-12, 0 * s, s)})
+    [result] = on.examine(rule, "linearity", mode=mode)
+    assert result.status == "pass" and "loses an extreme one" in result.warnings[0]
+    assert "loses an extreme one" in on.fails(rule, "linearity", mode=mode, strict=True)
 
 
 def test_linearity_with_an_absent_tangent(on):
@@ -99,7 +107,7 @@ def test_a_spec_s_chunked_formula_that_raises_is_at_fault(on, keepdims):
     centre.vjp(lambda xp, dy: dy - xp.mean(dy, axis=0))
     centre.chunked_vjp(lambda xp, dy: dy - xp.mean(dy, axis=1, keepdims=keepdims))
     results = run_item(centre, on.name, "rule", **CHUNKS_ALONE)
-    assert {str(r.status) for r in results if r.mode == "reverse"} == {"pass" if keepdims else "error"}
+    assert {str(r.status) for r in results if r.mode == "reverse"} == {"pass" if keepdims else "fail"}
 
 
 @pytest.mark.parametrize(("order", "status"), [(1, "pass"), (-1, "fail")])

@@ -24,7 +24,8 @@ def test_precision_with_an_overflow(on, mode, kind):
 
     naive, x = softplus(lambda x: xp.exp(x) / (1 + xp.exp(x))), on.array(LARGE, "float32")
     on.passes(softplus(lambda x: 1 / (1 + xp.exp(-x))), "precision", x)
-    on.passes(naive, mode, x)
+    on.passes(naive, mode, on.array(LARGE))
+    assert "in float32 nan" in on.fails(naive, mode, x)
     reason = on.fails(naive, "precision", x, mode=mode)
     assert "[2, 2]:  in float32 nan" in reason and "Look for an overflow" in reason
 

@@ -107,7 +107,7 @@ def test_a_numpy_reference_needs_no_derivative(x):
 def test_a_reference_that_raises_is_no_pass(x):
     report = ruletest.examine(np.sin, (x,), grad=np.cos, reference=lambda x: 1 / 0)
     assert report.verdict == "fail"
-    assert "the reference raises ZeroDivisionError" in str(report)
+    assert "The reference raises ZeroDivisionError" in str(report)
 
 
 def test_only_runs_just_those_checks_at_any_level(t):

@@ -69,7 +69,7 @@ def test_a_new_style_function_gets_every_transformation(outcomes):
 @pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16", "complex128", "complex64"])
 @pytest.mark.parametrize(("factor", "verdict"), [(1.0, "pass"), (1.00001, "fail")])
 def test_every_dtype_is_judged_finely(dtype, factor, verdict):
-    report = ruletest.examine(sine(factor), (tensor(2, 3, dtype=getattr(torch, dtype)),))
+    report = ruletest.examine(sine(factor), (tensor(2, 3, dtype=getattr(torch, dtype)),), strict=True)
     assert report.verdict == verdict, report
     assert {result.dtype for result in report.results} == {dtype}
 

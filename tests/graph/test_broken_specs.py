@@ -124,7 +124,7 @@ def test_a_rule_that_recurses_without_end_is_an_error_and_the_run_goes_on(backen
         return {"value": dy.value, "next": pull(node.next, dy)}
 
     results = run(squaring(lambda x, dy: pull(x.node, dy)), backend.name, "reverse", "graph")
-    error = next(result for result in results if result.status == "error")
+    error = next(result for result in results if result.raised)
     assert (error.check, error.input[:12]) == ("reverse", "node = Loop(")
     assert "RecursionError" in error.reason
     assert any(result.check == "graph" and result.status == "pass" for result in results)
@@ -155,7 +155,7 @@ def test_broken_copies(backend, primal, structure, words):
 def test_a_copy_rule_that_only_accepts_arrays(backend):
     results = run(copying(copies.shallow_copy, lambda dy: {"value": dy * 1.0}), backend.name, "reverse")
     assert {(result.check, result.status, result.input[:9]) for result in results} == {
-        ("reverse", "error", "value = [")
+        ("reverse", "fail", "value = [")
     }
 
 

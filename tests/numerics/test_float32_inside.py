@@ -49,7 +49,7 @@ def test_a_derivative_that_is_only_the_rounding_of_its_terms_does_not_fail(kind,
     assert "skipped" not in {result.status for result in report.results if result.check == "higher-order"}
 
 
-@pytest.mark.parametrize("error, verdict", [(0.5, "fail"), (2e-3, "inconclusive")])
+@pytest.mark.parametrize("error, verdict", [(0.5, "fail"), (2e-3, "fail"), (2e-4, "inconclusive")])
 def test_a_rule_that_is_wrong_only_at_the_point_never_passes(error, verdict):
     def softmax(x):
         weights = np.exp(x.astype(np.float32))
