@@ -23,7 +23,7 @@ from ._transfer import Transfers
 # "Not offered" has no one exception type in JAX.
 NOT_OFFERED = re.compile(
     r"forward-mode autodiff \(jvp\) to a custom_vjp|(do|does) not support (JVP|transpose)"
-    r"|Reverse-mode differentiation does not work|cannot be differentiated"
+    r"|Reverse-mode differentiation does not work|cannot be differentiated|does not support reverse-mode"
 )
 BUILT_IN_NODES = (tuple, list, dict, type(None))  # the walker's own, which keep their sharing and cycles there
 
@@ -150,7 +150,8 @@ class JaxBackend(Backend):
     def session(self, *, wide: bool) -> Iterator[None]:
         precision = jax.enable_x64(True) if wide else nullcontext()
         # The debug flags would raise at a NaN that the checks can judge for themselves.
-        with precision, jax.debug_nans(False), jax.debug_infs(False), shared_context():
+        # Without the evaluation context, a check that is called while `jit` traces would be traced too.
+        with precision, jax.debug_nans(False), jax.debug_infs(False), shared_context(), jax.core.eval_context():
             yield
 
     def promotion(self) -> Any:

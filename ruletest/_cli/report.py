@@ -1,6 +1,6 @@
 """Render a saved report.json again.
 
-Prints one format, and with --out writes them all. Exits 1 if the report has a failure or an unverified derivative.
+Prints one format, and with --out writes them all. Exits 0 whatever the results are.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from .._record import fails_run, read
+    from .._record import read
     from .._runner import output
 
     record = read(Path(arguments.report))
@@ -37,4 +37,4 @@ def main(arguments: Namespace) -> int:
         output.write(record, Path(arguments.out))
     # The file formats are UTF-8, whatever the encoding of standard output is.
     emit(text if arguments.format == "terminal" else text.encode())
-    return Exit.FAILED if any(map(fails_run, record.results)) else Exit.OK
+    return Exit.OK

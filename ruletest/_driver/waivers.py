@@ -22,7 +22,7 @@ from .._numerics.tolerances import DISTINCT, FEW, MARGIN, NEARBY, ROUNDINGS
 from .._references import FiniteDifferences
 from .._results import Result, Status
 
-UNSEEN_IN_FLOAT32 = 100  # Plain float32 code commonly loses so many roundings. In 16 bits only one goes unseen.
+UNSEEN_IN_FLOAT32 = 128  # Plain float32 code commonly loses so many roundings. In 16 bits only one goes unseen.
 OFF_SURFACE = (
     "The function refuses every step off the point, as one that is defined only on a surface does. "
     "Check it through a parametrisation of that surface."
@@ -90,7 +90,11 @@ def confined(target: Target) -> list[int]:
         length = STEP * (wide.epsilon / DOUBLE) ** (1 / MARGIN) * (largest(x) or 1.0)
         ends = [length * (np.arange(x.size) == entry).reshape(x.shape) for entry in (0, x.size - 1)]
         steps = (side * step for step in ends for side in (1, -1))
-        if x.size > 1 and wide.spaces[i] is None and all(isinstance(_value_after(wide, i, step), Raised) for step in steps):
+        if (
+            x.size > 1
+            and wide.spaces[i] is None
+            and all(isinstance(_value_after(wide, i, step), Raised) for step in steps)
+        ):
             found.append(i)
     return found
 

@@ -79,7 +79,9 @@ class _GivenRule(RuleAdapter):
         first = self.given.filled is None
         result, after = self._on_copies(arguments, list(arguments) if first else self.given.filled or self.declared)
         if self.given.filled is None:
-            written = [name for name in arguments if name in self.declared or self._differs(arguments[name], after[name])]
+            written = [
+                name for name in arguments if name in self.declared or self._differs(arguments[name], after[name])
+            ]
             self.given.filled = tuple(written) if result is None else ()
             if result is not None and written != self.declared:  # The `mutation` check must see an undeclared write.
                 return self.evaluate(arguments)

@@ -15,7 +15,7 @@ from .function import Function, block_max
 from .precision import Precision
 from .quotients import LONG_STEP, STEP, Quotients
 from .steps import HUGE, Line
-from .tolerances import DISTINCT, FEW, MARGIN, RELATIVE_TOLERANCE
+from .tolerances import ENTRY_TOLERANCE, FEW, MARGIN, RELATIVE_TOLERANCE, ROUNDINGS
 
 
 def key(array: Vector | Mask) -> int:
@@ -52,6 +52,11 @@ class Differences:
         return self.estimate(self.f.relative)
 
     @cached_property
+    def uncertainty(self) -> Vector:
+        """For each output, the error that its slopes are known to within. Its inverse weights the outputs alike."""
+        return finite(self.whole.error) + ROUNDINGS * self.f.output_epsilon / self.step * self.terms
+
+    @cached_property
     def narrow_everywhere(self) -> Precision | None:
         return precision.everywhere(self.f, self.precision)
 
@@ -59,23 +64,27 @@ class Differences:
         """The estimate that allows for float32 arithmetic inside, if a probe shows any."""
         if (name := key(direction)) not in self._narrowed:
             found = self.narrow_everywhere or precision.around(self.f, self.precision, direction)
-            self._narrowed[name] = found and (estimate(self.f, self._along(direction).sequence(True), found), found)
+            self._narrowed[name] = found and (
+                estimate(self.f, self._along(direction, found).sequence(True), found),
+                found,
+            )
         return self._narrowed[name]
 
     def estimate(self, direction: Vector, long: bool = False) -> Estimate:
         """From the short steps if they leave nothing open, since a function may misbehave far from its point."""
         name = key(direction)
         if (name, True) not in self._estimates and (name, long) not in self._estimates:
-            line = self._along(direction)
+            line = self._along(direction, self.precision)
             found = self._estimates[name, long] = estimate(self.f, line.sequence(long), self.precision)
             if not long and not line.dense and not self._is_sharp(found, line):
                 self._estimates[name, True] = estimate(self.f, line.sequence(long=True), self.precision)
         return self._estimates.get((name, True)) or self._estimates[name, False]
 
-    def _along(self, direction: Vector) -> Line:
-        if self._line is None or not np.array_equal(self._line.direction, direction):
-            self._line = Line(self.f, direction, float(self.precision.epsilon.min()))
-        return self._line
+    def _along(self, direction: Vector, assuming: Precision) -> Line:
+        line, old = Line(self.f, direction, float(assuming.epsilon.min())), self._line
+        if old is None or old.dense != line.dense or not np.array_equal(old.direction, direction):
+            self._line = old = line
+        return old
 
     def _is_sharp(self, found: Estimate, line: Line) -> bool:
         f = self.f
@@ -100,12 +109,22 @@ class Differences:
         # Entries that move together may tie again, so the other direction differs from this one in every entry.
         others = LONG_STEP * f.relative * (direction == 0 if np.count_nonzero(direction) == 1 else 1)
         for aside in (others, -others) if others.any() else ():
+            if self._adds_up(aside, direction):
+                continue
             base, both = self.estimate(aside), self.estimate(aside + direction)
             gaps = np.maximum(np.abs(both.left - base.left - alone.left), np.abs(both.right - base.right - alone.right))
             sure = base.converged & both.converged & ~base.on_level & ~both.on_level & (base.moves | both.moves)
-            coupled = sure & (gaps > 2 * (base.error + both.error + alone.error) + both.size / DISTINCT**2)
+            coupled = sure & (gaps > 2 * (base.error + both.error + alone.error) + 2 * ENTRY_TOLERANCE * both.size)
             bound = np.where(coupled, np.maximum(bound, 2 * np.maximum(base.size, both.size) / LONG_STEP), bound)
         return bound
+
+    def _adds_up(self, one: Vector, other: Vector) -> bool:
+        """Whether plain differences already show that the slopes along two directions add up, on both sides."""
+        for step in (self.step, -self.step):
+            both, *alone = (self.f.change(direction, step) for direction in (one + other, one, other))
+            if not (np.abs(both - sum(alone)) <= ENTRY_TOLERANCE * np.abs(both)).all():
+                return False
+        return True
 
     def widened(self, direction: Vector, alone: Estimate) -> Estimate:
         """The estimate with a range of slopes wherever `coupling` finds a kink."""

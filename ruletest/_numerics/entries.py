@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .bisection import bisect
 from .differences import Differences
 from .estimates import Estimate
 from .findings import Mismatch
@@ -14,7 +15,7 @@ from .formats import DOUBLE, SINGLE, Mask, Vector, largest
 from .function import Function, block_of
 from .quotients import STEP
 from .residuals import Derivative, Residual
-from .tolerances import CANCELLATION, DISTINCT, FEW, MARGIN, RELATIVE_TOLERANCE, ROUNDINGS
+from .tolerances import CANCELLATION, DISTINCT, ENTRY_TOLERANCE, FEW, MARGIN, RELATIVE_TOLERANCE, ROUNDINGS
 
 
 @dataclass(frozen=True)
@@ -24,18 +25,18 @@ class Column:
     unseen: Vector  # For each group of outputs, an error this large in a slope could have gone unseen.
     irregular: bool = False
     discrepancy: float = 0.0  # The rule is off by this share of its largest entry, which is within the tolerance.
-    tolerated: bool = False  # The rule is off by more than the error estimate, for which something else allowed.
     narrow: bool = False  # The function computes in float32 inside.
 
 
 def tolerance(f: Function, size: Vector, steepest: Vector, noise: Vector) -> Vector:
     """The error that is not held against a slope of that size, in a block with that largest slope.
 
-    An entry is held to its own size. Only where the noise of its output, as a cancellation in the rule may enlarge it,
-    is more than that, is it held to no more than the block's largest.
+    Every entry is held to the relative tolerance of the largest. A smaller one is held to its own size as well, but
+    never finer than the noise of its output, as a cancellation in the rule may enlarge that.
     """
     relative = max(RELATIVE_TOLERANCE, f.unseen)
-    floor = np.minimum(relative * steepest, max(CANCELLATION, f.unseen / f.epsilon) * noise)
+    own = np.maximum(ENTRY_TOLERANCE * size, max(CANCELLATION, f.unseen / f.epsilon) * noise)
+    floor = np.minimum(relative * steepest, own)
     return np.maximum(np.maximum(relative * size, floor), f.accuracy * np.maximum(size, steepest))
 
 
@@ -86,8 +87,9 @@ def judge(differences: Differences, derivative: Derivative, entry: int) -> Colum
     def wrong(estimate: Estimate) -> tuple[Derivative, Residual, int] | None:
         for residual, row in _wrong_rows(derivative, entry, direction, estimate, suspect=True):
             for alone in derivative.isolated(direction, estimate, residual, row):
-                if found := next(_wrong_rows(alone, entry, direction, estimate), None):
-                    return alone, *found
+                for found in _wrong_rows(alone, entry, direction, estimate):
+                    if not _is_background(differences, alone, entry, *found):
+                        return alone, *found
         return None
 
     # Each of these explanations costs more evaluations than the last, and is tried only if the rule still looks wrong.
@@ -112,7 +114,23 @@ def judge(differences: Differences, derivative: Derivative, entry: int) -> Colum
     real = np.where(residual.gaps > 2 * residual.error, residual.gaps, 0.0)
     discrepancy = largest(real / _steepest(derivative, entry, direction))
     irregular |= bool((moving & ~residual.valid).any())
-    return Column(unseen / abs(direction[entry]), irregular, discrepancy, discrepancy > RELATIVE_TOLERANCE, narrow is not None)
+    return Column(unseen / abs(direction[entry]), irregular, discrepancy, narrow is not None)
+
+
+def _is_background(differences: Differences, derivative: Derivative, entry: int, residual: Residual, row: int) -> bool:
+    """Whether a small entry has only the error that its row's largest has too, and is allowed there.
+
+    An iteration that stops at a tolerance leaves about the same absolute error in every entry, however small.
+    """
+    f = differences.f
+    others = f.relative - f.unit(entry)
+    if not others.any() or residual.gaps[row] > RELATIVE_TOLERANCE * _steepest(derivative, entry, f.unit(entry))[row]:
+        return False
+    direction = f.unit(bisect(others, lambda part: float(derivative.claimed(part, residual.outputs)[row])))
+    estimate = differences.estimate(direction)
+    there = derivative.residual(direction, estimate, residual.outputs & estimate.smooth)
+    gap = there.gaps[row] * (2 * there.error[row] < there.gaps[row] <= RELATIVE_TOLERANCE * there.size[row])
+    return bool(residual.gaps[row] <= ROUNDINGS * gap)
 
 
 def _steepest(derivative: Derivative, entry: int, direction: Vector) -> Vector:

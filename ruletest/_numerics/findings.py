@@ -39,4 +39,5 @@ class Coverage:
     irregular: Mask  # The point is a kink, a jump or an edge for some of the block.
     weakest: Vector  # This group of outputs set the resolution.
     notes: dict[int, list[str]] = field(default_factory=dict)
-    not_finite: Mask | None = None  # The rule gives NaN or infinity, where the function is not smooth.
+    not_finite: Mask | np.bool_ = np.False_  # The rule gives NaN or infinity, where the function is not smooth.
+    stationary: Mask | np.bool_ = np.False_  # The slope is too near zero to be judged, but only here.

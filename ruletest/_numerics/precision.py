@@ -85,7 +85,29 @@ def everywhere(f: Function, known: Precision) -> Precision | None:
     move, and terms that cancel leave no sign of their size.
     """
     sizes = expand([typical(f.x_size[block]) for block in f.inputs], f.inputs)
-    return _probe(f, known, f.relative, [np.clip(f.x / sizes, -2, 2) + LONG_STEP * f.tangent], whole_blocks=True)
+    point = np.clip(f.x / sizes, -2, 2) + LONG_STEP * f.tangent
+    if known.epsilon.max() == SINGLE and _has_short_operands(f, np.where(f.tangent != 0, point - f.x, 0.0)):
+        half = np.full(f.y.size, epsilon("float16"))
+        return Precision(half, half * expand(block_max(f.y_size, f.outputs), f.outputs))
+    return _probe(f, known, f.relative, [point], whole_blocks=True)
+
+
+def _has_short_operands(f: Function, step: Vector) -> bool:
+    """Whether a float32 function rounds its operands to the bits of float16, as TF32 products do.
+
+    Its quotients then agree with each other across many levels of that format, and not within one.
+    """
+    along = f.direction(np.abs(finite(f.x + step)))
+    across = ROUNDINGS * epsilon("float16")
+    lengths = FINE / 2, FINE, across, 2 * across
+    shortest, short, long, longest = (
+        (f.displaced(step + t * along) - f.displaced(step - t * along)) / t for t in lengths
+    )
+
+    def agree(one: Vector, other: Vector) -> bool:
+        return bool(np.mean(np.abs(one - other) < np.abs(other) / MARGIN) > 1 / 2)
+
+    return agree(long, longest) and not agree(short, long) and not agree(shortest, short)
 
 
 def around(f: Function, known: Precision, direction: Vector) -> Precision | None:
@@ -97,7 +119,9 @@ def around(f: Function, known: Precision, direction: Vector) -> Precision | None
     return _probe(f, known, direction, [aside, aside / FEW], whole_blocks=False)
 
 
-def _probe(f: Function, known: Precision, direction: Vector, points: list[Vector], whole_blocks: bool) -> Precision | None:
+def _probe(
+    f: Function, known: Precision, direction: Vector, points: list[Vector], whole_blocks: bool
+) -> Precision | None:
     narrow, witnesses = np.zeros(f.y.size, bool), []
     for point in points if known.epsilon.min() <= SINGLE else ():
         step = np.where(f.tangent != 0, point - f.x, 0.0)
@@ -106,7 +130,9 @@ def _probe(f: Function, known: Precision, direction: Vector, points: list[Vector
         def result(share: float, step: Vector = step, along: Vector = along) -> Vector:
             return f.displaced(step + share * along)
 
-        shown = DISTINCT * rounding_inside(result, centre := result(0.0), f.outputs, "float32") > SINGLE * np.abs(centre)
+        shown = DISTINCT * rounding_inside(result, centre := result(0.0), f.outputs, "float32") > SINGLE * np.abs(
+            centre
+        )
         if shown.any():
             narrow |= expand(block_max(shown * 1.0, f.outputs), f.outputs) > 0 if whole_blocks else shown
             witnesses.append(step)

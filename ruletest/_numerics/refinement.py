@@ -17,7 +17,7 @@ from .formats import Mask, Vector, finite, largest, rounded
 from .function import block_max, block_of, expand, starts
 from .quotients import STEP, Quotients
 from .residuals import Derivative, Gradients, Residual, Rule, Tangents
-from .tolerances import CANCELLATION, COARSEST, DISTINCT, FEW, MARGIN, RELATIVE_TOLERANCE, ROUNDINGS
+from .tolerances import CANCELLATION, COARSEST, DISTINCT, FEW, MARGIN, NEARBY, RELATIVE_TOLERANCE, ROUNDINGS
 
 BAND = 2.0**10  # Entries whose shares lie within this factor of each other are probed together.
 OVERFLOWING = 1e290  # A slope so near the end of the range may well be infinite in a right rule.
@@ -29,9 +29,8 @@ class Refinement:
 
     def __init__(self, differences: Differences, rule: Rule) -> None:
         self.differences, self.f = differences, differences.f
-        f, whole = differences.f, differences.whole
-        noise = finite(whole.error) + ROUNDINGS * f.output_epsilon / differences.step * differences.terms
-        self.derivative: Derivative = Tangents(f, rule) if rule.forward else Gradients(f, rule, noise)
+        f = differences.f
+        self.derivative = Tangents(f, rule) if rule.forward else Gradients(f, rule, differences.uncertainty)
         shape = len(self.derivative.groups), len(f.inputs)
         self.resolution = np.full(shape, np.inf)  # This is for an error in one entry.
         self.overall = np.full(shape, np.inf)  # This is for an error that all the entries share.
@@ -69,8 +68,17 @@ class Refinement:
                 block, f"the function is too noisy to show an error in one entry of less than {resolution[block]:.0%}"
             )
         resolution = np.where(resolution > COARSEST, overall, resolution)
+        stationary = np.array([coarse and self._is_stationary(b) for b, coarse in enumerate(resolution > COARSEST)])
         constant = np.isfinite(resolution) & ~self.scale.any(axis=0)
-        return Coverage(resolution, constant, self.irregular, weakest, self.notes, self.not_finite)
+        return Coverage(resolution, constant, self.irregular, weakest, self.notes, self.not_finite, stationary)
+
+    def _is_stationary(self, block: int) -> bool:
+        """Whether the function curves in a block far more than it slopes, so that a nearby point shows the slope."""
+        direction = self.f.relative * expand(np.arange(len(self.f.inputs)) == block, self.f.inputs)
+        up, down = (self.f.change(direction, step) for step in (NEARBY, -NEARBY))
+        return bool(
+            largest(up + down) > DISTINCT * largest(up - down) + CANCELLATION * largest(self.differences.whole.noise)
+        )
 
     def take_columns(self, columns: dict[int, Column], derivative: Derivative) -> None:
         """Count the blocks whose columns were all judged, which may have been more sharply than their sum."""
@@ -147,7 +155,9 @@ class Refinement:
             estimate = differences.estimate(direction, long=True)
             residual, suspect = self._compare(direction, estimate, estimate.smooth)
         exact = not suspect.any()
-        if (suspect.any() or not (estimate.usable | f.left_out).all()) and (narrowed := differences.narrowed(direction)):
+        if (suspect.any() or not (estimate.usable | f.left_out).all()) and (
+            narrowed := differences.narrowed(direction)
+        ):
             estimate = narrowed[0]
             residual, suspect = self._compare(direction, estimate, estimate.smooth)
             for block in np.flatnonzero(blocks):
@@ -202,7 +212,7 @@ class Refinement:
         wrong = residual.beyond(allowed + f.cancelled * length)
         unseen = derivative.by_row(np.min([column.unseen for column in columns], axis=0)) * length
         if (hidden := wrong & (residual.gaps < unseen) & np.isfinite(unseen) & (residual.size > residual.error)).any():
-            if not estimate.other and not estimate.on_level.any() and not any(c.tolerated for c in columns):
+            if not estimate.other and not estimate.on_level.any() and not any(c.discrepancy for c in columns):
                 row = int(np.argmax(np.where(hidden, residual.gaps, -1.0)))
                 block = int(np.argmax(derivative.by_row(shares)[row] if summed > 1 else shares.max(axis=0)))
                 raise Mismatch(derivative, direction, estimate, residual, row, block, None)
@@ -235,7 +245,9 @@ class Refinement:
         """Where a direction shows little, judge each of a few entries, or else those at which an output bends."""
         f, derivative, movable = self.f, self.derivative, self._movable(blocks)
         if np.count_nonzero(movable) <= 2 * FEW:
-            self.take_columns(entries.screen(self.differences, derivative, np.flatnonzero(movable).tolist()), derivative)
+            self.take_columns(
+                entries.screen(self.differences, derivative, np.flatnonzero(movable).tolist()), derivative
+            )
             return
         direction = f.relative * movable
         estimate = self.differences.estimate(direction)

@@ -2,6 +2,8 @@
 
 # A float32 constant in a float64 rule is off by 6e-8 and must pass, and an error of 1e-6 must fail.
 RELATIVE_TOLERANCE = 3e-7
+# An entry that is small beside the largest may be off by this share of itself, as a converged iteration leaves it.
+ENTRY_TOLERANCE = 1e-4
 # A comparison that could miss an error of a tenth has shown nothing.
 COARSEST = 0.1
 # Two orders of the same arithmetic differ by a few roundings in each of a few operations.

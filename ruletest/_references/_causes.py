@@ -39,7 +39,9 @@ class Diagnosis:
         self.tolerance = max(RELATIVE_TOLERANCE, ROUNDINGS * self.f.epsilon)
 
     def _derivative(self, rule: Rule, rows: slice | None = None) -> Derivative:
-        return Tangents(self.f, rule) if rule.forward else Gradients(self.f, rule, rows=[rows or self.outputs])
+        if rule.forward:
+            return Tangents(self.f, rule)
+        return Gradients(self.f, rule, None if rows else self.differences.uncertainty, [rows or self.outputs])
 
     @cached_property
     def result(self) -> Vector:
@@ -102,10 +104,12 @@ class Diagnosis:
             return False
         if mismatch.entry is None:
             return True
-        alone = self._derivative(rule, mismatch.derivative.outputs_of(mismatch.row))
-        there = alone.residual(mismatch.direction, mismatch.estimate, mismatch.residual.outputs)
-        row = mismatch.row if rule.forward else 0
-        return bool(there.gaps[row] <= 2 * there.error[row] + mismatch.residual.gaps[mismatch.row] * 2 / DISTINCT)
+        span, row = mismatch.derivative.outputs_of(mismatch.row), mismatch.row if rule.forward else 0
+        was, there = (
+            self._derivative(each, span).residual(mismatch.direction, mismatch.estimate, mismatch.residual.outputs)
+            for each in (self.rule, rule)
+        )
+        return bool(there.gaps[row] <= 2 * there.error[row] + was.gaps[row] * 2 / DISTINCT)
 
     def _mends(self) -> Iterator[tuple[str, Map]]:
         mismatch, apply, kind = self.mismatch, self.rule.apply, self.kind
@@ -149,10 +153,11 @@ class Diagnosis:
     def _has_other_entries(self) -> bool:
         """Whether more than the mismatched entry of the Jacobian has a part in the slope along the block."""
         mismatch, whole = self.mismatch, self._along_block(self.derivative)
-        rest = whole.centre.copy()
+        own = np.zeros(self.f.y.size)
         if mismatch.entry is not None:
-            row = mismatch.row if self.rule.forward else 0
-            rest[row] -= mismatch.residual.centre[mismatch.row]
+            span = mismatch.derivative.outputs_of(mismatch.row)
+            own[span] = mismatch.estimate.value[span]
+        rest = whole.centre - self.derivative.project(own, whole.outputs)
         return bool((np.abs(rest) > DISTINCT * self._allowed(whole, self.derivative)).any())
 
 

@@ -79,7 +79,7 @@ class FiniteDifferences:
         here = self._verify(candidate, mode, blocks)
         if isinstance(here, Mismatch):
             return self, here
-        if not (irregular := here.irregular & blocks).any():
+        if not (irregular := (here.irregular | here.stationary) & blocks).any():
             return here
         around = np.zeros(blocks.size)
         for near in self.neighbours:
@@ -91,7 +91,8 @@ class FiniteDifferences:
                 around = np.maximum(around, np.where(there.resolution <= COARSEST, there.resolution, 0.0))
         judged, notes = here.resolution <= COARSEST, dict(here.notes)
         for block in map(int, np.flatnonzero(irregular & (around > 0))):
-            note = f"not smooth here, so nearby points were judged {'too' if judged[block] else 'instead'}"
+            kind = "not smooth" if here.irregular[block] else "stationary"
+            note = f"{kind} here, so nearby points were judged {'too' if judged[block] else 'instead'}"
             notes[block] = [*notes.get(block, ()), note]
         resolution = np.where(around > 0, np.maximum(around, np.where(judged, here.resolution, 0.0)), np.inf)
         resolution = np.where(irregular, resolution, here.resolution)
@@ -153,8 +154,8 @@ class FiniteDifferences:
             return Comparison(doubt=self._no_value(), notes=tuple(notes[:FEW]))
         doubts += [self._doubt(coverage, int(block)) for block in np.flatnonzero(blocks & ~sharp)[:FEW]]
 
-        def paths(chosen: Mask | None) -> str:
-            return "" if chosen is None else ", ".join(inputs.leaves[b].path for b in np.flatnonzero(chosen)[:FEW])
+        def paths(chosen: Mask | np.bool_) -> str:
+            return ", ".join(inputs.leaves[b].path for b in np.flatnonzero(chosen)[:FEW])
 
         warning = (
             f"The {derivative_name(mode)} is NaN or infinite where the function is not smooth in "

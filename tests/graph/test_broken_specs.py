@@ -154,9 +154,7 @@ def test_broken_copies(backend, primal, structure, words):
 
 def test_a_copy_rule_that_only_accepts_arrays(backend):
     results = run(copying(copies.shallow_copy, lambda dy: {"value": dy * 1.0}), backend.name, "reverse")
-    assert {(result.check, result.status, result.input[:9]) for result in results} == {
-        ("reverse", "fail", "value = [")
-    }
+    assert {(result.check, result.status, result.input[:9]) for result in results} == {("reverse", "fail", "value = [")}
 
 
 def test_a_copys_cotangent_keeps_the_keys(backend, on_engine):

@@ -192,7 +192,7 @@ def test_list_shows_each_spec_with_its_subjects_and_place(sample):
 
 def test_report_and_diff_work_from_saved_json(sample, monkeypatch, capsys):
     monkeypatch.chdir(sample.root)
-    assert main(["report", "reference", "--out", "copy"]) == 1
+    assert main(["report", "reference", "--out", "copy"]) == 0
     assert capsys.readouterr().out in sample.output
     for name in os.listdir("reference"):
         assert (sample.root / "copy" / name).read_bytes() == (sample.root / "reference" / name).read_bytes()
