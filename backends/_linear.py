@@ -129,7 +129,8 @@ class Linear(ABC):
             return self.zeros(shape, target)
         if problem := misfit(result, shape, complex=self.reverse or is_complex(target)):
             raise SpecError(
-                f"What the {'chunked ' if lanes else ''}{self.kind} of {self.rule.name} returned for {self._side} {index} {problem}.",
+                f"What the {'chunked ' if lanes else ''}{self.kind} of {self.rule.name} returned for "
+                f"{self._side} {index} {problem}.",
                 f"Make it like the {self._side}{', after the chunk axis' if lanes else ''}.",
             )
         if is_complex(result) and not is_complex(target):

@@ -39,7 +39,7 @@ class OutOfTime(Exception):
 
 @contextmanager
 def guarded() -> Iterator[None]:
-    """Wrap what is raised inside, unless it says nothing of the rule: a mistake in a spec, or a lack of time or memory."""
+    """Wrap what is raised inside, but for a mistake in a spec or a lack of time or memory, which are not the rule's."""
     try:
         yield
     except (Raised, SpecError, OutOfTime, TimeoutError, MemoryError):

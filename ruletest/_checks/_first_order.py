@@ -40,6 +40,6 @@ def _in_own_dtype(target: Target, mode: Mode, smooth: bool) -> Iterator[Comparis
     lost = any((~np.isfinite(got) & np.isfinite(true)).any() for got, true in pairs)
     # At a kink the two dtypes may break a tie differently, and only the `precision` check can follow that up.
     far = smooth and any(largest(np.asarray(got - true)) > COARSEST * largest(true) for got, true in pairs)
-    if (lost or far) and all(np.isfinite(y).all() for y in own.value) and not target.random:
-        if (found := reference.compare(own, mode)).fault:
-            yield found
+    suspect = (lost or far) and all(np.isfinite(y).all() for y in own.value) and not target.random
+    if suspect and (found := reference.compare(own, mode)).fault:
+        yield found

@@ -34,7 +34,8 @@ def run(target: Target, harness: Harness) -> Iterator[Outcome]:
         yield Violation(f"The results do not match {_pure_name(harness)}'s. {found.error}")
         return
     values += [_against_twin(harness, target, twin, None)] if twin else []
-    yield from (Holds(), *values)
+    yield Holds()
+    yield from values
     for mode in () if any(value.fault for value in values) else target.modes:
         yield Experiment(partial(_in_mode, harness, target, twin, mode), "The rule", mode, plain=True)
 

@@ -51,7 +51,7 @@ class Target:
 
     def variant(self, **changes: Any) -> Target:
         """Another function or other arguments, with the given fields of the case changed."""
-        return Target.open(replace(self.case, **{"jit": None, **changes}), self.own.runtime)
+        return Target.open(replace(self.case, jit=None, **changes), self.own.runtime)
 
     @property
     def backend(self) -> Backend:

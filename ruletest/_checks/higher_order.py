@@ -1,4 +1,4 @@
-"""The derivative is itself a function, of the arguments and of its tangents or cotangents, with a derivative to check."""
+"""The derivative, as a function of the arguments and its direction, matches finite differences too."""
 
 from __future__ import annotations
 

@@ -35,7 +35,7 @@ def _repeats(own: Evaluator, mode: Mode) -> Iterator[Outcome]:
 
     def noise() -> list[Vector]:
         # The noise of a rule with state is that very state, so only what another order of summing explains counts.
-        share = np.clip(CANCELLATION * own.epsilon, *MOST_NOISE.values())
+        share = min(max(CANCELLATION * own.epsilon, MOST_NOISE["float32"]), MOST_NOISE["bfloat16"])
         limit = share * max(map(largest, first.derivative))
         return [np.minimum(found, limit) for found in own.noise(mode, first.directions)]
 

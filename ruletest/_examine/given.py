@@ -13,7 +13,7 @@ from .._errors import Misshapen, Unsupported, UsageError
 from .._evaluator import MODES, Case
 from .._graph import flatten
 from .._numerics.formats import same_bits
-from .._rule_adapter import RuleAdapter, Tangents
+from .._rule_adapter import Fit, RuleAdapter, Tangents
 
 Function = Callable[..., Any]
 NO_CHUNKS: Mapping[str, str] = dict.fromkeys(
@@ -105,15 +105,16 @@ class _GivenRule(RuleAdapter):
 
     def vjp(self, xs: Sequence[Array], ys: Sequence[Array], flat: Tangents) -> list[Array | None]:
         arguments, cotangent = self.arguments(xs), self.output.tangent(ys, flat)
-        fit = _as_array
+        fit: Fit = _as_array
         if self.given.vjp is None:
             if len(ys) != 1 or self.given.grad is None:
                 raise Unsupported("grad= is for a function with one result; pass vjp= instead")
             found, [weights] = self._call(self.given.grad, arguments), flatten(cotangent).leaves
 
-            def fit(slope: Any, x: Array, path: str) -> Array:
+            def chained(slope: Any, x: Array, path: str) -> Array:
                 return _chain(weights, _as_array(slope, x, path), x)
 
+            fit = chained
         elif _takes(self.given.vjp, self.case, 1):
             found = self._call(self.given.vjp, arguments, cotangent)
         else:

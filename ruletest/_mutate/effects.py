@@ -1,4 +1,4 @@
-"""Whether a mutant changes anything. This uses neither the checks nor their references, whose blind spots are in question."""
+"""Whether a mutant changes anything. This does not use the checks, whose blind spots are in question."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .._rule_adapter import is_floating
 from .._spec.examples import Example
 from .mutants import STAGES
 
-# Of the largest entry of all: what a gauge or a projection leaves of a part that it cancels, and far below the tolerance.
+# A gauge or a projection leaves this share of the largest entry in a part that it cancels.
 ROUNDING = 1e-12
 
 Host = NDArray[Any]
@@ -33,7 +33,7 @@ def difference(original: Sequence[Host], mutated: Sequence[Host]) -> float:
 
 
 def derivative(case: Case, example: Example, mode: str, lanes: tuple[int, ...]) -> list[Host]:
-    """For fixed random directions, within the tangent spaces and through the gauge, which is part of the case's function."""
+    """For fixed random directions within the tangent spaces, through the gauge in the case's function."""
     backend, rng = case.backend, np.random.default_rng(case.options.seed)
     graph = flatten_all(dict(zip(case.names, case.args, strict=True)))
     leaves = copy_leaves(graph.leaves)

@@ -12,12 +12,12 @@ import numpy as np
 
 from .._backend import Array, Backend, FlatRule, Formula
 from .._inplace.handle import Handle
+from .._rule_adapter import is_floating
 from .._spec.examples import Example
 from .._spec.in_place.language import InPlaceSpec, with_handle
 from .._spec.language import Spec
 from .._spec.rules import CallRule
 from .._spec.schedule import mix
-from .._rule_adapter import is_floating
 from .outcomes import Kind
 
 SMALL_FACTOR = 1 + 1e-5  # This is thirty times the relative tolerance, and a hundredth of what gradcheck allows.

@@ -54,7 +54,7 @@ class Differences:
     @cached_property
     def uncertainty(self) -> Vector:
         """For each output, the error that its slopes are known to within. Its inverse weights the outputs alike."""
-        return finite(self.whole.error) + ROUNDINGS * self.f.output_epsilon / self.step * self.terms
+        return np.asarray(finite(self.whole.error) + ROUNDINGS * self.f.output_epsilon / self.step * self.terms)
 
     @cached_property
     def narrow_everywhere(self) -> Precision | None:
@@ -64,10 +64,8 @@ class Differences:
         """The estimate that allows for float32 arithmetic inside, if a probe shows any."""
         if (name := key(direction)) not in self._narrowed:
             found = self.narrow_everywhere or precision.around(self.f, self.precision, direction)
-            self._narrowed[name] = found and (
-                estimate(self.f, self._along(direction, found).sequence(True), found),
-                found,
-            )
+            sequence = self._along(direction, found).sequence(long=True) if found else None
+            self._narrowed[name] = (estimate(self.f, sequence, found), found) if found and sequence else None
         return self._narrowed[name]
 
     def estimate(self, direction: Vector, long: bool = False) -> Estimate:

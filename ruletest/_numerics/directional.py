@@ -94,7 +94,7 @@ def _reverse(differences: Differences, rule: Rule) -> tuple[Vector, Mask] | None
     if weak.any() and _agree(gradients, f.outward(weak), differences.quotients(f.outward(weak), True)) is None:
         return None
     resolution = np.where(shares > 0, 2 * allowed[:, None] / block_max(terms, f.inputs), 0.0).max(axis=0)
-    return resolution, ~shares.any(axis=0)
+    return resolution, np.asarray(~shares.any(axis=0))
 
 
 def second_direction(f: Function, lengths: Vector) -> Vector:

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from . import plateaus
-from .formats import Mask, Vector, finite
+from .formats import DOUBLE, Mask, Vector, finite
 from .function import Function, block_max, expand
 from .plateaus import COLUMNS, Jump, Plateau
 from .precision import FINE, MOST_NOISE, Precision
@@ -62,10 +62,10 @@ def estimate(f: Function, sequence: StepSequence, precision: Precision) -> Estim
         zeros = np.zeros(counts.size)
         first, second = replace(first, left=zeros, right=zeros).where(counts, first), second or first
     # Past a kink the slope is of the size that it was. Past the edge of a level the quotient is far larger.
-    on_level = np.isfinite(jump.step) & (first.value == short.value) & (jump.disturbance > MARGIN * np.abs(short.value))
+    on_level = jump.straight & (first.value == short.value) & (jump.disturbance > MARGIN * np.abs(short.value))
     level = np.where(on_level, jump.disturbance * jump.step, 0.0)
     found = _for_all_outputs(f, sequence, first, precision, level)
-    other = second and _for_all_outputs(f, sequence, second, precision, level)
+    other = _for_all_outputs(f, sequence, second, precision, level) if second else None
     return replace(found, step=_best_step(sequence, first), profile=_profile(sequence, first), other=other)
 
 
@@ -87,7 +87,9 @@ def _choose(short: Plateau, long: Plateau, jump: Jump) -> tuple[Plateau, Plateau
 
 def _counts(f: Function, sequence: StepSequence) -> Mask:
     """The live outputs that step through the whole numbers, as a floor does. However finely, zero is their slope."""
-    counts: Mask = f.y[sequence.live] % 1 == 0
+    values = f.y[sequence.live]
+    # The largest floating-point numbers are whole too, whatever the function is.
+    counts: Mask = (values % 1 == 0) & (np.abs(values) < 1 / (DISTINCT * DOUBLE))
     changes = np.vstack([sequence.up[:, counts], sequence.down[:, counts]])
     counts[counts.copy()] = ~(changes % 1 > 0).any(axis=0) & (changes % 2 == 1).any(axis=0)
     return counts

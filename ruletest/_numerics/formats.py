@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Host = NDArray[Any]
-Vector = NDArray[np.float64]
-Table = NDArray[np.float64]
+Vector = NDArray[np.floating[Any]]
+Table = NDArray[np.floating[Any]]
 Mask = NDArray[np.bool_]
 
 

@@ -73,7 +73,7 @@ class Function:
     def scale(self) -> Vector:
         """The length to which each entry's steps are relative: its own size, or at zero that of its block."""
         least = 2.0 ** FORMATS[self.dtype].lowest / epsilon(self.dtype) ** 0.5
-        return np.maximum(np.where(self.x_size > 0, self.x_size, self._typical), least)
+        return np.asarray(np.maximum(np.where(self.x_size > 0, self.x_size, self._typical), least))
 
     @cached_property
     def reach(self) -> Vector:

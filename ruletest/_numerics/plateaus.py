@@ -54,7 +54,7 @@ class Plateau(Columns):
     @property
     def sloped(self) -> Mask:
         """Whether there is one slope, and it is clear of zero."""
-        return self.converged & (self.left == self.right) & (self.error <= COARSEST * np.abs(self.value))
+        return self.converged & np.equal(self.left, self.right) & (self.error <= COARSEST * np.abs(self.value))
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,7 @@ class Jump(Columns):
     step: Vector  # This is infinite if it never does.
     disturbance: Vector  # The quotient changes by this much there.
     still: Mask  # The output is bitwise constant until then.
+    straight: Mask  # The output is nearly linear until then, as a function that merely grows fast is not.
     scale: Vector  # The function varies on this scale, against which a quantisation is coarse or fine.
 
 
@@ -85,7 +86,7 @@ def _find(sequence: StepSequence, noise: Vector, epsilon: Vector, columns: slice
     short = _plateau(overall, *(side.consistent() for side in sides))
     if sequence.dense:
         never = np.full(live.size, np.inf)
-        return short, short, Jump(never, never, np.zeros(live.size, bool), never)
+        return short, short, Jump(never, never, never < 0, never < 0, never)
 
     clear = steps >= ROUNDINGS * SINGLE  # These steps are clear of the quantisation of float32 arithmetic.
     outer = int(np.count_nonzero(clear))
@@ -151,4 +152,6 @@ def _jump(steps: Vector, up: Table, down: Table, floor: Table) -> Jump:
     found, columns = abrupt.any(axis=0), np.arange(up.shape[1])
     still = ~from_short(np.logical_or, (up != 0) | (down != 0))[row + 1, columns]
     disturbance = np.where(found, departure[row, columns] / steps[row], np.inf)
-    return Jump(np.where(found, steps[row], np.inf), disturbance, found & still, np.ones(found.size))
+    change = np.fmax(np.abs(up), np.abs(down))[row + 1, columns]
+    straight = departure[row + 1, columns] <= change / MARGIN + floor[row + 1, columns]
+    return Jump(np.where(found, steps[row], np.inf), disturbance, found & still, found & straight, np.ones(found.size))

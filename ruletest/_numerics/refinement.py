@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import SupportsInt
 
 import numpy as np
 
@@ -98,7 +99,7 @@ class Refinement:
         table = np.where((table > COARSEST) & (self.scale < RELATIVE_TOLERANCE * strongest), 0.0, table)
         return np.maximum(table.max(axis=0), RELATIVE_TOLERANCE), table.argmax(axis=0) * 1.0
 
-    def _note(self, block: int, note: str) -> None:
+    def _note(self, block: SupportsInt, note: str) -> None:
         if note not in self.notes.setdefault(int(block), []):
             self.notes[int(block)].append(note)
 
@@ -211,11 +212,11 @@ class Refinement:
         allowed = FEW * residual.error + max(RELATIVE_TOLERANCE, f.accuracy, f.unseen) * summed * largest_share
         wrong = residual.beyond(allowed + f.cancelled * length)
         unseen = derivative.by_row(np.min([column.unseen for column in columns], axis=0)) * length
-        if (hidden := wrong & (residual.gaps < unseen) & np.isfinite(unseen) & (residual.size > residual.error)).any():
-            if not estimate.other and not estimate.on_level.any() and not any(c.discrepancy for c in columns):
-                row = int(np.argmax(np.where(hidden, residual.gaps, -1.0)))
-                block = int(np.argmax(derivative.by_row(shares)[row] if summed > 1 else shares.max(axis=0)))
-                raise Mismatch(derivative, direction, estimate, residual, row, block, None)
+        hidden = wrong & (residual.gaps < unseen) & np.isfinite(unseen) & (residual.size > residual.error)
+        if hidden.any() and not (estimate.other or estimate.on_level.any() or any(c.discrepancy for c in columns)):
+            row = int(np.argmax(np.where(hidden, residual.gaps, -1.0)))
+            block = int(np.argmax(derivative.by_row(shares)[row] if summed > 1 else shares.max(axis=0)))
+            raise Mismatch(derivative, direction, estimate, residual, row, block, None)
         return bool((wrong & (residual.gaps > np.maximum(unseen, COARSEST / DISTINCT * largest_share))).any())
 
     def _record(self, direction: Vector, blocks: Mask, residual: Residual) -> None:
@@ -230,7 +231,7 @@ class Refinement:
         if isinstance(derivative, Gradients):
             sums = np.add.reduceat(finite(derivative.matrix()) * direction, starts(f.inputs), axis=1)
             overall = (unseen + FEW * error[:, None]) / np.abs(sums)
-        # Where the function is flat, a rule that gives only rounding agrees. A real slope that the error hides does not.
+        # Where the function is flat, a rule that gives only rounding agrees, but not a slope that the error hides.
         if (flat := judged & (derivative.by_group((valid & (residual.size > residual.error)) * 1.0) == 0)).any():
             claimed = derivative.by_group(np.where(valid, np.abs(residual.got), 0.0))
             beside = ROUNDINGS * self.differences.precision.epsilon.max() * derivative.shares(f.relative).max()

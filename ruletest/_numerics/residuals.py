@@ -92,7 +92,7 @@ class Derivative(ABC):
         if not better.any():
             return first
         mixed = {name: np.where(better, vars(last)[name], vars(first)[name]) for name in ("centre", "width", "error")}
-        return replace(first, **mixed)  # type: ignore[arg-type]
+        return replace(first, **mixed)
 
     @abstractmethod
     def claimed(self, direction: Vector, outputs: Mask | None = None) -> Vector:

@@ -66,7 +66,7 @@ class Line:
         """Without `long`, the steps end where extrapolation of a smooth function has nothing more to gain."""
         steps = self.steps
         if not (long or self.dense):
-            steps = steps[-max(FEW, np.count_nonzero(steps <= self.f.epsilon ** (1 / 6))) :]
+            steps = steps[-max(FEW, int(np.count_nonzero(steps <= self.f.epsilon ** (1 / 6)))) :]
         signed = [*steps, *-steps]
         moving = np.zeros(self.f.y.size, bool)
         for step in signed:

@@ -235,7 +235,7 @@ class Spec:
         return cases.subjects(self._definition, backend_name)
 
     def options(self, *, accuracy: float | None = None, surrogate: Callable[..., Any] | None = None) -> Self:
-        """Declare the rule approximate, or its derivative to be that of `surrogate`, which is written like the primal."""
+        """Declare the rule approximate, or its derivative to be that of a function that is written like the primal."""
         if accuracy is not None:
             if not (isinstance(accuracy, Real) and 0 < accuracy < 1):
                 raise mistake(

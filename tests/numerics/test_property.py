@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 import ruletest
 from ruletest import _registry
-from ruletest._case import Case
-from ruletest._oracle import Site
-from ruletest._problem import Problem, Replay
+from ruletest._checks import Target
+from ruletest._evaluator import Case, Runtime
+from ruletest._references import FiniteDifferences
 
 LAYERS = [
     (np.sin, np.cos),
@@ -51,17 +51,15 @@ seeded = settings(max_examples=120, derandomize=True, deadline=None, database=No
 
 @seeded
 @given(compositions())
-def test_the_true_derivative_lies_inside_the_bar(composition):
+def test_the_true_derivative_lies_within_the_error_estimate(composition):
     fn, jacobian, x, _ = composition
     case = Case(_registry.load("numpy"), fn, (x,))
-    site = Site(Problem(case, Replay(case)).subject)
-    [part] = site.field.parts
+    differences = FiniteDifferences(Target.open(case, Runtime(case.backend)).own).differences
     with np.errstate(all="ignore"):
-        slope = site.whole(part)
-    direction = site.field.directions[part]
+        slope, direction = differences.whole, differences.f.relative
     rounding = 1e-15 * np.abs(jacobian) @ np.abs(direction)
     assert slope.smooth.all()
-    assert (np.abs(slope.value - jacobian @ direction) <= slope.bar + rounding).all()
+    assert (np.abs(slope.value - jacobian @ direction) <= slope.error + rounding).all()
 
 
 @seeded
