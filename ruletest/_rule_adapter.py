@@ -103,10 +103,5 @@ class RuleAdapter(ABC):
         return {name: mirror.tangent(leaves, own, chunk) for (name, mirror, leaves), (_, _, own) in pairs}
 
     def primal(self, xs: Sequence[Array]) -> list[Array]:
-        if self.backend.mutable and len(set(map(id, xs))) < len(xs):
-            # Arguments that share an array each get a view. Were both returned, as by swap(x, x), the results would
-            # be one leaf, whose whole cotangent the formula would give to both.
-            first = {id(x): index for index, x in reversed(list(enumerate(xs)))}
-            xs = [x if first[id(x)] == index else x[...] for index, x in enumerate(xs)]
         self.output = Mirror(self.backend, flatten(self.evaluate(self.arguments(xs)), "out"))
         return list(self.output.graph.leaves)

@@ -65,12 +65,15 @@ def _where_shared(target: Target, mode: Mode) -> Iterator[Outcome]:
     """A cycle cannot be taken apart into copies, so here finite differences of the graph as it is decide."""
     function = target.function
     shared = [
-        *sharing.shared(function.graph, function.active).values(),
-        *sharing.shared(function.result, function.kept).values(),
+        *sharing.shared(function.graph, function.active).items(),
+        *sharing.shared(function.result, function.kept).items(),
     ]
-    if shared:
+    if any(child >= 0 for child, _ in shared):
         found = target.first_order(mode)
-        fault = found.fault and f"The derivative is wrong on a graph in which {' and '.join(shared)}.\n{found.fault}"
+        fault = (
+            found.fault
+            and f"The derivative is wrong on a graph in which {' and '.join(phrase for _, phrase in shared)}.\n{found.fault}"
+        )
         yield replace(found, fault=fault, notes=(), warnings=(), verified=frozenset())
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from .._backend import Array, FlatRule
 from .._errors import Misshapen, Unsupported, UsageError
 from .._evaluator import MODES, Case
-from .._graph import flatten
+from .._graph import flatten, flatten_all
 from .._numerics.formats import same_bits
 from .._rule_adapter import Fit, RuleAdapter, Tangents
 
@@ -65,10 +66,10 @@ class _GivenRule(RuleAdapter):
     def _on_copies(self, arguments: dict[str, Any], names: Sequence[str]) -> tuple[Any, dict[str, Any]]:
         """The formulas must see the arguments as they were, so the function writes to copies of these."""
         copies = dict(arguments)
-        for name in names if self.backend.mutable else ():
-            if (graph := flatten(arguments[name])).leaves:
-                copy = self.backend.xp.asarray
-                copies[name] = graph.rebuild([copy(x, copy=True) if self.backend.owns(x) else x for x in graph.leaves])
+        if names and self.backend.mutable:
+            graph = flatten_all({name: arguments[name] for name in names})
+            copy = partial(self.backend.xp.asarray, copy=True)
+            copies |= graph.rebuild([copy(x) if self.backend.owns(x) else x for x in graph.leaves])
         return self._call(self.case.fn, copies), copies
 
     def _differs(self, one: Any, other: Any) -> bool:

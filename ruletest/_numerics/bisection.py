@@ -5,8 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .formats import Vector
+
+
+def restricted(vector: Vector, entries: NDArray[np.intp] | slice | int) -> Vector:
+    """The vector with zeros in all the other entries."""
+    part = np.zeros(vector.size)
+    part[entries] = vector[entries]
+    return part
 
 
 def bisect(vector: Vector, additive: Callable[[Vector], float]) -> int:
@@ -15,8 +23,6 @@ def bisect(vector: Vector, additive: Callable[[Vector], float]) -> int:
     total = additive(vector) if entries.size > 1 else 0.0
     while entries.size > 1:
         first, second = entries[: entries.size // 2], entries[entries.size // 2 :]
-        half = np.zeros(vector.size)
-        half[first] = vector[first]
-        found = additive(half)
+        found = additive(restricted(vector, first))
         entries, total = (second, total - found) if abs(total - found) > abs(found) else (first, found)
     return int(entries[0])

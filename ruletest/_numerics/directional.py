@@ -56,7 +56,7 @@ def _forward(differences: Differences, rule: Rule) -> tuple[Vector, Mask] | None
     f, count = differences.f, len(differences.f.inputs)
     tangents = Tangents(f, rule)
     # A JVP does not tell the blocks' shares apart, but while they are few, one evaluation for each does.
-    parts = [f.relative * expand(np.arange(count) == block, f.inputs) for block in range(count if count <= FEW else 0)]
+    parts = [f.within(block) for block in range(count if count <= FEW else 0)]
     changes = [f.change(part, STEP) for part in parts] if len(parts) > 1 else [differences.first.change(STEP)]
     shares = np.stack([tangents.by_group(np.abs(change)) / STEP for change in changes], axis=1)
     most = tangents.by_row(RELATIVE_TOLERANCE / DISTINCT * _weakest(shares))

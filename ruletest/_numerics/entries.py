@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .bisection import bisect
 from .differences import Differences
 from .estimates import Estimate
 from .findings import Mismatch
@@ -126,7 +125,7 @@ def _is_background(differences: Differences, derivative: Derivative, entry: int,
     others = f.relative - f.unit(entry)
     if not others.any() or residual.gaps[row] > RELATIVE_TOLERANCE * _steepest(derivative, entry, f.unit(entry))[row]:
         return False
-    direction = f.unit(bisect(others, lambda part: float(derivative.claimed(part, residual.outputs)[row])))
+    direction = f.unit(derivative.largest_term(others, slice(row, row + 1)))
     estimate = differences.estimate(direction)
     there = derivative.residual(direction, estimate, residual.outputs & estimate.smooth)
     gap = there.gaps[row] * (2 * there.error[row] < there.gaps[row] <= RELATIVE_TOLERANCE * there.size[row])

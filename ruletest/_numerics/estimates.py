@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from . import plateaus
-from .formats import DOUBLE, Mask, Vector, finite
+from .formats import DOUBLE, Mask, Vector, finite, largest
 from .function import Function, block_max, expand
 from .plateaus import COLUMNS, Jump, Plateau
 from .precision import FINE, MOST_NOISE, Precision
@@ -57,7 +57,7 @@ class Estimate:
 
 def estimate(f: Function, sequence: StepSequence, precision: Precision) -> Estimate:
     short, long, jump = plateaus.find(sequence, precision.noise, precision.epsilon)
-    first, second = _choose(short, long, jump)
+    first, second = _choose(short, long, jump, DOUBLE * largest(f.x))
     if (counts := _counts(f, sequence)).any():
         zeros = np.zeros(counts.size)
         first, second = replace(first, left=zeros, right=zeros).where(counts, first), second or first
@@ -69,7 +69,8 @@ def estimate(f: Function, sequence: StepSequence, precision: Precision) -> Estim
     return replace(found, step=_best_step(sequence, first), profile=_profile(sequence, first), other=other)
 
 
-def _choose(short: Plateau, long: Plateau, jump: Jump) -> tuple[Plateau, Plateau | None]:
+def _choose(short: Plateau, long: Plateau, jump: Jump, ulp: float) -> tuple[Plateau, Plateau | None]:
+    """The plateau to trust, and another that is as good. `ulp` is the rounding of the largest input."""
     size = np.abs(long.value)
     # Past the edge of a level the quotients settle again, far below the disturbance. Past a kink they do not.
     settles = np.isfinite(jump.step) & long.sloped & (jump.disturbance >= ROUNDINGS * long.error)
@@ -81,6 +82,13 @@ def _choose(short: Plateau, long: Plateau, jump: Jump) -> tuple[Plateau, Plateau
     guard = settles & jump.still & (long.error <= MOST_NOISE["float32"] * size)
     meant = rounding & (coarse | sawtooth)
     either = settles & ~rounding & ~guard & (np.abs(short.value - long.value) > short.error + long.error)
+    # What rounding takes from a term, as in x - ((x + big) - big), is a sawtooth of one rounding's height and no slope.
+    teeth = (
+        jump.straight
+        & (jump.disturbance <= MARGIN * np.abs(short.value))
+        & (jump.disturbance * jump.step <= MARGIN * ulp)
+    )
+    either |= teeth & (long.left == long.right) & (size <= long.error) & (ROUNDINGS * long.error <= jump.disturbance)
     first = long.where((rounding | guard) & ~meant, short)
     return first, long.where(either | meant, first) if (either | meant).any() else None
 

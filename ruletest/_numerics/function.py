@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from .bisection import restricted
 from .formats import FORMATS, Mask, Vector, epsilon, rounded
 
 Blocks = Sequence[slice]  # Each is one array among the arguments or the results, and none is empty.
@@ -94,9 +95,11 @@ class Function:
 
     def unit(self, entry: int) -> Vector:
         """A direction that moves one entry. Its length is not 1, at which a rule that is not linear can be right."""
-        direction = np.zeros(self.x.size)
-        direction[entry] = self.relative[entry]
-        return direction
+        return restricted(self.relative, entry)
+
+    def within(self, block: int) -> Vector:
+        """The relative direction, in one input block alone."""
+        return restricted(self.relative, self.inputs[block])
 
     def change(self, direction: Vector, step: float) -> Vector:
         """f(x + step * direction) - f(x), which is zero for an output that is not finite at x."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from .formats import DOUBLE, Mask, Vector, finite
 from .function import Function, block_max
-from .tolerances import DISTINCT, MARGIN, ROUNDINGS
+from .tolerances import CANCELLATION, DISTINCT, MARGIN, ROUNDINGS
 
 # A central difference errs by about step**2 + epsilon / step, which is least near the cube root of epsilon.
 STEP = 2.0**-17
@@ -45,15 +45,20 @@ class Quotients:
             return (4 * self.change(step) - self.change(2 * step)) / (2 * step)
         return (self.change(step) - self.change(-step)) / (2 * step)
 
+    def _bend(self, step: float) -> Vector:
+        return self.change(step) + self.change(-step)
+
+    def _terms(self, slope: Vector) -> Vector:
+        return self.f.y_size + np.abs(finite(slope))
+
     def _is_straight(self, step: float, share: float) -> bool:
         """Whether in each output block the second difference is at most that share of the first."""
         up, blocks = self.change(step), self.f.outputs
-        bend = np.abs(up + self.change(-step)) - ROUNDINGS * DOUBLE * self.f.y_size
+        bend = np.abs(self._bend(step)) - ROUNDINGS * DOUBLE * self.f.y_size
         return bool((block_max(bend, blocks) <= 2 * share * block_max(np.abs(up), blocks)).all())
 
     def _quotient(self, slope: Vector, step: float) -> Quotient:
-        terms = self.f.y_size + np.abs(finite(slope))
-        return Quotient(slope, ROUNDINGS * (MARGIN if self.one_sided else 1) * DOUBLE / step * terms)
+        return Quotient(slope, ROUNDINGS * (MARGIN if self.one_sided else 1) * DOUBLE / step * self._terms(slope))
 
     def __iter__(self) -> Iterator[Quotient]:
         """The cheapest quotient first. No central one is given for a step over which the function bends sharply."""
@@ -67,6 +72,11 @@ class Quotients:
             for step in (STEP, DISTINCT * STEP):
                 near, far = self.slope(step), self.slope(2 * step)
                 yield self._quotient(near + (near - far) / 3, STEP)
+            # The shorter step has more rounding, so it is only for a second difference that is not that of curvature.
+            if not (
+                np.abs(self._bend(2 * STEP) - 4 * self._bend(STEP)) > CANCELLATION * DOUBLE * self._terms(near)
+            ).any():
+                return
         short = 2 * STEP / DISTINCT
         if self.one_sided or self._is_straight(short, 1 / DISTINCT):
             yield self._quotient(self.slope(short), short)

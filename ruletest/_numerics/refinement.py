@@ -75,8 +75,7 @@ class Refinement:
 
     def _is_stationary(self, block: int) -> bool:
         """Whether the function curves in a block far more than it slopes, so that a nearby point shows the slope."""
-        direction = self.f.relative * expand(np.arange(len(self.f.inputs)) == block, self.f.inputs)
-        up, down = (self.f.change(direction, step) for step in (NEARBY, -NEARBY))
+        up, down = (self.f.change(self.f.within(block), step) for step in (NEARBY, -NEARBY))
         return bool(
             largest(up + down) > DISTINCT * largest(up - down) + CANCELLATION * largest(self.differences.whole.noise)
         )
@@ -130,21 +129,33 @@ class Refinement:
                 self.resolution[:, blocks] = 0
             return bool(self.not_finite[blocks].any())
         rough, exact = self._probe(f.relative * movable)
+        if isinstance(derivative, Gradients) and not rough:
+            slopes = finite(derivative.matrix()) * movable
+            if slopes.any() and not (exact and self._by_block()[0][blocks].max() <= RELATIVE_TOLERANCE):
+                # Along the gradient's own signs, errors of scale add up.
+                self._probe(np.copysign(f.direction(equal_shares(f, np.abs(slopes))[0]), slopes.sum(axis=0)) * movable)
+        for band in self._bands(movable):
+            self._probe(f.relative * band, record=False)
+        return rough
+
+    def _bands(self, movable: Mask) -> Iterator[Mask]:
+        """Sets of entries with small shares, to be judged again without the larger ones, whose noise would drown them."""
+        f, derivative = self.f, self.derivative
         sizes = f.scale
         if isinstance(derivative, Gradients):
-            slopes = finite(derivative.matrix()) * movable
-            lengths = equal_shares(f, np.abs(slopes))[0]
-            sizes = (np.abs(slopes) * f.scale / (np.abs(slopes) * f.scale).max(axis=1, keepdims=True).clip(1e-300)).max(
-                axis=0
-            )
-            if not rough and slopes.any() and not (exact and self._by_block()[0][blocks].max() <= RELATIVE_TOLERANCE):
-                # Along the gradient's own signs, errors of scale add up.
-                self._probe(np.copysign(f.direction(lengths), slopes.sum(axis=0)) * movable, record=True)
-        # Smaller shares are judged again without the larger ones, whose noise would drown them.
-        bands = np.minimum(np.log(sizes[movable].max() / sizes) // np.log(BAND), MARGIN)
-        for band in np.unique(bands[movable & (bands > 0)]):
-            self._probe(f.relative * (movable & (bands == band)), record=False)
-        return rough
+            shares = np.abs(finite(derivative.matrix())) * f.scale * movable
+            sizes = finite(shares / shares.max(axis=1, keepdims=True)).max(axis=0)
+        bands = np.floor(np.minimum(np.log(sizes[movable].max() / sizes) / np.log(BAND), MARGIN))
+        yield from (movable & (bands == band) for band in np.unique(bands[movable & (bands > 0)]))
+        # A JVP does not tell the shares, but a tangent that dwarfs its output comes from a few entries, which can go.
+        rest = movable.copy()
+        for _ in range(MARGIN * derivative.rule.forward):
+            excess = finite(np.abs(derivative.claimed(f.relative * rest)) / f.y_size)
+            if excess.max() <= BAND or np.count_nonzero(rest) == 1:
+                return
+            row = int(np.argmax(excess))
+            rest[derivative.largest_term(f.relative * rest, slice(row, row + 1))] = False
+            yield rest.copy()
 
     def _probe(self, direction: Vector, record: bool = True) -> tuple[bool, bool]:
         """Judge along a direction. Tell whether the function is not smooth along it, and whether the rule is exact."""
@@ -199,8 +210,7 @@ class Refinement:
                 return float(derivative.claimed(part, outputs)[row] - derivative.project(slope, outputs)[row])
 
             yield bisect(direction, gap)
-            if isinstance(derivative, Gradients):  # A wrong factor is largest where the slope is.
-                yield int(np.argmax(np.abs(finite(derivative.matrix(outputs)[row]) * direction)))
+            yield derivative.largest_term(direction, slice(row, row + 1))  # A wrong factor shows most there.
 
     def _check_together(self, direction: Vector, estimate: Estimate, residual: Residual, columns: list[Column]) -> bool:
         """Raise `Mismatch` for an error that no entry is sharp enough to show. Tell if the slopes do not add up."""
@@ -303,7 +313,7 @@ class Refinement:
         elif not np.isfinite(derivative.claimed(f.relative))[~f.left_out].all():
             self.not_finite = blocks.copy()
             chosen = np.flatnonzero(blocks)[:FEW]
-            probes = [(f.relative * expand(np.arange(blocks.size) == block, f.inputs), -1) for block in chosen]
+            probes = [(f.within(int(block)), -1) for block in chosen]
         else:
             return
         self.irregular |= self.not_finite

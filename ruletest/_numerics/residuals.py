@@ -9,15 +9,16 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 
 import numpy as np
 
-from .bisection import bisect
+from .bisection import bisect, restricted
 from .differences import key
 from .estimates import Estimate
 from .formats import FORMATS, Mask, Table, Vector, finite, largest, norm, power_of_two
 from .function import Blocks, Function, block_max, block_of, expand, starts, typical
+from .steps import HUGE
 from .tolerances import FEW
 
 
@@ -70,6 +71,10 @@ class Derivative(ABC):
         """The rule always gets a direction of ordinary size, since the `linearity` check judges the extreme ones."""
         if (name := key(direction)) not in self._results:
             unit = power_of_two(largest(direction))
+            if (
+                len(self._results) * direction.size > HUGE * FEW
+            ):  # A search through a large array must not fill the memory.
+                self._results.clear()
             self._results[name] = self.rule.apply(direction / unit) * unit
         return self._results[name]
 
@@ -134,11 +139,19 @@ class Derivative(ABC):
         """For each group of outputs, about the largest entry of its derivative in an input block."""
 
     @abstractmethod
+    def largest_term(self, direction: Vector, rows: slice) -> int:
+        """The entry of the direction that contributes most to these rows, or nearly."""
+
+    @abstractmethod
     def isolated(self, direction: Vector, estimate: Estimate, residual: Residual, row: int) -> Iterator[Derivative]:
         """The derivatives at ordinary directions, of which one must confirm that the row is wrong."""
 
 
 class Tangents(Derivative):
+    def __init__(self, f: Function, rule: Rule) -> None:
+        super().__init__(f, rule)
+        self._steepest: dict[int, Vector] = {}
+
     def claimed(self, direction: Vector, outputs: Mask | None = None) -> Vector:
         return self._apply(direction)
 
@@ -166,14 +179,28 @@ class Tangents(Derivative):
             return np.outer(self.by_group(np.abs(finite(self._apply(direction)))), moved)
         shares = np.zeros((len(self.groups), moved.size))
         for block in np.flatnonzero(moved):
-            alone = np.where(expand(np.arange(moved.size) == block, self.f.inputs), direction, 0.0)
+            alone = restricted(direction, self.f.inputs[block])
             shares[:, block] = self.by_group(np.abs(finite(self._apply(alone))))
         return shares
 
     def steepest(self, block: int) -> Vector:
-        f = self.f
-        alone = np.where(expand(np.arange(len(f.inputs)) == block, f.inputs), f.relative, 0.0)
-        return np.asarray(self.shares(alone)[:, block] / typical(f.scale[f.inputs[block]]))
+        if block not in self._steepest:
+            f, span = self.f, self.f.inputs[block]
+            alone = f.within(block)
+            entries = np.flatnonzero(alone).tolist()
+            if span.stop - span.start > FEW and entries:
+                entries = [self.largest_term(alone, group) for group in self.groups]
+            slopes = (np.abs(finite(self._apply(f.unit(entry))) / f.relative[entry]) for entry in entries)
+            self._steepest[block] = self.by_group(reduce(np.maximum, slopes, np.zeros(f.y.size)))
+        return self._steepest[block]
+
+    def largest_term(self, direction: Vector, rows: slice) -> int:
+        entries = np.flatnonzero(direction)
+        while entries.size > 1:
+            halves = np.array_split(entries, 2)
+            parts = (restricted(direction, half) for half in halves)
+            entries = halves[int(np.argmax([largest(self._apply(part)[rows]) for part in parts]))]
+        return int(entries[0])
 
     def isolated(self, direction: Vector, estimate: Estimate, residual: Residual, row: int) -> Iterator[Derivative]:
         yield self
@@ -272,6 +299,10 @@ class Gradients(Derivative):
 
     def steepest(self, block: int) -> Vector:
         return self._steepest[:, block]
+
+    def largest_term(self, direction: Vector, rows: slice) -> int:
+        terms = np.abs(finite(self.matrix()[rows]) * direction).max(axis=0)
+        return int(np.argmax(np.where(direction != 0, terms, -1.0)))
 
     @cached_property
     def plain(self) -> Gradients:

@@ -33,8 +33,7 @@ class Diagnosis:
         ends = (vectors.inputs.leaves[mismatch.block], self.inputs), (vectors.outputs.leaves[output], self.outputs)
         (self.source, self.source_span), (self.target, self.target_span) = ends if self.rule.forward else ends[::-1]
         self.kind = "tangent" if self.rule.forward else "gradient"
-        self.direction = np.zeros(self.f.x.size)
-        self.direction[self.inputs] = self.f.relative[self.inputs]
+        self.direction = self.f.within(mismatch.block)
         self.derivative = self._derivative(self.rule)
         self.tolerance = max(RELATIVE_TOLERANCE, ROUNDINGS * self.f.epsilon)
 

@@ -175,9 +175,7 @@ class FiniteDifferences:
         """Why the block is not verified."""
         f = self.differences.f
         span = output_groups(f)[int(coverage.weakest[block])]
-        own = np.zeros(f.x.size)
-        own[f.inputs[block]] = f.relative[f.inputs[block]]
-        estimate = self.differences.estimate(own, long=True)
+        estimate = self.differences.estimate(f.within(block), long=True)
         tests: list[tuple[Callable[[], object], str]] = [
             (
                 lambda: not self.evaluator.is_repeatable(),

@@ -116,6 +116,14 @@ class SpecRule(RuleAdapter):
     def evaluate(self, arguments: dict[str, Any]) -> Any:
         return self.definition.evaluate(self.backend.xp, arguments)
 
+    def primal(self, xs: Sequence[Array]) -> list[Array]:
+        if self.backend.mutable and len(set(map(id, xs))) < len(xs):
+            # Arguments that share an array each get a view. Were both returned, as by swap(x, x), the results would
+            # be one leaf, whose whole cotangent the formula would give to both.
+            first = {id(x): index for index, x in reversed(list(enumerate(xs)))}
+            xs = [x if first[id(x)] == index else x[...] for index, x in enumerate(xs)]
+        return super().primal(xs)
+
     def _flat(
         self, mirror: Mirror, found: Any, leaves: Sequence[Array], chunk: Chunk, formula: Asking, noun: str
     ) -> list[Array | None]:

@@ -88,7 +88,7 @@ def test_complex_to_real(backend):
     assert_allclose(push(backend, rule, [Z], [Z])[0], V)
     assert_allclose(pull(backend, rule, [Z], [X])[0], 1j * X)
     assert_allclose(pull(backend, replace(rule, vjp=lambda xs, ys, dys: list(dys)), [Z], [X])[0], X + 0j)
-    with pytest.raises(SpecError, match="complex tangent for output 0, which is real"):
+    with pytest.raises(SpecError, match="for output 0 is complex, but belongs to a real array"):
         push(backend, replace(rule, jvp=lambda xs, ys, dxs: list(dxs)), [Z], [Z])
 
 

@@ -228,5 +228,5 @@ def test_a_cotangent_that_torch_would_sum_is_refused():
         backward = staticmethod(lambda ctx, w: w.expand(2, 3))
 
     assert_close(by_autograd(Spread.apply)(X), torch.full_like(X, 2.0))
-    with pytest.raises(SpecError, match=r"shape \(2, 3\) for input 0, not \(3,\)"):
+    with pytest.raises(SpecError, match=r"for input 0 has shape \(2, 3\), not \(3,\)"):
         by_autograd(unary(FlatRule("spread", list, vjp=lambda xs, ys, dys: [dys[0].expand(2, 3)])))(X)

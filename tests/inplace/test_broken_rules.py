@@ -160,7 +160,7 @@ BROKEN = [
 @pytest.mark.parametrize(("rule", "fault", "check", "message"), BROKEN, ids=[row[1] for row in BROKEN])
 def test_a_broken_rule_fails_its_check(backend, examine, rule, fault, check, message):
     results = examine(rule(fault), backend, check)
-    assert Status.ERROR not in {result.status for result in results}, results
+    assert not any(result.raised or result.status is Status.ERROR for result in results), results
     failures = [result.reason for result in results if result.status is Status.FAIL]
     assert len(failures) == 1, results
     assert re.search(message, failures[0]), failures[0]

@@ -43,15 +43,16 @@ def test_on_an_engine_and_at_a_level_that_has_no_chunks(backend):
 
 
 def test_a_blind_check_gives_survivors_and_not_mutants_that_change_nothing(monkeypatch):
-    monkeypatch.setattr(chunks, "run", lambda problem: [])
+    monkeypatch.setattr(chunks, "_chunked", lambda target, mode: [])
+    monkeypatch.setattr(chunks, "_mapped", lambda target: [])
     assert fates(product())[Kind.LANES, "reverse", ""] == Fate.SURVIVED
 
 
 def test_a_check_that_crashes_on_a_mutant_has_not_killed_it(monkeypatch):
-    def crash(*args):
+    def crash(*args, **kwargs):
         raise RuntimeError("in the check itself")
 
-    monkeypatch.setattr(chunks.Difference, "words", crash)
+    monkeypatch.setattr(chunks, "replace", crash)  # Only the wording of a fault calls this.
     assert fates(product())[Kind.LANES, "reverse", ""] == Fate.SURVIVED
 
 

@@ -57,14 +57,14 @@ MISTAKES = {
     "no special point 'zeros'": SQUARE + "f.kink('zeros', reason='a cone')  # here\n",
     "reason is missing": SQUARE + "f.decline('zero', reason='')  # here\n",
     "names 'z', which is not an argument": SQUARE + "f.example('big', z=1)  # here\n",
-    r"shape \(\) as the cotangent of x, not \(3,\)": SQUARE + "f.vjp(lambda xp, dy: xp.sum(dy))  # here\n",
-    r"shape \(2,\) as the tangent of out": SQUARE + "f.jvp(lambda dx: dx.x[1:])  # here\n",
+    r"the cotangent of x .* has shape \(\), not \(3,\)": SQUARE + "f.vjp(lambda xp, dy: xp.sum(dy))  # here\n",
+    r"the tangent of out .* has shape \(2,\)": SQUARE + "f.jvp(lambda dx: dx.x[1:])  # here\n",
     "cotangent of a.*unbroadcast": PAIR + "f.vjp(lambda x, dy: {'a': dy * x.b, 'b': dy * x.a})  # here\n",
     "names 'c', which is not an argument": PAIR + "f.vjp(lambda dy: {'c': dy})  # here\n",
     "returns a tuple.*by name": PAIR + "f.vjp(lambda dy: (dy, dy))  # here\n",
     "returns nothing": SQUARE + "f.vjp(lambda dy: None)  # here\n",
     "reads x.xs.*Did you mean 'x'": SQUARE + "f.vjp(lambda x, dy: x.xs * dy)  # here\n",
-    "complex tangent": SQUARE + "f.jvp(lambda dx: 1j * dx.x)  # here\n",
+    "tangent of out .* is complex": SQUARE + "f.jvp(lambda dx: 1j * dx.x)  # here\n",
     r"inconsistent dimensions.*a \(3, 4\), b \(2, 4\)": (
         "@spec(a=array('m k'), b=array('n k'))\ndef f(xp, a, b): return a @ b  # here\nf.jvp(lambda y: y)\n"
     ),

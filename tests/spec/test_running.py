@@ -118,10 +118,10 @@ def test_a_point_where_the_function_is_not_finite_or_raises_is_skipped(run):
         assert any(reason in result.reason for result in results)
 
 
-def test_a_primal_that_raises_everywhere_is_an_error_and_not_a_mistake_in_dimensions(run):
+def test_a_primal_that_raises_everywhere_is_a_failure_and_not_a_mistake_in_dimensions(run):
     made = spec(name="f", x=array("m n"))(lambda x: {}["missing"])
     made.derivative(lambda: 1)
-    assert {result.status for result in failures(run(made))} == {Status.ERROR}
+    assert {result.status for result in failures(run(made))} == {Status.FAIL}
 
 
 def test_a_binding_must_have_the_value_of_the_primal(run):

@@ -14,7 +14,7 @@ def failed_points(made, monkeypatch):
     backend, compiled = type(load("jax")), []
     compile = backend.compile
     # With the usual threshold, whether anything is compiled would depend on the examples that the seed gives.
-    monkeypatch.setattr("ruletest._subject.shortcut.EAGER_CALLS", 4)
+    monkeypatch.setattr("ruletest._evaluator.jit_cache.EAGER_CALLS", 4)
     monkeypatch.setattr(backend, "compile", lambda self, f: compiled.append(f) or compile(self, f))
     results = run_item(made, "jax", "rule", level=Level.STANDARD, seed=0, checks=["forward"], is_known=lambda _: True)
     assert compiled
