@@ -12,9 +12,10 @@ from . import precision
 from .estimates import Estimate, estimate
 from .formats import DOUBLE, Mask, Vector, finite, largest
 from .function import Function, block_max
+from .plateaus import COLUMNS
 from .precision import Precision
 from .quotients import LONG_STEP, STEP, Quotients
-from .steps import HUGE, Line
+from .steps import Line
 from .tolerances import ENTRY_TOLERANCE, FEW, MARGIN, RELATIVE_TOLERANCE, ROUNDINGS
 
 
@@ -33,9 +34,13 @@ class Differences:
         self._line: Line | None = None  # Only the latest is kept, since its table can be large.
 
     def quotients(self, direction: Vector, one_sided: bool = False) -> Quotients:
-        if self.f.y.size * FEW > HUGE:
-            return Quotients(self.f, direction, one_sided)
-        return self._quotients.setdefault(key(direction) + one_sided, Quotients(self.f, direction, one_sided))
+        """They start at the step that the first direction needed in order to avoid the kinks around the point."""
+        made = Quotients(self.f, direction, one_sided, self.first.latest)
+        return (
+            made
+            if self.f.x.size + self.f.y.size > COLUMNS
+            else self._quotients.setdefault(key(direction) + one_sided, made)
+        )
 
     @cached_property
     def terms(self) -> Vector:

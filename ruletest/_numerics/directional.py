@@ -40,7 +40,7 @@ def _agree(
     """What was allowed for each row, if some quotient is within its own rounding of the rule, and within `most`."""
     claimed = derivative.claimed(direction)
     for quotient in quotients if np.isfinite(claimed).all() else ():
-        allowed = np.minimum(derivative.spread(quotient.rounding), most)
+        allowed = np.minimum(derivative.spread(quotient.rounding), most * quotient.coarseness)
         if (np.abs(claimed - derivative.project(quotient.slope)) <= allowed).all():
             return allowed
     return None
@@ -72,7 +72,8 @@ def _forward(differences: Differences, rule: Rule) -> tuple[Vector, Mask] | None
             direction /= excess
             if _agree(tangents, direction, differences.quotients(direction, one_sided=True)) is None:
                 return None
-    return np.zeros(count), np.broadcast_to(~shares.any(axis=0), count)
+    resolution = np.full(count, RELATIVE_TOLERANCE / FEW * STEP / differences.first.latest)
+    return resolution, np.broadcast_to(~shares.any(axis=0), count)
 
 
 def _reverse(differences: Differences, rule: Rule) -> tuple[Vector, Mask] | None:

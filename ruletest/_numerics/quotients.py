@@ -14,6 +14,8 @@ from .tolerances import CANCELLATION, DISTINCT, MARGIN, ROUNDINGS
 
 # A central difference errs by about step**2 + epsilon / step, which is least near the cube root of epsilon.
 STEP = 2.0**-17
+# Each of these crosses a thirtieth as many kinks as the last.
+SHORTER = (2.0**-22, 2.0**-27)
 # This step crosses any guard around a removable singularity, and any quantisation that could be rounding.
 LONG_STEP = 2.0**-2
 
@@ -22,6 +24,7 @@ LONG_STEP = 2.0**-2
 class Quotient:
     slope: Vector
     rounding: Vector  # The values' rounding leaves at most this in a plain quotient.
+    coarseness: float  # That is so many times what it leaves at the usual step.
 
 
 class Quotients:
@@ -30,7 +33,8 @@ class Quotients:
     With `one_sided`, the function is evaluated only on the side that the direction points to.
     """
 
-    def __init__(self, f: Function, direction: Vector, one_sided: bool = False) -> None:
+    def __init__(self, f: Function, direction: Vector, one_sided: bool = False, longest: float = STEP) -> None:
+        self.longest = self.latest = longest  # The second is the step of the latest quotient.
         self.f, self.direction, self.one_sided = f, direction, one_sided
         self._changes: dict[float, Vector] = {}
 
@@ -58,28 +62,34 @@ class Quotients:
         return bool((block_max(bend, blocks) <= 2 * share * block_max(np.abs(up), blocks)).all())
 
     def _quotient(self, slope: Vector, step: float) -> Quotient:
-        return Quotient(slope, ROUNDINGS * (MARGIN if self.one_sided else 1) * DOUBLE / step * self._terms(slope))
+        self.latest = step
+        rounding = ROUNDINGS * (MARGIN if self.one_sided else 1) * DOUBLE / step * self._terms(slope)
+        return Quotient(slope, rounding, STEP / step)
+
+    def _extrapolated(self, step: float) -> Quotient:
+        near, far = self.slope(step), self.slope(2 * step)
+        return self._quotient(near + (near - far) / 3, STEP)
 
     def __iter__(self) -> Iterator[Quotient]:
         """The cheapest quotient first. No central one is given for a step over which the function bends sharply."""
         if self.f.epsilon > DOUBLE:
             return
-        if self.one_sided or self._is_straight(STEP, 1 / DISTINCT):
+        usual = self.longest == STEP
+        if usual and (self.one_sided or self._is_straight(STEP, 1 / DISTINCT)):
             yield self._quotient(self.slope(STEP), STEP)
         # More bend than ordinary curvature gives means that the step has crossed a kink, as in a network of ReLUs.
-        if not self.one_sided and self._is_straight(STEP, DISTINCT * STEP):
-            # Extrapolation removes the truncation error, and a longer step removes most of the noise.
-            for step in (STEP, DISTINCT * STEP):
-                near, far = self.slope(step), self.slope(2 * step)
-                yield self._quotient(near + (near - far) / 3, STEP)
-            # The shorter step has more rounding, so it is only for a second difference that is not that of curvature.
-            if not (
-                np.abs(self._bend(2 * STEP) - 4 * self._bend(STEP)) > CANCELLATION * DOUBLE * self._terms(near)
-            ).any():
-                return
-        short = 2 * STEP / DISTINCT
-        if self.one_sided or self._is_straight(short, 1 / DISTINCT):
-            yield self._quotient(self.slope(short), short)
+        if curved := usual and not self.one_sided and self._is_straight(STEP, DISTINCT * STEP):
+            yield self._extrapolated(STEP)  # This removes the truncation error.
+        # Shorter steps have more rounding, so they are only for a second difference that is not that of curvature.
+        for step in (step for step in SHORTER if step <= self.longest) if not curved or self._is_ragged() else ():
+            if self.one_sided or self._is_straight(step, 1 / DISTINCT):
+                yield self._quotient(self.slope(step), step)
+        if curved:
+            yield self._extrapolated(DISTINCT * STEP)  # This removes most of the noise.
+
+    def _is_ragged(self) -> bool:
+        departure = np.abs(self._bend(2 * STEP) - 4 * self._bend(STEP))
+        return bool((departure > CANCELLATION * DOUBLE * self._terms(self.slope(STEP))).any())
 
     @cached_property
     def dormant(self) -> Mask:
