@@ -16,9 +16,10 @@ run: install  ## Check a sample of the shipped suite on NumPy, JAX and Torch
 test: install  ## Run the tests
 	$(BIN)/pytest tests -n 2 --dist worksteal
 
-lint: install  ## Check style and types
+lint: install  ## Check style, the direction of imports, and types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy --strict ruletest backends specs reports .ci/select_specs.py
 
 suite: install  ## Check the whole shipped suite at the standard level

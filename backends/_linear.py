@@ -17,16 +17,16 @@ Function = Callable[..., list[Array]]
 
 @dataclass(frozen=True)
 class Linear(ABC):
-    """Takes the rule's inputs, its outputs and the seeds, which are the (co)tangents that are present.
+    """Takes the rule's inputs, its outputs and the directions, which are the (co)tangents that are present.
 
-    A seed's or a result's axes are: the `mapped` ones, which the inputs and outputs have too; the `lanes`; its own.
+    A direction or a result has the `mapped` axes, as the inputs and outputs do, then the `lanes`, then its own.
     """
 
     rule: FlatRule
     reverse: bool
     inputs: int
     outputs: int
-    given: tuple[int, ...]  # which (co)tangent each seed is
+    given: tuple[int, ...]  # which (co)tangent each direction is
     wanted: tuple[int, ...]  # which of the formula's results to return
     mapped: int = 0
     lanes: tuple[int, ...] = ()
@@ -58,7 +58,7 @@ class Linear(ABC):
 
     @property
     def primals(self) -> int:
-        """How many arguments precede the seeds."""
+        """How many arguments precede the directions."""
         return self.inputs + self.outputs
 
     def targets(self, args: Sequence[Array]) -> list[Array]:
@@ -89,27 +89,27 @@ class Linear(ABC):
         if self.mapped:
             return self.vectorise(replace(self, mapped=self.mapped - 1))(*args)
         plain, chunked = self.formulas()
-        primals, seeds = args[: self.primals], args[self.primals :]
+        primals, directions = args[: self.primals], args[self.primals :]
         if plain is not None and not self.lanes:
-            return self._evaluate(plain, primals, seeds, ())
+            return self._evaluate(plain, primals, directions, ())
         width = math.prod(self.lanes)
         if width == 0:
             return [self.zeros(self.shape(target), target) for target in self.targets(args)]
         if len(self.lanes) != 1:  # a formula knows of one chunk axis
-            merged = [seed.reshape((width, *seed.shape[len(self.lanes) :])) for seed in seeds]
+            merged = [direction.reshape((width, *direction.shape[len(self.lanes) :])) for direction in directions]
             results = replace(self, lanes=(width,))(*primals, *merged)
             return [result.reshape((*self.lanes, *result.shape[1:])) for result in results]
         if chunked is not None:
-            return self._evaluate(chunked, primals, seeds, self.lanes)
+            return self._evaluate(chunked, primals, directions, self.lanes)
         single = replace(self, lanes=())
-        return self.loop(lambda *lane: single(*primals, *lane))(*seeds)
+        return self.loop(lambda *lane: single(*primals, *lane))(*directions)
 
     def _evaluate(
-        self, formula: Formula, primals: Sequence[Array], seeds: Sequence[Array], lanes: tuple[int, ...]
+        self, formula: Formula, primals: Sequence[Array], directions: Sequence[Array], lanes: tuple[int, ...]
     ) -> list[Array]:
         xs, ys = list(primals[: self.inputs]), list(primals[self.inputs :])
         sources, targets = (ys, xs) if self.reverse else (xs, ys)
-        present = dict(zip(self.given, seeds, strict=True))
+        present = dict(zip(self.given, directions, strict=True))
         results = formula(xs, ys, [present.get(index) for index in range(len(sources))])
         if len(results) != len(targets):
             raise SpecError(

@@ -83,12 +83,12 @@ class Report:
             return []
         named = ", ".join(paths[:NAMED]) + (f" and {len(paths) - NAMED} more" if len(paths) > NAMED else "")
         where = dict.fromkeys(result.computed_in for result in self.results if result.differentiated)
-        waivers = "; ".join(dict.fromkeys(waiver for result in self.results for waiver in result.waivers))
-        return [
-            printable(
-                f"Differentiated in {named}, in {' and '.join(where)}." + (f" Waivers: {waivers}." * bool(waivers))
-            )
-        ]
+        lists = {
+            "Waivers": [waiver for result in self.results for waiver in result.waivers],
+            "Undecided": [result.check for result in self.results if result.status is Status.INCONCLUSIVE],
+        }
+        more = (f" {title}: {'; '.join(dict.fromkeys(words))}." for title, words in lists.items() if words)
+        return [printable(f"Differentiated in {named}, in {' and '.join(where)}.{''.join(more)}")]
 
     def __str__(self) -> str:
         lines = []

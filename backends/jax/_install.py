@@ -113,9 +113,11 @@ def _conjugate(array: Array) -> Array:
 
 def _transpose(cotangents: Sequence[Any], *args: Any, linear: Linear) -> list[Array | None]:
     """The other formula. That is the adjoint, and JAX wants the transpose: so conjugate on the way in and out."""
-    primals, seeds = args[: linear.primals], args[linear.primals :]
+    primals, directions = args[: linear.primals], args[linear.primals :]
     present = {i: ct for i, ct in zip(linear.wanted, cotangents, strict=True) if not isinstance(ct, ad.Zero)}
-    wanted = tuple(i for i, seed in zip(linear.given, seeds, strict=True) if isinstance(seed, ad.UndefinedPrimal))
+    wanted = tuple(
+        i for i, direction in zip(linear.given, directions, strict=True) if isinstance(direction, ad.UndefinedPrimal)
+    )
     if not present or not wanted:
         return [None] * len(args)
     adjoint = replace(linear, reverse=not linear.reverse, given=tuple(present), wanted=wanted)

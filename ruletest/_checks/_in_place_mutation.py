@@ -17,7 +17,7 @@ from .._inplace.differences import change
 from .._inplace.harness import STAGES, Harness
 from .._inplace.view import packed
 from .._numerics.formats import FORMATS
-from .._references import Comparison, Formula, compare
+from .._references import Comparison, SpecFormula, compare
 from ._check import Experiment, Holds, Outcome, Violation
 from ._target import Target
 
@@ -56,7 +56,7 @@ def _in_mode(harness: Harness, target: Target, twin: Evaluator | None, mode: Mod
 
 def _against_twin(harness: Harness, target: Target, twin: Evaluator, mode: Mode | None) -> Comparison:
     heading = f"The {derivative_name(mode) or 'value'} is not that of {_pure_name(harness)}."
-    return Formula(twin, ("in place", "pure"), heading).compare(target.own, mode)
+    return SpecFormula(twin, ("in place", "pure"), heading).compare(target.own, mode)
 
 
 def _primal_faults(harness: Harness) -> Iterator[str]:

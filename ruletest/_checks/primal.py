@@ -10,7 +10,7 @@ from .._evaluator import MODES, Evaluator, Mode, derivative_name
 from .._evaluator.flat import MODULE_ROOT
 from .._guard import Raised, attempt
 from .._numerics.formats import FORMATS, epsilon
-from .._references import Formula, GivenReference, Reference, compare
+from .._references import GivenReference, Reference, SpecFormula, compare
 from .._results import Level
 from ._check import Check, Experiment, Outcome, Violation
 from ._target import Target
@@ -43,7 +43,7 @@ def _against_reference(target: Target) -> Iterator[Outcome]:
     if isinstance(found, Raised) and isinstance(found.error, Misshapen):
         yield Violation(f"The reference's result does not fit the function's. {found.error}")
     if target.case.reference is None:
-        yield Formula(plain).compare(candidate, None)
+        yield SpecFormula(plain).compare(candidate, None)
         return
     parameters = set(target.function.graph.under(MODULE_ROOT))
     shared = frozenset(i for i, leaf in enumerate(target.function.active) if leaf not in parameters)

@@ -11,7 +11,7 @@ from .._errors import Unsupported, UsageError
 from .value import Directions, Value, is_floating
 
 
-class Call:
+class FlatCall:
     """`f(*args)` as a flat function of the floating arrays in the arguments at `positions` (by default all)."""
 
     output: Value  # This is set once the function has run.

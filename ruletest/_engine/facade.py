@@ -10,7 +10,7 @@ from .. import _registry
 from .._backend import MODES, Backend
 from .._errors import UsageError, suggest
 from .._graph import show
-from .call import Call
+from .call import FlatCall
 from .lanes import Lanes, select
 
 
@@ -50,7 +50,7 @@ class Engine:
 
     def jvp(self, f: Callable[..., Any], args: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
         """The value of `f(*args)` and its tangent."""
-        call = Call(self._backend, f, args)
+        call = FlatCall(self._backend, f, args)
         tangent = call.push(call.read(tangents))
         return call.value, call.output.write(tangent)
 
@@ -62,7 +62,7 @@ class Engine:
         A tuple of tangents whose arrays have a leading axis of length k gives a tangent stacked likewise.
         A list of k tuples gives a list of k tangents.
         """
-        call = Call(self._backend, f, args)
+        call = FlatCall(self._backend, f, args)
         lanes = Lanes(self._backend, width)
         if isinstance(tangents, list):
             count = len(tangents)
@@ -77,7 +77,7 @@ class Engine:
 
     def vjp(self, f: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
         """The value of `f(*args)`, and a pullback from its cotangent to a tuple with one for each argument."""
-        call = Call(self._backend, f, args)
+        call = FlatCall(self._backend, f, args)
         pull = call.record()
         return call.value, lambda cotangent: call.write(pull(call.output.read(cotangent)))
 
@@ -85,7 +85,7 @@ class Engine:
         self, f: Callable[..., Any], args: tuple[Any, ...], *, width: int | None = None
     ) -> tuple[Any, ManyPullback]:
         """`vjp` with a pullback for k cotangents, which handles `width` at a time (by default all at once)."""
-        call = Call(self._backend, f, args)
+        call = FlatCall(self._backend, f, args)
         pullback = ManyPullback(call, Lanes(self._backend, width))
         return call.value, pullback
 
@@ -96,7 +96,7 @@ class Engine:
         def gradient(*args: Any, **kwargs: Any) -> Any:
             if not all(isinstance(position, int) and 0 <= position < len(args) for position in positions):
                 raise UsageError(f"wrt={wrt!r} does not give positions among the call's {len(args)} arguments.")
-            call = Call(self._backend, lambda *moved: f(*moved, **kwargs), args, positions)
+            call = FlatCall(self._backend, lambda *moved: f(*moved, **kwargs), args, positions)
             pull = call.record()
             value = call.value
             if not self._backend.owns(value) or value.shape != () or "float" not in self._backend.dtype(value):
@@ -111,7 +111,7 @@ class Engine:
 class ManyPullback:
     """What `Engine.vjp_many` returns."""
 
-    def __init__(self, call: Call, lanes: Lanes) -> None:
+    def __init__(self, call: FlatCall, lanes: Lanes) -> None:
         self._call, self._lanes, self._pull = call, lanes, call.record()
 
     def __call__(self, cotangent: Any) -> tuple[Any, ...]:

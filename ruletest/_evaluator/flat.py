@@ -14,6 +14,7 @@ from .. import _registry
 from .._backend import Array, Flat
 from .._errors import Unsupported, Untestable, UsageError, suggest
 from .._graph import Graph, flatten, flatten_all, gather
+from .._graph.matching import aligned, correspond
 from .._numerics.formats import COMPLEX_OF, FORMATS, Host, epsilon, is_complex, rounded, same_bits, wide_copy, widened
 from .case import Case, Space
 from .leaves import Leaf, layout_of
@@ -144,14 +145,10 @@ class FlatFunction:
 
     def collect(self, result: Any, leaves: Sequence[Any]) -> list[Array]:
         graph = flatten(result, "out")
-        found = graph.leaves
-        if len(found) > 1:
-            try:
-                found = self.result.aligned(graph)
-            except ValueError:  # A reference may use other containers, and the `graph` check judges structure.
-                found = graph.leaves
+        # A reference may use other containers, which is for the `graph` check to judge.
+        found = aligned(self.result, graph) if len(graph.leaves) > 1 else graph.leaves
         if len(found) != len(self.result.leaves):
-            raise ValueError(f"The result changed its structure: {self.result.mismatch(graph)}")
+            raise ValueError(f"The result changed its structure: {correspond(self.result, graph).difference}")
         return [found[i] for i in self.kept] + [leaves[i] for i in self.exposed]
 
     def survey(self) -> Survey:

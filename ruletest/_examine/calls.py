@@ -9,8 +9,7 @@ from typing import Any, TypedDict, Unpack
 from .. import _registry
 from .._driver import Examination, examine_case, result_of
 from .._errors import Untestable, UsageError
-from .._evaluator import Case, Label
-from .._evaluator import Options as CaseOptions
+from .._evaluator import Case, Label, Options
 from .._observers import OBSERVERS
 from .._report import CheckFailed, Report
 from .._results import Level, Status
@@ -27,7 +26,7 @@ Names = str | Iterable[str]
 Places = int | str | Iterable[int | str]
 
 
-class Options(TypedDict, total=False):
+class Keywords(TypedDict, total=False):
     level: Level | str
     seed: int
     wrt: Places | None
@@ -101,7 +100,7 @@ def examine(
     level, names = read.level(level), read.argument_names(fn, len(args), kwargs or {})
     required = read.check_names(require, "require")
     checks = read.selection(level, only, skip, required, read.order(order))
-    options = CaseOptions(
+    options = Options(
         level,
         read.seed(seed),
         order,
@@ -149,7 +148,7 @@ def _with_rule(case: Case, given: Given) -> Case:
 
 
 def check(
-    fn: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None = None, **options: Unpack[Options]
+    fn: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None = None, **options: Unpack[Keywords]
 ) -> Report:
     """As `examine`, but raises `CheckFailed`, an `AssertionError` with a `.report`, unless the verdict is "pass"."""
     __tracebackhide__ = True

@@ -227,18 +227,3 @@ class Graph:
                 found |= fresh
                 pending.extend(fresh)
         return sorted(~reference for reference in found if reference < 0)
-
-    def mismatch(self, other: Graph) -> str | None:
-        """The first difference of types, keys or sharing, with its path. The order of keys does not count."""
-        from .matching import correspond
-
-        return correspond(self, other).difference
-
-    def aligned(self, other: Graph) -> list[Any]:
-        """The leaves of a graph without a `mismatch`, in this graph's order: its keys may come in another."""
-        from .matching import correspond
-
-        match = correspond(self, other)
-        if match.difference:
-            raise ValueError(match.difference)
-        return [other.at(match.pairs[~i]) for i in range(len(self.leaves))]

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from .graph import Graph, Place
 from .nodes import Node
-
-if TYPE_CHECKING:
-    from .graph import Graph, Place
 
 _Child = tuple[int | None, Any]  # A child is a reference and its value.
 
@@ -102,3 +100,9 @@ def describe(value: object, reference: int | None) -> str:
         return "an array"
     name = type(value).__name__
     return f"{'an' if name[0] in 'aeiouAEIOU' else 'a'} {name}"
+
+
+def aligned(graph: Graph, other: Graph) -> list[Any]:
+    """The other's leaves in this graph's order, since its keys may come in another. If they differ more, in its own."""
+    match = correspond(graph, other)
+    return other.leaves if match.difference else [other.at(match.pairs[~i]) for i in range(len(graph.leaves))]

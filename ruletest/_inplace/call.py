@@ -59,6 +59,10 @@ class Call:
                 )
         return results
 
+    @property
+    def name(self) -> str:
+        return self.rule.name
+
     def shaped(self, items: Sequence[Any]) -> Any:
         """One item a result, arranged as the primal arranged the results."""
         return tuple(items) if self._several else items[0] if items else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from .._backend import Array
 from .._errors import SpecError, suggest
@@ -11,14 +11,23 @@ from .._fit import misfit
 from .._places import mistake
 from .cell import Cell
 
-if TYPE_CHECKING:
-    from .call import Call
+
+class Caller(Protocol):
+    """What a handle needs of the call that it belongs to."""
+
+    @property
+    def name(self) -> str: ...
+
+    copies: dict[Cell, Array]
+    written: set[Cell]
+    lanes: tuple[int, ...]
+    stage: str
 
 
 class Handle:
     """One argument's buffer and its (co)tangent, during one call. Everything that it gives out is a copy."""
 
-    def __init__(self, call: Call, name: str, cell: Cell) -> None:
+    def __init__(self, call: Caller, name: str, cell: Cell) -> None:
         self.name = name
         self._call, self._cell = call, cell
 
@@ -80,7 +89,7 @@ class Handle:
     def _require(self, member: str, *stages: str, floating: bool = True) -> None:
         if self._call.stage not in stages:
             raise mistake(
-                f"the {self._call.stage} of {self._call.rule.name} uses {self}.{member}",
+                f"the {self._call.stage} of {self._call.name} uses {self}.{member}",
                 f"That belongs in the {' or '.join(stages)}.",
             )
         if floating and not self._cell.floating:
@@ -89,7 +98,7 @@ class Handle:
     def _unsaved(self, member: str) -> SpecError:
         return mistake(
             f"{self}.{member} needs a saved copy of {self.name}, and there is none",
-            f"Call {self}.save() in {self._call.rule.name}, before it writes.",
+            f"Call {self}.save() in {self._call.name}, before it writes.",
         )
 
 

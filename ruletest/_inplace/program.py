@@ -55,16 +55,18 @@ class Program:
         def refuse(*args: object) -> list[Array | None]:
             raise Unsupported(f"the {mode} of {name} works on memory, and cannot be differentiated again")
 
-        def formula(xs: Sequence[Array], ys: Sequence[Array], seeds: Tangents) -> list[Array | None]:
+        def formula(xs: Sequence[Array], ys: Sequence[Array], directions: Tangents) -> list[Array | None]:
             targets = ys if mode == "JVP" else xs
-            present = [seed for seed in seeds if seed is not None]
+            present = [direction for direction in directions if direction is not None]
             if not present:
                 return [None] * len(targets)
             count, lanes = len(xs), tuple(present[0].shape[:1]) if chunked else ()
 
             def opaque(arrays: Sequence[Array]) -> list[Array]:
                 rest = iter(arrays[count:])
-                return sweep(arrays[:count], [None if seed is None else next(rest) for seed in seeds], lanes)
+                return sweep(
+                    arrays[:count], [None if direction is None else next(rest) for direction in directions], lanes
+                )
 
             # Left open to the engine, a second derivative would follow the primal's writes and not the rule.
             sealed = FlatRule(name, self.backend.storage().seal(opaque), refuse, refuse)

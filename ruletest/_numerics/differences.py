@@ -16,7 +16,7 @@ from .plateaus import COLUMNS
 from .precision import Precision
 from .quotients import LONG_STEP, STEP, Quotients
 from .steps import Line
-from .tolerances import ENTRY_TOLERANCE, FEW, MARGIN, RELATIVE_TOLERANCE, ROUNDINGS
+from .tolerances import ENTRY_TOLERANCE, MARGIN, RELATIVE_TOLERANCE, ROUNDINGS
 
 
 def key(array: Vector | Mask) -> int:
@@ -69,7 +69,7 @@ class Differences:
         """The estimate that allows for float32 arithmetic inside, if a probe shows any."""
         if (name := key(direction)) not in self._narrowed:
             found = self.narrow_everywhere or precision.around(self.f, self.precision, direction)
-            sequence = self._along(direction, found).sequence(long=True) if found else None
+            sequence = self._along(direction, found).sequence() if found else None
             self._narrowed[name] = (estimate(self.f, sequence, found), found) if found and sequence else None
         return self._narrowed[name]
 
@@ -78,9 +78,10 @@ class Differences:
         name = key(direction)
         if (name, True) not in self._estimates and (name, long) not in self._estimates:
             line = self._along(direction, self.precision)
-            found = self._estimates[name, long] = estimate(self.f, line.sequence(long), self.precision)
-            if not long and not line.dense and not self._is_sharp(found, line):
-                self._estimates[name, True] = estimate(self.f, line.sequence(long=True), self.precision)
+            for limit in line.limits[-1 if long else 0 :]:
+                found = self._estimates[name, limit == np.inf] = estimate(self.f, line.sequence(limit), self.precision)
+                if limit == np.inf or self._is_sharp(found, line):
+                    break
         return self._estimates.get((name, True)) or self._estimates[name, False]
 
     def _along(self, direction: Vector, assuming: Precision) -> Line:

@@ -15,14 +15,14 @@ from .findings import Coverage
 from .formats import DOUBLE, Mask, Table, Vector, finite, power_of_two
 from .function import Function, block_max, expand, starts
 from .quotients import LONG_STEP, STEP, Quotient
-from .residuals import Derivative, Gradients, Rule, Tangents
+from .residuals import Derivative, Gradients, LinearMap, Tangents
 from .tolerances import CANCELLATION, DISTINCT, FEW, MARGIN, RELATIVE_TOLERANCE, ROUNDINGS
 
 # An entry's step may grow by this factor, and even the longest quotient then leaves it on its side of zero.
 GROWTH = LONG_STEP / (2 * DISTINCT * STEP)
 
 
-def check(differences: Differences, rule: Rule) -> Coverage | None:
+def check(differences: Differences, rule: LinearMap) -> Coverage | None:
     """None if the quotients do not settle it."""
     f = differences.f
     if f.epsilon > DOUBLE or differences.first.dormant.any():
@@ -52,7 +52,7 @@ def _weakest(shares: Table) -> Vector:
     return finite(least)
 
 
-def _forward(differences: Differences, rule: Rule) -> tuple[Vector, Mask] | None:
+def _forward(differences: Differences, rule: LinearMap) -> tuple[Vector, Mask] | None:
     f, count = differences.f, len(differences.f.inputs)
     tangents = Tangents(f, rule)
     # A JVP does not tell the blocks' shares apart, but while they are few, one evaluation for each does.
@@ -76,7 +76,7 @@ def _forward(differences: Differences, rule: Rule) -> tuple[Vector, Mask] | None
     return resolution, np.broadcast_to(~shares.any(axis=0), count)
 
 
-def _reverse(differences: Differences, rule: Rule) -> tuple[Vector, Mask] | None:
+def _reverse(differences: Differences, rule: LinearMap) -> tuple[Vector, Mask] | None:
     f = differences.f
     gradients = Gradients(f, rule, differences.terms)
     matrix = np.abs(gradients.matrix())

@@ -122,7 +122,7 @@ def _is_background(differences: Differences, derivative: Derivative, entry: int,
     An iteration that stops at a tolerance leaves about the same absolute error in every entry, however small.
     """
     f = differences.f
-    others = f.relative - f.unit(entry)
+    others = f.units - f.unit(entry)
     if not others.any() or residual.gaps[row] > RELATIVE_TOLERANCE * _steepest(derivative, entry, f.unit(entry))[row]:
         return False
     direction = f.unit(derivative.largest_term(others, slice(row, row + 1)))
@@ -154,6 +154,10 @@ def _wrong_rows(
         noise = derivative.spread(np.where(estimate.converged, estimate.noise, np.inf), outputs)
         noise = np.maximum(noise, MARGIN * residual.error / CANCELLATION)  # The error estimate is a sample of it too.
         allowed = 2 * residual.error + tolerance(f, residual.size, steepest, noise)
+        if suspect and (
+            f.accuracy or f.unseen
+        ):  # What is declared holds for ordinary directions, and not for weighted ones.
+            allowed = 2 * residual.error + RELATIVE_TOLERANCE * residual.size
         if not suspect:
             # An output that stays on one level, as 1 - tanh(20) does, says nothing of the numbers that cancelled in
             # it. The largest in the problem stands in for them.

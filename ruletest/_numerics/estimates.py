@@ -60,7 +60,8 @@ def estimate(f: Function, sequence: StepSequence, precision: Precision) -> Estim
     first, second = _choose(short, long, jump, DOUBLE * largest(f.x))
     if (counts := _counts(f, sequence)).any():
         zeros = np.zeros(counts.size)
-        first, second = replace(first, left=zeros, right=zeros).where(counts, first), second or first
+        flat = replace(short, left=zeros, right=zeros, error=zeros, side_error=zeros, converged=counts)
+        first, second = flat.where(counts, first), second and flat.where(counts, second)
     # Past a kink the slope is of the size that it was. Past the edge of a level the quotient is far larger.
     on_level = jump.straight & (first.value == short.value) & (jump.disturbance > MARGIN * np.abs(short.value))
     level = np.where(on_level, jump.disturbance * jump.step, 0.0)
@@ -83,10 +84,9 @@ def _choose(short: Plateau, long: Plateau, jump: Jump, ulp: float) -> tuple[Plat
     meant = rounding & (coarse | sawtooth)
     either = settles & ~rounding & ~guard & (np.abs(short.value - long.value) > short.error + long.error)
     # What rounding takes from a term, as in x - ((x + big) - big), is a sawtooth of one rounding's height and no slope.
+    height = jump.disturbance * jump.step
     teeth = (
-        jump.straight
-        & (jump.disturbance <= MARGIN * np.abs(short.value))
-        & (jump.disturbance * jump.step <= MARGIN * ulp)
+        jump.straight & (height <= MARGIN * ulp) & (height <= np.maximum(1.0, MARGIN * jump.step) * np.abs(short.value))
     )
     either |= teeth & (long.left == long.right) & (size <= long.error) & (ROUNDINGS * long.error <= jump.disturbance)
     first = long.where((rounding | guard) & ~meant, short)

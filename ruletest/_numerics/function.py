@@ -93,9 +93,18 @@ class Function:
         """A direction that moves no entry towards zero, where many domains end."""
         return np.copysign(self.direction(lengths), np.where(self.x < 0, -1.0, 1.0))
 
+    @cached_property
+    def units(self) -> Vector:
+        """How far each entry moves when it moves alone.
+
+        No seed changes this, so none changes what an entry's own steps show. The multiples of the scale are spread
+        over both signs and are never 1, at which a rule that is not linear can be right.
+        """
+        spread = np.arange(1, self.x.size + 1) * np.sqrt(2) % 1 - 1 / 2
+        return rounded((spread + np.copysign(1 / 2, spread)) * self.scale * (self.tangent != 0), self.dtype)
+
     def unit(self, entry: int) -> Vector:
-        """A direction that moves one entry. Its length is not 1, at which a rule that is not linear can be right."""
-        return restricted(self.relative, entry)
+        return restricted(self.units, entry)
 
     def within(self, block: int) -> Vector:
         """The relative direction, in one input block alone."""

@@ -10,10 +10,10 @@ from .findings import Coverage
 from .formats import Mask
 from .function import expand
 from .refinement import Refinement
-from .residuals import Derivative, Gradients, Rule, Tangents
+from .residuals import Derivative, Gradients, LinearMap, Tangents
 
 
-def verify(differences: Differences, rule: Rule, most_entries: int, blocks: Mask) -> Coverage:
+def verify(differences: Differences, rule: LinearMap, most_entries: int, blocks: Mask) -> Coverage:
     """Raises `Mismatch` if the rule is wrong in one of these input blocks.
 
     Each column is judged alone if there are at most `most_entries` of them, and so is each row of a gradient.
@@ -33,7 +33,7 @@ def verify(differences: Differences, rule: Rule, most_entries: int, blocks: Mask
     return refinement.coverage()
 
 
-def _entrywise(differences: Differences, rule: Rule, most_entries: int) -> Derivative:
+def _entrywise(differences: Differences, rule: LinearMap, most_entries: int) -> Derivative:
     f = differences.f
     if rule.forward:
         return Tangents(f, rule)

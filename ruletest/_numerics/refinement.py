@@ -17,7 +17,7 @@ from .findings import Coverage, Mismatch
 from .formats import Mask, Vector, finite, largest, rounded
 from .function import block_max, block_of, expand, starts
 from .quotients import STEP, Quotients
-from .residuals import Derivative, Gradients, Residual, Rule, Tangents
+from .residuals import Derivative, Gradients, LinearMap, Residual, Tangents
 from .tolerances import CANCELLATION, COARSEST, DISTINCT, FEW, MARGIN, NEARBY, RELATIVE_TOLERANCE, ROUNDINGS
 
 BAND = 2.0**10  # Entries whose shares lie within this factor of each other are probed together.
@@ -28,7 +28,7 @@ NARROW_INSIDE = "the function computes in float32 inside"
 class Refinement:
     """The tables have a row for each group of outputs and a column for each input block."""
 
-    def __init__(self, differences: Differences, rule: Rule) -> None:
+    def __init__(self, differences: Differences, rule: LinearMap) -> None:
         self.differences, self.f = differences, differences.f
         f = differences.f
         self.derivative = Tangents(f, rule) if rule.forward else Gradients(f, rule, differences.uncertainty)
@@ -139,7 +139,7 @@ class Refinement:
         return rough
 
     def _bands(self, movable: Mask) -> Iterator[Mask]:
-        """Sets of entries with small shares, to be judged again without the larger ones, whose noise would drown them."""
+        """Entries with small shares, to be judged again without the larger ones, whose noise would drown them."""
         f, derivative = self.f, self.derivative
         sizes = f.scale
         if isinstance(derivative, Gradients):

@@ -23,7 +23,7 @@ from .tolerances import FEW
 
 
 @dataclass(frozen=True)
-class Rule:
+class LinearMap:
     """A JVP or a VJP between flat vectors."""
 
     apply: Callable[[Vector], Vector]
@@ -63,7 +63,7 @@ def output_groups(f: Function) -> Blocks:
 
 
 class Derivative(ABC):
-    def __init__(self, f: Function, rule: Rule) -> None:
+    def __init__(self, f: Function, rule: LinearMap) -> None:
         self.f, self.rule, self.groups = f, rule, output_groups(f)
         self._results: dict[int, Vector] = {}
 
@@ -148,7 +148,7 @@ class Derivative(ABC):
 
 
 class Tangents(Derivative):
-    def __init__(self, f: Function, rule: Rule) -> None:
+    def __init__(self, f: Function, rule: LinearMap) -> None:
         super().__init__(f, rule)
         self._steepest: dict[int, Vector] = {}
 
@@ -190,7 +190,7 @@ class Tangents(Derivative):
             entries = np.flatnonzero(alone).tolist()
             if span.stop - span.start > FEW and entries:
                 entries = [self.largest_term(alone, group) for group in self.groups]
-            slopes = (np.abs(finite(self._apply(f.unit(entry))) / f.relative[entry]) for entry in entries)
+            slopes = (np.abs(finite(self._apply(f.unit(entry))) / f.units[entry]) for entry in entries)
             self._steepest[block] = self.by_group(reduce(np.maximum, slopes, np.zeros(f.y.size)))
         return self._steepest[block]
 
@@ -212,7 +212,7 @@ class Gradients(Derivative):
     def __init__(
         self,
         f: Function,
-        rule: Rule,
+        rule: LinearMap,
         sizes: Vector | None = None,
         rows: Blocks | None = None,
         beside: Gradients | None = None,  # Its rows hold these among others, and so set the scale of a block.

@@ -62,11 +62,13 @@ class Line:
         own = int(np.count_nonzero(steps <= DISTINCT))
         return steps if count <= own + MOST_STEPS // 2 else np.concatenate([steps[: MOST_STEPS // 2], steps[-own:]])
 
-    def sequence(self, long: bool) -> StepSequence:
-        """Without `long`, the steps end where extrapolation of a smooth function has nothing more to gain."""
-        steps = self.steps
-        if not (long or self.dense):
-            steps = steps[-max(FEW, int(np.count_nonzero(steps <= self.f.epsilon ** (1 / 6)))) :]
+    @property
+    def limits(self) -> list[float]:
+        """The longest steps to try in turn: where extrapolation gains no more, the entries' size, and their reach."""
+        return [np.inf] if self.dense else [self.f.epsilon ** (1 / 6), *[1.0] * (self.reach > 1), np.inf]
+
+    def sequence(self, limit: float = np.inf) -> StepSequence:
+        steps = self.steps[-max(FEW, int(np.count_nonzero(self.steps < limit))) :]
         signed = [*steps, *-steps]
         moving = np.zeros(self.f.y.size, bool)
         for step in signed:

@@ -3,7 +3,7 @@
 from .base import Comparison, Computed, Reference, compare
 from .finite_differences import FiniteDifferences
 from .float64 import Float64
-from .formulas import Formula
+from .formulas import SpecFormula
 from .given import GivenReference
 from .route import Route
 
@@ -12,9 +12,9 @@ __all__ = [
     "Computed",
     "FiniteDifferences",
     "Float64",
-    "Formula",
     "GivenReference",
     "Reference",
     "Route",
+    "SpecFormula",
     "compare",
 ]

@@ -15,7 +15,7 @@ from .._numerics.differences import Differences
 from .._numerics.findings import Mismatch
 from .._numerics.formats import Mask, Vector, largest
 from .._numerics.function import block_of
-from .._numerics.residuals import Derivative, Gradients, Residual, Rule, Tangents
+from .._numerics.residuals import Derivative, Gradients, LinearMap, Residual, Tangents
 from .._numerics.tolerances import CANCELLATION, DISTINCT, FEW, MARGIN, RELATIVE_TOLERANCE, ROUNDINGS
 from ._vectors import VectorFunction
 
@@ -37,7 +37,7 @@ class Diagnosis:
         self.derivative = self._derivative(self.rule)
         self.tolerance = max(RELATIVE_TOLERANCE, ROUNDINGS * self.f.epsilon)
 
-    def _derivative(self, rule: Rule, rows: slice | None = None) -> Derivative:
+    def _derivative(self, rule: LinearMap, rows: slice | None = None) -> Derivative:
         if rule.forward:
             return Tangents(self.f, rule)
         return Gradients(self.f, rule, None if rows else self.differences.uncertainty, [rows or self.outputs])
@@ -48,6 +48,11 @@ class Diagnosis:
         if isinstance(self.derivative, Gradients):
             return np.asarray(self.derivative.matrix()[0, self.inputs])
         return self.derivative.claimed(self.direction)[self.outputs]
+
+    @property
+    def _share(self) -> float:
+        """The entry's move in the block's direction, over its move alone."""
+        return float(self.direction[self.mismatch.entry] / self.mismatch.direction[self.mismatch.entry])
 
     def _along_block(self, derivative: Derivative) -> Residual:
         estimate, chosen = self.differences.estimate(self.direction), np.zeros(self.f.y.size, bool)
@@ -72,12 +77,13 @@ class Diagnosis:
             return wrong, False
         if entries.size > MARGIN * FEW:  # The entry is the only one if the others together leave no gap.
             alone = derivative.residual(mismatch.direction, mismatch.estimate, residual.outputs)
-            rest = np.abs(residual.got - residual.centre - alone.got + alone.centre)
-            return wrong, bool(rest <= self._allowed(residual, derivative) + 2 * alone.error)
+            own = (alone.got - alone.centre) * self._share
+            allowed = self._allowed(residual, derivative) + 2 * alone.error
+            return wrong, bool(np.abs(residual.got - residual.centre - own) <= allowed < np.abs(own) / MARGIN)
         units = [self.f.unit(int(entry)) for entry in entries]
         slopes = (self.differences.quotients(unit).slope(estimate.step) for unit in units)
         true = np.concatenate([derivative.project(slope, residual.outputs) for slope in slopes])
-        gaps = np.abs(self.result * self.f.relative[self.inputs] - true)
+        gaps = np.abs(self.result * self.f.units[self.inputs] - true)
         # A plain quotient is much worse than an extrapolated one.
         rough = min(2 * DISTINCT * float(residual.error[0]), float(gaps[wrong][0]) / 2)
         return wrong | (gaps > np.maximum(rough, self.tolerance * np.abs(true))), True
@@ -155,7 +161,7 @@ class Diagnosis:
         own = np.zeros(self.f.y.size)
         if mismatch.entry is not None:
             span = mismatch.derivative.outputs_of(mismatch.row)
-            own[span] = mismatch.estimate.value[span]
+            own[span] = mismatch.estimate.value[span] * self._share
         rest = whole.centre - self.derivative.project(own, whole.outputs)
         return bool((np.abs(rest) > DISTINCT * self._allowed(whole, self.derivative)).any())
 

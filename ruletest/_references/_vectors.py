@@ -12,7 +12,7 @@ from .._evaluator.leaves import joined, spans, split
 from .._guard import Raised, attempt
 from .._numerics.formats import SINGLE, Host, Vector, epsilon, finite, largest
 from .._numerics.function import Function, block_of, expand
-from .._numerics.residuals import Rule
+from .._numerics.residuals import LinearMap
 from .._numerics.tolerances import CANCELLATION, ROUNDINGS
 
 
@@ -94,7 +94,7 @@ class VectorFunction:
         return np.where(np.isfinite(centre), (value - centre) + self.y, value)
 
 
-def rule_of(evaluator: Evaluator, mode: Mode) -> Rule:
+def rule_of(evaluator: Evaluator, mode: Mode) -> LinearMap:
     def present(vector: Vector) -> Directions:
         return [part if part.any() else None for part in split(vector, evaluator.sources(mode))]
 
@@ -109,7 +109,7 @@ def rule_of(evaluator: Evaluator, mode: Mode) -> Rule:
     def noise(vector: Vector) -> Vector:
         return np.concatenate(evaluator.noise(mode, present(vector), pooled=False))
 
-    return Rule(apply, noise, mode == "forward")
+    return LinearMap(apply, noise, mode == "forward")
 
 
 def _moduli(hosts: Sequence[Host]) -> Vector:

@@ -8,5 +8,5 @@ from .base import Computed
 
 
 @dataclass(frozen=True)
-class Formula(Computed):
+class SpecFormula(Computed):
     """The formula runs on the candidate's engine, at the same point and in the same dtype."""

@@ -117,9 +117,6 @@ def _conclude(results: Sequence[Result]) -> None:
     if known := [result for result in results if result.status is Status.KNOWN]:
         pytest.xfail(" ".join(dict.fromkeys(result.notes[0] for result in known)))
     # A right value alone says nothing of the derivative.
-    doubts = [result for result in results if result.status is Status.INCONCLUSIVE]
-    passed = {result.check for result in results if result.status is Status.PASS}
-    if doubts and passed <= {"primal", "mutation"}:
-        pytest.skip(f"inconclusive: {doubts[0].reason}")
-    if not passed:
-        pytest.skip(results[0].reason if results else "No check applies.")
+    if not any(result.differentiated for result in results):
+        reasons = (result.reason for result in results if result.check in ("forward", "reverse") and result.reason)
+        pytest.skip(next(reasons, "No first derivative was checked."))

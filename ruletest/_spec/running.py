@@ -20,9 +20,9 @@ from . import screening
 from .cases import base_case
 from .examples import Example
 from .language import Spec
+from .merging import Merged, Merger
 from .schedule import Schedule, Trial, mix
 from .shrinking import Shrinker
-from .summaries import Summaries, Summary
 
 # Reruns of a check for one failure, and how many failures of an item get them; the rest try the others' inputs.
 # Where a new shape costs a compilation, a rerun takes about a second.
@@ -114,7 +114,7 @@ class Item:
         return self.spec._case(self._base(trial), trial.example)
 
     def run(self, is_known: Callable[[Result], bool], checks: Sequence[str] | None) -> list[Result]:
-        found = Summaries(is_known)
+        found = Merger(is_known)
         for trial in self.trials():
             if checks is not None:
                 trial = replace(trial, checks=tuple(name for name in trial.checks if name in checks))
@@ -124,9 +124,9 @@ class Item:
                 screening.blame_dimensions(self.definition, trial.example, self._base(trial))
             for result in results:
                 found.add(result, trial)
-        summaries = found.summaries()
-        self._shrink([summary for summary in summaries if summary.result.status.failed], is_known)
-        return _with_unverified([summary.result for summary in summaries])
+        everything = found.merged()
+        self._shrink([merged for merged in everything if merged.result.status.failed], is_known)
+        return _with_unverified([merged.result for merged in everything])
 
     def _base(self, trial: Trial) -> Case:
         example = trial.example
@@ -180,22 +180,22 @@ class Item:
             point=example.point,
         )
 
-    def _recurs(self, summary: Summary, example: Example) -> Result | None:
-        failure = summary.result
+    def _recurs(self, merged: Merged, example: Example) -> Result | None:
+        failure = merged.result
         try:
-            results = list(self.results(replace(summary.trial, example=example, checks=(failure.check,))))
+            results = list(self.results(replace(merged.trial, example=example, checks=(failure.check,))))
         except SpecError:
             return None  # That is another matter, at a shape that only shrinking tries.
         same = (r for r in results if (r.check, r.mode, r.status) == (failure.check, failure.mode, failure.status))
         return next((result for result in same if result.raised == failure.raised), None)
 
-    def _shrink(self, failures: list[Summary], is_known: Callable[[Result], bool]) -> None:
+    def _shrink(self, failures: list[Merged], is_known: Callable[[Result], bool]) -> None:
         compiling = self.backend.compiles_each_shape
         searches = SHRUNK_FAILURES_COMPILING if compiling else SHRUNK_FAILURES
         smallest: dict[Example, Recipe] = {}
-        for summary in failures:
-            original, failure = summary.trial.example, summary.result
-            shrinker = Shrinker(self.definition, original, failure, partial(self._recurs, summary))
+        for merged in failures:
+            original, failure = merged.trial.example, merged.result
+            shrinker = Shrinker(self.definition, original, failure, partial(self._recurs, merged))
             if not is_known(failure):
                 if original in smallest:
                     shrinker.borrow(smallest[original])
@@ -203,6 +203,6 @@ class Item:
                     searches -= 1
                     shrinker.shrink(SHRINK_EVALUATIONS_COMPILING if compiling else SHRINK_EVALUATIONS)
                     smallest.setdefault(original, shrinker.example.recipe)
-            summary.result = replace(
+            merged.result = replace(
                 shrinker.result, count=failure.count, evaluations=failure.evaluations, input=shrinker.example.text()
             )

@@ -13,7 +13,7 @@ from .tracing import Lanes, Primitive, Tangents, Trace, Tracer, apply, is_inexac
 State = TypeVar("State")
 
 
-class Tape(Generic[State]):
+class ReverseTrace(Generic[State]):
     """Pullbacks in the order of their calls. It copies nothing and repairs nothing: that is each rule's duty."""
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ class _Sweep:
 class _Reverse(Trace):
     def __init__(self, tracer: type[Tracer]) -> None:
         super().__init__(tracer)
-        self.tape: Tape[_Sweep] = Tape()
+        self.tape: ReverseTrace[_Sweep] = ReverseTrace()
         self._places = itertools.count()
 
     def wrap(self, values: Sequence[Array]) -> tuple[list[Array], list[int | None]]:

@@ -12,6 +12,7 @@ import pytest
 
 from ruletest import UsageError
 from ruletest._graph import NODE_LIMIT, flatten, flatten_all, show, show_graph, walk
+from ruletest._graph.matching import aligned, correspond
 
 
 class Point(NamedTuple):
@@ -98,7 +99,7 @@ def test_each_container_is_rebuilt_around_a_new_leaf(make, path):
     assert type(rebuilt) is type(value)
     assert flatten(rebuilt).leaves[0] is new
     assert flatten(value).leaves[0] is old
-    assert graph.mismatch(flatten(rebuilt)) is None
+    assert correspond(graph, flatten(rebuilt)).difference is None
     assert flatten(graph.rebuild([None])).leaves == []
 
 
@@ -204,7 +205,7 @@ def test_mismatch_names_the_path():
     loop.append(loop)
 
     def mismatch(one, other):
-        return flatten(one).mismatch(flatten(other))
+        return correspond(flatten(one), flatten(other)).difference
 
     assert mismatch({"a": [w]}, {"a": (w,)}) == "x['a'] is a list in one and a tuple in the other"
     assert mismatch({"a": w}, {"a": w, "b": v}) == "x['b'] is only in the second value"
@@ -212,7 +213,7 @@ def test_mismatch_names_the_path():
     assert mismatch([w, v], [w, w]) == "x[1] and x[0] are one object in the second value and two in the other"
     assert "x[1] and x are one object" in mismatch(loop, [w, loop])
     assert mismatch({"a": w, "b": v}, {"b": v, "a": w}) is None
-    assert flatten({"a": w, "b": v}).aligned(flatten({"b": v, "a": w}))[0] is w
+    assert aligned(flatten({"a": w, "b": v}), flatten({"b": v, "a": w}))[0] is w
 
 
 def test_show_prints_what_it_met_before_as_a_path():

@@ -9,11 +9,11 @@ from .._registry import check_names
 from .._results import Result, Status
 from .schedule import Trial
 
-LISTS = ("notes", "warnings", "waivers", "differentiated", "unverified")  # A summary has the words of all its results.
+LISTS = ("notes", "warnings", "waivers", "differentiated", "unverified")  # A merged result has the words of all.
 
 
 @dataclass
-class Summary:
+class Merged:
     """A result that stands for others, and the trial that it came from."""
 
     result: Result
@@ -48,10 +48,10 @@ def _joined(first: Result, other: Result) -> Result:
     )
 
 
-class Summaries:
+class Merger:
     def __init__(self, is_known: Callable[[Result], bool]) -> None:
         self._is_known = is_known
-        self._summaries: dict[Hashable, Summary] = {}
+        self._merged: dict[Hashable, Merged] = {}
         self._everywhere: set[tuple[Hashable, str]] = set()  # These failed at ordinary examples, in these dtypes.
 
     def add(self, result: Result, trial: Trial) -> None:
@@ -63,12 +63,12 @@ class Summaries:
                 self._everywhere.add((ordinary, result.dtype))
             elif (ordinary, result.dtype) in self._everywhere:
                 key = ordinary
-        if key in self._summaries:
-            self._summaries[key].result = _joined(self._summaries[key].result, result)
+        if key in self._merged:
+            self._merged[key].result = _joined(self._merged[key].result, result)
         else:
-            self._summaries[key] = Summary(result, trial)
+            self._merged[key] = Merged(result, trial)
 
-    def summaries(self) -> list[Summary]:
+    def merged(self) -> list[Merged]:
         """In the order of the checks, which puts a root cause first."""
         order = {name: index for index, name in enumerate(check_names())}
-        return sorted(self._summaries.values(), key=lambda summary: order.get(summary.result.check, len(order)))
+        return sorted(self._merged.values(), key=lambda merged: order.get(merged.result.check, len(order)))
