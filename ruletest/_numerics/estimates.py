@@ -72,25 +72,25 @@ def estimate(f: Function, sequence: StepSequence, precision: Precision) -> Estim
 
 def _choose(short: Plateau, long: Plateau, jump: Jump, ulp: float) -> tuple[Plateau, Plateau | None]:
     """The plateau to trust, and another that is as good. `ulp` is the rounding of the largest input."""
-    size = np.abs(long.value)
+    size, apart = np.abs(long.value), np.abs(short.value - long.value)
+    jumps, conflict, height = np.isfinite(jump.step), apart > short.error + long.error, jump.disturbance * jump.step
     # Past the edge of a level the quotients settle again, far below the disturbance. Past a kink they do not.
-    settles = np.isfinite(jump.step) & long.sloped & (jump.disturbance >= ROUNDINGS * long.error)
-    rounding = settles & (jump.step <= FINE * jump.scale)
+    settles = jumps & (jump.disturbance >= ROUNDINGS * long.error)
+    rounding = settles & long.sloped & (jump.step <= FINE * jump.scale)
     # The nearest edge can be close by chance. Its height, over the slope, tells how wide the levels are.
-    coarse = jump.still & (jump.disturbance * jump.step > 2 * FINE * jump.scale * size)
-    sawtooth = short.converged & (np.abs(short.value) > ROUNDINGS * size)
+    coarse = jump.still & (height > 2 * FINE * jump.scale * size)
+    meant = rounding & (coarse | short.converged & (np.abs(short.value) > ROUNDINGS * size))
     # Outside a guard the function is smooth, so it converges better than any quantised function does.
-    guard = settles & jump.still & (long.error <= MOST_NOISE["float32"] * size)
-    meant = rounding & (coarse | sawtooth)
-    either = settles & ~rounding & ~guard & (np.abs(short.value - long.value) > short.error + long.error)
+    guard = settles & long.sloped & jump.still & (long.error <= MOST_NOISE["float32"] * size)
+    # Levels that are too low to stand out from the noise leave the shortest steps vague, whereas a ripple is sharp.
+    blurred = ~jumps & conflict & long.sloped & (DISTINCT * short.error > apart)
     # What rounding takes from a term, as in x - ((x + big) - big), is a sawtooth of one rounding's height and no slope.
-    height = jump.disturbance * jump.step
-    teeth = (
-        jump.straight & (height <= MARGIN * ulp) & (height <= np.maximum(1.0, MARGIN * jump.step) * np.abs(short.value))
-    )
-    either |= teeth & (long.left == long.right) & (size <= long.error) & (ROUNDINGS * long.error <= jump.disturbance)
-    first = long.where((rounding | guard) & ~meant, short)
-    return first, long.where(either | meant, first) if (either | meant).any() else None
+    teeth = jump.straight & (height <= np.minimum(MARGIN * ulp, np.maximum(1, MARGIN * jump.step) * abs(short.value)))
+    flat = teeth & (long.left == long.right) & (size <= long.error)
+    low = jump.straight & (height <= ROUNDINGS * ulp)
+    either = meant | conflict & (long.sloped & (settles | low) | settles & flat)
+    first = long.where((rounding | guard | blurred) & ~meant, short)
+    return first, long.where(either, first) if either.any() else None
 
 
 def _counts(f: Function, sequence: StepSequence) -> Mask:

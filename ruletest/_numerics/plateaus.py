@@ -96,13 +96,14 @@ def _find(sequence: StepSequence, noise: Vector, epsilon: Vector, columns: slice
         agrees = np.abs(far.value - short.value) <= short.error
         short = far.where(far.converged & agrees & (far.noise * DISTINCT < short.noise), short)
     jump = _jump(steps, up, down, floor)
-    if not (jumps := np.isfinite(jump.step)).any():
-        return short, short, jump
+    jumps = np.isfinite(jump.step)
     beyond = steps[2:, None] >= np.where(jumps, jump.step, 0.0)
     long = _plateau(overall, *(side.within(beyond & clear[2:, None]).best() for side in sides))
+    if not jumps.any():
+        return short, long, jump
     if not long.converged.all():
         nearer = _plateau(overall, *(side.within(beyond).best() for side in sides))
-        long = nearer.where(nearer.converged & ~long.converged, long)
+        long = nearer.where(nearer.converged & ~long.converged & jumps, long)
     if (astray := jumps & ~long.sloped).any():
         # Steps far beyond the function's own scale converge too, to nothing, as those of log(x) do from a tiny x.
         local = _plateau(overall, *(side.within(beyond).consistent() for side in sides))

@@ -62,7 +62,9 @@ def apparent(f: Function) -> Precision:
     nearby = f.displaced(f.relative / DISTINCT)
     shown = expand([_narrowest_format(np.concatenate([f.y[block], nearby[block]])) for block in f.outputs], f.outputs)
     effective = np.maximum(f.output_epsilon, shown)
-    return Precision(effective, effective * f.y_size)
+    # A derivative's small entries are mostly what is left of terms as large as its largest.
+    terms = MARGIN * expand(block_max(f.y_size, f.outputs), f.outputs) if f.cancelled else 0.0
+    return Precision(effective, np.maximum(effective * f.y_size, DOUBLE * terms))
 
 
 def _narrowest_format(values: Vector) -> float:

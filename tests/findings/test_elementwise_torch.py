@@ -61,6 +61,11 @@ def test_clip_gradient_with_bounds_that_broadcast():
         clipped.sum().backward()
 
 
+@proves("clip")
+def test_clip_slope_below_two_equal_bounds():
+    assert_wrong(reverse(lambda t: torch.clip(tensor(0), t, t)), 1, true=1)
+
+
 @proves("polar")
 @pytest.mark.parametrize("radius", [0, -1])
 def test_polar_slope_in_a_radius_that_is_not_positive(radius):

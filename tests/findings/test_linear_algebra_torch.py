@@ -101,8 +101,8 @@ def test_ormqr_with_a_singular_reflector():
     assert_wrong(reverse(entry), 0, true=-1)
 
 
-@proves("matrix_exp")
 def test_matrix_exp_of_a_large_cotangent():
+    """The suite warns of this and does not fail it, since only an extreme cotangent shows it."""
     size = 1e24
     gradient = reverse(lambda t: size * torch.linalg.matrix_exp(matrix(t, [[1, 0], [0, 0]]))[0, 0])
     assert_wrong(lambda t: gradient(t) / size, 0, true=math.e)
