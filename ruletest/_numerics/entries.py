@@ -166,6 +166,6 @@ def _wrong_rows(
             hidden = np.maximum(f.cancelled, blind * rounding)
             allowed += np.minimum(derivative.spread(hidden, outputs), hidden.max()) * length
             allowed += np.where(residual.size <= residual.error, ROUNDINGS * f.epsilon * steepest, 0.0)
-        if (wrong := residual.beyond(allowed)).any():
+        if (wrong := residual.gaps > allowed if suspect else residual.beyond(allowed)).any():
             worst = (np.where(wrong, excess, -1.0) for excess in (residual.gaps, residual.gaps / allowed))
             yield from ((residual, row) for row in dict.fromkeys(int(np.argmax(excess)) for excess in worst))

@@ -174,18 +174,19 @@ class Refinement:
             residual, suspect = self._compare(direction, estimate, estimate.smooth)
             for block in np.flatnonzero(blocks):
                 self._note(block, NARROW_INSIDE)
-        columns = [self._column(entry) for entry in self._suspects(direction, estimate, residual, suspect)]
+        columns = {entry: self._column(entry) for entry in self._suspects(direction, estimate, residual, suspect)}
         # A direction cannot show what lies beyond one level of an output, which its own entries have just done.
         doubtful = estimate.on_level | (estimate.value != (estimate.other or estimate).value)
         if suspect.any() and doubtful.any():
             residual, suspect = self._compare(direction, estimate, estimate.smooth & ~doubtful)
-            columns += [self._column(entry) for entry in self._suspects(direction, estimate, residual, suspect)]
+            columns |= {entry: self._column(entry) for entry in self._suspects(direction, estimate, residual, suspect)}
         rough = not (estimate.smooth | f.left_out).all() or not np.isfinite(residual.got).all()
-        if suspect.any() and not rough and not any(column.irregular for column in columns):
+        rough |= any(column.irregular for column in columns.values())
+        if suspect.any() and not rough:
             rough = self._check_together(direction, estimate, residual, columns)
         if record:
             self._record(direction, blocks, residual)
-        return rough or any(column.irregular for column in columns), exact
+        return rough, exact
 
     def _compare(self, direction: Vector, estimate: Estimate, outputs: Mask) -> tuple[Residual, Mask]:
         """The residual, and the rows in which it is large enough to search for a wrong entry."""
@@ -212,7 +213,9 @@ class Refinement:
             yield bisect(direction, gap)
             yield derivative.largest_term(direction, slice(row, row + 1))  # A wrong factor shows most there.
 
-    def _check_together(self, direction: Vector, estimate: Estimate, residual: Residual, columns: list[Column]) -> bool:
+    def _check_together(
+        self, direction: Vector, estimate: Estimate, residual: Residual, columns: dict[int, Column]
+    ) -> bool:
         """Raise `Mismatch` for an error that no entry is sharp enough to show. Tell if the slopes do not add up."""
         f, derivative = self.f, self.derivative
         shares = derivative.shares(direction)
@@ -221,9 +224,11 @@ class Refinement:
         summed = count if isinstance(derivative, Gradients) else 1
         allowed = FEW * residual.error + max(RELATIVE_TOLERANCE, f.accuracy, f.unseen) * summed * largest_share
         wrong = residual.beyond(allowed + f.cancelled * length)
-        unseen = derivative.by_row(np.min([column.unseen for column in columns], axis=0)) * length
+        unseen = derivative.by_row(np.min([c.unseen * abs(direction[e]) for e, c in columns.items()], axis=0)) * count
         hidden = wrong & (residual.gaps < unseen) & np.isfinite(unseen) & (residual.size > residual.error)
-        if hidden.any() and not (estimate.other or estimate.on_level.any() or any(c.discrepancy for c in columns)):
+        if hidden.any() and not (
+            estimate.other or estimate.on_level.any() or any(c.discrepancy for c in columns.values())
+        ):
             row = int(np.argmax(np.where(hidden, residual.gaps, -1.0)))
             block = int(np.argmax(derivative.by_row(shares)[row] if summed > 1 else shares.max(axis=0)))
             raise Mismatch(derivative, direction, estimate, residual, row, block, None)
@@ -246,7 +251,9 @@ class Refinement:
             claimed = derivative.by_group(np.where(valid, np.abs(residual.got), 0.0))
             beside = ROUNDINGS * self.differences.precision.epsilon.max() * derivative.shares(f.relative).max()
             if (flat & (claimed > np.minimum(beside, error))).any():
-                flat &= claimed <= np.maximum(np.minimum(beside, error), derivative.by_group(residual.noise()))
+                flat &= claimed <= np.maximum(
+                    np.minimum(beside, error), derivative.by_group(residual.noise(derivative.by_row(flat * 1.0) > 0))
+                )
             resolution[flat], shares[flat] = 0, 0
         self.resolution[:, blocks] = np.fmin(self.resolution, resolution)[:, blocks]
         self.overall[:, blocks] = np.fmin(self.overall, overall)[:, blocks]

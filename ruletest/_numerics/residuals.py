@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, reduce
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
@@ -41,7 +41,7 @@ class Residual:
     error: Vector
     valid: Mask
     outputs: Mask  # These outputs were taken into account.
-    noise: Callable[[], Vector]  # The rule's own rounding costs calls, so it is measured only to explain a gap.
+    noise: Callable[[Mask], Vector]  # The rule's own rounding costs calls, so it is measured only in the given rows.
 
     @cached_property
     def gaps(self) -> Vector:
@@ -54,7 +54,7 @@ class Residual:
     def beyond(self, allowed: Vector) -> Mask:
         """The rows whose gap is more than that, and more than the rule's rounding explains."""
         outside = self.gaps > allowed
-        return self.gaps > allowed + self.noise() if outside.any() else outside
+        return self.gaps > allowed + self.noise(outside) if outside.any() else outside
 
 
 def output_groups(f: Function) -> Blocks:
@@ -66,6 +66,7 @@ class Derivative(ABC):
     def __init__(self, f: Function, rule: LinearMap) -> None:
         self.f, self.rule, self.groups = f, rule, output_groups(f)
         self._results: dict[int, Vector] = {}
+        self._noises: dict[int, Vector] = {}
 
     def _apply(self, direction: Vector) -> Vector:
         """The rule always gets a direction of ordinary size, since the `linearity` check judges the extreme ones."""
@@ -79,14 +80,16 @@ class Derivative(ABC):
         return self._results[name]
 
     def _noise(self, direction: Vector) -> Vector:
-        unit = power_of_two(largest(direction))
-        return self.rule.noise(direction / unit) * unit
+        if (name := key(direction)) not in self._noises:
+            unit = power_of_two(largest(direction))
+            self._noises[name] = self.rule.noise(direction / unit) * unit
+        return self._noises[name]
 
     def residual(self, direction: Vector, estimate: Estimate, outputs: Mask) -> Residual:
         """Against the estimate, or against its other plateau if that fits better."""
         got = self.claimed(direction, outputs)
         valid = np.isfinite(got) & (self.total(outputs * 1.0, outputs) > 0)
-        noise = cache(lambda: self.noise(direction, outputs))
+        noise = partial(self.noise, direction, outputs)
         found = []
         for plateau in filter(None, (estimate, estimate.other)):
             centre, error = self.project(plateau.value, outputs), self.spread(plateau.error, outputs)
@@ -104,7 +107,7 @@ class Derivative(ABC):
         """The rule's slope of each row along the direction."""
 
     @abstractmethod
-    def noise(self, direction: Vector, outputs: Mask) -> Vector:
+    def noise(self, direction: Vector, outputs: Mask, rows: Mask) -> Vector:
         """The rounding of `claimed`."""
 
     @abstractmethod
@@ -155,7 +158,7 @@ class Tangents(Derivative):
     def claimed(self, direction: Vector, outputs: Mask | None = None) -> Vector:
         return self._apply(direction)
 
-    def noise(self, direction: Vector, outputs: Mask) -> Vector:
+    def noise(self, direction: Vector, outputs: Mask, rows: Mask) -> Vector:
         return self._noise(direction)
 
     def project(self, slopes: Vector, outputs: Mask | None = None) -> Vector:
@@ -250,14 +253,12 @@ class Gradients(Derivative):
             return np.asarray(found)
         return np.asarray(self.matrix(outputs)[:, direction != 0] @ direction[direction != 0])
 
-    def noise(self, direction: Vector, outputs: Mask) -> Vector:
-        weights = (self.weights(row, outputs) for row in range(len(self.rows)))
-        return np.array([norm(self._row_noise(w) * direction) if w.any() else 0.0 for w in weights])
-
-    def _row_noise(self, weights: Vector) -> Vector:
-        if (name := ~key(weights)) not in self._results:
-            self._results[name] = self._noise(weights)
-        return self._results[name]
+    def noise(self, direction: Vector, outputs: Mask, rows: Mask) -> Vector:
+        found = np.zeros(rows.size)
+        for row in map(int, np.flatnonzero(rows)):
+            if (weights := self.weights(row, outputs)).any():
+                found[row] = norm(self._noise(weights) * direction)
+        return found
 
     def _terms(self, values: Vector, outputs: Mask | None) -> tuple[Vector, list[int]]:
         span = slice(self.rows[0].start, self.rows[-1].stop)

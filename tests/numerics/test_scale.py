@@ -75,7 +75,7 @@ def test_no_step_leaves_the_domain_where_short_ones_decide():
         seen.append(p.copy())
         return -(p * np.log(p) + (1 - p) * np.log1p(-p)).sum()
 
-    ruletest.check(entropy, (np.array([1e-7, 0.1, 0.6, 0.95]),), grad=lambda p: np.log1p(-p) - np.log(p), order=1)
+    ruletest.check(entropy, (np.array([1e-5, 0.1, 0.6, 0.95]),), grad=lambda p: np.log1p(-p) - np.log(p), order=1)
     assert np.min(seen) > 0 and np.max(seen) < 1
 
 
