@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from .._guard import attempt
 from .graph import Graph, Place
 from .nodes import Node
 
@@ -86,10 +87,8 @@ def _positions(node: Node) -> dict[str, int]:
 
 
 def _equal(left: Any, right: Any) -> bool:
-    try:
-        return left is right or bool(left == right) or bool(left != left and right != right)
-    except Exception:  # An opaque object may refuse to be compared.
-        return False
+    # An opaque object may refuse to be compared.
+    return left is right or attempt(lambda: bool(left == right) or bool(left != left and right != right)) is True
 
 
 def describe(value: object, reference: int | None) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import _registry
+from .._guard import Raised, attempt
 from . import nodes
 from .graph import Graph
 from .walk import flatten
@@ -91,10 +92,9 @@ def _enclose(node: nodes.Node, parts: list[str]) -> str:
 
 
 def _static(value: Any) -> str:
-    try:
-        text = getattr(value, "__name__", None) if callable(value) else None
-        text = text if isinstance(text, str) else repr(value)
-    except Exception:  # The repr of an opaque object may recurse or raise.
+    name = attempt(lambda: getattr(value, "__name__", None) if callable(value) else None)
+    text = name if isinstance(name, str) else attempt(lambda: repr(value))
+    if isinstance(text, Raised):  # The repr of an opaque object may recurse or raise.
         text = f"<{type(value).__name__}>"
     # Addresses are removed because they differ from run to run.
     text = re.sub(r" at 0x[0-9a-fA-F]+", "", " ".join(text.splitlines()))
@@ -103,9 +103,8 @@ def _static(value: Any) -> str:
 
 def _array(array: Any) -> str:
     backend = _registry.owner(array)
-    try:
-        host = np.asarray(array if backend is None else backend.to_host(array))
-    except Exception:  # A tracer has no values to print.
+    host = attempt(lambda: np.asarray(array if backend is None else backend.to_host(array)))
+    if isinstance(host, Raised):  # A tracer has no values to print.
         return f"<array of shape {tuple(array.shape)}>"
     if host.size > ENTRIES:
         first = ", ".join(map(_number, host.flat[:3]))

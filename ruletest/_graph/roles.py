@@ -29,6 +29,7 @@ from typing import Any
 import numpy as np
 
 from .. import _registry
+from .._guard import Raised, attempt
 from . import nodes
 
 
@@ -135,11 +136,7 @@ def _is_plain(kind: type) -> bool:
 def _is_generator(value: Any) -> bool:
     if not any(hasattr(value, name) for name in ("bit_generator", "get_state", "getrandbits")):
         return False
-    try:
-        copy.deepcopy(value)
-    except Exception:
-        return False
-    return True
+    return not isinstance(attempt(lambda: copy.deepcopy(value)), Raised)
 
 
 def _refuse(why: str, value: object) -> Opaque:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import UsageError, quote
+from .._errors import UsageError
+from .._guard import Raised, attempt
 from . import nodes, roles
 from .graph import Graph, without_collection
 from .roles import Opaque, Opener, Role
@@ -122,10 +123,8 @@ class _Walk:
             return self.seen[id(value)]
         opened: nodes.Node | Opaque | None
         if callable(role):
-            try:
-                opened = role(value)
-            except Exception as error:
-                opened = Opaque(f"an object of type {type(value).__qualname__} could not be opened ({quote(error)})")
+            found = attempt(lambda: role(value))
+            opened = _unopened(type(value), found) if isinstance(found, Raised) else found
         elif _holds_objects(value):
             opened = Opaque("an array of Python objects is not looked into")
         else:
@@ -140,11 +139,9 @@ class _Walk:
 
     def learn(self, value: Any) -> Role | Opener:
         kind = type(value)
-        role: Role | Opener
-        try:
-            role = roles.role_of(value, registered=kind not in self.unregistered)
-        except Exception as error:
-            why = Opaque(f"an object of type {kind.__qualname__} could not be opened ({quote(error)})")
+        role = attempt(lambda: roles.role_of(value, registered=kind not in self.unregistered))
+        if isinstance(role, Raised):
+            why = _unopened(kind, role)
             return lambda _: why
         self.roles[kind] = role
         if isinstance(role, Role):
@@ -200,3 +197,7 @@ class _Walk:
         return {
             id(node.source) for n, node in enumerate(graph.nodes) if type(node.source) in kinds and n not in fruitful
         }
+
+
+def _unopened(kind: type, raised: Raised) -> Opaque:
+    return Opaque(f"an object of type {kind.__qualname__} could not be opened ({raised})")

@@ -22,7 +22,7 @@ class Tape:
     def __init__(self, backend: Backend, forward: Lanes | None = None) -> None:
         self._backend, self._storage, self._engine = backend, backend.storage(), Engine(backend)
         self._forward = forward  # the tangents' lanes, in forward mode
-        self._pullbacks: _tape.Tape[Lanes] = _tape.Tape()
+        self._pullbacks: _tape.ReverseTrace[Lanes] = _tape.ReverseTrace()
         self._cells: set[Cell] = set()
 
     @property

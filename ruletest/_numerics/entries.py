@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .differences import Differences
 from .estimates import Estimate
 from .findings import Mismatch
-from .formats import DOUBLE, SINGLE, Mask, Vector, largest
+from .formats import DOUBLE, SINGLE, Vector, largest
 from .function import Function, block_of
 from .quotients import STEP
 from .residuals import Derivative, Residual
@@ -36,7 +36,7 @@ def tolerance(f: Function, size: Vector, steepest: Vector, noise: Vector) -> Vec
     relative = max(RELATIVE_TOLERANCE, f.unseen)
     own = np.maximum(ENTRY_TOLERANCE * size, max(CANCELLATION, f.unseen / f.epsilon) * noise)
     floor = np.minimum(relative * steepest, own)
-    return np.maximum(np.maximum(relative * size, floor), f.accuracy * np.maximum(size, steepest))
+    return np.asarray(np.maximum(np.maximum(relative * size, floor), f.accuracy * np.maximum(size, steepest)))
 
 
 def screen(differences: Differences, derivative: Derivative, entries: Sequence[int]) -> dict[int, Column]:
@@ -51,19 +51,18 @@ def _by_quotients(differences: Differences, derivative: Derivative, entry: int) 
     f = differences.f
     direction = f.unit(entry)
     quotients, claimed = differences.quotients(direction), derivative.claimed(direction)
-    steepest = _steepest(derivative, entry, direction)
+    steepest = _steepest(derivative, entry)
     noise = derivative.spread(f.output_epsilon * f.y_size)
     allowed = tolerance(f, np.abs(claimed), steepest, noise) / MARGIN
     if f.epsilon > DOUBLE or (differences.first.dormant & (quotients.change(STEP) == 0)).any():
         return None
     right, left = quotients.change(STEP) / STEP, quotients.change(-STEP) / -STEP
-    if (bent := DISTINCT * np.abs(right - left) > np.abs(right + left) + ROUNDINGS**2 * DOUBLE / STEP * f.y_size).any():
-        # Plain quotients cannot tell a kink from curvature, but the step sequence along all the entries has.
-        whole = differences.whole
-        if (whole.usable & ~whole.smooth)[bent].all():
-            width = derivative.total(np.where(bent, np.abs(right - left) * (1 / 2 + DISTINCT * STEP), 0.0))
-            if (np.abs(claimed - derivative.project((right + left) / 2)) <= allowed + width).all():
-                return Column(derivative.by_group(allowed) / abs(direction[entry]), irregular=True)
+    bent = np.abs(right - left) > np.abs(right + left) / DISTINCT + MARGIN * DOUBLE / STEP * f.y_size
+    # Plain quotients cannot tell a kink from curvature, but the step sequence along all the entries can.
+    if bent.any() and (differences.whole.usable & ~differences.whole.smooth)[bent].all():
+        width = derivative.total(np.where(bent, np.abs(right - left) * (1 / 2 + DISTINCT * STEP), 0.0))
+        if (np.abs(claimed - derivative.project((right + left) / 2)) <= allowed + width).all():
+            return Column(derivative.by_group(allowed) / abs(direction[entry]), irregular=True)
     if not any((np.abs(claimed - derivative.project(quotient.slope)) <= allowed).all() for quotient in quotients):
         return None
 
@@ -84,9 +83,9 @@ def judge(differences: Differences, derivative: Derivative, entry: int) -> Colum
     f, direction = differences.f, differences.f.unit(entry)
 
     def wrong(estimate: Estimate) -> tuple[Derivative, Residual, int] | None:
-        for residual, row in _wrong_rows(derivative, entry, direction, estimate, suspect=True):
+        for residual, row in _wrong_rows(differences, derivative, entry, estimate, suspect=True):
             for alone in derivative.isolated(direction, estimate, residual, row):
-                for found in _wrong_rows(alone, entry, direction, estimate):
+                for found in _wrong_rows(differences, alone, entry, estimate):
                     if not _is_background(differences, alone, entry, *found):
                         return alone, *found
         return None
@@ -111,7 +110,7 @@ def judge(differences: Differences, derivative: Derivative, entry: int) -> Colum
     unseen = derivative.by_group(np.where(residual.valid, 3 * residual.error + residual.gaps, 0.0))
     unseen[derivative.by_group(moving * 1.0) > derivative.by_group((moving & residual.valid) * 1.0)] = np.inf
     real = np.where(residual.gaps > 2 * residual.error, residual.gaps, 0.0)
-    discrepancy = largest(real / _steepest(derivative, entry, direction))
+    discrepancy = largest(real / _steepest(derivative, entry))
     irregular |= bool((moving & ~residual.valid).any())
     return Column(unseen / abs(direction[entry]), irregular, discrepancy, narrow is not None)
 
@@ -123,7 +122,7 @@ def _is_background(differences: Differences, derivative: Derivative, entry: int,
     """
     f = differences.f
     others = f.units - f.unit(entry)
-    if not others.any() or residual.gaps[row] > RELATIVE_TOLERANCE * _steepest(derivative, entry, f.unit(entry))[row]:
+    if not others.any() or residual.gaps[row] > RELATIVE_TOLERANCE * _steepest(derivative, entry)[row]:
         return False
     direction = f.unit(derivative.largest_term(others, slice(row, row + 1)))
     estimate = differences.estimate(direction)
@@ -132,40 +131,45 @@ def _is_background(differences: Differences, derivative: Derivative, entry: int,
     return bool(residual.gaps[row] <= ROUNDINGS * gap)
 
 
-def _steepest(derivative: Derivative, entry: int, direction: Vector) -> Vector:
-    """For each row, how it would change along the direction if its slope were the largest of its block."""
-    return derivative.by_row(derivative.steepest(block_of(entry, derivative.f.inputs))) * abs(float(direction[entry]))
+def _steepest(derivative: Derivative, entry: int) -> Vector:
+    """For each row, how it would change with the entry's move if its slope were the largest of its block."""
+    f = derivative.f
+    return derivative.by_row(derivative.steepest(block_of(entry, f.inputs))) * abs(float(f.units[entry]))
 
 
 def _wrong_rows(
-    derivative: Derivative, entry: int, direction: Vector, estimate: Estimate, suspect: bool = False
+    differences: Differences, derivative: Derivative, entry: int, estimate: Estimate, suspect: bool = False
 ) -> Iterator[tuple[Residual, int]]:
-    """The worst row, and the worst for its size. With `suspect`, what only rounding could hide counts as wrong too."""
-    f, length = derivative.f, abs(float(direction[entry]))
+    """The worst row, and the worst for its size. With `suspect`, the rows that may be wrong are enough."""
+    f, direction = differences.f, differences.f.unit(entry)
     # The range at a kink in one output must not cover an error in another, so the smooth ones count alone too.
-    selections: list[Mask] = [estimate.smooth] + [estimate.usable] * bool((estimate.usable & ~estimate.smooth).any())
-    for outputs in selections:
+    for outputs in (estimate.smooth, estimate.usable)[: 1 + bool((estimate.usable & ~estimate.smooth).any())]:
         residual = derivative.residual(direction, estimate, outputs)
         if not (residual.gaps > 2 * residual.error).any():
             continue
-        steepest = np.maximum(
-            _steepest(derivative, entry, direction), derivative.by_row(derivative.by_group(residual.size))
-        )
+        steepest = np.maximum(_steepest(derivative, entry), derivative.by_row(derivative.by_group(residual.size)))
         noise = derivative.spread(np.where(estimate.converged, estimate.noise, np.inf), outputs)
         noise = np.maximum(noise, MARGIN * residual.error / CANCELLATION)  # The error estimate is a sample of it too.
-        allowed = 2 * residual.error + tolerance(f, residual.size, steepest, noise)
-        if suspect and (
-            f.accuracy or f.unseen
-        ):  # What is declared holds for ordinary directions, and not for weighted ones.
-            allowed = 2 * residual.error + RELATIVE_TOLERANCE * residual.size
+        # What is declared holds for ordinary directions, and not for the weighted ones that find the suspects.
+        strict = replace(f, accuracy=0.0, unseen=0.0) if suspect and f.declared else f
+        allowed = 2 * residual.error + tolerance(strict, residual.size, steepest, noise)
         if not suspect:
-            # An output that stays on one level, as 1 - tanh(20) does, says nothing of the numbers that cancelled in
-            # it. The largest in the problem stands in for them.
-            rounding = CANCELLATION * DOUBLE * max(1.0, largest(f.x))
-            blind = estimate.on_level & (estimate.level <= rounding) | (estimate.size <= estimate.error)
-            hidden = np.maximum(f.cancelled, blind * rounding)
-            allowed += np.minimum(derivative.spread(hidden, outputs), hidden.max()) * length
+            hidden = _hidden_slopes(differences, estimate)
+            allowed += np.minimum(derivative.spread(hidden, outputs), hidden.max()) * abs(f.units[entry])
             allowed += np.where(residual.size <= residual.error, ROUNDINGS * f.epsilon * steepest, 0.0)
         if (wrong := residual.gaps > allowed if suspect else residual.beyond(allowed)).any():
             worst = (np.where(wrong, excess, -1.0) for excess in (residual.gaps, residual.gaps / allowed))
             yield from ((residual, row) for row in dict.fromkeys(int(np.argmax(excess)) for excess in worst))
+
+
+def _hidden_slopes(differences: Differences, estimate: Estimate) -> Vector:
+    """The slope that each output may have without showing it.
+
+    An output that stays on one level, as 1 - tanh(20) does, says nothing of the numbers that cancelled in it. The
+    largest in the problem stands in for them. One that follows its other inputs smoothly is on no such level.
+    """
+    f, whole = differences.f, differences.whole
+    rounding = CANCELLATION * DOUBLE * max(1.0, largest(f.x))
+    follows = whole.smooth & ~whole.on_level & (whole.size > CANCELLATION * whole.error)
+    blind = estimate.on_level & (estimate.level <= rounding) | (estimate.size <= estimate.error) & ~follows
+    return np.asarray(np.maximum(f.cancelled, blind * rounding))

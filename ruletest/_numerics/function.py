@@ -66,6 +66,11 @@ class Function:
         """The unit roundoff of the narrowest dtype, in or out."""
         return max(epsilon(self.dtype), float(self.output_epsilon.max()))
 
+    @property
+    def declared(self) -> float:
+        """The share by which the rule may be off, beyond the relative tolerance."""
+        return max(self.accuracy, self.unseen)
+
     @cached_property
     def _typical(self) -> Vector:
         return expand([typical(self.x_size[block]) for block in self.inputs], self.inputs)

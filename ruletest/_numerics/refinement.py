@@ -7,21 +7,20 @@ from typing import SupportsInt
 
 import numpy as np
 
-from . import entries
+from . import entries, kinks
 from .bisection import bisect
 from .differences import Differences
 from .directional import equal_shares
 from .entries import Column
 from .estimates import Estimate
 from .findings import Coverage, Mismatch
-from .formats import Mask, Vector, finite, largest, rounded
+from .formats import Mask, Vector, finite, largest
 from .function import block_max, block_of, expand, starts
 from .quotients import STEP, Quotients
 from .residuals import Derivative, Gradients, LinearMap, Residual, Tangents
-from .tolerances import CANCELLATION, COARSEST, DISTINCT, FEW, MARGIN, NEARBY, RELATIVE_TOLERANCE, ROUNDINGS
+from .tolerances import CANCELLATION, COARSEST, DISTINCT, FEW, GROSS, MARGIN, NEARBY, RELATIVE_TOLERANCE, ROUNDINGS
 
 BAND = 2.0**10  # Entries whose shares lie within this factor of each other are probed together.
-OVERFLOWING = 1e290  # A slope so near the end of the range may well be infinite in a right rule.
 NARROW_INSIDE = "the function computes in float32 inside"
 
 
@@ -42,7 +41,8 @@ class Refinement:
 
     def run(self, blocks: Mask) -> None:
         """Raises `Mismatch` if the rule is wrong in one of these input blocks."""
-        self._check_finite(blocks)
+        self.not_finite = kinks.check_finite(self.differences, self.derivative, blocks)
+        self.irregular |= self.not_finite
         pending, probed = [blocks], 0
         while pending:
             group = pending.pop()
@@ -59,7 +59,7 @@ class Refinement:
                 self.irregular |= left & rough
                 self._probe_entries(left)
         if self.irregular.any():
-            self._check_ties(blocks)
+            kinks.check_ties(self.differences, self.derivative, self._movable(blocks))
 
     def coverage(self) -> Coverage:
         resolution, weakest = self._by_block()
@@ -222,7 +222,7 @@ class Refinement:
         count, length = np.count_nonzero(direction), float(np.abs(direction).sum())
         largest_share = derivative.by_row(shares.max(axis=1))
         summed = count if isinstance(derivative, Gradients) else 1
-        allowed = FEW * residual.error + max(RELATIVE_TOLERANCE, f.accuracy, f.unseen) * summed * largest_share
+        allowed = FEW * residual.error + max(RELATIVE_TOLERANCE, f.declared) * summed * largest_share
         wrong = residual.beyond(allowed + f.cancelled * length)
         unseen = derivative.by_row(np.min([c.unseen * abs(direction[e]) for e, c in columns.items()], axis=0)) * count
         hidden = wrong & (residual.gaps < unseen) & np.isfinite(unseen) & (residual.size > residual.error)
@@ -232,15 +232,15 @@ class Refinement:
             row = int(np.argmax(np.where(hidden, residual.gaps, -1.0)))
             block = int(np.argmax(derivative.by_row(shares)[row] if summed > 1 else shares.max(axis=0)))
             raise Mismatch(derivative, direction, estimate, residual, row, block, None)
-        return bool((wrong & (residual.gaps > np.maximum(unseen, COARSEST / DISTINCT * largest_share))).any())
+        return bool((wrong & (residual.gaps > np.maximum(unseen, GROSS * largest_share))).any())
 
     def _record(self, direction: Vector, blocks: Mask, residual: Residual) -> None:
         derivative, f = self.derivative, self.f
         shares, valid = derivative.shares(direction), residual.valid
         judged = derivative.by_group(valid * 1.0) > 0
         error, gap = (derivative.by_group(np.where(valid, values, 0.0)) for values in (residual.error, residual.gaps))
-        if declared := max(f.accuracy, f.unseen):
-            gap = np.maximum(gap - declared * shares.max(axis=1) * np.sqrt(np.count_nonzero(direction)), 0.0)
+        if f.declared:
+            gap = np.maximum(gap - f.declared * shares.max(axis=1) * np.sqrt(np.count_nonzero(direction)), 0.0)
         unseen = np.where(judged, 3 * error + gap, np.inf)[:, None]
         resolution, overall = (1 if derivative.rule.forward else 2) * unseen / shares, np.full(shares.shape, np.inf)
         if isinstance(derivative, Gradients):
@@ -276,66 +276,3 @@ class Refinement:
                 return sum(float(f.change(part, side * min(estimate.step, STEP))[output]) for side in (1, -1))
 
             self._column(bisect(direction, bend))
-
-    def _check_ties(self, blocks: Mask) -> None:
-        """At a kink the rule must still be right along each direction in which the function is smooth.
-
-        Equal entries that move together stay equal, so the gradients of minimum(a, b) at a tie must add up to 1.
-        """
-        f, derivative, movable = self.f, self.derivative, self._movable(blocks)
-        _, first, which, counts = np.unique(np.abs(f.x), return_index=True, return_inverse=True, return_counts=True)
-        tied = movable & (counts[which] > 1)
-        together = rounded(f.relative[first][which] * np.where(f.x < 0, -1.0, 1.0), f.dtype)
-        for chosen in (tied & (f.x != 0), tied & (f.x == 0)):
-            if not chosen.any():
-                continue
-            direction = together * chosen
-            estimate = self.differences.estimate(direction)
-            for _ in range(2):
-                outputs = estimate.smooth & estimate.converged & ~estimate.on_level & self.differences.whole.usable
-                residual = derivative.residual(direction, estimate, outputs)
-                shares = derivative.shares(direction)
-                size = np.maximum(derivative.by_row(shares.max(axis=1)), residual.size)
-                if not (
-                    wrong := residual.beyond(
-                        FEW * residual.error + max(COARSEST / DISTINCT, f.accuracy, f.unseen) * size
-                    )
-                ).any():
-                    break
-                narrow, estimate = estimate, self.differences.widened(direction, estimate)
-            else:
-                row = int(np.argmax(np.where(wrong, residual.gaps, -1.0)))
-                raise Mismatch(
-                    derivative, direction, narrow, residual, row, int(shares.max(axis=0).argmax()), None, at_tie=True
-                )
-
-    def _check_finite(self, blocks: Mask) -> None:
-        """A derivative that is not finite fails only where the function is surely smooth."""
-        f, differences, derivative = self.f, self.differences, self.derivative
-        if isinstance(derivative, Gradients):
-            derivative = derivative.plain if not np.isfinite(derivative.matrix()).all() else derivative
-            bad = ~np.isfinite(derivative.matrix()).all(axis=0) & (f.tangent != 0) & expand(blocks, f.inputs)
-            self.not_finite = block_max(bad * 1.0, f.inputs) > 0
-            probes = [(f.unit(entry), entry) for entry in map(int, np.flatnonzero(bad)[:MARGIN])]
-        elif not np.isfinite(derivative.claimed(f.relative))[~f.left_out].all():
-            self.not_finite = blocks.copy()
-            chosen = np.flatnonzero(blocks)[:FEW]
-            probes = [(f.within(int(block)), -1) for block in chosen]
-        else:
-            return
-        self.irregular |= self.not_finite
-        whole = differences.whole
-        # Zero times infinity spreads a NaN from a singular output to any other.
-        for direction, entry in probes if whole.usable.all() else ():
-            estimate = differences.estimate(direction, long=True)
-            smooth = whole.smooth & whole.converged & estimate.smooth & estimate.converged
-            smooth &= np.maximum(estimate.size, estimate.error) < OVERFLOWING * largest(direction)
-            reached = estimate.moves if estimate.moves.any() else np.ones_like(smooth)
-            if entry >= 0 and not (smooth[reached].all() and not differences.coupling(direction, estimate).any()):
-                continue
-            residual = derivative.residual(direction, estimate, smooth | (entry >= 0))
-            rows = ~np.isfinite(residual.got) & (derivative.total(smooth * 1.0) > 0)
-            if rows.any() and estimate.usable.all():
-                block = block_of(int(np.flatnonzero(direction)[0]), f.inputs)
-                row = int(np.argmax(rows))
-                raise Mismatch(derivative, direction, estimate, residual, row, block, entry if entry >= 0 else None)

@@ -181,7 +181,7 @@ class Tangents(Derivative):
         if np.count_nonzero(moved) > FEW:
             return np.outer(self.by_group(np.abs(finite(self._apply(direction)))), moved)
         shares = np.zeros((len(self.groups), moved.size))
-        for block in np.flatnonzero(moved):
+        for block in map(int, np.flatnonzero(moved)):
             alone = restricted(direction, self.f.inputs[block])
             shares[:, block] = self.by_group(np.abs(finite(self._apply(alone))))
         return shares

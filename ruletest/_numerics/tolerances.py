@@ -6,6 +6,8 @@ RELATIVE_TOLERANCE = 3e-7
 ENTRY_TOLERANCE = 1e-4
 # A comparison that could miss an error of a tenth has shown nothing.
 COARSEST = 0.1
+# Slopes along different directions that disagree by this share do so by more than any rounding.
+GROSS = 1e-3
 # Two orders of the same arithmetic differ by a few roundings in each of a few operations.
 ROUNDINGS = 16
 # A result may carry this many roundings of its own size, when it is the difference of larger terms.

@@ -10,7 +10,7 @@ from .._numerics.differences import Differences
 from .._numerics.findings import Mismatch
 from .._numerics.formats import Mask, largest
 from .._numerics.residuals import Gradients
-from .._numerics.tolerances import COARSEST, MARGIN
+from .._numerics.tolerances import COARSEST, GROSS, MARGIN
 from .._results import Evidence
 from ._causes import Diagnosis
 from ._vectors import VectorFunction
@@ -44,7 +44,7 @@ def explain(vectors: VectorFunction, differences: Differences, mismatch: Mismatc
         wrong, complete = diagnosis.wrong_entries()
         lines.append(diagnosis.cause() or (_which(diagnosis, wrong) if complete else ""))
         even = not complete or np.count_nonzero(wrong) > 1 or wrong.size == 1
-        if even and evidence.discrepancy is not None and evidence.discrepancy < COARSEST**2 / 2:
+        if even and evidence.discrepancy is not None and evidence.discrepancy < MARGIN * GROSS:
             lines.append(APPROXIMATE.format(evidence.discrepancy))
     leaf = diagnosis.target
     evidence = replace(evidence, leaf=leaf.path, shape=leaf.shape, wrong=places(leaf, wrong), wrong_complete=complete)

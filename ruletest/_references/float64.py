@@ -38,7 +38,7 @@ class Float64:
             # A rule may recover a slope from a rounded output, as 1 - tanh(x)**2 does.
             reach = max(1.0, min(map(largest, candidate.point)))
             floor = ROUNDINGS * candidate.epsilon * max(map(largest, wide.value)) / reach
-            found = []
+            found: list[Vector] = []
             for i, (leaf, rounding) in enumerate(zip(leaves, wide.noise(mode, directions), strict=True)):
                 # Rounding that costs a tenth is a fault, unless the true result is zero and float64 has only rounding.
                 size = largest(expected[i])

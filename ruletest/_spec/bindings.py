@@ -12,7 +12,8 @@ from typing import Any
 from .. import _registry
 from .._backend import Backend
 from .._calling import Asking
-from .._errors import quote, suggest
+from .._errors import suggest
+from .._guard import Raised, attempt
 from .._places import Place
 
 _TARGET = re.compile(r"[\w.]+:[\w.]+")
@@ -57,11 +58,10 @@ class Binding:
 
     def _resolve(self, target: str) -> Callable[..., Any]:
         module, _, path = target.partition(":")
-        try:
-            found: Any = import_module(module)
-        except Exception as error:
-            problem = f"the binding {target!r} cannot be imported: {quote(error)}"
-            raise self.place.mistake(problem, "Name an importable module before the colon.") from None
+        found: Any = attempt(lambda: import_module(module))
+        if isinstance(found, Raised):
+            problem = f"the binding {target!r} cannot be imported: {found}"
+            raise self.place.mistake(problem, "Name an importable module before the colon.")
         for name in path.split("."):
             found = self._member(found, name)
         if not callable(found):

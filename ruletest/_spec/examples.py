@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from .._domains.base import Context, Recipe, Rejected
-from .._errors import SpecError, quote
 from .._evaluator.case import Space
 from .._graph import Graph, flatten, flatten_all, show_graph
+from .._guard import Raised, attempt
 from .._places import raised_at
 from .definition import Definition, Exemption
 
@@ -84,18 +84,20 @@ class Example:
 def make(definition: Definition, recipe: Recipe, name: str, point: str = "") -> Example:
     """Raises `Rejected` if the recipe gives no example, and `SpecError` if a function of the spec raises."""
     ctx = Context(definition.domains, recipe)
-    try:
+
+    def draw() -> tuple[Exemption, ...]:
         with np.errstate(all="ignore"):
             for argument in definition.domains:
                 ctx.argument(argument)
             if not recipe.literal:
                 _constrain(definition, ctx)
-            exemptions = tuple(e for e in definition.exemptions if _applies(e, point, ctx))
-    except (Rejected, SpecError):
-        raise
-    except Exception as error:
-        raise raised_at(error, definition.place).mistake(
-            f"cannot draw the example {name!r} of {definition.name}: {quote(error)}",
+            return tuple(e for e in definition.exemptions if _applies(e, point, ctx))
+
+    if isinstance(exemptions := attempt(draw), Raised):
+        if isinstance(exemptions.error, Rejected):
+            raise exemptions.error
+        raise raised_at(exemptions.error, definition.place).mistake(
+            f"cannot draw the example {name!r} of {definition.name}: {exemptions}",
             "Functions in domains, assumptions, transforms and conditions get NumPy values, at every special point.",
         ) from None
     values = {argument: ctx.values[argument] for argument in definition.domains}

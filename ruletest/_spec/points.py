@@ -9,6 +9,7 @@ from typing import Any
 
 from .._domains.base import Context, Recipe, Rejected
 from .._errors import SpecError
+from .._guard import Raised, attempt
 from .._results import Level
 from .definition import Definition
 from .examples import Example, make
@@ -115,11 +116,8 @@ class Points:
 
     def _offering(self, recipe: Recipe) -> list[str]:
         ctx = Context(self.definition.domains, recipe)
-        for argument in self.arguments:
-            try:
-                ctx.argument(argument)
-            except Exception:  # `make` reports it, if it also happens at a point that is used
-                return self.arguments * (recipe.variant == 0)
+        if isinstance(attempt(lambda: [ctx.argument(argument) for argument in self.arguments]), Raised):
+            return self.arguments * (recipe.variant == 0)  # `make` reports it, if it happens at a point that is used.
         return [argument for argument in self.arguments if argument in ctx.reached]
 
     def _equal(self, base: Recipe) -> Iterator[Point]:

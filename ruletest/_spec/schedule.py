@@ -13,7 +13,8 @@ from .._checks import checks_at
 from .._domains.arrays import Floating
 from .._domains.base import Recipe, Rejected
 from .._domains.shapes import Layout
-from .._errors import SpecError, quote
+from .._errors import SpecError
+from .._guard import Raised, attempt
 from .._places import raised_at
 from .._results import QUICK_CHECKS, Level
 from . import drawing
@@ -85,11 +86,9 @@ class Schedule:
         sizes = st.fixed_dictionaries(dict.fromkeys(dimensions.free, st.integers(1, LARGEST)))
         batches = st.lists(st.integers(1, 3), min_size=int(dimensions.rank == 0), max_size=3).map(tuple)
         structure = st.tuples(st.integers(0, 2**32), sizes, batches, st.fixed_dictionaries(definition.strategies))
-        try:
-            draws = drawing.sample(structure, count, self.seed)
-        except Exception as error:
-            problem = f"Hypothesis cannot draw the arguments of {definition.name}: {quote(error)}"
-            raise raised_at(error, definition.place).mistake(problem, "Try the strategy's .example().") from None
+        if isinstance(draws := attempt(lambda: drawing.sample(structure, count, self.seed)), Raised):
+            problem = f"Hypothesis cannot draw the arguments of {definition.name}: {draws}"
+            raise raised_at(draws.error, definition.place).mistake(problem, "Try the strategy's .example().")
         recipes = []
         for turn, (seed, sizes_drawn, batch, drawn) in enumerate(draws):
             layout = self._layout(turn, sizes_drawn, batch)
@@ -112,9 +111,9 @@ class Schedule:
 
     def _attempt(self, recipe: Recipe, index: int) -> tuple[Example | None, str]:
         why = ""
-        for attempt in range(ATTEMPTS):
+        for retry in range(ATTEMPTS):
             try:
-                example = make(self.definition, replace(recipe, seed=mix(recipe.seed, attempt)), f"random {index + 1}")
+                example = make(self.definition, replace(recipe, seed=mix(recipe.seed, retry)), f"random {index + 1}")
             except Rejected as rejection:
                 why = str(rejection)
             else:

@@ -111,3 +111,9 @@ def test_many_leaves_cost_no_more_calls_than_few(activation):
 def test_a_wrong_small_leaf_among_many_is_named():
     report = ruletest.examine(*transformer(2, "relu", 1.01), level="quick")
     assert report.verdict == "fail" and "/ d self.shift[" in str(report)
+
+
+@MODES
+def test_a_slope_where_there_is_none_fails_beside_a_huge_input(mode):
+    x = np.array([2e11, 0.5])
+    assert verdict(lambda x: np.sin(x[1:]), lambda x: np.array([[1e-9, np.cos(x[1])]]), x, mode) == "fail"

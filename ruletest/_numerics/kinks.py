@@ -1,0 +1,77 @@
+"""What a rule must still get right where the function is not smooth: the sum of slopes at a tie, and being finite."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .differences import Differences
+from .estimates import Estimate
+from .findings import Mismatch
+from .formats import Mask, Vector, largest, rounded
+from .function import block_max, block_of, expand
+from .residuals import Derivative, Gradients
+from .tolerances import FEW, GROSS, MARGIN
+
+OVERFLOWING = 1e290  # A slope so near the end of the range may well be infinite in a right rule.
+
+
+def check_ties(differences: Differences, derivative: Derivative, movable: Mask) -> None:
+    """Raise `Mismatch` unless the rule is right along moves that keep each tie, where the function is smooth.
+
+    So the gradients of minimum(a, b) at a tie must add up to 1. Zeros move apart from the rest, since they are often
+    kinks themselves.
+    """
+    f = differences.f
+    _, first, which, counts = np.unique(np.abs(f.x), return_index=True, return_inverse=True, return_counts=True)
+    tied = movable & (counts[which] > 1)
+    together = rounded(f.relative[first][which] * np.where(f.x < 0, -1.0, 1.0), f.dtype)
+    for chosen in (tied & (f.x != 0), tied & (f.x == 0)):
+        if chosen.any():
+            direction = together * chosen
+            estimate = differences.estimate(direction)
+            mismatch = _gross_error(differences, derivative, direction, estimate)
+            if mismatch and _gross_error(differences, derivative, direction, differences.widened(direction, estimate)):
+                raise mismatch
+
+
+def _gross_error(
+    differences: Differences, derivative: Derivative, direction: Vector, estimate: Estimate
+) -> Mismatch | None:
+    f = differences.f
+    outputs = estimate.smooth & estimate.converged & ~estimate.on_level & differences.whole.usable
+    residual, shares = derivative.residual(direction, estimate, outputs), derivative.shares(direction)
+    size = np.maximum(derivative.by_row(shares.max(axis=1)), residual.size)
+    if not (wrong := residual.beyond(FEW * residual.error + max(GROSS, f.declared) * size)).any():
+        return None
+    row, block = int(np.argmax(np.where(wrong, residual.gaps, -1.0))), int(shares.max(axis=0).argmax())
+    return Mismatch(derivative, direction, estimate, residual, row, block, None, at_tie=True)
+
+
+def check_finite(differences: Differences, derivative: Derivative, blocks: Mask) -> Mask:
+    """The input blocks in which the rule is not finite. Raises `Mismatch` if the function is surely smooth there."""
+    f, whole = differences.f, differences.whole
+    probes: list[tuple[Vector, int | None]]
+    if isinstance(derivative, Gradients):
+        derivative = derivative if np.isfinite(derivative.matrix()).all() else derivative.plain
+        entries = ~np.isfinite(derivative.matrix()).all(axis=0) & (f.tangent != 0) & expand(blocks, f.inputs)
+        found = block_max(entries * 1.0, f.inputs) > 0
+        probes = [(f.unit(entry), entry) for entry in map(int, np.flatnonzero(entries)[:MARGIN])]
+    else:
+        found = blocks & ~np.isfinite(derivative.claimed(f.relative))[~f.left_out].all()
+        probes = [(f.within(int(block)), None) for block in np.flatnonzero(found)[:FEW]]
+
+    # Zero times infinity spreads a NaN from a singular output to any other.
+    for direction, entry in probes if whole.usable.all() else ():
+        estimate = differences.estimate(direction, long=True)
+        smooth = whole.smooth & whole.converged & estimate.smooth & estimate.converged
+        smooth &= np.maximum(estimate.size, estimate.error) < OVERFLOWING * largest(direction)
+        if entry is not None:  # A gradient sums over the outputs, so all that the entry reaches must be smooth.
+            reached = estimate.moves | ~estimate.moves.any()
+            smooth |= smooth[reached].all()
+            smooth &= smooth.all() and not differences.coupling(direction, estimate).any()
+        residual = derivative.residual(direction, estimate, smooth)
+        rows = ~np.isfinite(residual.got) & (derivative.total(smooth * 1.0) > 0)
+        if rows.any() and estimate.usable.all():
+            block = block_of(int(np.flatnonzero(direction)[0]), f.inputs)
+            raise Mismatch(derivative, direction, estimate, residual, int(np.argmax(rows)), block, entry)
+    return found
