@@ -173,6 +173,9 @@ class Backend(Protocol):
         """An array that shares a fresh one-dimensional array's memory. Strides and offset count items of `dtype`."""
         raise Unsupported(f"{self.name} has no strided views")
 
+    # If the engine conjugates lazily, this gives a complex array's values as the conjugate of other memory.
+    conjugated: Callable[[Array], Array] | None = None
+
     def storage(self) -> Storage:
         """The memory that in-place rules run on."""
         raise Unsupported(f"{self.name} has no mutable storage")

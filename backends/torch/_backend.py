@@ -146,6 +146,10 @@ class TorchBackend(Backend):
         self._thread.checkpoint = checkpoint = Checkpoint()
         return checkpoint
 
+    @staticmethod
+    def conjugated(array: Array) -> Array:
+        return array.conj().resolve_conj().conj()
+
     def tracks(self, array: Array) -> bool:
         return bool(array.requires_grad)
 

@@ -85,6 +85,9 @@ def _variants(target: Target, mode: Mode) -> Iterator[tuple[str, Evaluator, Dire
             outputs = tuple(replace(leaf, layout=layout) for leaf in own.outputs)
             given = [np.array(layout(each), order="C") for each in directions] if layout is _expanded else directions
             yield f"{name} cotangents", replace(own, outputs=outputs), given
+    if mode == "reverse" and (view := target.backend.conjugated) and any(leaf.complex for leaf in own.outputs):
+        outputs = tuple(replace(leaf, view=view) if leaf.complex else leaf for leaf in own.outputs)
+        yield "lazily conjugated cotangents", replace(own, outputs=outputs), directions
 
 
 def _differs(layout: Layout, hosts: Sequence[Host], leaves: Sequence[Leaf]) -> bool:

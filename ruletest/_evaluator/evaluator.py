@@ -158,7 +158,7 @@ class Evaluator:
 
     def arrays(self, hosts: Directions, leaves: Sequence[Leaf]) -> list[Array]:
         make, pairs = self.backend.from_host, zip(hosts, leaves, strict=True)
-        return [None if host is None else make(leaf.laid(host), leaf.dtype, leaf.like) for host, leaf in pairs]
+        return [None if host is None else x.view(make(x.laid(host), x.dtype, x.like)) for host, x in pairs]
 
     def arguments(self) -> list[Array]:
         """The point, as fresh arrays of the engine."""

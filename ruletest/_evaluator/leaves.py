@@ -42,6 +42,7 @@ class Leaf:
     dtype: str
     like: Any = None  # New arrays go on this one's device.
     layout: Layout | None = None
+    view: Callable[[Any], Any] = lambda array: array  # Each new array of the engine passes through this.
 
     @property
     def path(self) -> str:

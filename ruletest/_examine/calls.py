@@ -106,7 +106,6 @@ def examine(
         order,
         required,
         named=read.check_names(only, "only"),
-        most_entries=MOST_ENTRIES[level],
         accuracy=read.accuracy(accuracy),
         strict=bool(strict),
         budget=read.budget(budget),
@@ -131,7 +130,10 @@ def examine(
     except Untestable as error:
         found = Examination([replace(result_of(case, "primal", Status.INCONCLUSIVE, str(error)), backend="mixed")])
     else:
-        case = replace(case, backend=engine, scalars=engine.tracks_scalars, needs_rule=backend is None)
+        # An engine that compiles may do so at every eager call of a loop, which makes evaluations dear.
+        thrifty = engine.compiles_each_shape and level is Level.STANDARD
+        options = replace(options, most_entries=MOST_ENTRIES[Level.QUICK if thrifty else level])
+        case = replace(case, options=options, backend=engine, scalars=engine.tracks_scalars, needs_rule=backend is None)
         with on_terminal(case.label.spec) as progress:
             found = examine_case(_with_rule(case, given) if given else case, checks, progress)
     return _report(case, found)

@@ -227,3 +227,15 @@ def test_a_jax_function_without_reverse_mode():
     sine = jax.custom_batching.custom_vmap(jax.numpy.sin)
     sine.def_vmap(lambda size, batched, x: (jax.numpy.sin(x), True))
     assert rows(ruletest.check(sine, (jax.numpy.asarray(X),), level="quick"), "reverse")[0].status == "skipped"
+
+
+@pytest.mark.parametrize(("force", "verdict"), [(True, "pass"), (False, "fail")])
+def test_a_backward_must_take_a_lazily_conjugated_cotangent(force, verdict):
+    torch = pytest.importorskip("torch")
+
+    class Double(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, z: 2 * z)
+        backward = staticmethod(lambda ctx, g: torch.tensor(2 * g.detach().numpy(force=force)))
+
+    report = ruletest.examine(Double.apply, (torch.tensor(X + 1j, requires_grad=True),), order=1)
+    assert report.verdict == verdict, report
