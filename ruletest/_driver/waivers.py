@@ -132,15 +132,19 @@ def _unsettled(check: Check, result: Result) -> bool:
     return result.status in (Status.FAIL, Status.INCONCLUSIVE) and not result.raised
 
 
+def _first_order(check: Check, result: Result) -> bool:
+    return check.name in MODES and _unsettled(check, result)
+
+
 def _wrong(result: Result) -> bool:
     return result.status is Status.FAIL and result.evidence is not None
 
 
 WAIVERS = (
     Waiver("symmetric", _unsettled, _symmetric, lasting=True),
-    Waiver("surface", lambda check, result: check.name in MODES and _unsettled(check, result), _surface, lasting=True),
+    Waiver("surface", _first_order, _surface, lasting=True),
     Waiver("tie", lambda check, result: check.compares_routes and _wrong(result) and bool(result.mode), _off_the_tie),
-    Waiver("narrow dtype", lambda check, result: _wrong(result), _unseen, warns=True),
+    Waiver("narrow dtype", lambda check, result: _wrong(result) or _first_order(check, result), _unseen, warns=True),
 )
 
 
@@ -156,7 +160,7 @@ def with_waivers(check: Check, target: Target, run: Callable[[Target], list[Resu
             else:
                 results, target = again, changed
                 break
-    if check.name in MODES and any(_unsettled(check, result) for result in results) and confined(target):
+    if any(_first_order(check, result) for result in results) and confined(target):
         doubt = {"status": Status.INCONCLUSIVE, "reason": OFF_SURFACE, "evidence": None, "differentiated": ()}
         results = [replace(r, **doubt) if _unsettled(check, r) else r for r in results]  # type: ignore[arg-type]
     return results, target

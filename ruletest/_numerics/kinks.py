@@ -10,7 +10,7 @@ from .findings import Mismatch
 from .formats import Mask, Vector, largest, rounded
 from .function import block_max, block_of, expand
 from .residuals import Derivative, Gradients
-from .tolerances import FEW, GROSS, MARGIN
+from .tolerances import FEW, GROSS, MARGIN, ROUNDINGS
 
 OVERFLOWING = 1e290  # A slope so near the end of the range may well be infinite in a right rule.
 
@@ -40,8 +40,12 @@ def _gross_error(
     f = differences.f
     outputs = estimate.smooth & estimate.converged & ~estimate.on_level & differences.whole.usable
     residual, shares = derivative.residual(direction, estimate, outputs), derivative.shares(direction)
-    size = np.maximum(derivative.by_row(shares.max(axis=1)), residual.size)
-    if not (wrong := residual.beyond(FEW * residual.error + max(GROSS, f.declared) * size)).any():
+    largest_share = np.maximum(shares, derivative.shares(f.relative)).max(axis=1)
+    allowed = max(GROSS, f.declared, ROUNDINGS * f.epsilon) * np.maximum(
+        derivative.by_row(largest_share), residual.size
+    )
+    # The rule's measured noise takes no part, since the moves that measure it break the ties.
+    if not (wrong := residual.gaps > FEW * residual.error + allowed).any():
         return None
     row, block = int(np.argmax(np.where(wrong, residual.gaps, -1.0))), int(shares.max(axis=0).argmax())
     return Mismatch(derivative, direction, estimate, residual, row, block, None, at_tie=True)

@@ -239,3 +239,17 @@ def test_a_backward_must_take_a_lazily_conjugated_cotangent(force, verdict):
 
     report = ruletest.examine(Double.apply, (torch.tensor(X + 1j, requires_grad=True),), order=1)
     assert report.verdict == verdict, report
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_tied_maxima_must_share_the_cotangent_on_every_seed(seed):
+    x = np.array([[1.0, 3.0, 3.0, 2.0], [0.5, 0.5, 0.5, -1.0], [4.0, 1.0, 2.0, 3.0]])
+
+    def verdict(shared):
+        def vjp(x, w):
+            top = x == x.max(-1, keepdims=True)
+            return w[:, None] * top / (top.sum(-1, keepdims=True) if shared else 1)
+
+        return ruletest.examine(lambda x: x.max(-1), (x,), vjp=vjp, level="quick", seed=seed).verdict
+
+    assert (verdict(True), verdict(False)) == ("pass", "fail")
