@@ -70,7 +70,9 @@ class Differences:
         if (name := key(direction)) not in self._narrowed:
             found = self.narrow_everywhere or precision.around(self.f, self.precision, direction)
             sequence = self._along(direction, found).sequence() if found else None
-            self._narrowed[name] = (estimate(self.f, sequence, found), found) if found and sequence else None
+            self._narrowed[name] = (
+                (estimate(self.f, sequence, found, self.terms), found) if found and sequence else None
+            )
         return self._narrowed[name]
 
     def estimate(self, direction: Vector, long: bool = False) -> Estimate:
@@ -79,7 +81,9 @@ class Differences:
         if (name, True) not in self._estimates and (name, long) not in self._estimates:
             line = self._along(direction, self.precision)
             for limit in line.limits[-1 if long else 0 :]:
-                found = self._estimates[name, limit == np.inf] = estimate(self.f, line.sequence(limit), self.precision)
+                found = self._estimates[name, limit == np.inf] = estimate(
+                    self.f, line.sequence(limit), self.precision, self.terms
+                )
                 if limit == np.inf or self._is_sharp(found, line):
                     break
         return self._estimates.get((name, True)) or self._estimates[name, False]

@@ -55,9 +55,10 @@ class Estimate:
         return np.maximum(np.abs(self.left), np.abs(self.right))
 
 
-def estimate(f: Function, sequence: StepSequence, precision: Precision) -> Estimate:
+def estimate(f: Function, sequence: StepSequence, precision: Precision, terms: Vector) -> Estimate:
+    """`terms` is the size of what each output is computed from."""
     short, long, jump = plateaus.find(sequence, precision.noise, precision.epsilon)
-    first, second = _choose(short, long, jump, DOUBLE * largest(f.x))
+    first, second = _choose(short, long, jump, DOUBLE * largest(f.x), DOUBLE * terms[sequence.live])
     if (counts := _counts(f, sequence)).any():
         zeros = np.zeros(counts.size)
         flat = replace(short, left=zeros, right=zeros, error=zeros, side_error=zeros, converged=counts)
@@ -70,8 +71,11 @@ def estimate(f: Function, sequence: StepSequence, precision: Precision) -> Estim
     return replace(found, step=_best_step(sequence, first), profile=_profile(sequence, first), other=other)
 
 
-def _choose(short: Plateau, long: Plateau, jump: Jump, ulp: float) -> tuple[Plateau, Plateau | None]:
-    """The plateau to trust, and another that is as good. `ulp` is the rounding of the largest input."""
+def _choose(short: Plateau, long: Plateau, jump: Jump, ulp: float, summed: Vector) -> tuple[Plateau, Plateau | None]:
+    """The plateau to trust, and another that is as good.
+
+    `ulp` is the rounding of the largest input, and `summed` is that of each output's terms.
+    """
     size, apart = np.abs(long.value), np.abs(short.value - long.value)
     jumps, conflict, height = np.isfinite(jump.step), apart > short.error + long.error, jump.disturbance * jump.step
     # Past the edge of a level the quotients settle again, far below the disturbance. Past a kink they do not.
@@ -87,7 +91,8 @@ def _choose(short: Plateau, long: Plateau, jump: Jump, ulp: float) -> tuple[Plat
     # What rounding takes from a term, as in x - ((x + big) - big), is a sawtooth of one rounding's height and no slope.
     teeth = jump.straight & (height <= np.minimum(MARGIN * ulp, np.maximum(1, MARGIN * jump.step) * abs(short.value)))
     flat = teeth & (long.left == long.right) & (size <= long.error)
-    low = jump.straight & (height <= ROUNDINGS * ulp)
+    # Plateaus that only rounding sets apart mean that the short steps lose one term, as x does in x * sin(big + x).
+    low = jump.straight & (height <= ROUNDINGS * ulp) | (long.noise <= ROUNDINGS * summed)
     either = meant | conflict & (long.sloped & (settles | low) | settles & flat)
     first = long.where((rounding | guard | blurred) & ~meant, short)
     return first, long.where(either, first) if either.any() else None

@@ -117,3 +117,14 @@ def test_a_wrong_small_leaf_among_many_is_named():
 def test_a_slope_where_there_is_none_fails_beside_a_huge_input(mode):
     x = np.array([2e11, 0.5])
     assert verdict(lambda x: np.sin(x[1:]), lambda x: np.array([[1e-9, np.cos(x[1])]]), x, mode) == "fail"
+
+
+@MODES
+@pytest.mark.parametrize(("factor", "expected"), [(1.0, "pass"), (1.01, "fail")])
+def test_a_term_that_short_steps_lose_beside_a_large_input(factor, expected, mode):
+    def jacobian(x):
+        sine, shared = np.sin(x.sum()), -(x[1] ** 2) * np.cos(x.sum()) / np.sin(x.sum()) ** 2
+        return np.array([[shared, factor * (shared + 2 * x[1] / sine)]])
+
+    x = np.array([68310.37533085445, 5.614606479710446e-07])
+    assert verdict(lambda x: x[1:] ** 2 / np.sin(x.sum()), jacobian, x, mode) == expected
