@@ -101,6 +101,13 @@ class Differences:
             return False
         if still.any() and (line.reach > 1 or (still & self.first.dormant).any()):
             return False
+        # A slope that is clear of its error, but not by much, gains from longer steps however small it is.
+        if (
+            found.moves
+            & (found.size > found.error)
+            & (found.error > max(ENTRY_TOLERANCE, f.epsilon**0.25) * found.size)
+        ).any():
+            return False
         goal = max(RELATIVE_TOLERANCE, MARGIN**2 * f.epsilon**0.5) * block_max(finite(found.size), f.outputs)
         return bool((MARGIN * block_max(np.where(found.moves, found.error, 0.0), f.outputs) <= goal).all())
 

@@ -34,7 +34,7 @@ def tolerance(f: Function, size: Vector, steepest: Vector, noise: Vector) -> Vec
     never finer than the noise of its output, as a cancellation in the rule may enlarge that.
     """
     relative = max(RELATIVE_TOLERANCE, f.unseen)
-    own = np.maximum(ENTRY_TOLERANCE * size, max(CANCELLATION, f.unseen / f.epsilon) * noise)
+    own = np.maximum(ENTRY_TOLERANCE * size, max(CANCELLATION, MARGIN * f.unseen / f.epsilon) * noise)
     floor = np.minimum(relative * steepest, own)
     return np.asarray(np.maximum(np.maximum(relative * size, floor), f.accuracy * np.maximum(size, steepest)))
 
@@ -149,7 +149,8 @@ def _wrong_rows(
             continue
         steepest = np.maximum(_steepest(derivative, entry), derivative.by_row(derivative.by_group(residual.size)))
         noise = derivative.spread(np.where(estimate.converged, estimate.noise, np.inf), outputs)
-        noise = np.maximum(noise, MARGIN * residual.error / CANCELLATION)  # The error estimate is a sample of it too.
+        # The measured noise already has its margin, and the error estimate is another sample of it.
+        noise = np.maximum(noise / MARGIN, MARGIN * residual.error / CANCELLATION)
         # What is declared holds for ordinary directions, and not for the weighted ones that find the suspects.
         strict = replace(f, accuracy=0.0, unseen=0.0) if suspect and f.declared else f
         allowed = 2 * residual.error + tolerance(strict, residual.size, steepest, noise)

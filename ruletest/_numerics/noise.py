@@ -46,7 +46,9 @@ def scatter(perturbed: Perturbed, centre: Results, size: float, faint: float, li
     # A derivative may jump at kinks all around, which over the width of 16-bit levels would pass for noise.
     for dtype in list(MOST_NOISE)[: 1 if linear else None]:
         if size < epsilon(dtype) and blocks:
-            inside = rounding_inside(lambda t: np.concatenate(perturbed(t, 0)), np.concatenate(centre), blocks, dtype)
+            inside = rounding_inside(
+                lambda t: np.concatenate(perturbed(t, 0)), np.concatenate(centre), blocks, dtype, levels=False
+            )
             found = [np.maximum(most, inside[start:stop]) for most, (start, stop) in zip(found, bounds, strict=True)]
     return found
 

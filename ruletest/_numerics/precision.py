@@ -32,11 +32,14 @@ class Precision:
     witnesses: tuple[Vector, ...] = ()  # These steps lead to points that show float32 arithmetic inside.
 
 
-def rounding_inside(result: Callable[[float], Vector], centre: Vector, blocks: Blocks, dtype: str) -> Vector:
+def rounding_inside(
+    result: Callable[[float], Vector], centre: Vector, blocks: Blocks, dtype: str, levels: bool = True
+) -> Vector:
     """The noise that arithmetic in that dtype leaves in each entry of a result, or zeros for a block that shows none.
 
     `result(t)` is the result with the arguments moved by the share t of their sizes. Its second difference grows with t
-    for curvature and for a kink. For rounding it stays the same, and vanishes between two levels.
+    for curvature and for a kink. For rounding it stays the same, and vanishes between two levels. Without `levels`, a
+    ripple that is as fine counts too.
     """
 
     @cache
@@ -49,9 +52,9 @@ def rounding_inside(result: Callable[[float], Vector], centre: Vector, blocks: B
     shown = (epsilon(dtype) * size < DISTINCT * near) & (near <= MOST_NOISE[dtype] * size)
     if shown.any():
         shown &= block_max(bend(ROUNDINGS * max(ACROSS_LEVELS)), blocks) <= MARGIN * near
-    if shown.any():
+    if shown.any() and levels:
         shown &= DISTINCT * block_max(bend(FINE), blocks) < near
-    if shown.any():  # A ripple of the same height is smooth between its crests, so its bend falls as the step's square.
+        # A ripple of the same height is smooth between its crests, so its bend falls as the step's square.
         longer, shorter = (block_max(bend(1 / share), blocks) for share in (ROUNDINGS, DISTINCT))
         shown &= (np.abs(longer / shorter - (DISTINCT / ROUNDINGS) ** 2) > 1) | (shorter <= DISTINCT * DOUBLE * size)
     return np.asarray(noise * expand(shown, blocks))

@@ -128,3 +128,19 @@ def test_a_term_that_short_steps_lose_beside_a_large_input(factor, expected, mod
 
     x = np.array([68310.37533085445, 5.614606479710446e-07])
     assert verdict(lambda x: x[1:] ** 2 / np.sin(x.sum()), jacobian, x, mode) == expected
+
+
+@MODES
+def test_a_slope_of_a_few_thousand_roundings_is_held_to_a_hundredth(mode):
+    def jacobian(x):
+        return np.array([[1.0], [1.01 * np.exp(-x[0])]])
+
+    assert verdict(lambda x: np.array([x[0], 1 - np.exp(-x[0])]), jacobian, np.array([24.5]), mode) == "fail"
+
+
+@MODES
+def test_a_ripple_below_the_rounding_of_the_value_is_not_held_against_the_rule(mode):
+    def jacobian(x):
+        return np.diag(1 + 2 * np.cos(x * x) / x - 2 * np.sin(x * x) / x**3)
+
+    assert verdict(lambda x: x + np.sin(x * x) / (x * x), jacobian, np.array([255110.0498978125]), mode) == "pass"
