@@ -86,7 +86,9 @@ def judge(differences: Differences, derivative: Derivative, entry: int) -> Colum
         for residual, row in _wrong_rows(differences, derivative, entry, estimate, suspect=True):
             for alone in derivative.isolated(direction, estimate, residual, row):
                 for found in _wrong_rows(differences, alone, entry, estimate):
-                    if not _is_background(differences, alone, entry, *found):
+                    if not (
+                        _is_background(differences, alone, entry, *found) or _is_ripple(alone, entry, estimate, *found)
+                    ):
                         return alone, *found
         return None
 
@@ -129,6 +131,22 @@ def _is_background(differences: Differences, derivative: Derivative, entry: int,
     there = derivative.residual(direction, estimate, residual.outputs & estimate.smooth)
     gap = there.gaps[row] * (2 * there.error[row] < there.gaps[row] <= RELATIVE_TOLERANCE * there.size[row])
     return bool(residual.gaps[row] <= ROUNDINGS * gap)
+
+
+def _is_ripple(derivative: Derivative, entry: int, estimate: Estimate, residual: Residual, row: int) -> bool:
+    """Whether the rule's slope swings by as much as the gap within the least step over which the gap could show.
+
+    It is then the slope of a ripple below the value's rounding, as that of sin(x) is in 1e20 + sin(x) at x = 1e7.
+    """
+    direction, gap = derivative.f.unit(entry), residual.gaps[row]
+    step = MARGIN * derivative.spread(estimate.noise, residual.outputs)[row] / gap
+    if not derivative.f.epsilon < step < ROUNDINGS / CANCELLATION:
+        return False
+    # The steps lie on one side, so that a kink at the point makes no swing.
+    slopes = [
+        derivative.claimed_after(step * t * direction, direction, residual.outputs, row) for t in np.exp(range(MARGIN))
+    ]
+    return bool(np.ptp(slopes) > gap / MARGIN)
 
 
 def _steepest(derivative: Derivative, entry: int) -> Vector:

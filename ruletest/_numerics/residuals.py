@@ -29,6 +29,7 @@ class LinearMap:
     apply: Callable[[Vector], Vector]
     noise: Callable[[Vector], Vector]  # Rounding may move each entry of the result this far.
     forward: bool
+    moved: Callable[[Vector, Vector], Vector]  # This applies the map after a step, and is NaN outside the domain.
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,10 @@ class Derivative(ABC):
         """The rule's slope of each row along the direction."""
 
     @abstractmethod
+    def claimed_after(self, step: Vector, direction: Vector, outputs: Mask, row: int) -> float:
+        """What `claimed` gives for one row at a displaced point."""
+
+    @abstractmethod
     def noise(self, direction: Vector, outputs: Mask, rows: Mask) -> Vector:
         """The rounding of `claimed`."""
 
@@ -157,6 +162,10 @@ class Tangents(Derivative):
 
     def claimed(self, direction: Vector, outputs: Mask | None = None) -> Vector:
         return self._apply(direction)
+
+    def claimed_after(self, step: Vector, direction: Vector, outputs: Mask, row: int) -> float:
+        unit = power_of_two(largest(direction))
+        return float(self.rule.moved(step, direction / unit)[row] * unit)
 
     def noise(self, direction: Vector, outputs: Mask, rows: Mask) -> Vector:
         return self._noise(direction)
@@ -252,6 +261,9 @@ class Gradients(Derivative):
         if np.isfinite(found := self.matrix(outputs) @ direction).all():
             return np.asarray(found)
         return np.asarray(self.matrix(outputs)[:, direction != 0] @ direction[direction != 0])
+
+    def claimed_after(self, step: Vector, direction: Vector, outputs: Mask, row: int) -> float:
+        return float(finite(self.rule.moved(step, self.weights(row, outputs))) @ direction)
 
     def noise(self, direction: Vector, outputs: Mask, rows: Mask) -> Vector:
         found = np.zeros(rows.size)

@@ -109,7 +109,13 @@ def rule_of(evaluator: Evaluator, mode: Mode) -> LinearMap:
     def noise(vector: Vector) -> Vector:
         return np.concatenate(evaluator.noise(mode, present(vector), pooled=False))
 
-    return LinearMap(apply, noise, mode == "forward")
+    def moved(step: Vector, vector: Vector) -> Vector:
+        found = attempt(lambda: rule_of(evaluator.moved(split(step, evaluator.inputs)), mode).apply(vector))
+        return (
+            np.full(sum(leaf.size for leaf in evaluator.targets(mode)), np.nan) if isinstance(found, Raised) else found
+        )
+
+    return LinearMap(apply, noise, mode == "forward", moved)
 
 
 def _moduli(hosts: Sequence[Host]) -> Vector:

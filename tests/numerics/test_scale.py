@@ -144,3 +144,11 @@ def test_a_ripple_below_the_rounding_of_the_value_is_not_held_against_the_rule(m
         return np.diag(1 + 2 * np.cos(x * x) / x - 2 * np.sin(x * x) / x**3)
 
     assert verdict(lambda x: x + np.sin(x * x) / (x * x), jacobian, np.array([255110.0498978125]), mode) == "pass"
+
+
+@MODES
+def test_a_term_that_is_wholly_below_the_rounding_of_the_value(mode):
+    def jacobian(x):
+        return np.array([[-3 * x[0] ** 2, np.cos(x[1])]])
+
+    assert verdict(lambda x: np.sin(x[1:]) - x[0] ** 3, jacobian, np.array([1781995.01, 7830869.12]), mode) == "pass"
