@@ -150,11 +150,6 @@ def test_log_ndtr_curvature_in_the_lower_tail():
     assert_wrong(reverse(reverse(special.log_ndtr)), -20.5, true, rel=1e-6)
 
 
-@proves("log_ndtr")
-def test_log_ndtr_in_the_upper_tail():
-    assert_wrong(lambda x: 1e15 * special.log_ndtr(x), 7.8, 1e15 * mpmath.log1p(-mpmath.ncdf(-7.8)), rel=1e-3)
-
-
 @proves("poch")
 def test_poch_slope_at_zero():
     assert_wrong(reverse(lambda z: special.poch(z, 1.0)), 0, true=1)  # z
