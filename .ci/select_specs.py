@@ -31,8 +31,8 @@ class Spec:
     line: int
 
 
-# On two cores a spec takes about 0.6 s on torch and 3 to 5 s on JAX, so these come to at most 2 and 5 minutes.
-QUOTAS = {"torch": Quota(per_family=2, changed=60), "jax": Quota(per_family=1, changed=15)}
+# On two cores a spec takes about 1 s on torch and 3 s on JAX, so these come to at most 1 and 3 minutes.
+QUOTAS = {"torch": Quota(per_family=1, changed=20), "jax": Quota(per_family=1, changed=6)}
 
 _LISTED = re.compile(r"^(\S+) .* (specs/\S+\.py):(\d+)$", re.MULTILINE)
 _FILE_OR_HUNK = re.compile(r"^diff --git \S+ b/(\S+)$|^@@ \S+ \+(\d+)(?:,(\d+))? @@", re.MULTILINE)

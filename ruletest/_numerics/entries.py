@@ -10,7 +10,7 @@ import numpy as np
 from .differences import Differences
 from .estimates import Estimate
 from .findings import Mismatch
-from .formats import DOUBLE, SINGLE, Vector, largest
+from .formats import DOUBLE, SINGLE, Vector, finite, largest
 from .function import Function, block_of
 from .quotients import STEP
 from .residuals import Derivative, Residual
@@ -142,11 +142,13 @@ def _is_ripple(derivative: Derivative, entry: int, estimate: Estimate, residual:
     step = MARGIN * derivative.spread(estimate.noise, residual.outputs)[row] / gap
     if not derivative.f.epsilon < step < ROUNDINGS / CANCELLATION:
         return False
-    # The steps lie on one side, so that a kink at the point makes no swing.
-    slopes = [
-        derivative.claimed_after(step * t * direction, direction, residual.outputs, row) for t in np.exp(range(MARGIN))
-    ]
-    return bool(np.ptp(slopes) > gap / MARGIN)
+    # The steps lie on one side, so that a kink at the point makes no swing, and a steady trend is no swing either.
+    multiples = np.arange(1, MARGIN + 2) ** np.sqrt(2)
+    slopes = np.array(
+        [derivative.claimed_after(step * t * direction, direction, residual.outputs, row) for t in multiples]
+    )
+    trend = np.polynomial.Polynomial.fit(multiples, finite(slopes), 2)(multiples)
+    return bool(np.ptp(slopes - trend) > gap / FEW)
 
 
 def _steepest(derivative: Derivative, entry: int) -> Vector:

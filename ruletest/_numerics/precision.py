@@ -84,7 +84,7 @@ def _narrowest_format(values: Vector) -> float:
 
 
 def everywhere(f: Function, known: Precision) -> Precision | None:
-    """The precision if some outputs compute in float32 at a point whose entries are of size 1 and not tied.
+    """The precision if some outputs compute in float32 at points whose entries are of size 1 and not tied.
 
     The given point may not show it: in a saturated softmax the largest term stays on one level while the others
     move, and terms that cancel leave no sign of their size.
@@ -94,7 +94,9 @@ def everywhere(f: Function, known: Precision) -> Precision | None:
     if known.epsilon.max() == SINGLE and _has_short_operands(f, np.where(f.tangent != 0, point - f.x, 0.0)):
         half = np.full(f.y.size, epsilon("float16"))
         return Precision(half, half * expand(block_max(f.y_size, f.outputs), f.outputs))
-    return _probe(f, known, f.relative, [point], whole_blocks=True)
+    # One point's few samples of the noise can be too uneven by chance, so there is a second.
+    other = point / 2 - LONG_STEP * np.roll(f.tangent, 1)
+    return _probe(f, known, f.relative, [point, other], whole_blocks=True)
 
 
 def _has_short_operands(f: Function, step: Vector) -> bool:

@@ -120,7 +120,7 @@ class TestEachMode:
 
     def test_a_missing_chunk_axis_is_refused(self, backend, run):
         rule = identity(lambda xs, ys, seeds: list(seeds), lambda xs, ys, seeds: [seeds[0][0]])
-        with pytest.raises(SpecError, match=r"chunked .* returned shape \(3,\) for \w+ 0, not \(2, 3\)"):
+        with pytest.raises(SpecError, match=r"chunked .* for \w+ 0 has shape \(3,\), not \(2, 3\)"):
             run(backend, rule, [X], [LANES], chunked=True)
 
     def test_a_wrong_count_is_refused(self, backend, run):

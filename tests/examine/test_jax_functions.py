@@ -100,7 +100,7 @@ def test_a_while_loop_has_forward_mode_only(angle, outcomes):
 @RIGHT_AND_WRONG
 def test_other_dtypes(x, dtype, factor, verdict):
     values = jnp.asarray(x + 0.5j if dtype == "complex64" else x, dtype)
-    report = ruletest.examine(sine_vjp(factor), (values,), only=["primal", "reverse", "precision"])
+    report = ruletest.examine(sine_vjp(factor), (values,), only=["primal", "reverse", "precision"], strict=True)
     assert report.verdict == verdict, report
 
 
