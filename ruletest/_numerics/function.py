@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .bisection import restricted
 from .formats import FORMATS, Mask, Vector, epsilon, rounded
@@ -55,6 +56,7 @@ class Function:
     outputs: Blocks
     dtype: str  # This is the narrowest among the inputs.
     output_epsilon: Vector
+    partner: NDArray[np.intp]  # This is the other part of each complex output, and a real one itself.
     tangent: Vector  # Both directions are random, with entries from 1/2 to 1 in size where the primal is finite.
     cotangent: Vector
     accuracy: float = 0.0  # The rule is declared to be off by this share of its largest entry at most.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._evaluator import Directions, Evaluator, Leaf, Mode
 from .._evaluator.leaves import joined, spans, split
@@ -27,6 +28,11 @@ class Blocks:
     def entry(self, index: int) -> str:
         block = block_of(index, self.spans)
         return self.leaves[block].entry(index - self.spans[block].start)
+
+    def partners(self) -> NDArray[np.intp]:
+        """For each real number, the index of the other part of its complex number, or else its own."""
+        pairs = zip(self.leaves, self.spans, strict=True)
+        return np.concatenate([span.start + (np.arange(leaf.size) ^ leaf.complex) for leaf, span in pairs])
 
     def path(self, span: slice) -> str:
         first, last = (self.leaves[block_of(index, self.spans)] for index in (span.start, span.stop - 1))
@@ -60,6 +66,7 @@ class VectorFunction:
             self.outputs.spans,
             max((leaf.dtype for leaf in self.inputs.leaves), key=epsilon),
             expand([epsilon(leaf.dtype) for leaf in self.outputs.leaves], self.outputs.spans),
+            self.outputs.partners(),
             joined(evaluator.directions("forward")),
             joined(evaluator.directions("reverse")),
             evaluator.accuracy,

@@ -152,3 +152,12 @@ def test_a_term_that_is_wholly_below_the_rounding_of_the_value(mode):
         return np.array([[-3 * x[0] ** 2, np.cos(x[1])]])
 
     assert verdict(lambda x: np.sin(x[1:]) - x[0] ** 3, jacobian, np.array([1781995.01, 7830869.12]), mode) == "pass"
+
+
+@pytest.mark.parametrize(("error", "expected"), [(1e-11, "pass"), (1e-5, "fail")])
+def test_one_part_of_a_complex_slope_has_the_scale_of_the_whole(error, expected):
+    """The real part of the slope is 1e-9, and an approximate primal leaves a hundredth of that in it."""
+    report = ruletest.examine(
+        lambda x: (1e-9 + error + 1j) * x, (np.array([2.0, 3.0]),), jvp=lambda x, v: (1e-9 + 1j) * v
+    )
+    assert report.verdict == expected, report
