@@ -26,8 +26,8 @@ class Linear(ABC):
     reverse: bool
     inputs: int
     outputs: int
-    given: tuple[int, ...]  # which (co)tangent each direction is
-    wanted: tuple[int, ...]  # which of the formula's results to return
+    given: tuple[int, ...]  # These say which tangent or cotangent each direction is.
+    wanted: tuple[int, ...]  # These say which of the formula's results to return.
     mapped: int = 0
     lanes: tuple[int, ...] = ()
 
@@ -95,7 +95,7 @@ class Linear(ABC):
         width = math.prod(self.lanes)
         if width == 0:
             return [self.zeros(self.shape(target), target) for target in self.targets(args)]
-        if len(self.lanes) != 1:  # a formula knows of one chunk axis
+        if len(self.lanes) != 1:  # A formula knows of one chunk axis.
             merged = [direction.reshape((width, *direction.shape[len(self.lanes) :])) for direction in directions]
             results = replace(self, lanes=(width,))(*primals, *merged)
             return [result.reshape((*self.lanes, *result.shape[1:])) for result in results]
@@ -134,5 +134,5 @@ class Linear(ABC):
                 f"Make it like the {self._side}{', after the chunk axis' if lanes else ''}.",
             )
         if is_complex(result) and not is_complex(target):
-            result = result.real  # a real input moves only along the real axis
+            result = result.real  # A real input moves only along the real axis.
         return result if result.dtype == target.dtype else self.cast(result, target)

@@ -16,7 +16,7 @@ from ._errors import Unsupported
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-Array = Any  # an engine's own array
+Array = Any  # Each engine has its own array type.
 Flat = Callable[[Sequence[Array]], list[Array]]
 Formula = Callable[[Sequence[Array], Sequence[Array], Sequence[Array | None]], list[Array | None]]
 Branches = tuple[list[tuple[str, Any]], Callable[[list[Any]], Any]]
@@ -49,7 +49,7 @@ class FlatRule:
 class Storage(Protocol):
     """An engine's mutable memory, for in-place rules. A buffer has a `shape` and a `dtype`, and can be indexed."""
 
-    name: str  # of the buffer type, for the reports
+    name: str  # Reports show this as the name of the buffer type.
 
     def allocate(self, array: Array) -> Any:
         """A new buffer that holds a copy of the array."""
@@ -79,8 +79,8 @@ class Backend(Protocol):
 
     name: str
     version: str
-    mutable: bool = True  # whether arrays are memory that can be written, shared and strided
-    modes: frozenset[str] = MODES  # what the engine has at all, for rules that ask
+    mutable: bool = True  # Mutable arrays are memory that can be written, shared and strided.
+    modes: frozenset[str] = MODES  # A rule may ask which modes the engine has at all.
 
     @property
     def xp(self) -> Any:
@@ -106,7 +106,7 @@ class Backend(Protocol):
     def install(self, rule: FlatRule) -> Flat:
         """The rule's primal as a function that the engine differentiates with the rule's formulas."""
 
-    rules_applied: int | None = None  # a running count, on an engine whose library has no derivatives of its own
+    rules_applied: int | None = None  # An engine whose library has no derivatives of its own keeps this running count.
 
     def dtype(self, array: Array) -> str:
         """The dtype's name, as in "float64", "bfloat16" or "int32"."""
@@ -128,8 +128,8 @@ class Backend(Protocol):
         """A flat function through the engine's compiler; with `compiles_python`, any function."""
         raise Unsupported(f"{self.name} has no compiler")
 
-    compiles_python: bool = False  # whether `compile` reads Python code, which is slow: it gets the user's alone
-    compiles_each_shape: bool = False  # whether every new shape costs a compilation, so that specs use few
+    compiles_python: bool = False  # Where `compile` reads Python code it is slow, so it gets the user's code alone.
+    compiles_each_shape: bool = False  # Where every new shape costs a compilation, specs use few shapes.
 
     def session(self, *, wide: bool) -> AbstractContextManager[object]:
         """The settings that checking needs, undone on exit. `wide`: float64 must be available."""
@@ -151,7 +151,7 @@ class Backend(Protocol):
         """Whether a floating array, as a caller passed it, is one to differentiate."""
         return True
 
-    tracks_scalars: bool = True  # whether Python floats among the arguments are differentiated
+    tracks_scalars: bool = True  # Some engines differentiate the Python floats among the arguments.
 
     def objection(self, array: Array) -> str | None:
         """Why the array cannot be checked (a sparse layout, say), if so."""

@@ -22,10 +22,10 @@ __all__ = [
     "unreduce",
 ]
 
-XP: TypeAlias = Any  # the array namespace
-Array: TypeAlias = Any  # an array of whichever engine runs the spec
+XP: TypeAlias = Any  # This is the array namespace.
+Array: TypeAlias = Any  # An array belongs to whichever engine runs the spec.
 Axes: TypeAlias = int | tuple[int, ...] | None
-Chunk: TypeAlias = tuple[int, ...]  # the shape of the chunk axis: () or (k,)
+Chunk: TypeAlias = tuple[int, ...]  # The shape of the chunk axis is () or (k,).
 
 
 def is_complex(xp: XP, a: Array) -> bool:

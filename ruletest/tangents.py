@@ -114,7 +114,8 @@ def accumulate(total: Any, tangent: Any) -> Any:
         None if amount is None else algebra.conform(leaf + amount, leaf)
         for leaf, amount in zip(graph.leaves, algebra.totals(graph, found), strict=True)
     ]
-    copies = memory.copy_leaves(found.tangent.leaves) if found.extras else []  # before `total`, maybe an alias, changes
+    # The copies are taken before `total` changes, since it may be an alias.
+    copies = memory.copy_leaves(found.tangent.leaves) if found.extras else []
     stored = algebra.store(graph.leaves, sums)
     return graph.overwrite(stored, _adopt(graph, stored, found, copies))
 

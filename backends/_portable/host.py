@@ -34,7 +34,7 @@ class HostFunction:
         """Evaluate in double precision. The arrays share one shape and dtype, which the result has too."""
         like = arrays[0]
         wide = np.complex128 if is_complex(like.dtype) else np.float64
-        with np.errstate(all="ignore"):  # the other engines give NaN and inf silently
+        with np.errstate(all="ignore"):  # The other engines give NaN and inf silently.
             result = np.asarray(self.function(*(np.array(array, dtype=wide) for array in arrays)))
             if result.shape != like.shape:
                 raise ValueError(f"{self.name} is not elementwise: it maps shape {like.shape} to {result.shape}")
@@ -46,7 +46,8 @@ class HostFunction:
         return Unsupported(f"{self.name} is evaluated on the host, so this engine cannot differentiate it")
 
 
-Bridge = Callable[[HostFunction, Sequence[Array]], Array]  # an engine's way to call one, under any transformation
+# A bridge is an engine's way to call a host function under any transformation.
+Bridge = Callable[[HostFunction, Sequence[Array]], Array]
 
 
 def on_host(xp: Any, bridge: Bridge, function: Function, /, *, name: str | None = None) -> Function:
@@ -67,7 +68,8 @@ def _scipy(name: str, output: int | None, *arrays: NDArray[Any], **options: Any)
         order = arrays[0].real
         if np.all(order == np.round(order)):
             arrays = (order.astype(np.int64), *arrays[1:])
-    result = getattr(import_module("scipy.special"), name)(*arrays, **options)  # a slow import, so on first use
+    # The import is slow, so it waits for the first use.
+    result = getattr(import_module("scipy.special"), name)(*arrays, **options)
     return result if output is None else result[output]
 
 

@@ -10,8 +10,9 @@ from ruletest._backend import Array
 
 from .dtypes import Function
 
-RADIUS = 1 / 16  # outside it, cancellation costs a second derivative under three digits
-TERMS = 15  # inside it, the slowest series (spence) and two of its derivatives have converged to rounding
+RADIUS = 1 / 16  # Outside this radius, cancellation costs a second derivative under three digits.
+# Inside the radius, the slowest series (spence) and two of its derivatives converge to rounding in this many terms.
+TERMS = 15
 
 # The centre, and the coefficient of each power.
 SERIES: dict[str, tuple[float, Callable[[int], float]]] = {

@@ -25,7 +25,8 @@ NOT_OFFERED = re.compile(
     r"forward-mode autodiff \(jvp\) to a custom_vjp|(do|does) not support (JVP|transpose)"
     r"|Reverse-mode differentiation does not work|cannot be differentiated|does not support reverse-mode"
 )
-BUILT_IN_NODES = (tuple, list, dict, type(None))  # the walker's own, which keep their sharing and cycles there
+# Traversal handles these itself, so that they keep their sharing and cycles.
+BUILT_IN_NODES = (tuple, list, dict, type(None))
 
 
 @contextmanager
@@ -163,7 +164,7 @@ class JaxBackend(Backend):
     def branches(self, value: object) -> Branches | None:
         if isinstance(value, BUILT_IN_NODES) or not jax.tree_util.default_registry.is_node(type(value)):
             return None
-        first = iter([False])  # a cyclic node is its own child, so only the first visit opens it
+        first = iter([False])  # A cyclic node is its own child, so only the first visit opens it.
         children, tree = jax.tree_util.tree_flatten_with_path(value, is_leaf=lambda _: next(first, True))
         return [(jax.tree_util.keystr(path), child) for path, child in children], partial(jax.tree.unflatten, tree)
 

@@ -23,7 +23,7 @@ from .._linear import Function, Linear
 
 __all__ = ["install"]
 
-MOST_UNROLLED = 16  # a traced loop over more lanes compiles faster as a scan
+MOST_UNROLLED = 16  # A traced loop over more lanes compiles faster as a scan.
 
 
 def install(rule: FlatRule) -> Flat:
@@ -121,7 +121,7 @@ def _transpose(cotangents: Sequence[Any], *args: Any, linear: Linear) -> list[Ar
     if not present or not wanted:
         return [None] * len(args)
     adjoint = replace(linear, reverse=not linear.reverse, given=tuple(present), wanted=wanted)
-    adjoint.formulas()  # refuse now, not when a compiled program is lowered
+    adjoint.formulas()  # A refusal must come now, not when a compiled program is lowered.
     results = _FORMULA.bind(*primals, *map(_conjugate, present.values()), linear=adjoint)
     found = dict(zip(wanted, map(_conjugate, results), strict=True))
     return [*(None for _ in primals), *(found.get(i) for i in linear.given)]

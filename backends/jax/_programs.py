@@ -11,8 +11,8 @@ from ._lowering import SHARES_CONTEXT
 
 # About 3 GB: a program holds a quarter of a megabyte, and one more if it has an MLIR context of its own.
 MOST_PROGRAMS = 10_000 if SHARES_CONTEXT else 2500
-MOST_MAPPINGS = 40_000  # of the 65,530 that Linux allows; a program takes from three to hundreds
-STRIDE = 100  # new programs between counts of the mappings, since a count costs as much as compiling a few
+MOST_MAPPINGS = 40_000  # Linux allows 65,530 mappings, and a program takes from three to hundreds.
+STRIDE = 100  # The mappings are counted once in this many programs, since a count costs as much as compiling a few.
 
 
 def mappings() -> int:

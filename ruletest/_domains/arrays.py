@@ -115,7 +115,7 @@ def matrix_forms(point: str, ordinary: Host, rng: np.random.Generator) -> list[H
         forms = [(left * values[..., None, :]) @ right]
         if rows == columns:
             forms += [(left * values[..., None, :]) @ left.conj().mT, 1.5 * eye + np.eye(rows, k=1)]
-        return forms  # singular values; eigenvalues; a Jordan block
+        return forms  # These are degenerate in their singular values, in their eigenvalues, and as a Jordan block.
     return []
 
 

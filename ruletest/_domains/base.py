@@ -27,7 +27,7 @@ class Rejected(Exception):
 class Domain:
     """The values that an argument can take. Make one with a function of `ruletest.domains`."""
 
-    differentiable = False  # whether a drawn value can hold an array to differentiate
+    differentiable = False  # This is true if a drawn value can hold an array to differentiate.
 
     def draw(self, ctx: Context, key: str) -> Any:
         """A value on the host. `key` names this place among the spec's arguments."""
@@ -61,22 +61,25 @@ class Recipe:
     layout: Layout
     seed: int
     complex: bool = False
-    turn: int = 0  # options that `picks` leaves open take their n-th value
-    picks: Mapping[str, int] = field(default_factory=dict)  # by key
-    drawn: Mapping[str, Any] = field(default_factory=dict)  # by key: the values of Hypothesis strategies
-    special: Mapping[str, str] = field(default_factory=dict)  # by argument: the special point that it is at
-    variant: int = 0  # which of a point's forms
-    given: Mapping[str, Any] = field(default_factory=dict)  # by argument: a value, or an `Asking` that gives one
-    literal: bool = False  # whether given arrays keep their own shapes
-    equal: tuple[str, ...] = ()  # arguments that take the value of the first of them
-    plain: Mapping[str, int] = field(default_factory=dict)  # by argument: which of `SIMPLIFICATIONS` it gets
+    turn: int = 0  # Options that `picks` leaves open take their value at this index.
+    picks: Mapping[str, int] = field(default_factory=dict)  # This maps an option's key to the index of its value.
+    # This maps a key to the value that a Hypothesis strategy drew.
+    drawn: Mapping[str, Any] = field(default_factory=dict)
+    # This maps an argument to the special point that it is at.
+    special: Mapping[str, str] = field(default_factory=dict)
+    variant: int = 0  # A special point may have several forms, and this picks one.
+    # This maps an argument to a value, or to an `Asking` that gives one.
+    given: Mapping[str, Any] = field(default_factory=dict)
+    literal: bool = False  # In a literal recipe, given arrays keep their own shapes.
+    equal: tuple[str, ...] = ()  # These arguments take the value of the first of them.
+    plain: Mapping[str, int] = field(default_factory=dict)  # This maps an argument to its index in `SIMPLIFICATIONS`.
 
 
 @dataclass(frozen=True)
 class Drawn:
     """What is known about a floating array that a domain drew."""
 
-    array: Host  # held so that its id stays its own
+    array: Host  # The array is held so that its id stays its own.
     admits: Callable[[Host], bool]
     space: Callable[[Host], Host] | None = None
 
@@ -87,12 +90,12 @@ class Context:
     def __init__(self, domains: Mapping[str, Domain], recipe: Recipe) -> None:
         self.domains, self.recipe = domains, recipe
         self.values: dict[str, Any] = {}
-        self.options: dict[str, tuple[int, int]] = {}  # by key: the index taken, and how many there were
-        self.arrays: dict[int, Drawn] = {}  # by the array's id
-        self.fixed: list[Any] = []  # values that are not to be differentiated
-        self.spaces: dict[str, Callable[[Host], Host]] = {}  # by path
+        self.options: dict[str, tuple[int, int]] = {}  # Each key has the index taken and the number of choices.
+        self.arrays: dict[int, Drawn] = {}  # The key is the array's id.
+        self.fixed: list[Any] = []  # These values are not to be differentiated.
+        self.spaces: dict[str, Callable[[Host], Host]] = {}  # The key is the array's path.
         self.fixed_paths: set[str] = set()
-        self.reached: set[str] = set()  # the arguments that had the special point asked of them
+        self.reached: set[str] = set()  # These arguments had the special point that was asked of them.
         self._open: list[str] = []
         self._broadcasting = 0
 

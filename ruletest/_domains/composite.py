@@ -131,7 +131,7 @@ class Fixed(Domain):
 def _with_fields(template: Any, names: list[str], values: list[Any]) -> Any:
     filled = copy(template)
     for name, value in zip(names, values, strict=True):
-        object.__setattr__(filled, name, value)  # it may be frozen
+        object.__setattr__(filled, name, value)  # The object may be frozen.
     return filled
 
 
@@ -151,7 +151,7 @@ def _opened(value: Any) -> tuple[list[tuple[str, Any]], Callable[[list[Any]], An
 
 
 def _is_strategy(value: Any) -> bool:
-    strategies = sys.modules.get("hypothesis.strategies")  # a spec without one need not import Hypothesis
+    strategies = sys.modules.get("hypothesis.strategies")  # A spec without a strategy need not import Hypothesis.
     return strategies is not None and isinstance(value, strategies.SearchStrategy)
 
 

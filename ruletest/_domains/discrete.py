@@ -34,11 +34,12 @@ class Indices(Domain):
         else:
             value = rng.integers(0, size, shape)
             if shape:
-                value[..., -1] = value[..., 0]  # always a repeat: assigning where one should add shows only there
+                # An index always repeats, since assigning where one should add shows only there.
+                value[..., -1] = value[..., 0]
             if shape and shape[-1] > 2:
                 value[..., 1] = (
                     value[..., 0] + rng.integers(1, max(size, 2), shape[:-1])
-                ) % size  # and never only that
+                ) % size  # The indices are never all the same.
         if self.negative:
             value = value - size * (np.arange(value.size).reshape(shape) % 2 == 0)
         return ctx.special(np.array(value, np.int64, order="C"), lambda point: self._forms(point, shape, size))

@@ -11,8 +11,9 @@ from .._places import here
 from .base import Host
 from .shapes import Expression
 
-NEAREST, FARTHEST = 0.3, 2.0  # distances from zero or an end: clear of kinks and poles there, short of saturation
-MARGIN = 0.1  # the share of a bounded interval that ordinary values leave free at each end, for the same reason
+# These distances from zero or an end keep clear of kinks and poles there, and short of saturation.
+NEAREST, FARTHEST = 0.3, 2.0
+MARGIN = 0.1  # Ordinary values leave this share of a bounded interval free at each end, for the same reason.
 
 _CONSTANTS = {"inf": math.inf, "pi": math.pi, "e": math.e}
 _FORM = re.compile(r"\s*([\[(])([^,]+),([^,]+)([\])])\s*")

@@ -13,11 +13,11 @@ from .arrays import Complex, Floating, entry_forms, matrix_forms
 from .base import Context, Host
 from .intervals import Interval, anywhere
 
-SMALLEST, LARGEST = 0.6, 2.6  # ordinary spectra: a condition number under 5 leaves every digit to the rule
-JITTER = 0.25  # of the spacing of a spectrum, so that neighbours stay half a spacing apart
-WIDE_SPECTRUM = (0.03, 30.0)  # a condition number of 1000 shows an unstable formula and still can be differenced
-DEGENERATE = 1e-6  # a singular value or gap below this share of the largest is a zero that was rounded
-SKEW = 0.3  # how far eigenvectors lean from orthogonal: not normal, yet well conditioned
+SMALLEST, LARGEST = 0.6, 2.6  # Ordinary spectra have a condition number under 5, which leaves every digit to the rule.
+JITTER = 0.25  # This share of a spectrum's spacing keeps neighbours half a spacing apart.
+WIDE_SPECTRUM = (0.03, 30.0)  # A condition number of 1000 shows an unstable formula and still can be differenced.
+DEGENERATE = 1e-6  # A singular value or gap below this share of the largest is a zero that was rounded.
+SKEW = 0.3  # Eigenvectors lean this far from orthogonal, so that the matrix is not normal and yet well conditioned.
 
 _LINE = Interval("(-inf, inf)")
 
@@ -79,7 +79,7 @@ class FullRank(Matrices):
         *batch, rows, columns = shape
         rank = min(rows, columns)
         left, right = (_orthonormal((*batch, size, rank), rng, complex) for size in (rows, columns))
-        signs = rng.choice([-1.0, 1.0], (*batch, 1, rank))  # so that determinants have either sign
+        signs = rng.choice([-1.0, 1.0], (*batch, 1, rank))  # Determinants must come with either sign.
         return np.asarray((left * signs * _spectrum((*batch, 1, rank), rng)) @ right.mT)
 
     def admits(self, value: Host) -> bool:

@@ -12,15 +12,15 @@ from typing import Any
 from .._errors import suggest
 from .._places import Place, here
 
-BROADCAST = "..."  # batch axes that broadcast against other arguments'
-BATCH = "*"  # the batch axes in full
+BROADCAST = "..."  # These batch axes broadcast against those of other arguments.
+BATCH = "*"  # This stands for the batch axes in full.
 
 # Sizes in order of preference, for the first and second layout. They differ from each other, so that a transposed
 # formula cannot fit, and every spec uses the same ones, so that an engine that compiles each shape does so once.
 PREFERRED = ((3, 4, 2, 5, 6, 7, 8), (4, 3, 5, 2, 6, 7, 8))
 # Batch shapes of the two layouts, by how many other axes the batched arguments have (none, one, more).
 BATCHES = (((3, 4), (2,), ()), ((2, 3, 4), (2, 3), (2,)))
-SEARCH_LIMIT = 20_000  # assignments of sizes to try against a condition: a fraction of a second
+SEARCH_LIMIT = 20_000  # Trying this many assignments of sizes against a condition takes a fraction of a second.
 
 _FUNCTIONS: dict[str, Any] = {"min": min, "max": max, "abs": abs}
 _TOKEN = re.compile(r"(?:\([^()]*\)|[^\s,])+")
@@ -77,7 +77,7 @@ class Layout:
 
     sizes: Mapping[str, int]
     batch: tuple[int, ...] = ()
-    broadcast: bool = False  # whether each "..." gets only a part of the batch shape
+    broadcast: bool = False  # With broadcasting, each "..." gets only a part of the batch shape.
 
     def batch_of(self, ordinal: int) -> tuple[int, ...]:
         """The batch shape of the n-th broadcasting array: (2, 1, 4), (3, 1) and (4,) for (2, 3, 4)."""
@@ -133,7 +133,7 @@ class Dimensions:
         batch = BATCHES[which][min(self.rank, 2)] if self.batched else ()
         broadcast = which == 1 and self.broadcasts
         if broadcast and len(batch) < 2:
-            batch = BATCHES[1][1]  # two axes, so that each argument is stretched along one
+            batch = BATCHES[1][1]  # With two axes, each argument is stretched along one.
         for free in self._assignments(PREFERRED[which]):
             sizes = {**listed, **dict(zip(self.free, free, strict=True))}
             if self.admits(sizes, smallest=0 if 0 in listed.values() else 1):

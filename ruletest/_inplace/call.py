@@ -34,7 +34,7 @@ class Call:
             "memory": Memory(handles, tuple(rule.written)),
             "saved": Args({}),
         }
-        self.returned = self._run_primal()  # as the rule gave them
+        self.returned = self._run_primal()  # The results are kept as the rule gave them.
         self.aliases = rule.returns if rule.returns is not None else (None,) * len(self.returned)
         if len(self.aliases) != len(self.returned):
             raise rule.place.mistake(

@@ -24,8 +24,8 @@ class Cell(Buffer):
         self.xp, self.storage = backend.xp, storage
         self.kind = backend.dtype(array)
         self.data = storage.allocate(array)
-        self._shadow: Any = None  # stands for zeros until something is added
-        self.spoilt_by: str | None = None  # the call that used it as scratch
+        self._shadow: Any = None  # `None` stands for zeros until something is added.
+        self.spoilt_by: str | None = None  # This names the call that used the cell as scratch.
 
     def __repr__(self) -> str:
         return f"<{self.kind} buffer of shape {self.shape}>"

@@ -86,7 +86,7 @@ def program(function: Callable[..., Any], engine: str | Engine) -> Callable[...,
     The function gets a new buffer for each array among the arguments. It returns buffers, in tuples, lists or dicts.
     """
     backend = _registry.load(engine if isinstance(engine, str) else engine.name)
-    backend.storage()  # refuse now if there is none
+    backend.storage()  # An engine without storage must refuse now.
     name = getattr(function, "__name__", "the program")
 
     def pure(*args: Any, **kwargs: Any) -> Any:

@@ -28,15 +28,16 @@ class Access(StrEnum):
 class Rule:
     name: str
     place: Place
-    primal: Callable[[Mapping[str, Any]], Any]  # given the arguments and all else that it may ask for
-    signature: inspect.Signature  # of the arguments alone
-    written: Mapping[str, Access]  # the other arguments are read-only
-    returns: tuple[str | None, ...] | None  # for each result, the argument that it is; `None` if all are fresh
-    pure: Callable[..., Any] | None = None  # of `xp` and the arguments that `pure_parameters` names
+    primal: Callable[[Mapping[str, Any]], Any]  # The primal is given the arguments and all else that it may ask for.
+    signature: inspect.Signature  # The signature holds the arguments alone.
+    written: Mapping[str, Access]  # The other arguments are read-only.
+    # Each result names the argument that it is. The whole is `None` if all results are fresh.
+    returns: tuple[str | None, ...] | None
+    pure: Callable[..., Any] | None = None  # The pure twin takes `xp` and the arguments that `pure_parameters` names.
     pure_parameters: tuple[str, ...] = ()
     formulas: dict[str, Asking] = field(default_factory=dict)  # "jvp", "vjp", "chunked_jvp", "chunked_vjp"
-    no_chunks: str = ""  # why the rule refuses chunks, if it does
-    handle: Callable[..., Handle] = Handle  # a subclass changes what every save, clear and restore does
+    no_chunks: str = ""  # If the rule refuses chunks, this says why.
+    handle: Callable[..., Handle] = Handle  # A subclass changes what every save, clear and restore does.
 
     def access(self, name: str) -> Access:
         return self.written.get(name, Access.READ)

@@ -21,7 +21,7 @@ class Tape:
 
     def __init__(self, backend: Backend, forward: Lanes | None = None) -> None:
         self._backend, self._storage, self._engine = backend, backend.storage(), Engine(backend)
-        self._forward = forward  # the tangents' lanes, in forward mode
+        self._forward = forward  # In forward mode, these are the lanes of the tangents.
         self._pullbacks: _tape.ReverseTrace[Lanes] = _tape.ReverseTrace()
         self._cells: set[Cell] = set()
 
@@ -126,7 +126,8 @@ class Tape:
         cotangents = [cell.peek_shadow() for cell in outputs]
         if inputs and any(cotangent is not None for cotangent in cotangents):
             vjp = self._engine.vjp_many if lanes else self._engine.vjp
-            pullback = vjp(f, tuple(cell.read() for cell in inputs))[1]  # at what memory holds now
+            # The pullback is taken at what memory holds now.
+            pullback = vjp(f, tuple(cell.read() for cell in inputs))[1]
             for cell, cotangent in zip(inputs, pullback(cotangents), strict=True):
                 cell.add_to_shadow(cotangent)
 

@@ -21,9 +21,10 @@ class View:
 
     rule: Rule
     backend: Backend
-    names: tuple[str, ...]  # the arguments that get a buffer of their own
+    names: tuple[str, ...]  # These arguments get a buffer of their own.
     static: Mapping[str, Any]
-    shared: Mapping[str, str] = field(default_factory=dict)  # an argument, and the one whose buffer it is given
+    # This maps an argument to the one whose buffer it is given.
+    shared: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, rule: Rule, backend: Backend, arguments: Mapping[str, Any]) -> View:

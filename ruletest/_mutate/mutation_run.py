@@ -16,7 +16,7 @@ from . import effects
 from .mutants import Mutant, mutants
 from .outcomes import Fate, Kind, Outcome
 
-LANES = (2,)  # the narrowest chunk in which two can be swapped
+LANES = (2,)  # This is the narrowest chunk in which two lanes can be swapped.
 
 
 def run_mutants(

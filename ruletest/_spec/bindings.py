@@ -83,5 +83,5 @@ class Binding:
 def _parameter_names(fn: Callable[..., Any]) -> set[str]:
     try:
         return set(inspect.signature(fn).parameters)
-    except ValueError:  # a built-in
+    except ValueError:  # A built-in has no signature.
         return set()

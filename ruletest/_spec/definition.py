@@ -49,16 +49,16 @@ class Definition:
     name: str
     place: Place
     primal: Callable[..., Any]
-    signature: inspect.Signature  # of the arguments, without `xp`
+    signature: inspect.Signature  # The signature holds the arguments, without `xp`.
     takes_xp: bool
-    domains: dict[str, Domain]  # in the signature's order
+    domains: dict[str, Domain]  # The domains are in the signature's order.
     dimensions: Dimensions
-    native: dict[str, Binding | None] | None  # by backend; `None` where there is no native subject
+    native: dict[str, Binding | None] | None  # The key is a backend, and `None` means that there is no native subject.
     dtypes: tuple[str, ...]
     require: frozenset[str]
     formulas: dict[str, Asking] = field(default_factory=dict)  # "jvp", "vjp", "chunked_jvp", "chunked_vjp"
-    sequences: set[str] = field(default_factory=set)  # the chunked formulas that take a list of tangents
-    no_chunks: str = ""  # why the rule refuses chunks, if it does
+    sequences: set[str] = field(default_factory=set)  # These chunked formulas take a list of tangents.
+    no_chunks: str = ""  # If the rule refuses chunks, this says why.
     elementwise: bool = False
     save: Asking | None = None
     gauge: Asking | None = None

@@ -23,11 +23,11 @@ class Example:
     name: str
     point: str
     recipe: Recipe
-    values: Mapping[str, Any]  # every argument, over NumPy arrays
+    values: Mapping[str, Any]  # Every argument is here, over NumPy arrays.
     spaces: Mapping[str, Space]
-    fixed: frozenset[str]  # the paths of floating arrays that are not differentiated
-    options: Mapping[str, tuple[int, int]]  # by key: the index taken, and how many there were
-    reached: frozenset[str]  # the arguments that are at the recipe's special point
+    fixed: frozenset[str]  # These are the paths of floating arrays that are not differentiated.
+    options: Mapping[str, tuple[int, int]]  # Each key has the index taken and the number of choices.
+    reached: frozenset[str]  # These arguments are at the recipe's special point.
     exemptions: tuple[Exemption, ...]
 
     @cached_property

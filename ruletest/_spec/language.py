@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-DEFINED = "__ruletest_specs__"  # the global in which a spec file's specs collect, shadowed and unnamed ones too
+DEFINED = "__ruletest_specs__"  # A spec file's specs collect in this global, shadowed and unnamed ones too.
 
 
 def spec(

@@ -17,14 +17,14 @@ from .._errors import SpecError, quote
 from .._places import Place, raised_at
 from .language import DEFINED, Spec
 
-SPEC_MODULES = "_ruletest_specs_"  # with a hash of the folder, the package that its spec files belong to
+SPEC_MODULES = "_ruletest_specs_"  # With a hash of the folder, this names the package that its spec files belong to.
 
 
 def load(path: str | os.PathLike[str]) -> list[Spec]:
     """The specs that a file defines, not those that it imports. Its folder acts as a package: `from ._x import y`."""
     file = Path(os.path.abspath(path))
     try:
-        source = file.read_bytes()  # as bytes, so that Python sees to a BOM and to line ends
+        source = file.read_bytes()  # Given bytes, Python sees to a BOM and to line ends.
     except OSError as error:
         raise SpecError(f"cannot read the file: {error.strerror}", "Check the path.", str(file), 1) from None
     package = _package(file.parent)

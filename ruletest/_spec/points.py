@@ -21,15 +21,16 @@ VALUES = {Level.QUICK: QUICK, Level.STANDARD: STANDARD, Level.DEEP: DEEP}
 DEGENERATE = {"length-one": 1, "empty": 0}
 POINTS = (*DEEP, "equal", *DEGENERATE, "scalar")
 
-CROSSED = ("zero", "one", "integers")  # met in pairs, as in 0**2: a formula's singular factors cancel only there
-PAIRED_ARGUMENTS = 3  # pairs grow as the square; later arguments are mostly weights and options
-OPTION_SETS = 8  # of options for each point: every value of a few options, within minutes for a whole suite
+# These are met in pairs, as in 0**2, since a formula's singular factors cancel only there.
+CROSSED = ("zero", "one", "integers")
+PAIRED_ARGUMENTS = 3  # Pairs grow as the square, and later arguments are mostly weights and options.
+OPTION_SETS = 8  # This many sets for each point cover every value of a few options, within minutes for a whole suite.
 
 
 @dataclass(frozen=True)
 class Point:
     example: Example
-    main: bool  # one form of each kind of point is the main one, and gets the dearest checks
+    main: bool  # One form of each kind of point is the main one, and gets the dearest checks.
 
 
 def option_sets(options: Mapping[str, tuple[int, int]], limit: int) -> list[dict[str, int]]:
@@ -82,7 +83,7 @@ class Points:
         except Rejected:
             return None
         except SpecError:
-            if point in (*DEGENERATE, "scalar"):  # a domain's own functions need not cope with these
+            if point in (*DEGENERATE, "scalar"):  # A domain's own functions need not cope with these.
                 return None
             raise
 

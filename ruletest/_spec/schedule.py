@@ -22,13 +22,15 @@ from .definition import Definition
 from .examples import Example, make
 from .points import QUICK, STANDARD, Points, option_sets
 
-RANDOM = {Level.QUICK: 3, Level.STANDARD: 3, Level.DEEP: 6}  # three cover two layouts and both kinds of number
-FROM_STRATEGY = {Level.QUICK: 5, Level.STANDARD: 10, Level.DEEP: 30}  # its structure is all that varies there
-OPTION_SETS = 24  # random examples at the deep level for combinations of options
-ATTEMPTS = 50  # seeds to try against an assumption: one that holds a time in five then fails once in 70,000
+# Three examples cover two layouts and both kinds of number.
+RANDOM = {Level.QUICK: 3, Level.STANDARD: 3, Level.DEEP: 6}
+# Only the structure varies in an example from a strategy.
+FROM_STRATEGY = {Level.QUICK: 5, Level.STANDARD: 10, Level.DEEP: 30}
+OPTION_SETS = 24  # The deep level draws this many random examples for combinations of options.
+ATTEMPTS = 50  # With this many seeds, an assumption that holds one time in five fails once in 70,000.
 # These compile every operation again for several more shapes: half of the time on an engine that compiles.
 FIRST_ONLY = ("chunks", "compiled")
-LARGEST = 6  # of a dimension that Hypothesis draws
+LARGEST = 6  # Hypothesis draws no longer dimension than this.
 
 
 @dataclass(frozen=True)

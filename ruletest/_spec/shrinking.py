@@ -16,8 +16,9 @@ from . import drawing
 from .definition import Definition
 from .examples import Example, make
 
-DRAWS = 60  # for Hypothesis to find a first smaller failure; repeats and larger examples cost no evaluation
-VALUE_SHARE = 3  # one part in this many of the evaluations is kept for plainer values
+# Hypothesis has this many draws to find a first smaller failure. Repeats and larger examples cost no evaluation.
+DRAWS = 60
+VALUE_SHARE = 3  # One part in this many of the evaluations is kept for plainer values.
 
 
 class Shrinker:
@@ -33,7 +34,7 @@ class Shrinker:
 
     def shrink(self, evaluations: int) -> None:
         if self.example.recipe.literal:
-            return  # an explicit example is shown as its author wrote it
+            return  # An explicit example is shown as its author wrote it.
         self._left = evaluations - evaluations // VALUE_SHARE
         original = self.example.recipe
         drawing.search(self._smaller(original), self.attempt, DRAWS, original.seed)

@@ -41,7 +41,7 @@ def _callback(function: HostFunction, arrays: Sequence[Array]) -> Array:
 
 def bridge(function: HostFunction, arrays: Sequence[Array]) -> Array:
     if not any(isinstance(array, jax.core.Tracer) for array in arrays):
-        return jnp.asarray(function(*map(np.asarray, arrays)))  # nothing to compile
+        return jnp.asarray(function(*map(np.asarray, arrays)))  # Concrete arrays need no compiled callback.
 
     def refuse(primals: object, tangents: object) -> NoReturn:
         raise function.refusal()

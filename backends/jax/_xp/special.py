@@ -68,7 +68,7 @@ _FUNCTIONS: dict[str, Function] = {name: getattr(special, name) for name in ACCU
     "log_expit": jax.nn.log_sigmoid,
     "log_ndtr": log_ndtr,
     "sinc": jnp.sinc,
-    "spence": _with_slope(special.spence, lambda x, y: jnp.log(x) / (1 - x)),  # its own is NaN above 1
+    "spence": _with_slope(special.spence, lambda x, y: jnp.log(x) / (1 - x)),  # JAX's own slope is NaN above 1.
 }
 
 # Compiled whole: run eagerly, each of their operations would be compiled on its own.

@@ -58,7 +58,7 @@ def derive(
     definition.dimensions = source.dimensions
     for statements in ("transforms", "assumptions", "examples", "points", "exemptions"):
         getattr(definition, statements).extend(getattr(source, statements))
-    if source.transforms and added:  # they may be what makes the arguments valid, or change their shapes
+    if source.transforms and added:  # The transforms may be what makes the arguments valid, or may change their shapes.
         rooms = _signed(lambda rng, **x: {k: derived.room(x, k, rng) for k in added}, ("rng", *source.parameters), [])
         definition.transforms.append(Asking(rooms, definition.host_names, "the transform"))
     if source.no_chunks:

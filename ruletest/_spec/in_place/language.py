@@ -149,7 +149,7 @@ class InPlaceSpec(Spec, HasRule):
 
     def rule(self, engine: str | Engine) -> Callable[..., Any]:
         """The rule on fresh buffers: a pure, differentiable function that returns the results and written memory."""
-        super().rule(engine)  # for its complaints
+        super().rule(engine)  # This call is made for the errors that it raises.
         backend = _registry.load(engine if isinstance(engine, str) else engine.name)
 
         def pure(*args: Any, **kwargs: Any) -> Any:
