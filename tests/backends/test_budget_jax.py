@@ -58,7 +58,7 @@ def programs(monkeypatch):
 
 @pytest.mark.parametrize(
     ("made", "subject", "budget"),
-    [(sine, "rule", 65), (sine, "native", 45), (product, "rule", 140), (product, "native", 105)],
+    [(sine, "rule", 42), (sine, "native", 32), (product, "rule", 85), (product, "native", 58)],
     ids=lambda value: getattr(value, "name", None),
 )
 def test_an_item_keeps_to_its_budget(programs, made, subject, budget):
