@@ -35,12 +35,17 @@ def check(differences: Differences, rule: LinearMap) -> Coverage | None:
 
 
 def _agree(
-    derivative: Derivative, direction: Vector, quotients: Iterable[Quotient], most: Vector | float = np.inf
+    derivative: Derivative,
+    direction: Vector,
+    quotients: Iterable[Quotient],
+    most: Vector | float = np.inf,
+    terms: Vector | float = 0.0,
 ) -> Vector | None:
     """What was allowed for each row, if some quotient is within its own rounding of the rule, and within `most`."""
     claimed = derivative.claimed(direction)
     for quotient in quotients if np.isfinite(claimed).all() else ():
-        allowed = np.minimum(derivative.spread(quotient.rounding), most * quotient.coarseness)
+        rounding = quotient.rounding * np.maximum(quotient.terms, terms)
+        allowed = np.minimum(derivative.spread(rounding), most * quotient.coarseness)
         if (np.abs(claimed - derivative.project(quotient.slope)) <= allowed).all():
             return allowed
     return None
@@ -60,7 +65,9 @@ def _forward(differences: Differences, rule: LinearMap) -> tuple[Vector, Mask] |
     changes = [f.change(part, STEP) for part in parts] if len(parts) > 1 else [differences.first.change(STEP)]
     shares = np.stack([tangents.by_group(np.abs(change)) / STEP for change in changes], axis=1)
     most = tangents.by_row(RELATIVE_TOLERANCE / DISTINCT * _weakest(shares))
-    if not np.isfinite(shares).all() or _agree(tangents, f.relative, differences.first, most) is None:
+    # Among many sums, some are small by chance and so is their slope. Every change that is at hand shows their terms.
+    seen = differences.terms + sum(np.abs(change) for change in changes) / STEP
+    if not np.isfinite(shares).all() or _agree(tangents, f.relative, differences.first, most, seen) is None:
         return None
 
     # A small entry may be added to larger numbers. Its step then grows, as far as the claimed slopes call for.
@@ -70,7 +77,7 @@ def _forward(differences: Differences, rule: LinearMap) -> tuple[Vector, Mask] |
         excess = power_of_two(max(1.0, float(finite(claimed / terms).max())))
         if (f.reach > MARGIN * excess * f.scale)[small].any():
             direction /= excess
-            if _agree(tangents, direction, differences.quotients(direction, one_sided=True)) is None:
+            if _agree(tangents, direction, differences.quotients(direction, one_sided=True), terms=seen) is None:
                 return None
     resolution = np.full(count, RELATIVE_TOLERANCE / FEW * STEP / differences.first.latest)
     return resolution, np.broadcast_to(~shares.any(axis=0), count)

@@ -23,7 +23,8 @@ LONG_STEP = 2.0**-2
 @dataclass(frozen=True)
 class Quotient:
     slope: Vector
-    rounding: Vector  # The values' rounding leaves at most this in a plain quotient.
+    terms: Vector  # This is the size of what each output is computed from, as far as this direction shows it.
+    rounding: float  # The values' rounding leaves at most this share of the terms in a plain quotient.
     coarseness: float  # That is so many times what it leaves at the usual step.
 
 
@@ -63,8 +64,8 @@ class Quotients:
 
     def _quotient(self, slope: Vector, step: float) -> Quotient:
         self.latest = step
-        rounding = ROUNDINGS * (MARGIN if self.one_sided else 1) * DOUBLE / step * self._terms(slope)
-        return Quotient(slope, rounding, STEP / step)
+        rounding = ROUNDINGS * (MARGIN if self.one_sided else 1) * DOUBLE / step
+        return Quotient(slope, self._terms(slope), rounding, STEP / step)
 
     def _extrapolated(self, step: float) -> Quotient:
         near, far = self.slope(step), self.slope(2 * step)
@@ -77,6 +78,8 @@ class Quotients:
         usual = self.longest == STEP
         if usual and (self.one_sided or self._is_straight(STEP, 1 / DISTINCT)):
             yield self._quotient(self.slope(STEP), STEP)
+        if usual and self.one_sided:
+            yield self._extrapolated(DISTINCT * STEP)  # This removes most of the noise.
         # More bend than ordinary curvature gives means that the step has crossed a kink, as in a network of ReLUs.
         if curved := usual and not self.one_sided and self._is_straight(STEP, DISTINCT * STEP):
             yield self._extrapolated(STEP)  # This removes the truncation error.
