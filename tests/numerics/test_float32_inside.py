@@ -49,8 +49,13 @@ def test_a_derivative_that_is_only_the_rounding_of_its_terms_does_not_fail(kind,
     assert "skipped" not in {result.status for result in report.results if result.check == "higher-order"}
 
 
-@pytest.mark.parametrize("error, verdict", [(0.5, "fail"), (2e-3, "fail"), (2e-4, "inconclusive")])
-def test_a_rule_that_is_wrong_only_at_the_point_never_passes(error, verdict):
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "error, verdicts", [(0.5, {"fail"}), (4e-3, {"fail"}), (2e-3, {"fail", "inconclusive"}), (2e-4, {"inconclusive"})]
+)
+def test_a_rule_that_is_wrong_only_at_the_point_never_passes(error, verdicts, seed):
+    """The terms are 1/3, so 2e-3 is at the waiver's edge, which the cotangent's weight moves from 0.4% to 0.8%."""
+
     def softmax(x):
         weights = np.exp(x.astype(np.float32))
         return (weights / weights.sum()).astype(np.float64)
@@ -59,7 +64,7 @@ def test_a_rule_that_is_wrong_only_at_the_point_never_passes(error, verdict):
         return softmax(x) * (seed - seed @ softmax(x)) + error * seed * (np.ptp(x) < 0.1)
 
     assert ruletest.examine(softmax, (np.array([0.3, 1.0, -0.6]),), vjp=vjp, level="quick").verdict == "pass"
-    assert ruletest.examine(softmax, (np.full(3, 0.7),), vjp=vjp, level="quick").verdict == verdict
+    assert ruletest.examine(softmax, (np.full(3, 0.7),), vjp=vjp, level="quick", seed=seed).verdict in verdicts
 
 
 @pytest.mark.parametrize("leak, verdict", [(0.0, "pass"), (1e-3, "fail")])
