@@ -27,14 +27,16 @@ class Column:
     narrow: bool = False  # The function computes in float32 inside.
 
 
-def tolerance(f: Function, size: Vector, steepest: Vector, noise: Vector) -> Vector:
+def tolerance(f: Function, size: Vector, steepest: Vector, noise: Vector, whole: Vector | float = 0.0) -> Vector:
     """The error that is not held against a slope of that size, in a block with that largest slope.
 
     Every entry is held to the relative tolerance of the largest. A smaller one is held to its own size as well, but
     never finer than the noise of its output, as a cancellation in the rule may enlarge that.
     """
     relative = max(RELATIVE_TOLERANCE, f.unseen)
-    own = np.maximum(ENTRY_TOLERANCE * size, max(CANCELLATION, MARGIN * f.unseen / f.epsilon) * noise)
+    own = np.maximum(
+        ENTRY_TOLERANCE * np.maximum(size, whole), max(CANCELLATION, MARGIN * f.unseen / f.epsilon) * noise
+    )
     floor = np.minimum(relative * steepest, own)
     return np.asarray(np.maximum(np.maximum(relative * size, floor), f.accuracy * np.maximum(size, steepest)))
 
@@ -172,10 +174,10 @@ def _wrong_rows(
         # The measured noise already has its margin, and the error estimate is another sample of it.
         noise = np.maximum(noise / MARGIN, MARGIN * residual.error / CANCELLATION)
         # The size of one part of a complex slope is that of the whole.
-        noise = np.maximum(noise, ENTRY_TOLERANCE / CANCELLATION * derivative.total(estimate.size[f.partner], outputs))
+        whole = derivative.total(estimate.size[f.partner] * (f.partner != np.arange(f.y.size)), outputs)
         # What is declared holds for ordinary directions, and not for the weighted ones that find the suspects.
         strict = replace(f, accuracy=0.0, unseen=0.0) if suspect and f.declared else f
-        allowed = 2 * residual.error + tolerance(strict, residual.size, steepest, noise)
+        allowed = 2 * residual.error + tolerance(strict, residual.size, steepest, noise, whole)
         if not suspect:
             hidden = _hidden_slopes(differences, estimate)
             allowed += np.minimum(derivative.spread(hidden, outputs), hidden.max()) * abs(f.units[entry])

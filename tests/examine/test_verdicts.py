@@ -114,6 +114,11 @@ def test_an_error_that_float32_cannot_show_is_a_warning(error, verdict, warned):
     assert (report.verdict, bool(report.warnings)) == (verdict, warned), report
 
 
+def test_a_small_complex_entry_with_the_wrong_sign_is_no_mere_warning_in_complex64():
+    x = np.array([2e11, 8e-6], np.complex64)
+    assert ruletest.examine(np.prod, (x,), jvp=lambda x, v: x[0] * v[1] - x[1] * v[0]).verdict == "fail"
+
+
 def test_a_small_entry_with_the_wrong_sign_is_no_mere_warning_in_float32():
     x = np.array([2e11, 8e-6], np.float32)
     assert ruletest.examine(np.prod, (x,), grad=lambda x: x[::-1] * np.float32([-1, 1])).verdict == "fail"
