@@ -73,6 +73,9 @@ class Evidence:
     shape: tuple[int, ...] = ()
     wrong: tuple[int, ...] = ()  # The entries at these row-major indices are shown to be wrong.
     wrong_complete: bool = False  # Every other entry was judged too.
+    # The array is seen as a matrix, with its last axis as columns, and cut into at most 32 by 64 equal ranges.
+    heat: tuple[tuple[float, ...], ...] = ()  # Each cell holds the size of the error there, and about 1 is right.
+    heat_unit: str = ""  # This is like "times the error of plain bfloat16 code".
 
 
 @dataclass(frozen=True)
