@@ -6,6 +6,8 @@ import json
 
 from ruletest._record import Record, to_json
 
+LISTS = ("items", "results")  # These are long, so each of their entries gets a line.
+
 
 class JsonRenderer:
     filename = "report.json"
@@ -14,9 +16,12 @@ class JsonRenderer:
         """Strict JSON in ASCII, one result a line, so that grep and a line diff work on it."""
         encode = json.JSONEncoder(allow_nan=False).encode
         data = to_json(record)
-        results = ",".join(f"\n    {encode(result)}" for result in data.pop("results"))
-        heading = "".join(f"  {encode(key)}: {encode(value)},\n" for key, value in data.items())
-        return f'{{\n{heading}  "results": [{results}\n  ]\n}}\n'
+        lists = {key: ",".join(f"\n    {encode(row)}" for row in data.pop(key)) for key in LISTS if key in data}
+        entries = [
+            *(f"  {encode(key)}: {encode(value)}" for key, value in data.items()),
+            *(f"  {encode(key)}: [{rows}\n  ]" for key, rows in lists.items()),
+        ]
+        return "{\n" + ",\n".join(entries) + "\n}\n"
 
 
 RENDERER = JsonRenderer()

@@ -4,13 +4,14 @@ from .codec import SCHEMA, read, result_from_dict, result_to_dict, to_json
 from .diffing import Change, Diff, diff
 from .failures import explain
 from .merging import merge
-from .model import Record, Renderer, fails_run
+from .model import Item, Record, Renderer, fails_run
 from .wording import describe, printable
 
 __all__ = [
     "SCHEMA",
     "Change",
     "Diff",
+    "Item",
     "Record",
     "Renderer",
     "describe",

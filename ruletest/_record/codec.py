@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from .._errors import UsageError
 from .._results import Evidence, Result, Status
-from .model import Record
+from .model import Item, Record
 from .wording import one_line
 
 SCHEMA = 1  # This goes up only if an older reader would misread a report. A new key does not raise it.
@@ -31,6 +31,7 @@ def to_json(record: Record) -> dict[str, Any]:
         "environment": _plain(record.environment),
         "partial": record.partial,
         "notices": _plain(record.notices),
+        **({"items": [_plain(vars(item)) for item in record.items]} if record.items else {}),
         "results": [result_to_dict(result) for result in record.results],
     }
 
@@ -112,6 +113,7 @@ def _record(data: Any) -> Record:
         "results": _list_of(_result),
         "partial": _flag,
         "notices": _list_of(_text),
+        "items": _list_of(_item),
     }
     return Record(**_fields(data, "", readers, ("environment", "results")))
 
@@ -179,6 +181,19 @@ def _step_and_error(value: Any, place: str) -> tuple[float, float]:
     return _number(value[0], f"{place}[0]"), _number(value[1], f"{place}[1]")
 
 
+def _seconds(value: Any, place: str) -> float:
+    if not 0 <= (seconds := _number(value, place)) < math.inf:
+        raise _damaged(place, "a number of seconds", value)
+    return seconds
+
+
+def _grid(value: Any, place: str) -> tuple[tuple[float, ...], ...]:
+    rows = _list_of(_list_of(_number))(value, place)
+    if len({len(row) for row in rows}) > 1:
+        raise _damaged(place, "rows of one length", value)
+    return rows
+
+
 def _status(value: Any, place: str) -> Status:
     try:
         return Status(value)
@@ -194,12 +209,21 @@ def _result(value: Any, place: str) -> Result:
     return Result(**_fields(value, place, _RESULT_READERS, REQUIRED))
 
 
+def _item(value: Any, place: str) -> Item:
+    return Item(**_fields(value, place, _ITEM_READERS, ("spec", "backend", "subject")))
+
+
+_ITEM_READERS: dict[str, Reader[Any]] = {
+    **dict.fromkeys(("spec", "backend", "subject", "file"), _text),
+    "seconds": _seconds,
+}
 _EVIDENCE_READERS: dict[str, Reader[Any]] = {
-    **dict.fromkeys(("where", "leaf"), _text),
+    **dict.fromkeys(("where", "leaf", "heat_unit"), _text),
     **dict.fromkeys(("got", "expected", "bar", "discrepancy"), _number),
     **dict.fromkeys(("shape", "wrong"), _list_of(_count)),
     "ladder": _list_of(_step_and_error),
     "wrong_complete": _flag,
+    "heat": _grid,
 }
 _RESULT_READERS: dict[str, Reader[Any]] = {
     **dict.fromkeys(

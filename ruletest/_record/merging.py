@@ -48,7 +48,8 @@ def merge(records: Iterable[Record]) -> Record:
         notices.append(_MISSING + missing + _DIFFERENT * (len(selections) > 1))
     if stopped := any(map(_stopped_early, records)):
         notices.append(_STOPPED)
-    return Record(environment, results, stopped or bool(missing), tuple(dict.fromkeys(notices)))
+    items = tuple(dict.fromkeys(item for record in records for item in record.items))
+    return Record(environment, results, stopped or bool(missing), tuple(dict.fromkeys(notices)), items)
 
 
 def _stopped_early(record: Record) -> bool:

@@ -9,6 +9,17 @@ from .._results import CHECKS, Result, Status
 
 
 @dataclass(frozen=True)
+class Item:
+    """Where one subject of a spec was defined, and how long its checks took."""
+
+    spec: str
+    backend: str
+    subject: str
+    file: str = ""  # This path is relative to the project.
+    seconds: float = 0.0  # This is the time on the clock, and not the processor's.
+
+
+@dataclass(frozen=True)
 class Record:
     """Everything that a run found."""
 
@@ -16,6 +27,7 @@ class Record:
     results: tuple[Result, ...]
     partial: bool = False  # The run stopped early, or a shard is missing.
     notices: tuple[str, ...] = ()  # These concern the run as a whole, as a stale known failure does.
+    items: tuple[Item, ...] = ()  # A subject may have none, as in an older report, or several, as in a merged one.
 
 
 class Renderer(Protocol):

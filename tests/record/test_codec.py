@@ -16,7 +16,9 @@ from ruletest._results import Evidence
 STORED = Path(__file__).with_name("schema-1.json")
 TEXT = STORED.read_text(encoding="utf-8")
 
-EVIDENCE = Evidence("d y / d x", -math.inf, 0.5, 1e-9, math.inf, ((0.1, math.inf),), "x", (2, 3), (0, 5), True)
+HEAT = {"heat": ((1.0, math.inf), (0.5, 2.0)), "heat_unit": "times the error of plain code"}
+EVIDENCE = Evidence("d y / d x", -math.inf, 0.5, 1e-9, math.inf, ((0.1, math.inf),), "x", (2, 3), (0, 5), True, **HEAT)
+ITEM = '"items": [{"spec": "f", "backend": "jax", "subject": "rule", "seconds": -1}], "partial"'
 FULL = Result(
     "f",
     "jax",
@@ -126,6 +128,8 @@ def test_only_the_required_keys_are_needed_and_unknown_ones_are_ignored(tmp_path
         (TEXT.replace('"count": 3', '"count": -3'), r"results\[0\].count"),
         (TEXT.replace("[0.01, 1e-05]", "[0.01]"), r"results\[1\].evidence.ladder\[0\]"),
         (TEXT.replace("2e-11", '"small"'), "bar should be a number"),
+        (TEXT.replace('"ladder"', '"heat": [[1, 2], [3]], "ladder"'), "heat should be rows of one length"),
+        (TEXT.replace('"partial"', ITEM), r"items\[0\].seconds should be a number of seconds"),
         (TEXT.replace('"partial": true', '"partial": "no"'), "partial should be true or false"),
     ],
     ids=lambda value: repr(value[:24]),

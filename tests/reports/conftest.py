@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from ruletest import Result, Status
-from ruletest._record import Record
+from ruletest._record import Item, Record
 from ruletest._results import CHECKS, Evidence
 
 TABLES = [("numpy", "rule"), ("jax", "rule"), ("jax", "native"), ("torch", "rule"), ("torch", "native")]
@@ -33,7 +33,12 @@ def record(failure):
         Result("exp", "jax", "native", "forward", Status.KNOWN, reason="The sign is wrong."),
         Result("exp", "jax", "native", "reverse", Status.INCONCLUSIVE, reason="Too noisy."),
     )
-    return Record({"seed": 7, "versions": {"torch": "2.13.0"}}, results, notices=("An entry is stale.",))
+    items = (
+        Item("exp", "jax", "native", "specs/exponentials.py", 3.0),
+        Item("exp", "torch", "rule", "specs/exponentials.py", 0.25),
+        Item("softplus", "torch", "rule", "specs/activations.py", 1.5),
+    )
+    return Record({"seed": 7, "versions": {"torch": "2.13.0"}}, results, notices=("An entry is stale.",), items=items)
 
 
 @pytest.fixture

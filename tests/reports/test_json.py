@@ -9,7 +9,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from ruletest import Result, Status
-from ruletest._record import Record, read
+from ruletest._record import Item, Record, read
 from ruletest._results import Evidence
 from ruletest.reports.json import RENDERER
 
@@ -28,7 +28,7 @@ def test_a_report_reads_back(record, tmp_path):
 
 def test_reports_are_strict_and_fit_the_schema(record, hostile, failure):
     Draft202012Validator.check_schema(SCHEMA)
-    evidence = Evidence(got=math.nan, bar=math.inf, ladder=((1.0, -math.inf),))
+    evidence = Evidence(got=math.nan, bar=math.inf, ladder=((1.0, -math.inf),), heat=((1.0, math.inf),))
     not_finite = Record({}, (dataclasses.replace(failure, evidence=evidence),))
     for each in (record, hostile, not_finite, Record({}, ())):
         assert list(VALIDATOR.iter_errors(strictly(RENDERER.render(each)))) == []
@@ -45,7 +45,7 @@ def test_the_schema_refuses_a_result_without_a_status(record):
 
 
 def test_the_schema_describes_every_field():
-    for name, kind in (("result", Result), ("evidence", Evidence)):
+    for name, kind in (("result", Result), ("evidence", Evidence), ("item", Item)):
         assert set(SCHEMA["$defs"][name]["properties"]) == {field.name for field in dataclasses.fields(kind)}
     assert SCHEMA["$defs"]["result"]["properties"]["status"]["enum"] == list(Status)
 

@@ -1,0 +1,59 @@
+"""Names files as the project does, so that a report reads the same from whichever folder its run began."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from . import files
+
+if TYPE_CHECKING:
+    from .._record import Record
+    from .._results import Result
+
+
+def top(root: Path) -> Path:
+    """The folder of the project's pyproject.toml. Without one, it is the top of the repository, or else `root`."""
+    if (root / "pyproject.toml").is_file():
+        return root
+    return next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+
+
+def is_shipped(file: Path, root: Path) -> bool:
+    """Whether the file belongs to the suite that ships with ruletest, and the project is not ruletest itself."""
+    return file.is_relative_to(files.suite()) and files.suite().parent != root
+
+
+def shown(file: Path, root: Path) -> str:
+    """The path from the top of the project, with forward slashes. A file outside the project keeps its whole path."""
+    file = files.real(file)
+    if is_shipped(file, root):
+        return Path("ruletest", "specs", file.relative_to(files.suite())).as_posix()
+    return Path(files.shown(file, top(root))).as_posix()
+
+
+def shown_id(nodeid: str, rootdir: Path, root: Path) -> str:
+    """One of pytest's ids. Those start with a path from pytest's own root, which depends on the arguments."""
+    file, separator, name = nodeid.partition("::")
+    return shown(rootdir / file, root) + separator + name if file else nodeid
+
+
+def relative(record: Record, root: Path) -> Record:
+    """The record, with the project's folder cut from the paths in its messages, such as an exception's."""
+    folder = top(root)
+    if folder == folder.parent:
+        return record
+    prefix = f"{folder}{os.sep}"
+    cut = partial(re.compile(rf"(?<![\w./\\-]){re.escape(prefix)}").sub, "")
+
+    def shortened(result: Result) -> Result:
+        if not any(prefix in text for text in (result.reason, *result.notes, *result.warnings)):
+            return result
+        notes, warnings = tuple(map(cut, result.notes)), tuple(map(cut, result.warnings))
+        return replace(result, reason=cut(result.reason), notes=notes, warnings=warnings)
+
+    return replace(record, results=tuple(map(shortened, record.results)), notices=tuple(map(cut, record.notices)))
