@@ -36,6 +36,12 @@ def shown(file: Path, root: Path) -> str:
     return Path(files.shown(file, top(root))).as_posix()
 
 
+def locate(path: Path, root: Path) -> Path:
+    """A path from the current folder or, failing that, from the top of the project, as in a replay command."""
+    from_top = top(root) / path
+    return (from_top if from_top.exists() and not os.path.lexists(path) else path).resolve()
+
+
 def shown_id(nodeid: str, rootdir: Path, root: Path) -> str:
     """One of pytest's ids. Those start with a path from pytest's own root, which depends on the arguments."""
     file, separator, name = nodeid.partition("::")
