@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from .._results import Result
-from . import watchdog
+from . import project, watchdog
 from .payload import WorkerPayload
 from .settings import Settings
+from .timing import Timings
 
 if TYPE_CHECKING:
     from .._record import Record
@@ -35,6 +36,8 @@ class ResultCollector:
         self.cancelled = False  # The user stopped it, by Ctrl-C or SIGTERM.
         self.unloaded: set[str] = set()  # These files failed to load.
         self.lost: set[str] = set()  # These tests took their worker down, and left no results.
+        self._timings = Timings()
+        self._rootdir = settings.root  # The paths in pytest's ids start here.
         self._dumps: dict[object, Path] = {}  # Each worker writes its stack to a file of its own.
         self._on_crash: dict[str, list[Result]] = {}
 
@@ -70,13 +73,20 @@ class ResultCollector:
             {*self.notices, *(notice for inventory in self.inventories for notice in inventory["notices"])}
         )
         if self.unloaded:
-            notices.append(f"Could not be loaded: {', '.join(sorted(self.unloaded))}.")
+            notices.append(f"Could not be loaded: {self._listed(self.unloaded)}.")
         if stopped := len(self.finished) < self.expected:
             notices.append(f"The run stopped after {len(self.finished)} of {self.expected} items.")
         if self.lost:
-            notices.append(f"A worker died, and left no results, in: {', '.join(sorted(self.lost))}.")
+            notices.append(f"A worker died, and left no results, in: {self._listed(self.lost)}.")
         partial = stopped or self.interrupted or bool(self.unloaded or self.lost)
-        return Record(environment, tuple(results), partial, tuple(notices))
+        items = self._timings.items(self.results, self._rootdir, settings.root)
+        return project.relative(Record(environment, tuple(results), partial, tuple(notices), items), settings.root)
+
+    def _listed(self, nodeids: set[str]) -> str:
+        return ", ".join(sorted(project.shown_id(nodeid, self._rootdir, self.settings.root) for nodeid in nodeids))
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        self._rootdir = config.rootpath
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -109,6 +119,7 @@ class ResultCollector:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._timings.note(report)
         if report.when == "setup":
             self.results.pop(report.nodeid, None)  # A test that is run again must count once.
             self.lost.discard(report.nodeid)
