@@ -154,16 +154,24 @@ class Backend(Protocol):
     tracks_scalars: bool = True  # Some engines differentiate the Python floats among the arguments.
 
     def objection(self, array: Array) -> str | None:
-        """Why the array cannot be checked (a sparse layout, say), if so."""
+        """Why the array cannot be checked (it has no values yet, say), if so."""
         return None
 
     def branches(self, value: object) -> Branches | None:
-        """For a container type registered with the engine: (path suffix, child) pairs and a constructor."""
+        """For a registered container or a sparse array: (path suffix, child) pairs and a constructor."""
         return None
 
     def buffers(self, value: object) -> list[Array] | None:
         """If the value is a module, whose arrays count as arguments: those that a call may update."""
         return None
+
+    def is_state(self, value: object) -> bool:
+        """Whether a container holds what its framework does not train, such as running statistics."""
+        return False
+
+    def stopped(self, f: Flat, xs: Sequence[Array]) -> list[int]:
+        """The inputs that the function freezes before any other use, on an engine that marks buffers in that way."""
+        return []
 
     def placement(self, array: Array) -> tuple[str, int, tuple[int, ...], int] | None:
         """Where a mutable array lies: its device, then address, strides and item size in bytes. For finding overlap."""

@@ -54,6 +54,7 @@ class Case:
     options: Options = Options()
 
     wrt: tuple[str, ...] | None = None  # These paths are differentiated, and by default what the backend tracks.
+    constants: Mapping[str, str] = field(default_factory=dict)  # The default leaves out these paths, for these reasons.
     select: Callable[[Any], Any] = lambda result: result  # This picks what is differentiated out of a result.
     scalars: bool = False  # Python floats among the positional arguments are leaves.
     needs_rule: bool = False  # A function that applies no installed rule has nothing to check.
