@@ -65,7 +65,7 @@ class Target:
     @cached_property
     def modes(self) -> tuple[Mode, ...]:
         """The modes in which the first derivative runs."""
-        return tuple(mode for mode in MODES if self.own.refusal(mode) is None)
+        return tuple(mode for mode in MODES if mode in self.case.options.modes and self.own.refusal(mode) is None)
 
     @cached_property
     def random(self) -> bool:
@@ -146,6 +146,7 @@ def _evaluator(
         case.options.seed,
         runtime,
         accuracy=case.options.accuracy,
+        cancelled=case.options.absolute,
         jit=case.jit and case.jit.under((*function.active, *(leaf.dtype for leaf in inputs))),
     )
     return replace(evaluator, known_value=evaluator.hosts(outputs))

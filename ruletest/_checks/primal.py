@@ -19,7 +19,7 @@ from ._target import Target
 def run(target: Target) -> Iterator[Outcome]:
     case, own = target.case, target.own
     for mode in MODES:
-        if (refusal := own.refusal(mode)) and isinstance(refusal.error, Misshapen):
+        if mode in case.options.modes and (refusal := own.refusal(mode)) and isinstance(refusal.error, Misshapen):
             yield Violation(str(refusal.error))
     for mode in target.modes:
         sample = own.sample(mode)

@@ -36,6 +36,8 @@ class Options:
     named: frozenset[str] = frozenset()  # These checks were asked for by name, and so run however slow they are.
     dtypes: tuple[str, ...] = ()  # `precision` tries these narrower real dtypes, beside the arguments' own.
     most_entries: int = 0  # A Jacobian with no more columns than this has each of them judged alone.
+    modes: tuple[str, ...] = ("forward", "reverse")  # The rule is not called in any other.
+    absolute: float = 0.0  # An error of this size is allowed in any entry of the Jacobian.
     accuracy: float = 0.0
     strict: bool = False
     budget: float | None = None  # This is in seconds.
