@@ -53,7 +53,7 @@ def blame(error: BaseException) -> str:
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         file = Path(frame.filename)
         if frame.line and "site-packages" not in file.parts and not any(map(file.is_relative_to, libraries)):
-            return f"{quote(error)}\nat {file.name}:{frame.lineno}, in {frame.name}: {frame.line}"
+            return f"{quote(error)}\nat {file}:{frame.lineno}, in {frame.name}: {frame.line}"
     return quote(error)
 
 

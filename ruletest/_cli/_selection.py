@@ -55,11 +55,12 @@ def request(arguments: Namespace) -> Request:
     """The session that the arguments ask for. Raises `UsageError` for what can be refused without one."""
     from .._runner import files, settings
     from .._runner.launch import Request
+    from .._runner.project import locate
 
     cwd = Path.cwd().resolve()
-    paths = [Path(path).resolve() for path in arguments.paths]
     project = settings.find(cwd)
-    if paths and not paths[0].is_relative_to(project.root):
+    paths = [locate(Path(path), project.root) for path in arguments.paths]
+    if paths and not (paths[0].is_relative_to(project.root) and (project.root / "pyproject.toml").is_file()):
         theirs = settings.find(paths[0] if paths[0].is_dir() else paths[0].parent)
         project = theirs if (theirs.root / "pyproject.toml").is_file() else project
     project = project.under(arguments, "", cwd)

@@ -13,7 +13,7 @@ import pytest
 from execnet import HostNotFound
 from xdist.scheduler import WorkStealingScheduling
 
-from . import watchdog
+from . import project, watchdog
 from .collector import COLLECTOR
 from .hooks import SPEC_HOOKS
 
@@ -81,7 +81,8 @@ class Command:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.skipped and isinstance(report.longrepr, tuple) and COLLECTOR in self.config.stash:
-            self.config.stash[COLLECTOR].notices.append(f"{report.nodeid} was not loaded. {report.longrepr[2]}")
+            file = project.shown_id(report.nodeid, self.config.rootpath, self.hooks.settings.root)
+            self.config.stash[COLLECTOR].notices.append(f"{file} was not loaded. {report.longrepr[2]}")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:

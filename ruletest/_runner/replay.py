@@ -1,4 +1,4 @@
-"""Commands that show a failure again, quoted so that they can be pasted."""
+"""Commands that show a failure again, quoted so that they can be pasted at the top of the project."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from collections.abc import Mapping, Sequence
 import pytest
 
 from .._results import Level
-from .files import shown
-from .settings import Settings
+from . import project
+from .settings import Settings, find
 
 
 def keyword(spec: str) -> str:
@@ -35,7 +35,7 @@ def for_spec(where: str, spec: str, backend: str, settings: Settings, peers: Map
 def for_test(item: pytest.Item, settings: Settings | None = None) -> str:
     """With `settings` for a spec in a test module, which may need its conftest.py; without for an ordinary test."""
     _, _, name = item.nodeid.partition("::")
-    file = shown(item.path, item.config.invocation_params.dir)
+    file = project.shown(item.path, (settings or find(item.config.rootpath.resolve())).root)
     return _join(["pytest", f"{file}::{name}", *(_options("--ruletest-", settings) if settings else ())])
 
 
