@@ -1,0 +1,139 @@
+"""A call's arguments as arrays and options, and the call that some changes make of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _registry
+from .._evaluator import Case
+from .._evaluator.flat import MODULE_ROOT, roots
+from .._evaluator.leaves import layout_of
+from .._graph import Graph, flatten_all
+from .._numerics.formats import FORMATS, Host, wide_copy
+from .resizing import resized, within
+
+Edit = Callable[[Host, np.random.Generator], Host]
+
+
+class Axis(NamedTuple):
+    leaf: int
+    axis: int
+
+
+@dataclass(frozen=True)
+class Option:
+    """Where a Python number, flag or word lies among the arguments."""
+
+    node: int
+    position: int
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """One way in which an input differs from the given one."""
+
+    words: str  # These follow "with", as in "with x 30 times larger".
+    lengths: Mapping[Axis, int] = field(default_factory=dict)
+    edits: Mapping[int, Edit] = field(default_factory=dict)  # These go by leaf, and apply to the resized array.
+    options: Mapping[Option, Any] = field(default_factory=dict)
+
+
+class Arguments:
+    """`hosts` has the values of every array that can be changed, by leaf. Floating ones are in float64."""
+
+    def __init__(self, case: Case) -> None:
+        self.graph = graph = flatten_all(roots(case), scalars=case.scalars)
+        self.hosts = {i: host for i, leaf in enumerate(graph.leaves) if (host := _host(leaf)) is not None}
+        modules = [n for n, node in enumerate(graph.nodes) if case.backend.buffers(node.source) is not None]
+        inside = _nodes_below(graph, modules)
+        self.parameters = {~child for n in inside for child in graph.nodes[n].links.values() if child < 0}
+        self.options = {
+            Option(n, position): child
+            for n, node in enumerate(graph.nodes)
+            for position, child in enumerate(node.children)
+            if n not in inside and position not in node.links and isinstance(child, int | float | str | Enum)
+        }
+        floating = [i for i, host in self.hosts.items() if host.dtype.kind in "fc"]
+        if case.wrt is None and not case.backend.tracks_scalars:  # A copy of an array is not marked as the array was.
+            tracked = [i for i in floating if case.backend.owns(x := graph.leaves[i]) and case.backend.tracks(x)]
+            case = replace(case, wrt=tuple(map(graph.path, tracked)))
+        self.case = case
+        self.differentiated = set(floating if case.wrt is None else (i for p in case.wrt for i in graph.under(p)))
+        # A reference or a surrogate does not get the parameters of a module that is the function.
+        self.private = set(graph.under(MODULE_ROOT))
+
+    def path(self, place: int | Option) -> str:
+        if isinstance(place, Option):
+            return self.graph.path_to((place.node, place.position))
+        return self.graph.path(place)
+
+    def values(self, changes: Sequence[Change]) -> dict[int, Host]:
+        """The same changes always give the same values."""
+        lengths = {axis: length for change in changes for axis, length in change.lengths.items()}
+        cut = [(self.hosts[at.leaf].shape[at.axis], length) for at, length in lengths.items()]
+        found = {}
+        for i, host in self.hosts.items():
+            shape = tuple(lengths.get(Axis(i, axis), length) for axis, length in enumerate(host.shape))
+            host = resized(host, shape, self._rng(i, "sizes"))
+            if host.dtype.kind in "iu" and i not in self.parameters:
+                host = within(host, cut)
+            for change in changes:
+                if i in change.edits:
+                    host = np.asarray(change.edits[i](host, self._rng(i, change.words)), host.dtype)
+            found[i] = host
+        return found
+
+    def changed(self, changes: Sequence[Change]) -> Case:
+        """The call with those changes, over fresh arrays."""
+        case, graph = self.case, copy(self.graph)
+        graph.nodes = graph.nodes.copy()
+        for option, value in (item for change in changes for item in change.options.items()):
+            graph.nodes[option.node] = node = copy(graph.nodes[option.node])
+            node.children = [value if at == option.position else child for at, child in enumerate(node.children)]
+        hosts = self.values(changes)
+        values = graph.rebuild([self._like(i, hosts[i]) if i in hosts else x for i, x in enumerate(graph.leaves)])
+        unshared = any(self.private.intersection(change.edits) for change in changes)
+        return replace(
+            case,
+            fn=values[MODULE_ROOT] if MODULE_ROOT in values.keys() - case.kwargs.keys() else case.fn,
+            args=tuple(values[name] for name in case.names),
+            kwargs={name: values[name] for name in case.kwargs},
+            reference=None if unshared else case.reference,
+        )
+
+    def _like(self, index: int, host: Host) -> Any:
+        """The values as an array of the leaf's engine, dtype, device and order of axes."""
+        leaf = self.graph.leaves[index]
+        if (owner := _registry.owner(leaf)) is None or isinstance(leaf, np.generic):
+            return type(leaf)(host[()])
+        layout = layout_of(owner.to_host(leaf))
+        return owner.from_host(layout(host) if layout else host, owner.dtype(leaf), leaf)
+
+    def _rng(self, index: int, purpose: str) -> np.random.Generator:
+        return np.random.default_rng([self.case.options.seed % 2**63, index, *purpose.encode()])
+
+
+def _host(leaf: Any) -> Host | None:
+    """None for what has no numbers to vary, such as a sparse tensor, a key or an empty array."""
+    if (owner := _registry.owner(leaf)) is None:
+        return np.asarray(leaf)
+    dtype = owner.dtype(leaf)
+    if owner.objection(leaf) or 0 in leaf.shape or not (dtype in FORMATS or dtype.startswith(("int", "uint", "bool"))):
+        return None
+    host = np.asarray(owner.to_host(leaf))
+    return wide_copy(host) if dtype in FORMATS else host.copy()
+
+
+def _nodes_below(graph: Graph, tops: Sequence[int]) -> set[int]:
+    found, pending = set(tops), list(tops)
+    while pending:
+        fresh = {child for child in graph.nodes[pending.pop()].links.values() if child >= 0} - found
+        found |= fresh
+        pending.extend(fresh)
+    return found

@@ -1,0 +1,152 @@
+"""Finds by trying which axes must keep one length, and lists the lengths that are worth giving them."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations, count
+
+from .._numerics.tolerances import FEW
+from .._results import Level
+from .arguments import Arguments, Axis, Change, Option
+
+# One past 256 is one past every smaller block too. 37 leaves a longer tail, and fits in the first of the larger blocks.
+PAST_A_BLOCK = {Level.QUICK: (257,), Level.STANDARD: (37, 257), Level.DEEP: (9, 17, 37, 65, 129, 257, 1031)}
+MOST_ENTRIES = 2**19  # Arguments grow to this many entries in all, or to twice their given count.
+EVERY_SUBSET = 7  # The subsets of so many axes take 127 tries.
+
+Slot = Axis | Option  # An integer option may state a length too.
+Accepts = Callable[[Sequence[Change]], bool]
+
+
+@dataclass(frozen=True, eq=False)
+class Dimension:
+    """Lengths that move together. Each is a multiple of the dimension's, plus an offset."""
+
+    name: str
+    length: int
+    slots: Mapping[Slot, tuple[int, int]]
+
+    def at(self, length: int) -> Resizing:
+        lengths = {slot: factor * length + offset for slot, (factor, offset) in self.slots.items()}
+        return Resizing(
+            f"{self.name} at length {length} instead of {self.length}",
+            lengths={slot: n for slot, n in lengths.items() if isinstance(slot, Axis)},
+            options={slot: n for slot, n in lengths.items() if isinstance(slot, Option)},
+            dimension=self,
+            length=length,
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Resizing(Change):
+    dimension: Dimension
+    length: int
+
+
+class Shapes:
+    """`dimensions` can change their lengths, and `rigid` names the axes that cannot. A module keeps its shapes."""
+
+    def __init__(self, arguments: Arguments, accepts: Accepts) -> None:
+        self.arguments, self._accepts = arguments, accepts
+        self._groups: dict[int, list[Slot]] = defaultdict(list)
+        for leaf, host in arguments.hosts.items():
+            for axis, length in enumerate(() if leaf in arguments.parameters else host.shape):
+                self._groups[length].append(Axis(leaf, axis))
+        for option, value in arguments.options.items():
+            if type(value) is int and value in self._groups and value > 1:
+                self._groups[value].append(option)
+        self.dimensions: list[Dimension] = []
+        for length in sorted(self._groups):
+            self._divide(length)
+        for length in sorted(self._groups):
+            self._relate(length)
+        self.rigid = [self._name([slot]) for n in self._groups for slot in self._left(n) if isinstance(slot, Axis)]
+
+    def accepts(self, changes: Sequence[Change]) -> bool:
+        hosts = self.arguments.hosts
+        lengths = {axis: n for change in changes for axis, n in change.lengths.items()}
+        shapes = ([lengths.get(Axis(i, axis), n) for axis, n in enumerate(host.shape)] for i, host in hosts.items())
+        most = max(MOST_ENTRIES, 2 * sum(host.size for host in hosts.values()))
+        return sum(map(math.prod, shapes)) <= most and self._accepts(changes)
+
+    def near(self, dimension: Dimension, length: int, beside: Sequence[Change] = ()) -> Resizing | None:
+        """That length, or one close to it: the function may need an even one, or a multiple of something."""
+        given = dimension.length
+        for n in dict.fromkeys((length, length + 1, math.ceil(length / given) * given)):
+            if n != given and self.accepts([*beside, change := dimension.at(n)]):
+                return change
+        return None
+
+    def resizings(self, level: Level, few: bool) -> Iterator[Resizing]:
+        """One dimension at a time, the short lengths first. With `few`, each new shape costs a compilation."""
+        others = sorted({dimension.length for dimension in self.dimensions})[:FEW]
+        wanted = []
+        for dimension in self.dimensions:
+            n = dimension.length
+            ordinary = () if few else (2 * n, 3 * n, *others)
+            lengths = {1, 2, self._unlike(n), *ordinary, *PAST_A_BLOCK[Level.QUICK if few else level]} - {n}
+            wanted += [(length, dimension) for length in lengths]
+        tried = set()
+        for length, dimension in sorted(wanted, key=lambda pair: pair[0]):
+            if (change := self.near(dimension, length)) and (dimension, change.length) not in tried:
+                tried.add((dimension, change.length))
+                yield change
+
+    def all_longer(self) -> list[Change]:
+        """Every dimension a little longer, and no two of them equal if that can be helped."""
+        found: list[Resizing] = []
+        for dimension in self.dimensions:
+            length = max([2 * dimension.length, *(change.length for change in found)]) + 1
+            found += filter(None, [self.near(dimension, length, found)])
+        return list(found)
+
+    def _unlike(self, length: int) -> int:
+        """The next length that no axis has, so that no axis fits it by chance."""
+        return next(n for n in count(length + 1) if n not in self._groups)
+
+    def _left(self, length: int) -> list[Slot]:
+        taken = {slot for dimension in self.dimensions for slot in dimension.slots}
+        return [slot for slot in self._groups[length] if slot not in taken]
+
+    def _divide(self, length: int) -> None:
+        """The smallest sets of axes of one length that can move without the rest."""
+        # An axis of length 1 that grows alone would be broadcast against the others, which is another use.
+        for subset in sorted(self._subsets(self._groups[length]), key=len, reverse=length == 1):
+            if set(subset) <= set(self._left(length)):
+                self._try(length, dict.fromkeys(subset, (1, 0)))
+        if len(self._groups[length]) > EVERY_SUBSET:
+            self._try(length, dict.fromkeys(self._left(length), (1, 0)))
+
+    def _subsets(self, slots: list[Slot]) -> list[tuple[Slot, ...]]:
+        """Among many axes: a few alone, all of them, and those at one position from the front or the back."""
+        if len(slots) <= EVERY_SUBSET:
+            return [subset for size in range(len(slots)) for subset in combinations(slots, size + 1)]
+        alike: dict[int, list[Slot]] = defaultdict(list)
+        for slot in slots:
+            if isinstance(slot, Axis):
+                alike[slot.axis].append(slot)
+                alike[slot.axis - self.arguments.hosts[slot.leaf].ndim].append(slot)
+        return list(dict.fromkeys([*((slot,) for slot in slots[:FEW]), *map(tuple, alike.values()), tuple(slots)]))
+
+    def _relate(self, length: int) -> None:
+        """Axes that cannot move alone may move with those that are one longer, or some times as long."""
+        for other in sorted(n for n in self._groups if n > length > 1):
+            for relation in [(other // length, 0)] * (other % length == 0) + [(1, 1)] * (other == length + 1):
+                if (own := self._left(length)) and (theirs := self._left(other)):
+                    self._try(length, dict.fromkeys(own, (1, 0)) | dict.fromkeys(theirs, relation))
+
+    def _try(self, length: int, slots: Mapping[Slot, tuple[int, int]]) -> None:
+        if not any(isinstance(slot, Axis) for slot in slots):
+            return
+        dimension = Dimension(self._name([slot for slot in slots if slots[slot] == (1, 0)]), length, slots)
+        lengths = dict.fromkeys((self._unlike(length), 2 * length, length // 2) if length > 1 else [self._unlike(1)])
+        if any(self.accepts([dimension.at(n)]) for n in lengths if n > 1):
+            self.dimensions.append(dimension)
+
+    def _name(self, slots: Sequence[Slot]) -> str:
+        path = self.arguments.path
+        names = [f"axis {slot.axis} of {path(slot.leaf)}" if isinstance(slot, Axis) else path(slot) for slot in slots]
+        return names[0] + (f" (and {', '.join(names[1:FEW])}{', ...' * (len(names) > FEW)})" if names[1:] else "")

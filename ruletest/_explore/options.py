@@ -1,0 +1,57 @@
+"""The other values that flags, numbers and words among the arguments are given."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from enum import Enum
+from typing import Any
+
+from .._evaluator import Case
+from .._numerics.tolerances import FEW
+from .arguments import Arguments, Change
+
+# A factor of 1 hides every power of itself, and a term of 0 hides all that it multiplies. These hide neither.
+FACTORS, INSTEAD_OF_ZERO = (0.7, 2.5), 0.1
+AXES = (0, 1, 2, -1, -2)
+NAMES_AN_AXIS = re.compile(r"\b(dims?|ax[ie]s)\b")
+REDUCTIONS = ("mean", "sum", "none")
+
+
+def with_defaults(case: Case) -> Case:
+    """The same call with the options that it leaves at their defaults spelt out, so that they can be varied."""
+    try:
+        parameters = list(inspect.signature(getattr(case.fn, "forward", case.fn)).parameters.values())
+    except (TypeError, ValueError):  # A built-in has no signature.
+        return case
+    positional = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    given = {*positional[: len(case.args)], *case.names, *case.kwargs}
+    defaults = {
+        p.name: p.default
+        for p in parameters
+        if p.name not in given and p.kind is not p.POSITIONAL_ONLY and isinstance(p.default, int | float | str | Enum)
+    }
+    return replace(case, kwargs={**case.kwargs, **defaults}) if defaults else case
+
+
+def other_options(arguments: Arguments) -> Iterator[Change]:
+    for option, value in list(arguments.options.items())[: 2 * FEW]:
+        path = arguments.path(option)
+        for other in dict.fromkeys(_others(value, path)):
+            if other != value:
+                yield Change(f"{path} = {other!r} instead of {value!r}", options={option: other})
+
+
+def _others(value: Any, path: str) -> list[Any]:
+    if isinstance(value, Enum):
+        return list(type(value))[:FEW]
+    if isinstance(value, bool):
+        return [not value]
+    if isinstance(value, float):
+        return [float(f"{factor * value:.3g}") for factor in FACTORS] if value else [INSTEAD_OF_ZERO]
+    if isinstance(value, int):
+        # An integer may be the count that some indices stay below, so it only grows.
+        return list(AXES) if NAMES_AN_AXIS.search(path) else [value + 1, max(2 * value, value + 1)]
+    return list(REDUCTIONS) if value in REDUCTIONS else []

@@ -1,0 +1,164 @@
+"""Which inputs are tried in what order, and the results that say what was found."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import combinations, islice
+
+import numpy as np
+
+from .._driver import Examination, isolated, result_of
+from .._driver.driver import Progress
+from .._evaluator import MODES, Case
+from .._evaluator.flat import roots
+from .._graph import flatten_all, show_graph
+from .._guard import OutOfTime
+from .._record.wording import counted, listed
+from .._results import QUICK_CHECKS, Level, Result, Status, Verdict
+from .arguments import Arguments, Change
+from .dimensions import Shapes
+from .options import other_options, with_defaults
+from .shrinking import Shrinker
+from .trials import Trials, value_of
+from .values import Values
+
+EXPLORED = "explored"  # The results have this as the name of their example.
+MOST_PAIRS = {Level.QUICK: 0, Level.STANDARD: 32, Level.DEEP: 256}
+
+
+def explore(
+    case: Case, checks: Sequence[str], given: Examination, deadline: float, progress: Progress | None = None
+) -> Examination:
+    """Add to the examination at the given input what the first derivative does at others.
+
+    The search ends at the first failure. A rule that fails already, or offers no derivative, is left as it is.
+    """
+    ran = [r.check for r in given.results if r.check in MODES and r.status is not Status.SKIPPED]
+    if given.verdict is Verdict.FAIL or not ran:
+        return given
+    search = _Search(case, [name for name in checks if name in (*QUICK_CHECKS[:1], *ran)], deadline, progress)
+    symmetric = any("symmetric" in result.waivers for result in given.results)
+    with np.errstate(all="ignore"):
+        found = search.run(symmetric)
+    return replace(given, results=[*given.results, found])
+
+
+class _Search:
+    def __init__(self, case: Case, checks: Sequence[str], deadline: float, progress: Progress | None) -> None:
+        self.case, self.checks = case, checks
+        self._open = partial(Trials, checks=checks, deadline=deadline, progress=progress)
+        self.passed: Counter[str] = Counter()
+        self.undecided: list[str] = []
+        self.warnings: dict[str, str] = {}  # Each check has its first one here.
+        self.notes: list[str] = []
+
+    def run(self, symmetric: bool) -> Result:
+        try:
+            trials = self._trials()
+            shapes = Shapes(trials.arguments, trials.accepts)
+            if shapes.rigid:
+                self.notes.append(f"the function takes no other length for {listed(shapes.rigid)}")
+            for kind, changes in _inputs(trials, shapes, Values(trials.arguments, symmetric)):
+                if failure := self._try(trials, kind, changes):
+                    return _shrunk(trials, shapes, changes, failure)
+        except OutOfTime:
+            return self._summary("the budget ran out before all the other inputs were tried")
+        nothing = "the function accepts no other input, or none could be decided"
+        return replace(self._summary("" if self.passed else nothing), evaluations=trials.calls)
+
+    def _trials(self) -> Trials:
+        with isolated(self.case):
+            arguments = Arguments(self.case)
+            if (explicit := with_defaults(self.case)) is not self.case:
+                # The reference may not take the same options.
+                candidate = Arguments(explicit)
+                arguments = arguments if value_of(candidate.changed([])) is None else candidate
+        return self._open(arguments)
+
+    def _try(self, trials: Trials, kind: str, changes: Sequence[Change]) -> Result | None:
+        found = trials.examine(changes)
+        if _failure(found):
+            # Among so many inputs a comparison could fail by chance, and then it does not along other directions.
+            if _failure(trials.examine(changes, seed=1)):
+                return _failure(found)
+        elif found.verdict is Verdict.PASS:
+            self.passed[kind] += 1
+            for result in found.results:
+                for warning in result.warnings:
+                    self.warnings.setdefault(result.check, f"With {_words(changes)}: {warning}")
+            return None
+        self.undecided.append(_words(changes))
+        return None
+
+    def _summary(self, doubt: str) -> Result:
+        kinds = ", ".join(f"{count} of {kind}" for kind, count in self.passed.items())
+        notes = [f"right at {counted(self.passed.total(), 'other input')} ({kinds})"] if self.passed else []
+        if self.undecided:
+            notes.append(f"{len(self.undecided)} undecided, as with {self.undecided[0]}")
+        # The verdict still rests on the given input, so it takes a warning to say that less was shown than was asked.
+        warnings = (*self.warnings.values(), *([f"Exploring fell short: {doubt}."] if doubt else ()))
+        status = Status.INCONCLUSIVE if doubt else Status.PASS
+        if doubt and self.case.options.strict:
+            status = Status.FAIL
+        details = {"example": EXPLORED, "notes": (*notes, *self.notes), "warnings": warnings}
+        return result_of(self.case, self.checks[-1], status, doubt, mode=EXPLORED, **details)
+
+
+def _inputs(trials: Trials, shapes: Shapes, values: Values) -> Iterator[tuple[str, Sequence[Change]]]:
+    """The inputs that the function accepts, each under the name of its kind: single changes first, and then pairs."""
+    case = trials.arguments.case
+    level = case.options.level
+    yield from (("values", changes) for changes in values.singly() if trials.accepts(changes))
+    discrete = [*values.discrete(), *_ignored_labels(trials, values), *other_options(trials.arguments)]
+    discrete = [change for change in discrete if trials.accepts([change])]
+    yield from (("options" if change.options else "values", [change]) for change in discrete)
+    few = level is Level.QUICK or (case.backend.compiles_each_shape and level is Level.STANDARD)
+    yield from (("sizes", [change]) for change in shapes.resizings(level, few))
+
+    # One input covers many pairs: every axis longer, every array moved, and then up to two options.
+    background = [*shapes.all_longer(), *(change for change in values.ordinary() if trials.accepts([change]))]
+    background = background if shapes.accepts(background) else []
+    pairs = [(a, b) for a, b in combinations(discrete, 2) if not {*a.options, *a.edits} & {*b.options, *b.edits}]
+    order = np.random.default_rng(case.options.seed % 2**63).permutation(len(pairs))
+    chosen = [(), *((change,) for change in discrete), *(pairs[i] for i in islice(order, MOST_PAIRS[level]))]
+    for extra in chosen:
+        if len(changes := [*background, *extra]) > 1 and shapes.accepts(changes):
+            yield "combinations", changes
+
+
+def _ignored_labels(trials: Trials, values: Values) -> Iterator[Change]:
+    for change, clamped in values.ignored_labels():
+        if clamped is None or not np.array_equal(trials.value([change]), trials.value([clamped])):  # type: ignore[arg-type]
+            yield change
+
+
+def _failure(found: Examination) -> Result | None:
+    return next((result for result in found.results if result.status is Status.FAIL), None)
+
+
+def _words(changes: Sequence[Change]) -> str:
+    return ", and ".join(change.words for change in changes)
+
+
+def _shrunk(trials: Trials, shapes: Shapes, changes: Sequence[Change], failure: Result) -> Result:
+    def failure_at(changes: Sequence[Change]) -> Result | None:
+        return _failure(trials.examine(changes)) if shapes.accepts(changes) else None
+
+    best = Shrinker(failure_at, list(changes), failure)
+    with suppress(OutOfTime):
+        best.shrink(shapes.dimensions)
+    with isolated(trials.arguments.case):
+        shown = show_graph(flatten_all(roots(trials.arguments.changed([*best.causes, *best.cuts]))))
+    cuts = ["the axes that the fault does not need were shortened"] if best.cuts else []
+    return replace(
+        best.failure,
+        example=EXPLORED,
+        reason=f"The given input shows no fault, but one with {_words(best.causes)} does.\n{best.failure.reason}",
+        notes=(*best.failure.notes, *cuts),
+        input=shown,
+        evaluations=trials.calls,
+    )

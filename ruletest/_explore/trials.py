@@ -1,0 +1,85 @@
+"""Runs the function, and then the checks, at changed inputs."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from .._backend import Array
+from .._driver import Examination, examine_case, isolated, open_target
+from .._driver.driver import Progress
+from .._errors import Untestable, UsageError
+from .._evaluator import Case
+from .._evaluator.case import Function
+from .._evaluator.leaves import joined
+from .._guard import OutOfTime, Raised
+from .._numerics.formats import Vector
+from .arguments import Arguments, Change
+
+# An input of no more entries has each of them judged alone. There are dozens of inputs, so it is fewer than in a call.
+MOST_ENTRIES = 8
+
+
+def value_of(case: Case) -> Vector | None:
+    """The differentiated results, unless the function, its reference or its surrogate refuses the arguments."""
+
+    def run(plain: Function, xs: Sequence[Array]) -> list[Array]:
+        plain(*case.args, **case.kwargs)
+        return []
+
+    try:
+        # Plain code says that shapes do not fit, where a kernel might read past the end of an array.
+        for plain in filter(None, (case.reference, case.surrogate)):
+            with isolated(case) as runtime, runtime.running():
+                case.backend.call(partial(run, plain), [])
+        with isolated(case) as runtime:
+            return joined(open_target(case, runtime)[0].own.value)
+    except (Raised, Untestable, UsageError, MemoryError):
+        return None
+
+
+class Trials:
+    """Its methods raise `OutOfTime` once the deadline has passed."""
+
+    def __init__(self, arguments: Arguments, checks: Sequence[str], deadline: float, progress: Progress | None) -> None:
+        self.arguments, self.checks, self.deadline, self.progress = arguments, checks, deadline, progress
+        self.calls = 0
+        self._accepted: dict[frozenset[str], bool] = {}
+        given = self.value([])
+        self._infinite = given is not None and bool(np.isinf(given).any())  # Such a function masks with infinities.
+
+    def case(self, changes: Sequence[Change], seed: int = 0) -> Case:
+        if (left := self.deadline - time.monotonic()) <= 0:
+            raise OutOfTime
+        given = self.arguments.case
+        with isolated(given):
+            case = self.arguments.changed(changes)
+        options = replace(given.options, most_entries=MOST_ENTRIES, budget=left, seed=given.options.seed + seed)
+        return replace(case, options=replace(options, require=frozenset()))
+
+    def value(self, changes: Sequence[Change]) -> Vector | None:
+        self.calls += 1
+        return value_of(self.case(changes))
+
+    def accepts(self, changes: Sequence[Change]) -> bool:
+        """Whether the function takes that input, and is finite there."""
+        if (key := frozenset(change.words for change in changes)) not in self._accepted:
+            value = self.value(changes)
+            self._accepted[key] = value is not None and bool(
+                (np.isfinite(value) | (self._infinite & np.isinf(value))).all()
+            )
+        return self._accepted[key]
+
+    def examine(self, changes: Sequence[Change], seed: int = 0) -> Examination:
+        self.arguments.case.backend.release()
+        found = examine_case(self.case(changes, seed), self.checks, self.progress and self._show)
+        self.calls += sum(result.evaluations for result in found.results)
+        return found
+
+    def _show(self, check: str, calls: int) -> None:
+        assert self.progress
+        self.progress("exploring", self.calls + calls)
