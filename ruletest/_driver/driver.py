@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -50,9 +51,9 @@ class Examination:
         return [replace(result, unverified=unverified) if result is chosen else result for result in self.results]
 
 
-def examine_case(case: Case, names: Sequence[str], progress: Progress | None = None) -> Examination:
-    """Leaves the arguments, the random state and the engine's settings as it found them."""
-    names = [name for name in _registry.check_names() if name in names]
+@contextmanager
+def isolated(case: Case) -> Iterator[Runtime]:
+    """The settings under which a case runs. The random state and the engine's settings are put back afterwards."""
     # Warnings are provoked by leaving the domain and by odd transformations, and so say nothing of the rule.
     with (
         _LOCK,
@@ -62,13 +63,20 @@ def examine_case(case: Case, names: Sequence[str], progress: Progress | None = N
     ):
         runtime = Runtime(case.backend, case.options.budget)
         try:
+            yield runtime
+        finally:
+            runtime.restore()
+
+
+def examine_case(case: Case, names: Sequence[str], progress: Progress | None = None) -> Examination:
+    """Leaves the arguments, the random state and the engine's settings as it found them."""
+    names = [name for name in _registry.check_names() if name in names]
+    with isolated(case) as runtime:
+        try:
             target, left_out = open_target(case, runtime)
         except (Untestable, Raised, OutOfTime, MemoryError) as error:
             return _unopened(case, names, error)
-        else:
-            return _examine(target, names, left_out, progress)
-        finally:
-            runtime.restore()
+        return _examine(target, names, left_out, progress)
 
 
 def _unopened(case: Case, names: Sequence[str], error: Exception) -> Examination:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypedDict, Unpack
@@ -9,7 +11,8 @@ from typing import Any, TypedDict, Unpack
 from .. import _registry
 from .._driver import Examination, examine_case, result_of
 from .._errors import Untestable, UsageError
-from .._evaluator import Case, Label, Options
+from .._evaluator import MODES, Case, Label, Options
+from .._explore import explore as explored
 from .._observers import OBSERVERS
 from .._report import CheckFailed, Report
 from .._results import Level, Status
@@ -43,6 +46,7 @@ class Keywords(TypedDict, total=False):
     outputs: Places | None
     accuracy: float | None
     surrogate: Function | None
+    explore: bool
     strict: bool
     budget: float | None
 
@@ -68,6 +72,7 @@ def examine(
     outputs: Places | None = None,
     accuracy: float | None = None,
     surrogate: Function | None = None,
+    explore: bool = False,
     strict: bool = False,
     budget: float | None = None,
 ) -> Report:
@@ -90,6 +95,7 @@ def examine(
         outputs: the parts of the result to differentiate, by position or path ("x"). By default all of it.
         accuracy: declares the rule approximate, by at most this share of each derivative's largest entry.
         surrogate: a function whose derivative the rule gives instead of that of `fn`, as for a straight-through one.
+        explore: whether to check the first derivative at other sizes, values and options too.
         strict: whether a warning is a failure.
         budget: the seconds after which no more calls are made. What is left unchecked is `inconclusive`.
 
@@ -100,6 +106,10 @@ def examine(
     level, names = read.level(level), read.argument_names(fn, len(args), kwargs or {})
     required = read.check_names(require, "require")
     checks = read.selection(level, only, skip, required, read.order(order))
+    if explore and not set(checks) & set(MODES):
+        raise UsageError(
+            "explore=True runs `forward` and `reverse` at other inputs, but only= and skip= leave both out."
+        )
     options = Options(
         level,
         read.seed(seed),
@@ -134,8 +144,10 @@ def examine(
         thrifty = engine.compiles_each_shape and level is Level.STANDARD
         options = replace(options, most_entries=MOST_ENTRIES[Level.QUICK if thrifty else level])
         case = replace(case, options=options, backend=engine, scalars=engine.tracks_scalars, needs_rule=backend is None)
+        case, deadline = _with_rule(case, given) if given else case, time.monotonic() + (options.budget or math.inf)
         with on_terminal(case.label.spec) as progress:
-            found = examine_case(_with_rule(case, given) if given else case, checks, progress)
+            found = examine_case(case, checks, progress)
+            found = explored(case, checks, found, deadline, progress) if explore else found
     return _report(case, found)
 
 
