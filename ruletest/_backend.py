@@ -66,6 +66,10 @@ class Storage(Protocol):
     def overlaps(self, one: Any, other: Any) -> bool:
         """Whether a write to one could change the other."""
 
+    def part(self, buffer: Any, index: int) -> Any:
+        """One slice along the first axis, as a buffer that shares the memory. Optional."""
+        return buffer[index, ...]
+
     def seal(self, f: Flat) -> Flat:
         """Hide from the engine's transformations the buffers that a function makes for itself. Optional."""
         return f

@@ -38,6 +38,7 @@ class Options:
     most_entries: int = 0  # A Jacobian with no more columns than this has each of them judged alone.
     modes: tuple[str, ...] = ("forward", "reverse")  # The rule is not called in any other.
     absolute: float = 0.0  # An error of this size is allowed in any entry of the Jacobian.
+    brief: bool = False  # The case is one of many, or each shape is dear, so checks try few variations of the call.
     accuracy: float = 0.0
     strict: bool = False
     budget: float | None = None  # This is in seconds.
