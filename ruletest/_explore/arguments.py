@@ -18,6 +18,9 @@ from .._graph import Graph, flatten_all
 from .._numerics.formats import FORMATS, Host, wide_copy
 from .resizing import resized, within
 
+# The lengths that are first tried differ by less than this factor, which bounds how far a kernel reads past an array.
+OVERRUN = 4
+
 Edit = Callable[[Host, np.random.Generator], Host]
 
 
@@ -89,15 +92,16 @@ class Arguments:
             found[i] = host
         return found
 
-    def changed(self, changes: Sequence[Change]) -> Case:
-        """The call with those changes, over fresh arrays."""
+    def changed(self, changes: Sequence[Change], beyond: int | None = None) -> Case:
+        """The call with those changes, over fresh arrays. With `beyond`, the memory after each holds that number."""
         case, graph = self.case, copy(self.graph)
         graph.nodes = graph.nodes.copy()
         for option, value in (item for change in changes for item in change.options.items()):
             graph.nodes[option.node] = node = copy(graph.nodes[option.node])
             node.children = [value if at == option.position else child for at, child in enumerate(node.children)]
         hosts = self.values(changes)
-        values = graph.rebuild([self._like(i, hosts[i]) if i in hosts else x for i, x in enumerate(graph.leaves)])
+        leaves = [self._like(i, hosts[i], beyond) if i in hosts else x for i, x in enumerate(graph.leaves)]
+        values = graph.rebuild(leaves)
         unshared = any(self.private.intersection(change.edits) for change in changes)
         return replace(
             case,
@@ -107,11 +111,14 @@ class Arguments:
             reference=None if unshared else case.reference,
         )
 
-    def _like(self, index: int, host: Host) -> Any:
+    def _like(self, index: int, host: Host, beyond: int | None) -> Any:
         """The values as an array of the leaf's engine, dtype, device and order of axes."""
         leaf = self.graph.leaves[index]
         if (owner := _registry.owner(leaf)) is None or isinstance(leaf, np.generic):
             return type(leaf)(host[()])
+        if beyond is not None:
+            memory = np.append(host, np.full(OVERRUN * host.size, beyond, host.dtype))
+            return owner.from_host(memory, owner.dtype(leaf), leaf)[: host.size].reshape(host.shape)
         layout = layout_of(owner.to_host(leaf))
         return owner.from_host(layout(host) if layout else host, owner.dtype(leaf), leaf)
 

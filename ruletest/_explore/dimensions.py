@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, count
 
 from .._numerics.tolerances import FEW
 from .._results import Level
-from .arguments import Arguments, Axis, Change, Option
+from .arguments import OVERRUN, Axis, Change, Option
+from .trials import Trials
 
 # One past 256 is one past every smaller block too. 37 leaves a longer tail, and fits in the first of the larger blocks.
 PAST_A_BLOCK = {Level.QUICK: (257,), Level.STANDARD: (37, 257), Level.DEEP: (9, 17, 37, 65, 129, 257, 1031)}
@@ -18,7 +19,6 @@ MOST_ENTRIES = 2**19  # Arguments grow to this many entries in all, or to twice 
 EVERY_SUBSET = 7  # The subsets of so many axes take 127 tries.
 
 Slot = Axis | Option  # An integer option may state a length too.
-Accepts = Callable[[Sequence[Change]], bool]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +49,9 @@ class Resizing(Change):
 class Shapes:
     """`dimensions` can change their lengths, and `rigid` names the axes that cannot. A module keeps its shapes."""
 
-    def __init__(self, arguments: Arguments, accepts: Accepts) -> None:
-        self.arguments, self._accepts = arguments, accepts
+    def __init__(self, trials: Trials) -> None:
+        self.trials = trials
+        self.arguments = arguments = trials.arguments
         self._groups: dict[int, list[Slot]] = defaultdict(list)
         for leaf, host in arguments.hosts.items():
             for axis, length in enumerate(() if leaf in arguments.parameters else host.shape):
@@ -70,7 +71,7 @@ class Shapes:
         lengths = {axis: n for change in changes for axis, n in change.lengths.items()}
         shapes = ([lengths.get(Axis(i, axis), n) for axis, n in enumerate(host.shape)] for i, host in hosts.items())
         most = max(MOST_ENTRIES, 2 * sum(host.size for host in hosts.values()))
-        return sum(map(math.prod, shapes)) <= most and self._accepts(changes)
+        return sum(map(math.prod, shapes)) <= most and self.trials.accepts(changes)
 
     def near(self, dimension: Dimension, length: int, beside: Sequence[Change] = ()) -> Resizing | None:
         """That length, or one close to it: the function may need an even one, or a multiple of something."""
@@ -143,6 +144,8 @@ class Shapes:
             return
         dimension = Dimension(self._name([slot for slot in slots if slots[slot] == (1, 0)]), length, slots)
         lengths = dict.fromkeys((self._unlike(length), 2 * length, length // 2) if length > 1 else [self._unlike(1)])
+        if any(self.trials.overruns([dimension.at(n)]) for n in lengths if 0 < n <= OVERRUN * length):
+            return
         if any(self.accepts([dimension.at(n)]) for n in lengths if n > 1):
             self.dimensions.append(dimension)
 

@@ -59,7 +59,7 @@ class _Search:
     def run(self, symmetric: bool) -> Result:
         try:
             trials = self._trials()
-            shapes = Shapes(trials.arguments, trials.accepts)
+            shapes = Shapes(trials)
             if shapes.rigid:
                 self.notes.append(f"the function takes no other length for {listed(shapes.rigid)}")
             for kind, changes in _inputs(trials, shapes, Values(trials.arguments, symmetric)):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from .._errors import Untestable, UsageError
 from .._evaluator import Case
 from .._evaluator.case import Function
 from .._evaluator.leaves import joined
+from .._graph import flatten
 from .._guard import OutOfTime, Raised
 from .._numerics.formats import Vector
 from .arguments import Arguments, Change
@@ -26,20 +27,27 @@ MOST_ENTRIES = 8
 
 def value_of(case: Case) -> Vector | None:
     """The differentiated results, unless the function, its reference or its surrogate refuses the arguments."""
-
-    def run(plain: Function, xs: Sequence[Array]) -> list[Array]:
-        plain(*case.args, **case.kwargs)
-        return []
-
-    try:
-        # Plain code says that shapes do not fit, where a kernel might read past the end of an array.
-        for plain in filter(None, (case.reference, case.surrogate)):
-            with isolated(case) as runtime, runtime.running():
-                case.backend.call(partial(run, plain), [])
+    with suppress(Raised, Untestable, UsageError, MemoryError):
+        _call_plain(case)
         with isolated(case) as runtime:
             return joined(open_target(case, runtime)[0].own.value)
-    except (Raised, Untestable, UsageError, MemoryError):
-        return None
+    return None
+
+
+def _call_plain(case: Case) -> None:
+    """Plain code goes first, since it says that shapes do not fit where a kernel might not look."""
+    for plain in filter(None, (case.reference, case.surrogate)):
+        _call(case, plain)
+
+
+def _call(case: Case, fn: Function) -> list[Array]:
+    """The arrays that a function returns for the very arguments of the case."""
+
+    def run(xs: Sequence[Array]) -> list[Array]:
+        return list(filter(case.backend.owns, flatten(fn(*case.args, **case.kwargs)).leaves))
+
+    with isolated(case) as runtime, runtime.running():
+        return case.backend.call(run, [])
 
 
 class Trials:
@@ -52,12 +60,12 @@ class Trials:
         given = self.value([])
         self._infinite = given is not None and bool(np.isinf(given).any())  # Such a function masks with infinities.
 
-    def case(self, changes: Sequence[Change], seed: int = 0) -> Case:
+    def case(self, changes: Sequence[Change], seed: int = 0, beyond: int | None = None) -> Case:
         if (left := self.deadline - time.monotonic()) <= 0:
             raise OutOfTime
         given = self.arguments.case
         with isolated(given):
-            case = self.arguments.changed(changes)
+            case = self.arguments.changed(changes, beyond)
         options = replace(given.options, most_entries=MOST_ENTRIES, budget=left, seed=given.options.seed + seed)
         return replace(case, options=replace(options, require=frozenset()))
 
@@ -73,6 +81,23 @@ class Trials:
                 (np.isfinite(value) | (self._infinite & np.isinf(value))).all()
             )
         return self._accepted[key]
+
+    def overruns(self, changes: Sequence[Change]) -> bool:
+        """Whether the value depends on the memory after an argument, as when a kernel trusts two lengths to be equal.
+
+        Only the function runs here, on arrays with room behind them: its backward would write past the end too.
+        """
+        if not self.arguments.case.backend.mutable or (zeros := self._padded(changes, 0)) is None:
+            return False
+        return self._padded(changes, 1) != zeros and self._padded(changes, 0) == zeros
+
+    def _padded(self, changes: Sequence[Change], beyond: int) -> list[bytes] | None:
+        self.calls += 1
+        case = self.case(changes, beyond=beyond)
+        with suppress(Raised, MemoryError):
+            _call_plain(case)
+            return [case.backend.to_host(y).tobytes() for y in _call(case, case.fn)]
+        return None
 
     def examine(self, changes: Sequence[Change], seed: int = 0) -> Examination:
         self.arguments.case.backend.release()
