@@ -15,7 +15,7 @@ from .. import _registry
 from .._errors import SpecError, UsageError, quote, suggest
 from .._spec import loading, running
 from .._spec.language import Spec
-from . import files, known, replay, stale, watchdog
+from . import files, known, project, replay, stale, watchdog
 from .items import SpecItem
 from .settings import Settings
 
@@ -132,10 +132,8 @@ class SpecFile(pytest.Module):
     @cached_property
     def argument(self) -> str:
         """How to name this file to `ruletest run`."""
-        cwd, path = self.config.invocation_params.dir.resolve(), self.path.resolve()
-        if path.is_relative_to(files.suite()) and not files.suite().parent.samefile(cwd):
-            return "--suite"
-        return files.shown(path, cwd)
+        root, path = self.catalogue.settings.root, self.path.resolve()
+        return "--suite" if project.is_shipped(path, root) else project.shown(path, root)
 
     def collect(self) -> list[SpecItem]:
         # A binding such as "mylib.ops:gelu" must load however the command was started.
