@@ -127,7 +127,8 @@ def _for_all_outputs(
     error = filled(plateau.error, MARGIN * noise / sequence.steps[0])
     converged = filled(plateau.converged, ~f.left_out).astype(bool)
     rounding = np.minimum(CANCELLATION * precision.epsilon, 1 / DISTINCT) * most(f.y_size)
-    converged |= (np.maximum(error, side_error) * sequence.steps[2] <= rounding) & ~f.left_out
+    # A derivative that is nothing but rounding has no size of its own to measure that rounding by.
+    converged |= (np.maximum(error, side_error) * sequence.steps[2] <= np.maximum(rounding, f.cancelled)) & ~f.left_out
     steepest = most(finite(np.maximum(np.abs(left), np.abs(right))) * converged)
     usable = (converged | (error <= COARSEST * steepest / 2) & (side_error <= steepest / 2)) & ~f.left_out
     moves = filled(np.ones(level.size), zeros) > 0

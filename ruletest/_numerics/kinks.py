@@ -44,6 +44,7 @@ def _gross_error(
     allowed = max(GROSS, f.declared, ROUNDINGS * f.epsilon) * np.maximum(
         derivative.by_row(largest_share), residual.size
     )
+    allowed += f.cancelled * np.abs(direction).sum()
     # The rule's measured noise takes no part, since the moves that measure it break the ties.
     if not (wrong := residual.gaps > FEW * residual.error + allowed).any():
         return None

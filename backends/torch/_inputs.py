@@ -1,0 +1,100 @@
+"""Gives a function its inputs as `gradcheck` does, which moves the caller's own tensors where ruletest makes copies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from ._reach import reachable
+
+Tensors = Sequence[torch.Tensor]
+
+
+def is_differentiated(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.requires_grad
+
+
+def with_own_constants(inputs: Sequence[Any]) -> tuple[Any, ...]:
+    """A function may update an input that is not differentiated, as batch norm does its running mean."""
+    plain = (x for x in inputs if type(x) is torch.Tensor and x.layout is torch.strided)
+    copies = {id(x): x.clone() for x in plain if not x.requires_grad and x.is_contiguous()}
+    return tuple(copies.get(id(x), x) for x in inputs)
+
+
+@contextmanager
+def as_function_of_copies(
+    func: Callable[..., Any], inputs: Sequence[Any]
+) -> Iterator[tuple[Callable[..., Any], list[int]]]:
+    """A function of copies of the tensors among the inputs, and their places. The other inputs are passed as they are.
+
+    A function may ignore what it is given and read the caller's tensors, as `lambda *_: model(x)` reads the model's
+    parameters. Then the values of the copies are written into those, until the block ends.
+    """
+    places = [i for i, x in enumerate(inputs) if isinstance(x, torch.Tensor)]
+    tensors = [inputs[i] for i in places]
+    sources = list({id(x): x for x in tensors if x.requires_grad}.values())
+
+    def call(*xs: torch.Tensor) -> Any:
+        given = dict(zip(places, xs, strict=True))
+        return func(*(given.get(i, x) for i, x in enumerate(inputs)))
+
+    def on_copies(*xs: torch.Tensor) -> Any:
+        strided = {id(x): _with_strides_of(like, x) for x, like in zip(xs, tensors, strict=True)}
+        return call(*(strided[id(x)] for x in xs))
+
+    def on_originals(*xs: torch.Tensor) -> Any:
+        copies = {id(original): x for original, x in zip(tensors, xs, strict=True)}
+        for source in sources:
+            if copies[id(source)].dtype != source.dtype:
+                raise TypeError(f"it reads the caller's own {source.dtype} tensors")
+            source.data.copy_(copies[id(source)].detach())
+        if any(forward_ad.unpack_dual(x).tangent is not None for x in xs):
+            return on_copies(*xs)
+        return _Bridge.apply(lambda: func(*inputs), sources, *(copies[id(source)] for source in sources))
+
+    held = {id(value) for value in reachable((func, *(x for x in inputs if not isinstance(x, torch.Tensor))))}
+    if not any(id(x) in held for x in sources) or not all(map(_is_writable, sources)):
+        yield on_copies, places
+        return
+    saved = [source.detach().clone() for source in sources]
+    try:
+        yield on_originals, places
+    finally:
+        for source, values in zip(sources, saved, strict=True):
+            source.data.copy_(values)
+
+
+def _is_writable(x: torch.Tensor) -> bool:
+    return x.layout is torch.strided and all(step or size < 2 for step, size in zip(x.stride(), x.shape, strict=True))
+
+
+def _with_strides_of(like: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    """A copy keeps the order of a tensor's axes, but not the gaps between its entries, which a kernel may misread."""
+    if not _is_writable(like) or like.is_contiguous() or x.stride() == like.stride():
+        return x
+    return x.new_empty_strided(like.shape, like.stride()).copy_(x)
+
+
+class _Bridge(torch.autograd.Function):
+    """Evaluates on the caller's tensors, and hands their gradients to the copies whose values they hold."""
+
+    @staticmethod
+    def forward(ctx: Any, call: Callable[[], Any], sources: Tensors, *copies: torch.Tensor) -> Any:
+        with torch.enable_grad():
+            result = call()
+        several = isinstance(result, tuple | list)
+        ctx.outputs, ctx.sources = tuple(result) if several else (result,), sources
+        detached = tuple(y.detach().clone() for y in ctx.outputs)
+        ctx.mark_non_differentiable(*(y for y, own in zip(detached, ctx.outputs, strict=True) if not own.requires_grad))
+        ctx.set_materialize_grads(False)
+        return detached if several else detached[0]
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        pairs = [(y, w) for y, w in zip(ctx.outputs, cotangents, strict=True) if w is not None]
+        ys, ws = zip(*pairs, strict=True)
+        return None, None, *torch.autograd.grad(ys, ctx.sources, ws, retain_graph=True, allow_unused=True)

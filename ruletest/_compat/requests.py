@@ -1,0 +1,68 @@
+"""A call of an engine's own checker, and ruletest's answer to it. Nothing here loads NumPy or an engine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from .. import _registry
+from .._observers import OBSERVERS
+
+if TYPE_CHECKING:
+    from .._report import Report
+
+
+class Original(NamedTuple):
+    backend: str
+    module: str  # The engine defines the function here.
+
+
+ORIGINALS = {
+    "gradcheck": Original("torch", "torch.autograd.gradcheck"),
+    "gradgradcheck": Original("torch", "torch.autograd.gradcheck"),
+    "check_grads": Original("jax", "jax._src.public_test_util"),
+}
+
+
+class Default(float):
+    """A tolerance that the call left out. Its type tells it from the same number stated."""
+
+
+ATOL, RTOL = Default(1e-5), Default(1e-3)
+
+
+@dataclass(frozen=True)
+class Answer:
+    reports: tuple[Report, ...] = ()
+    rejection: Exception | None = None  # Unless the call passes, this is an exception of the original's type.
+    undecided: bool = False  # The rejection says that the derivative is unverified, and not that it is wrong.
+    vacuous: str = ""  # This says why the pass means nothing, if it does.
+
+    def announce(self) -> None:
+        """Under pytest, this puts the results in the session's table and reports."""
+        for observer in OBSERVERS:
+            for report in self.reports:
+                observer(report.results)
+
+
+class Request(Protocol):
+    """One call. Making it raises what the original raises for arguments that contradict each other."""
+
+    def answer(self, budget: float | None = None) -> Answer:
+        """Check what the call asks for. What the function or its rule raises comes out as it is."""
+
+    def deliver(self, answer: Answer) -> bool:
+        """Tell whether the call passes, or raise the rejection where the original would."""
+
+    def blind_spot(self) -> str:
+        """Why the original would also pass a derivative of zero here, if it would."""
+
+
+def request_for(name: str, arguments: Mapping[str, Any]) -> Request:
+    """`arguments` has a value for every parameter of the function of that name."""
+    backend = ORIGINALS[name].backend
+    _registry.require(backend)
+    request: Request = getattr(import_module(f"ruletest.backends.{backend}._compat"), name)(**arguments)
+    return request
