@@ -49,7 +49,7 @@ _HOMES = {
     "._spec.language": ("Spec", "spec"),
     ".domains": ("array",),
 }
-_PUBLIC_MODULES = ("domains", "extend", "formulas", "inplace", "tangents")
+_PUBLIC_MODULES = ("compat", "domains", "extend", "formulas", "inplace", "tangents")
 
 if not TYPE_CHECKING:
 

@@ -19,6 +19,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("ruletest", "checks of derivative rules")
     for name, keywords in OPTIONS.items():
         group.addoption(f"--ruletest-{name}", **keywords)
+    group.addoption(
+        "--ruletest-gradcheck",
+        choices=("shadow", "replace"),
+        help="run ruletest beside every call of gradcheck, gradgradcheck and check_grads, or in its place",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -41,6 +46,10 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(collector)
         if not root:
             config.pluginmanager.register(Summary(collector))
+    if mode := config.option.ruletest_gradcheck:
+        from ._runner.gradcheck import GradcheckHooks
+
+        config.pluginmanager.register(GradcheckHooks(config, mode))
     if not root:
         _add_configured_paths(config, settings)
         _join_out_option(config)
