@@ -1,0 +1,79 @@
+"""Shows a wrong higher derivative at unit directions, so that no random factor scales the numbers in its message.
+
+A JVP or VJP is linear in its direction. So if its derivative is wrong for a random direction, it is wrong for one half
+of that, and bisection ends at a single entry.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._evaluator import Evaluator, Mode
+from .._evaluator.leaves import joined, spans, split
+from .._guard import Raised, attempt
+from .._numerics.formats import Vector, finite
+from .._references import Comparison, FiniteDifferences
+from .._references._vectors import Blocks
+
+
+def in_own_numbers(found: Comparison, derived: Evaluator, mode: Mode, starts: Sequence[int]) -> Comparison:
+    """The fault that was found in the derivative of `derived`, which says for which directions its numbers hold.
+
+    `derived` is itself a derivative, and the directions of each order begin at one of `starts` among its inputs.
+    """
+    words = f"for a random {' and '.join(derived.inputs[start].path for start in starts)}"
+    # A unit vector need not lie in a tangent space.
+    if not any(derived.spaces[starts[0] :]):
+        at_unit = attempt(lambda: _at_unit_directions(derived, mode, starts))
+        if not isinstance(at_unit, Raised) and at_unit[0].fault:
+            found, words = at_unit
+    evidence = found.evidence and replace(found.evidence, where=f"{found.evidence.where}, {words}")
+    return replace(found, fault=f"{found.fault}\nThese numbers are {words}.", evidence=evidence)
+
+
+def _at_unit_directions(derived: Evaluator, mode: Mode, starts: Sequence[int]) -> tuple[Comparison, str]:
+    point, places = joined(derived.point).copy(), spans(derived.inputs)
+    suspicion, names = _suspicion(derived, mode), []
+    for start, stop in zip(starts, [*starts[1:], len(places)], strict=True):
+        suspects = direction = np.arange(places[start].start, places[stop - 1].stop)
+        while suspects.size > 1:
+            halves = np.array_split(suspects, 2)
+            suspects = halves[int(np.argmax([suspicion(_with_only(point, direction, half)) for half in halves]))]
+        point[direction] = direction == suspects[0]
+        names.append(f"{Blocks(derived.inputs).entry(int(suspects[0]))} = 1")
+    moved = derived.at(split(point, derived.inputs))
+    return FiniteDifferences(moved).compare(moved, mode), f"for {' and '.join(names)}"
+
+
+def _with_only(point: Vector, direction: NDArray[np.intp], kept: NDArray[np.intp]) -> Vector:
+    """The point, with zeros at the indices of the direction that are not kept."""
+    found = point.copy()
+    found[direction] = 0.0
+    found[kept] = point[kept]
+    return found
+
+
+def _suspicion(derived: Evaluator, mode: Mode) -> Callable[[Vector], float]:
+    """How far the rule is from one central difference, at a point. This only guides the search, and judges nothing.
+
+    A NaN in the rule survives a factor of zero. So there the search follows the size of the true entries behind it.
+    """
+    directions, forward = derived.directions(mode), mode == "forward"
+    lost = ~np.isfinite(joined(derived.sample(mode).derivative))
+    given, other = joined(directions), joined(derived.directions("reverse" if forward else "forward"))
+    other = other * lost if lost.any() else other
+    tangent, cotangent = (given, other) if forward else (other, given)
+    step = derived.epsilon ** (1 / 3)  # This balances a central difference's truncation against its rounding.
+
+    def at(point: Vector) -> float:
+        ahead, behind = (derived.evaluate(split(point + h * tangent, derived.inputs)) for h in (step, -step))
+        slope = cotangent @ finite(joined(ahead) - joined(behind)) / (2 * step)
+        if lost.any():
+            return float(abs(slope))
+        return float(abs(slope - other @ joined(derived.at(split(point, derived.inputs)).derive(mode, directions))))
+
+    return at
