@@ -20,6 +20,7 @@ from .._references._vectors import same_compiled
 from .._results import Level
 from ._check import Check, Experiment, Outcome, Vacuous
 from ._target import Target
+from ._unit_direction import in_own_numbers
 
 ORDINALS = {2: "second", 3: "third"}
 
@@ -38,10 +39,16 @@ def each_mode(target: Target, inner: Mode) -> Iterator[Outcome]:
 
 
 def _differentiate(
-    target: Target, evaluator: Evaluator, modes: tuple[Mode, ...], last: int, compiled: bool
+    target: Target,
+    evaluator: Evaluator,
+    modes: tuple[Mode, ...],
+    last: int,
+    compiled: bool,
+    starts: tuple[int, ...] = (),
 ) -> Experiment:
     """Judge the derivative in `modes[0]` of an evaluator that is itself a derivative in the other modes."""
     order, inner = len(modes) + 1, "-over-".join(modes)
+    starts = (*starts, len(evaluator.inputs))  # The directions of each order start here among the inputs.
 
     def both_modes() -> Iterator[Outcome]:
         derived = derivative(evaluator, modes[0], compiled)
@@ -53,6 +60,7 @@ def _differentiate(
                 yield Vacuous(f"the derivative of order {order - 1} is not finite here")
                 return
             right.update([outer] * found.holds)
+            found = in_own_numbers(found, derived, outer, starts) if found.fault else found
             fault = found.fault and f"{found.fault}\n{_remedy(order)}"
             # A higher derivative that is not finite at a kink is what most engines give, and training never sees it.
             yield replace(found, fault=fault, warnings=(), verified=frozenset())
@@ -61,7 +69,7 @@ def _differentiate(
             doing, mode = f"a derivative of order {order}", f"{outer}-over-{inner}"
             yield Experiment(partial(judge, outer), doing, mode, optional=outer not in target.modes)
         if order < last and modes[0] in right:
-            yield _differentiate(target, derived, (modes[0], *modes), last, compiled)
+            yield _differentiate(target, derived, (modes[0], *modes), last, compiled, starts)
 
     return Experiment(both_modes, "a differentiable derivative", f"reverse-over-{inner}")
 
