@@ -22,11 +22,19 @@ if TYPE_CHECKING:
 COLLECTOR = pytest.StashKey["ResultCollector"]()
 
 
+def environment(settings: Settings, engines: dict[str, str]) -> dict[str, Any]:
+    """`engines` holds the version of each engine that was used."""
+    versions = {"ruletest": version("ruletest"), "python": platform.python_version(), **dict(sorted(engines.items()))}
+    found = {"level": str(settings.level), "seed": settings.seed, "platform": platform.platform(), "versions": versions}
+    return found | ({"strict": True} if settings.strict else {})
+
+
 class ResultCollector:
     def __init__(self, settings: Settings, inventory: dict[str, list[str]]) -> None:
         self.settings = settings
         self.inventories = [inventory]
         self.results: dict[str, list[Result]] = {}  # The key is the id of an item.
+        self.audited: list[Result] | None = None  # An audit's results belong to no item.
         self.notices: list[str] = []
         self.mistakes: list[str] = []  # A mistake in a spec or a file kept these from being checked.
         self.versions: dict[str, str] = {}
@@ -50,24 +58,13 @@ class ResultCollector:
         from .._record import Record
 
         settings = self.settings
-        environment: dict[str, Any] = {
-            "level": str(settings.level),
-            "seed": settings.seed,
-            "platform": platform.platform(),
-            "versions": {
-                "ruletest": version("ruletest"),
-                "python": platform.python_version(),
-                **dict(sorted(self.versions.items())),
-            },
-        }
-        if settings.strict:
-            environment["strict"] = True
+        found = environment(settings, self.versions)
         if settings.shard:
-            environment["shard"] = str(settings.shard)
+            found["shard"] = str(settings.shard)
             for inventory in self.inventories:
                 if inventory["selection"]:
-                    environment["selection"] = inventory["selection"][0]
-        results = [result for item in sorted(self.results) for result in self.results[item]]
+                    found["selection"] = inventory["selection"][0]
+        results = [result for item in sorted(self.results) for result in self.results[item]] + (self.audited or [])
         results.sort(key=lambda result: (result.spec, result.backend, result.subject != "rule"))
         notices = sorted(
             {*self.notices, *(notice for inventory in self.inventories for notice in inventory["notices"])}
@@ -80,7 +77,7 @@ class ResultCollector:
             notices.append(f"A worker died, and left no results, in: {self._listed(self.lost)}.")
         partial = stopped or self.interrupted or bool(self.unloaded or self.lost)
         items = self._timings.items(self.results, self._rootdir, settings.root)
-        return project.relative(Record(environment, tuple(results), partial, tuple(notices), items), settings.root)
+        return project.relative(Record(found, tuple(results), partial, tuple(notices), items), settings.root)
 
     def _listed(self, nodeids: set[str]) -> str:
         return ", ".join(sorted(project.shown_id(nodeid, self._rootdir, self.settings.root) for nodeid in nodeids))

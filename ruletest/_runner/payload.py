@@ -22,17 +22,22 @@ class WorkerPayload:
     versions: dict[str, str] = field(default_factory=dict)
 
     def attach(self, report: pytest.TestReport) -> None:
-        from .._record import result_to_dict
-
-        setattr(report, ATTRIBUTE, json.dumps(vars(self), default=result_to_dict))
+        setattr(report, ATTRIBUTE, self.encoded())
 
     @staticmethod
     def on(report: pytest.TestReport) -> WorkerPayload | None:
-        if not hasattr(report, ATTRIBUTE):
-            return None
+        return WorkerPayload.decoded(getattr(report, ATTRIBUTE)) if hasattr(report, ATTRIBUTE) else None
+
+    def encoded(self) -> str:
+        from .._record import result_to_dict
+
+        return json.dumps(vars(self), default=result_to_dict)
+
+    @staticmethod
+    def decoded(text: str) -> WorkerPayload:
         from .._record import result_from_dict
 
-        data = json.loads(getattr(report, ATTRIBUTE))
+        data = json.loads(text)
         for key in ("results", "on_crash"):
             data[key] = [result_from_dict(result) for result in data[key]]
         return WorkerPayload(**data)

@@ -44,8 +44,10 @@ class Summary:
             session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if any(self.collector.results.values()):
+        audited = self.collector.audited is not None
+        if audited or any(self.collector.results.values()):
             terminalreporter.section("ruletest")
-            terminalreporter.write(output.render(self.collector.record(), failures=False))  # pytest has shown them.
+            # pytest has shown the failures of its items, but those of an audit belong to none.
+            terminalreporter.write(output.render(self.collector.record(), failures=audited))
         if self.closing:
             terminalreporter.write_line(self.closing)

@@ -1,0 +1,125 @@
+"""Copies a call's tensors to the host, unseen by the program, and brings the call back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import wraps
+from typing import Any
+
+import numpy as np
+import torch
+
+from ruletest import _registry
+from ruletest._graph import flatten
+from ruletest._watching import Call, Copy, Unrecordable
+
+from ._reach import reachable
+from ._subclasses import has_own_dispatch
+
+
+def copy_call(
+    source: object, fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], admit: Callable[[int], None]
+) -> Copy:
+    """No tensor is kept, so the program's memory on its device, and its own count of live tensors, stay the same."""
+    if torch._C._get_tracing_state() or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
+        raise Unrecordable("it was being traced")
+    backend, graph = _registry.load("torch"), flatten((tuple(args), kwargs))
+    tensors = {i: x for i, x in enumerate(graph.leaves) if isinstance(x, torch.Tensor)}
+    if any(
+        x.is_meta or has_own_dispatch(x) or torch._C._functorch.is_functorch_wrapped_tensor(x) for x in tensors.values()
+    ):
+        raise Unrecordable("its tensors stand for others, as they do while torch.compile traces")
+    admit(size := sum(map(_size, graph.leaves)))
+
+    direct = {
+        id(x) for given in (*args, *kwargs.values()) for x in (given if type(given) in (list, tuple) else [given])
+    }
+    moves = [torch.is_grad_enabled() and id(x) in direct and getattr(x, "requires_grad", False) for x in graph.leaves]
+    # A mode that counts operations, as selective checkpointing does, must not see the copying.
+    with torch.no_grad(), torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        dense = {i: (backend.dtype(x), x.device) for i, x in tensors.items() if _is_dense(x)}
+        hosts = [
+            np.array(backend.to_host(x))
+            if i in dense
+            else x.detach().clone()
+            if i in tensors
+            else x.copy()
+            if isinstance(x, np.ndarray)
+            else x
+            for i, x in enumerate(graph.leaves)
+        ]
+    stored = flatten(graph.rebuild(hosts))
+    positions = {id(host): i for i, host in enumerate(hosts)}
+    default_dtype, fn = torch.get_default_dtype(), _under_autocast(fn, {x.device.type for x in tensors.values()})
+
+    def revived(host: Any) -> Any:
+        if (i := positions.get(id(host))) not in dense:
+            return host
+        dtype, device = dense[i]
+        return backend.from_host(host, dtype, torch.empty(0, device=device))
+
+    @contextmanager
+    def opened() -> Iterator[Call]:
+        with ExitStack() as stack:
+            stack.enter_context(torch.inference_mode(False))
+            stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+            torch.set_default_dtype(default_dtype)
+            leaves = list(map(revived, stored.leaves))
+            moving = [
+                x
+                for x, host in zip(leaves, stored.leaves, strict=True)
+                if id(host) in positions and moves[positions[id(host)]]
+            ]
+            positional, named = stored.rebuild(leaves)
+            call = Call(fn, positional, named, [x.requires_grad_() for x in moving])
+            stack.enter_context(_keeping_gradients(call))
+            yield call
+
+    return Copy(source, size, opened)
+
+
+def _is_dense(x: torch.Tensor) -> bool:
+    return type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout is torch.strided and not x.is_quantized
+
+
+def _size(leaf: Any) -> int:
+    if not isinstance(leaf, torch.Tensor):
+        return int(getattr(leaf, "nbytes", 0))
+    # NumPy has no bfloat16, so that waits as float32.
+    return leaf.numel() * (torch.float32.itemsize if leaf.dtype is torch.bfloat16 else leaf.element_size())
+
+
+def _under_autocast(fn: Callable[..., Any], devices: set[str]) -> Callable[..., Any]:
+    """A rule may rely on autocast to reconcile its arguments' dtypes. Training leaves it before the backward pass."""
+    casting = {
+        d: torch.get_autocast_dtype(d)
+        for d in devices
+        if torch.amp.is_autocast_available(d) and torch.is_autocast_enabled(d)
+    }
+    if not casting:
+        return fn
+
+    @wraps(fn, updated=())
+    def cast(*args: Any, **kwargs: Any) -> Any:
+        with ExitStack() as stack:
+            for device, dtype in casting.items():
+                stack.enter_context(torch.autocast(device, dtype))
+            return fn(*args, **kwargs)
+
+    cast.__self__ = getattr(fn, "__self__", None)  # type: ignore[attr-defined]  # Its `forward` names the arguments.
+    return cast
+
+
+@contextmanager
+def _keeping_gradients(call: Call) -> Iterator[None]:
+    """A backward that runs a backward pass of its own adds to the `.grad` of the tensors that it closes over."""
+    reached: list[Any] = [x for x in reachable(call) if issubclass(type(x), torch.Tensor)]
+    saved = [(x, x.grad) for x in reached if x.is_leaf and x.requires_grad]
+    for x, _ in saved:
+        x.grad = None
+    try:
+        yield
+    finally:
+        for x, gradient in saved:
+            x.grad = gradient

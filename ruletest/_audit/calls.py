@@ -1,0 +1,106 @@
+"""The public call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from numbers import Integral, Real
+
+from .._driver import Examination
+from .._errors import UsageError
+from .._examine import options as read
+from .._observers import OBSERVERS
+from .._record import explain, printable
+from .._report import Report
+from .._results import Level, Result, Verdict
+from .._watching import MEBIBYTE, MOST_CALLS, MOST_MEBIBYTES, Recorder
+from . import checking
+from .definitions import definitions, sources
+from .rows import notices, outcome
+from .watch import covers, watching
+
+
+class Audit:
+    """What `audit` found. It is filled in when the `with` block ends, and `str()` explains it."""
+
+    def __init__(self) -> None:
+        self._rows: list[list[Result]] | None = None
+
+    @property
+    def reports(self) -> dict[str, Report]:
+        """The report of each rule, by its qualified name."""
+        if self._rows is None:
+            raise UsageError("An audit checks the rules when its `with` block ends. Read the reports after that.")
+        return {row[0].spec: _report(row) for row in self._rows}
+
+    def __bool__(self) -> bool:
+        """Whether a rule passed, and none failed or was left unverified. So `assert found` means what it seems to."""
+        outcomes = {outcome(list(report.results)) for report in self.reports.values()}
+        return "passed" in outcomes and not outcomes & {"failed", "unverified"}
+
+    def __str__(self) -> str:
+        if self._rows is None:
+            return "An audit that has not ended"
+        table = [f"{outcome(row):<14}{row[0].spec}" for row in self._rows]
+        return printable(
+            "\n\n".join([*filter(None, map(explain, self._rows)), "\n".join([*table, *notices(self._rows)])])
+        )
+
+    __repr__ = __str__
+
+
+def _report(row: list[Result]) -> Report:
+    unverified = tuple(dict.fromkeys(path for result in row for path in result.unverified))
+    verdict: Verdict = Examination(row, unverified).verdict
+    return Report(row[0].spec, row[0].backend, verdict, tuple(row), unverified)
+
+
+@contextmanager
+def audit(
+    *packages: str,
+    level: Level | str = "standard",
+    seed: int = 0,
+    accuracy: float | None = None,
+    strict: bool = False,
+    budget: float = checking.BUDGET,
+    calls: int = MOST_CALLS,
+    mebibytes: float = MOST_MEBIBYTES,
+) -> Iterator[Audit]:
+    """Record the calls of custom rules inside a `with` block, and check the rules at those calls when it ends.
+
+    Args:
+        packages: the names of the packages whose rules are audited, called or not. By default every rule that is
+            called, but for the engines' own.
+        level, seed, accuracy, strict: as for `examine`.
+        budget: the seconds that one rule's checks may take.
+        calls: the most distinct calls to record of one rule.
+        mebibytes: the most memory for the copies of all calls. One call may take an eighth of it.
+
+    Raises:
+        UsageError: for a mistake in the options. Never for a bad rule: read the `reports`.
+    """
+    if bad := [package for package in packages if not isinstance(package, str)]:
+        raise UsageError(f"audit() takes the names of packages, such as 'my_package', not a {type(bad[0]).__name__}.")
+    if not (isinstance(calls, Integral) and calls > 0):
+        raise UsageError(f"calls must be a positive integer, not {calls!r}.")
+    if not (isinstance(mebibytes, Real) and mebibytes > 0):
+        raise UsageError(f"mebibytes must be a positive number, not {mebibytes!r}.")
+    seconds = read.budget(budget) or checking.BUDGET
+    request = checking.Request(read.level(level), read.seed(seed), bool(strict), seconds, read.accuracy(accuracy))
+    modules = {name: file for package in packages for name, file in sources(package).items()}
+    found, recorder = Audit(), Recorder(partial(covers, packages), calls, mebibytes * MEBIBYTE)
+
+    def check() -> None:
+        rows = checking.rows(recorder, definitions(modules)[0], request)
+        found._rows = sorted(rows, key=lambda row: row[0].spec)
+        for observer in OBSERVERS:
+            observer(tuple(result for row in found._rows for result in row))
+
+    try:
+        with watching(recorder):
+            yield found
+    except Exception:  # A wrong rule may be why the program stopped.
+        check()
+        raise
+    check()

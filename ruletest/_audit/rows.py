@@ -1,0 +1,58 @@
+"""An audit's results, rule by rule: how those of several calls or processes join, and what they add up to."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from .._results import Result, Status
+
+NEVER_CALLED = "Never called."
+NOT_CHECKED = "Not checked:"  # This starts the reason for calls that were seen and left out.
+
+
+def by_rule(results: Iterable[Result]) -> list[list[Result]]:
+    """One process may have called a rule that another did not."""
+    found: dict[tuple[str, str], dict[Result, None]] = {}
+    for result in results:
+        found.setdefault((result.spec, result.backend), {})[result] = None
+    every = (list(found[key]) for key in sorted(found))
+    return [settled([r for r in row if not r.reason.startswith(NEVER_CALLED)] or row[:1]) for row in every]
+
+
+def settled(row: list[Result]) -> list[Result]:
+    """A first derivative is unverified only if no call verified it, and a failure makes that beside the point."""
+    verified = {path for result in row for path in result.differentiated}
+    failed = any(result.status.failed or result.status is Status.KNOWN for result in row)
+    return [replace(r, unverified=tuple(p for p in r.unverified if p not in verified and not failed)) for r in row]
+
+
+def outcome(row: list[Result]) -> str:
+    statuses = {result.status for result in row}
+    if any(status.failed for status in statuses):
+        return "failed"
+    if Status.KNOWN in statuses:
+        return "known to fail"
+    if any(result.unverified for result in row):
+        return "unverified"
+    if Status.PASS in statuses:
+        return "passed"
+    return "never called" if row[0].reason.startswith(NEVER_CALLED) else "not checked"
+
+
+def notices(rows: list[list[Result]]) -> Iterator[str]:
+    """The counts, and what the table's marks do not tell apart."""
+    counts = Counter(map(outcome, rows))
+    called = len(rows) - counts["never called"]
+    others = "".join(
+        f", {counts[word]} {word}" for word in ("known to fail", "unverified", "not checked") if counts[word]
+    )
+    defined = f"{len(rows)} rule{'s' * (len(rows) != 1)} defined"
+    yield f"Audit: {defined}, {called} called, {counts['passed']} passed, {counts['failed']} failed{others}."
+    if names := [row[0].spec for row in rows if outcome(row) == "never called"]:
+        yield f"Never called: {', '.join(names)}."
+    for row in rows:
+        for reason in (result.reason for result in row if result.reason.startswith(NOT_CHECKED)):
+            which = "its calls" if outcome(row) == "not checked" else "some calls"
+            yield f"{row[0].spec}: {which} were not checked:{reason.removeprefix(NOT_CHECKED)}"

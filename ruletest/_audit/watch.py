@@ -1,0 +1,29 @@
+"""Starts recording on each engine as the program imports it. Imports neither an engine nor NumPy before that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+from .. import _registry
+from .._importing import after_import
+from .._watching import Recorder, Rule
+
+
+def covers(packages: Sequence[str], rule: Rule) -> bool:
+    """Without packages, every rule is covered but the engines' own and those that ruletest makes of formulas."""
+    if packages:
+        return any(f"{rule.module}.".startswith(f"{package}.") for package in packages)
+    return rule.module.partition(".")[0] not in ("ruletest", *_registry.backend_names())
+
+
+@contextmanager
+def watching(recorder: Recorder) -> Iterator[None]:
+    def start(name: str) -> None:
+        stack.enter_context(_registry.load(name).watch(recorder))
+
+    with ExitStack() as stack:
+        for name in _registry.backend_names()[1:]:  # The first is NumPy, which has no rules but ruletest's.
+            stack.enter_context(after_import(name, partial(start, name)))
+        yield

@@ -1,0 +1,84 @@
+"""Examines a call that was recorded while a program ran."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from .. import _registry
+from .._driver import Examination, examine_case, isolated, open_target
+from .._errors import Untestable
+from .._evaluator import MODES, Case, Label, Options
+from .._evaluator.flat import roots
+from .._graph import flatten_all
+from .._graph.algebra import dtype_of, is_inexact, shape_of
+from .._guard import OutOfTime, Raised
+from .._watching import Call, Copy, Log, Unrecordable
+from .options import argument_names
+
+SHOWN = 4  # A call's label describes this many arguments.
+
+
+def copies(log: Log) -> Iterator[tuple[Copy, bool]]:
+    """The calls to check, each with whether it is the first of its kind."""
+    kinds = [kind for kind in log.kinds.values() if kind.differentiated] or list(log.kinds.values())
+    yield from ((kind.first, True) for kind in kinds)
+    yield from ((kind.later, False) for kind in kinds if kind.later)
+
+
+def examine_copy(log: Log, copy: Copy, checks: Sequence[str], options: Options) -> Examination:
+    """Raises `Unrecordable` if the call, which returned in the program, cannot be repeated or has no derivative."""
+    with copy.open() as call:
+        case = _case(log, call, options)
+        try:
+            case = _narrowed(case, bool(call.moving))
+        except Raised as raised:
+            raise Unrecordable(f"repeating the call raises {raised}") from None
+        except (Untestable, MemoryError, OutOfTime) as error:
+            raise Unrecordable(str(error).rstrip(".") or "the budget ran out") from None
+        return examine_case(case, checks)
+
+
+def _case(log: Log, call: Call, options: Options) -> Case:
+    backend, names = _registry.load(log.rule.backend), argument_names(call.fn, len(call.args), call.kwargs)
+    case = Case(backend, call.fn, call.args, call.kwargs, names, options=options)
+    graph = flatten_all(arguments := roots(case))
+    given = (x for value in arguments.values() for x in (value if type(value) in (list, tuple) else [value]))
+    # An engine with mutable arrays differentiates only those that are passed directly, and not those inside objects.
+    offered = call.moving or (list(given) if backend.mutable else graph.leaves)
+    chosen = {id(x) for x in offered if backend.owns(x) and is_inexact(x)} - set(map(id, call.fixed))
+    wrt = tuple(graph.path(i) for i, x in enumerate(graph.leaves) if id(x) in chosen)
+    # Nobody could tell us of the statistics and the scratch space that a rule is handed to write to.
+    buffers = tuple(graph.path(i) for i, x in enumerate(graph.leaves) if id(x) not in chosen and backend.mutable)
+    shown = [f"{name}={_summary(value)}" for name, value in arguments.items()]
+    example = ", ".join(shown[:SHOWN] + ["..."] * (len(shown) > SHOWN))
+    return replace(case, label=Label(log.rule.name, example=f"at {example}"), wrt=wrt, mutates=buffers)
+
+
+def _summary(value: object) -> str:
+    """Shapes and options only, since a report must not hold the user's data."""
+    if _registry.owner(value) is not None:
+        return f"{dtype_of(value)}[{','.join(map(str, shape_of(value)))}]"
+    return repr(value) if type(value) in (bool, int, float, type(None)) else type(value).__name__
+
+
+def _narrowed(case: Case, differentiated: bool) -> Case:
+    """Where the program did not say what it differentiates, that is whatever the rule gives a derivative for.
+
+    A rule may rightly give none for a mask or a target.
+    """
+    with isolated(case) as runtime:
+        own = open_target(case, runtime)[0].own
+        if differentiated:
+            return case
+        if refusal := own.refusal("reverse"):
+            if own.refusal(MODES[0]):
+                raise Untestable(f"the program did not differentiate it, and doing so raises {refusal}")
+            return case
+        gradients = own.sample("reverse").derivative
+    claimed = tuple(leaf.path for leaf, gradient in zip(own.inputs, gradients, strict=True) if np.any(gradient))
+    if not claimed:
+        raise Untestable("the program did not differentiate it, and its derivative there is zero")
+    return replace(case, wrt=claimed)

@@ -1,0 +1,55 @@
+"""An audit under a project's settings, as the command line and pytest both run it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from .. import _registry
+from .._audit.definitions import definitions, sources
+from .._audit.watch import covers
+from .._results import Result
+from .._watching import Recorder
+from . import known
+from .settings import Settings
+
+
+def package_names(given: Iterable[str]) -> list[str]:
+    """Each option may hold several, with commas between them."""
+    return list(dict.fromkeys(name.strip() for names in given for name in names.split(",")))
+
+
+@dataclass
+class ProjectAudit:
+    settings: Settings
+    packages: Sequence[str]  # If there are none, every rule that is called is audited.
+    script: Path | None = None
+    results: list[Result] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """Raises `UsageError` for a mistake in a known-failures file, before the program has run for hours."""
+        self._entries = [entry for file in self.settings.known if self.settings.use_known for entry in known.read(file)]
+        covered = [*self.packages, "__main__"] if self.script and self.packages else self.packages
+        self.recorder = Recorder(partial(covers, covered))
+
+    def modules(self) -> dict[str, Path]:
+        """Raises `UsageError` for a package that cannot be found."""
+        found = {name: file for package in self.packages for name, file in sources(package).items()}
+        return found | ({"__main__": self.script} if self.script else {})
+
+    def check(self) -> None:
+        """The results grow rule by rule, so an interrupt loses only the rest."""
+        from .._audit.checking import BUDGET, Request, rows
+
+        settings, (defined, unread) = self.settings, definitions(self.modules())
+        self.notices += (f"The audit could not read {file}, so a rule there may lack its row." for file in unread)
+        budget = BUDGET if settings.chosen_timeout is None else settings.chosen_timeout or float("inf")
+        for backend in {log.rule.backend for log in self.recorder.logs.values()}:
+            self.versions[backend] = _registry.load(backend).version
+        for row in rows(self.recorder, defined, Request(settings.level, settings.seed, settings.strict, budget)):
+            entries = [entry for entry in self._entries if entry.holds_for(self.versions.get(entry.backend, ""))]
+            self.results += (known.mark_known(result, entries) for result in row)

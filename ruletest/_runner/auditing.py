@@ -1,0 +1,101 @@
+"""`pytest --ruletest-audit`. The rules are checked after the last test, so that no check can touch a test's outcome."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import pytest
+
+from .._errors import UsageError
+from .collector import COLLECTOR
+from .payload import WorkerPayload
+from .settings import Settings
+
+OPTION: dict[str, Any] = {
+    "action": "append",
+    "metavar": "PACKAGE",
+    "help": "check every custom rule of this package at the calls that the tests make; repeatable",
+}
+OUTPUT = "ruletest_audit"  # A worker's findings have this key in its final output.
+
+
+class AuditHooks:
+    """Each of xdist's workers records and checks for itself, and the controller joins what they found."""
+
+    def __init__(self, config: pytest.Config, settings: Settings) -> None:
+        from .._audit.watch import watching
+        from .audited import ProjectAudit, package_names
+
+        self._config, self._watch = config, ExitStack()
+        with _explained():
+            self._audit = ProjectAudit(settings, package_names(config.option.ruletest_audit))
+        self._found: list[WorkerPayload] = []
+        self._watch.enter_context(watching(self._audit.recorder))
+        config.add_cleanup(self._watch.close)
+
+    def pytest_collection_finish(self) -> None:
+        """Collecting may have put the package's folder on the path, so a wrong name cannot be told before."""
+        if not hasattr(self._config, "workerinput"):
+            with _explained():
+                self._audit.modules()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, Any, Any]:
+        try:
+            result = yield
+        except (session.Failed, session.Interrupted):  # These are pytest's own stops, as after -x.
+            self._check()
+            raise
+        self._check()
+        return result
+
+    def _check(self) -> None:
+        self._watch.close()
+        config, audit = self._config, self._audit
+        if config.option.collectonly or config.pluginmanager.has_plugin("dsession"):
+            return
+        payload = WorkerPayload(audit.results, notices=audit.notices, versions=audit.versions)
+        self._found.append(payload)
+        try:
+            audit.check()
+        except UsageError as error:
+            payload.mistakes.append(str(error))
+        getattr(config, "workeroutput", {})[OUTPUT] = payload.encoded()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        if text := getattr(node, "workeroutput", {}).get(OUTPUT):
+            self._found.append(WorkerPayload.decoded(text))
+        else:
+            self._config.stash[COLLECTOR].interrupted = True
+            self._found.append(WorkerPayload(notices=["A worker ended early, so the audit lacks the calls it saw."]))
+
+    # This is a wrapper so that it runs before the reports are written.
+    @pytest.hookimpl(wrapper=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+        if self._found and (collector := self._config.stash.get(COLLECTOR, None)):
+            from .._audit.rows import by_rule, notices
+            from .._record import fails_run
+
+            rows = by_rule(result for payload in self._found for result in payload.results)
+            collector.audited = [result for row in rows for result in row]
+            mistakes = [mistake for payload in self._found for mistake in payload.mistakes]
+            for payload in self._found:
+                collector.notices += payload.notices
+                collector.versions |= payload.versions
+            collector.notices += mistakes or notices(rows)
+            if mistakes:
+                session.exitstatus = pytest.ExitCode.USAGE_ERROR
+            elif any(map(fails_run, collector.audited)):
+                session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+        yield
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from None
