@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ._audit.calls import Audit, audit
     from ._backend import Backend, FlatRule
     from ._engine import Engine, engine
     from ._errors import SpecError, Unsupported, UsageError
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Audit",
     "Backend",
     "CheckFailed",
     "Engine",
@@ -33,6 +35,7 @@ __all__ = [
     "UsageError",
     "Verdict",
     "array",
+    "audit",
     "check",
     "engine",
     "examine",
@@ -40,6 +43,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "._audit.calls": ("Audit", "audit"),
     "._backend": ("Backend", "FlatRule"),
     "._engine": ("Engine", "engine"),
     "._errors": ("SpecError", "Unsupported", "UsageError"),

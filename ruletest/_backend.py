@@ -16,6 +16,8 @@ from ._errors import Unsupported
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from ._watching import Recorder
+
 Array = Any  # Each engine has its own array type.
 Flat = Callable[[Sequence[Array]], list[Array]]
 Formula = Callable[[Sequence[Array], Sequence[Array], Sequence[Array | None]], list[Array | None]]
@@ -207,3 +209,7 @@ class Backend(Protocol):
     def history(self, array: Array) -> object:
         """An object that is replaced when the engine records a write to the array."""
         return None
+
+    def watch(self, rules: Recorder, built_ins: Recorder | None = None) -> AbstractContextManager[object]:
+        """Record the calls of custom rules inside the context. Blame watches one call, and its built-ins too."""
+        return nullcontext()

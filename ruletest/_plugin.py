@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from ._errors import UsageError
+from ._runner import auditing
 from ._runner import settings as project
 from ._runner.collector import COLLECTOR, ResultCollector
 from ._runner.hooks import SPEC_HOOKS, SpecHooks
@@ -24,6 +25,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         choices=("shadow", "replace"),
         help="run ruletest beside every call of gradcheck, gradgradcheck and check_grads, or in its place",
     )
+    group.addoption("--ruletest-audit", **auditing.OPTION)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -50,6 +52,8 @@ def pytest_configure(config: pytest.Config) -> None:
         from ._runner.gradcheck import GradcheckHooks
 
         config.pluginmanager.register(GradcheckHooks(config, mode))
+    if config.option.ruletest_audit:
+        config.pluginmanager.register(auditing.AuditHooks(config, settings))
     if not root:
         _add_configured_paths(config, settings)
         _join_out_option(config)

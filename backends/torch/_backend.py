@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from ruletest._backend import Array, Backend, Branches, Flat, FlatRule, Pullback, Storage
 from ruletest._errors import Unsupported
+from ruletest._watching import Recorder
 
 from . import _autograd, _modules
 from ._compile import compiled, eagerly, scratch_caches
@@ -105,6 +106,11 @@ class TorchBackend(Backend):
         from ._install import install
 
         return install(rule)
+
+    def watch(self, rules: Recorder, built_ins: Recorder | None = None) -> AbstractContextManager[object]:
+        from ._watch import watch
+
+        return watch(rules, built_ins)
 
     def storage(self) -> Storage:
         from ._storage import TorchStorage

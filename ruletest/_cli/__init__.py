@@ -55,7 +55,9 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     if words[0] not in names:
         raise UsageError(f"There is no command {words[0]!r}. {suggest(words[0], names)}")
     command = commands.choices[words[0]]
-    arguments, unknown = command.parse_known_intermixed_args(words[1:])
+    # What follows a script's name is that script's, so there the order matters.
+    parse = command.parse_known_args if command.get_default("runs_script") else command.parse_known_intermixed_args
+    arguments, unknown = parse(words[1:])
     if unknown:
         word = next((word for word in unknown if word.startswith("-")), "").partition("=")[0]
         if word:

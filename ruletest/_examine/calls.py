@@ -17,6 +17,7 @@ from .._observers import OBSERVERS
 from .._report import CheckFailed, Report
 from .._results import Level, Status
 from . import options as read
+from .blame import blamed
 from .engines import infer_backend
 from .given import NO_CHUNKS, Given
 from .progress import on_terminal
@@ -147,6 +148,7 @@ def examine(
         case, deadline = _with_rule(case, given) if given else case, time.monotonic() + (options.budget or math.inf)
         with on_terminal(case.label.spec) as progress:
             found = examine_case(case, checks, progress)
+            found = found if given else blamed(case, found, deadline)
             found = explored(case, checks, found, deadline, progress) if explore else found
     return _report(case, found)
 
