@@ -81,9 +81,10 @@ def mark_known(result: Result, entries: Sequence[Entry]) -> Result:
     return result
 
 
-def read(file: Path) -> list[Entry]:
+def read(file: Path, top: Path | None = None) -> list[Entry]:
+    """An entry's place is given from the folder `top`, which is by default the current one."""
     text = read_text(file)
-    document = Table(parse_toml(text, file), shown(file))
+    document = Table(parse_toml(text, file), shown(file, top))
     if not document.values:
         return []
     if "format" not in document.values:
