@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cached_property, partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from ruletest._backend import Array, Backend, Branches, Flat, FlatRule, Pullback, Storage
 from ruletest._errors import Unsupported, quote
 
+from . import _jaxprs, _models
 from ._lowering import shared_context
 from ._programs import Programs
 from ._transfer import Transfers
@@ -27,6 +29,8 @@ NOT_OFFERED = re.compile(
 )
 # Traversal handles these itself, so that they keep their sharing and cycles.
 BUILT_IN_NODES = (tuple, list, dict, type(None))
+# While `draws_inside` watches, the flat functions that are called are listed here, with their inputs.
+_CALLS: ContextVar[list[tuple[Flat, Sequence[Array]]] | None] = ContextVar("calls", default=None)
 
 
 @contextmanager
@@ -97,6 +101,11 @@ class JaxBackend(Backend):
             return jax.device_put(copy, like.sharding)
         return self._transfers.put(copy)
 
+    def call(self, f: Flat, xs: Sequence[Array]) -> list[Array]:
+        if (calls := _CALLS.get()) is not None:
+            calls.append((f, xs))
+        return f(xs)
+
     def jvp(
         self, f: Flat, xs: Sequence[Array], tangents: Sequence[Array | None], *, chunked: bool = False
     ) -> tuple[list[Array], list[Array | None]]:
@@ -162,11 +171,42 @@ class JaxBackend(Backend):
         self._programs.trim()
 
     def branches(self, value: object) -> Branches | None:
-        if isinstance(value, BUILT_IN_NODES) or not jax.tree_util.default_registry.is_node(type(value)):
+        if _models.is_instance(value, _models.LINEN_MODULE):
+            return _models.linen_branches(value)
+        if not _is_registered(value):
             return None
         first = iter([False])  # A cyclic node is its own child, so only the first visit opens it.
         children, tree = jax.tree_util.tree_flatten_with_path(value, is_leaf=lambda _: next(first, True))
-        return [(jax.tree_util.keystr(path), child) for path, child in children], partial(jax.tree.unflatten, tree)
+        # Equinox's bound methods are pytrees, and stand for their instance as Python's do.
+        pairs = [(jax.tree_util.keystr(path).removeprefix(".__self__"), child) for path, child in children]
+        if _models.is_instance(value, "jax.experimental.sparse.JAXSparse"):  # Its children have no keys.
+            names = {id(member): f".{name}" for name, member in vars(value).items()}
+            pairs = [(names.get(id(child), label), child) for label, child in pairs]
+        return pairs, partial(jax.tree.unflatten, tree)
+
+    def buffers(self, value: object) -> list[Array] | None:
+        return [] if _models.is_framework_module(value) or (callable(value) and _is_registered(value)) else None
+
+    def is_state(self, value: object) -> bool:
+        return _models.is_state(value)
+
+    def stopped(self, f: Flat, xs: Sequence[Array]) -> list[int]:
+        program = _jaxprs.traced(f, xs)
+        return [] if program is None else _jaxprs.stopped(program)
+
+    def draws_inside(self, call: Callable[[], object]) -> bool:
+        """One key gives other numbers in float64, so even a pure function with dropout has another value there."""
+        token = _CALLS.set(calls := [])
+        try:
+            call()
+        finally:
+            _CALLS.reset(token)
+        programs = (_jaxprs.traced(f, xs) for f, xs in calls[:1])
+        return any(program is not None and _jaxprs.draws(program) for program in programs)
+
+
+def _is_registered(value: object) -> bool:
+    return not isinstance(value, BUILT_IN_NODES) and not jax.tree_util.all_leaves([value])
 
 
 def _zero(y: Array) -> Array:

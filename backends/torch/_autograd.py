@@ -131,7 +131,8 @@ def _autograd_vjp(f: Flat, xs: Tensors, nested: bool) -> tuple[list[Any], Callab
     chosen = [i for i, x in enumerate(xs) if _inexact(x)]
     with torch.enable_grad():
         inputs = [_linked(x) if nested else _tracked(x) for x in xs]
-        outputs = _keeping_tangents(f, inputs)
+        # The backward of a sparse result needs a sparse cotangent, which `to_dense` makes of a dense one.
+        outputs = [y if y.layout is torch.strided else y.to_dense() for y in _keeping_tangents(f, inputs)]
     whole = False  # This turns true once a reentrant checkpoint has refused `autograd.grad`.
 
     def pull(cotangents: Tangents) -> Tangents:

@@ -11,8 +11,12 @@ from torch.jit._recursive import wrap_cpp_module
 
 from ruletest._backend import Branches
 
+from . import _sparse
+
 
 def branches(value: object) -> Branches | None:
+    if isinstance(value, torch.Tensor):
+        return _sparse.branches(value)
     if isinstance(value, torch.jit._script.RecursiveScriptModule):
         return _scripted(value)
     if isinstance(value, torch.jit._trace.TracedModule):

@@ -18,8 +18,11 @@ from .._graph.matching import aligned, correspond
 from .._numerics.formats import COMPLEX_OF, FORMATS, Host, epsilon, is_complex, rounded, same_bits, wide_copy, widened
 from .case import Case, Space
 from .leaves import Leaf, layout_of
+from .models import MODULE_ROOT as MODULE_ROOT
+from .models import hides_module, in_models, untrained
+from .models import roots as roots
 
-MODULE_ROOT = "self"  # Paths into a module that is itself the function start with this.
+NAMED = 3  # A note lists so many of the leaves that were left out for one reason.
 Retype = Callable[[str], str]
 
 
@@ -32,32 +35,14 @@ class Survey:
     recorded: list[int]  # The engine recorded a write to these leaves.
 
 
-def roots(case: Case) -> dict[str, Any]:
-    """The arguments by name. A module that is the function is an argument too."""
-    names = case.names or tuple(f"args[{i}]" for i in range(len(case.args)))
-    found = {**dict(zip(names, case.args, strict=True)), **case.kwargs}
-    return {**found, MODULE_ROOT: case.fn} if holds_module(case.fn) else found
-
-
-def holds_module(fn: object) -> bool:
-    inner = [fn.func, *fn.args, *fn.keywords.values()] if isinstance(fn, partial) else [fn]
-    candidates = [getattr(part, "__self__", part) for part in inner]
-    return any(backend.buffers(part) is not None for part in candidates for backend in _engines(part))
-
-
-def _engines(value: object) -> list[Any]:
-    """The backends of the libraries that the value's class comes from."""
-    modules = {base.__module__.partition(".")[0] for base in type(value).__mro__}
-    return [_registry.load(name) for name in _registry.backend_names() if name in modules]
-
-
 class FlatFunction:
     """`active` lists the differentiated leaves of `graph`; the rest are constants, copied for every call."""
 
     def __init__(self, case: Case) -> None:
         self.case, self.backend = case, case.backend
-        self.graph = flatten_all(roots(case), scalars=case.scalars)
+        self.graph = flatten_all(roots(case), scalars=case.scalars, sparse=True)
         self.dtypes = self._dtypes()
+        self.frozen = self._frozen()  # The default leaves out these floating leaves, for these reasons.
         self.active = self._choose()
         hosts = [self._host(self.graph.leaves[i]) for i in self.active]
         self.point = [
@@ -180,14 +165,19 @@ class FlatFunction:
 
     def parameters(self) -> set[int]:
         """The inputs that belong to a module, which decides for itself how they lie in memory."""
-        graph = self.graph
-        modules = {i for i, node in enumerate(graph.nodes) if self.backend.buffers(node.source) is not None}
-        owned = {leaf for i in modules if graph.node_places[i][0] not in modules for leaf in graph.below(i)}
+        owned = in_models(self.graph, self.backend)
         return {i for i, leaf in enumerate(self.active) if leaf in owned}
 
     def notes(self) -> list[str]:
         """What was left out, so that nothing is left out silently."""
         notes = [f"{path} was left out: {why}" for graph in (self.graph, self.result) for path, why in graph.opaque]
+        for why in dict.fromkeys(self.frozen.values()):
+            leaves = [i for i, reason in self.frozen.items() if reason == why]
+            more = f" and {len(leaves) - NAMED} more" if len(leaves) > NAMED else ""
+            names = ", ".join(map(self.graph.path, leaves[:NAMED])) + more
+            notes.append(f"{names} {'was' if len(leaves) == 1 else 'were'} left out: {why}, unless wrt= names it")
+        if hides_module(self.case.fn):
+            notes.append("the model's parameters were left out: fn closes over it, so pass it as an argument")
         return notes + [f"{self.result.path(i)} was left out: it does not require grad" for i in self.ignored]
 
     def _settle(self, leaves: Sequence[Any], recorded: list[int], changed: list[int]) -> None:
@@ -216,6 +206,13 @@ class FlatFunction:
             for d, x in zip(found, leaves, strict=True)
         ]
 
+    def _frozen(self) -> dict[int, str]:
+        if self.case.wrt is not None:
+            return {}
+        found = untrained(self.graph, self.backend)
+        found |= {i: why for path, why in self.case.constants.items() for i in self.graph.under(path)}
+        return {i: why for i, why in found.items() if self.dtypes[i] in FORMATS}
+
     def _choose(self) -> list[int]:
         leaves, case = self.graph.leaves, self.case
         floating = [i for i, dtype in enumerate(self.dtypes) if dtype in FORMATS]
@@ -224,7 +221,7 @@ class FlatFunction:
             active = [i for i in floating if i in named]
         else:
             options = {i for i in self.under(list(case.kwargs), "kwargs") if _registry.owner(leaves[i]) is None}
-            active = [i for i in floating if i not in options and self._tracked(leaves[i])]
+            active = [i for i in floating if i not in options and i not in self.frozen and self._tracked(leaves[i])]
         for i in active:
             owner = _registry.owner(leaves[i])
             if owner is not None and (why := owner.objection(leaves[i])):

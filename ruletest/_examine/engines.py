@@ -10,29 +10,27 @@ from .. import _registry
 from .._backend import Backend
 from .._errors import Untestable
 from .._evaluator import Case
-from .._evaluator.flat import roots
+from .._evaluator.models import roots
 from .._graph import Graph, flatten, flatten_all
+from .._graph.sparse import is_sparse
 from .._guard import Raised, attempt
 
 
 def infer_backend(case: Case, has_formulas: bool) -> Backend:
     host = _registry.load("numpy")
-    graph = flatten_all(roots(case))
-    for index, node in enumerate(graph.nodes if case.wrt is None else ()):
-        if type(node.source).__module__.startswith("scipy.sparse"):
-            raise Untestable(
-                f"{graph.path_of(index)} is sparse, and only dense arrays can be checked. Choose with wrt=."
-            )
+    # Formulas are for the arguments alone, so a model that is the function has no say in their engine.
+    graph = flatten_all({name: x for name, x in roots(case).items() if x is not case.fn or not has_formulas})
     owners = _engines(graph, host)
     if len(owners) > 1:
         raise Untestable(_mixed({backend.name: graph.path(i) for backend, i in owners.items()}))
     if not owners:
         return host if has_formulas else _of_result(case, graph, host)
     [(backend, first)] = owners.items()
-    if case.wrt is None and not backend.tracks_scalars:  # A NumPy array would be left out without a word.
-        for name, value in zip(case.names, case.args, strict=True):
-            if isinstance(value, np.ndarray) and value.dtype.kind in "fc":
-                raise Untestable(_mixed({backend.name: graph.path(first), host.name: name}) + ", or choose with wrt=")
+    # Such an argument would be left out without a word, or be given entries that SciPy cannot compute with.
+    for name, value in zip(case.names, case.args, strict=True) if case.wrt is None else ():
+        foreign = is_sparse(value) or (isinstance(value, np.ndarray) and not backend.tracks_scalars)
+        if foreign and value.dtype.kind in "fc":
+            raise Untestable(_mixed({backend.name: graph.path(first), host.name: name}) + ", or choose with wrt=")
     return backend
 
 

@@ -10,6 +10,7 @@ from .._errors import UsageError, suggest
 from . import memory, nodes
 from .graph import Graph, Place
 from .matching import describe
+from .sparse import Sparse
 from .walk import flatten
 
 
@@ -71,9 +72,11 @@ class _Reader:
             elif (mine, theirs) not in paired:
                 paired.add((mine, theirs))
                 self.found.primals.setdefault(theirs, mine)
-                if (mine < 0) != (theirs < 0):
+                if mine >= 0 and isinstance(node := graph.nodes[mine], Sparse):
+                    self.leaf((mine, 0), ~node.links[0], node.entries(given))
+                elif (mine < 0) != (theirs < 0):
                     raise self.wrong_kind(place, mine, describe(given, theirs))
-                if mine < 0:
+                elif mine < 0:
                     self.leaf(place, ~mine, given)
                 else:
                     self.container(place, mine, theirs)

@@ -30,7 +30,7 @@ import numpy as np
 
 from .. import _registry
 from .._guard import Raised, attempt
-from . import nodes
+from . import nodes, sparse
 
 
 class Role(Enum):
@@ -85,6 +85,8 @@ def role_of(value: Any, *, registered: bool = True) -> Role | Opener:
         return Role.VALUE
     if isinstance(value, _CONSTANTS):
         return Role.STATIC
+    if sparse.is_sparse(value):
+        return sparse.Sparse
     if kind is OrderedDict:
         return _open_ordered
     if isinstance(value, set | frozenset):
@@ -160,6 +162,13 @@ def _open_set(value: set[Any] | frozenset[Any]) -> nodes.Node | Opaque | None:
 
 def _open_registered(branches: Callable[[Any], Any], value: Any) -> nodes.Node:
     return nodes.Registered(value, *branches(value))
+
+
+def open_sparse(array: Any) -> nodes.Node | None:
+    """An engine's array as a container of its stored values, if it is sparse."""
+    backend = _registry.owner(array)
+    found = backend and backend.branches(array)
+    return nodes.Registered(array, *found) if found else None
 
 
 def is_constant(key: object) -> bool:

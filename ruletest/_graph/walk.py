@@ -26,22 +26,26 @@ def flatten(value: Any, root: str = "x", *, scalars: bool = False) -> Graph:
     """Take a value apart. With `scalars`, Python floats and complex numbers are leaves too."""
     if type(value) in _ARRAYS and not _holds_objects(value):
         return Graph(root, [], [value], [], [(-1, 0)], ~0)
-    return _flatten(value, root, None, scalars)
+    return _flatten(value, root, None, scalars, sparse=False)
 
 
-def flatten_all(roots: Mapping[str, Any], *, scalars: bool = False) -> Graph:
-    """Take several named values apart together, so that what they share stays shared. Rebuilds as a dict."""
+def flatten_all(roots: Mapping[str, Any], *, scalars: bool = False, sparse: bool = False) -> Graph:
+    """Take several named values apart together, so that what they share stays shared. Rebuilds as a dict.
+
+    With `sparse`, an engine's sparse array is no leaf, but a container of its stored values.
+    """
     named = dict(roots)
-    return _flatten(named, "", nodes.Roots(named), scalars)
+    return _flatten(named, "", nodes.Roots(named), scalars, sparse)
 
 
-def _flatten(value: Any, root: str, top: nodes.Node | None, scalars: bool) -> Graph:
-    if type(value) in (tuple, list, dict) and (flat := _flat(value, root, top)) is not None:
+def _flatten(value: Any, root: str, top: nodes.Node | None, scalars: bool, sparse: bool) -> Graph:
+    flat = _flat(value, root, top) if type(value) in (tuple, list, dict) else None
+    if flat is not None and not (sparse and any(map(roles.open_sparse, flat.leaves))):
         return flat
     unregistered: set[type] = set()
     kept: set[int] = set()
     while True:
-        walk = _Walk(root, scalars, unregistered, kept)
+        walk = _Walk(root, scalars, sparse, unregistered, kept)
         graph = without_collection(walk.run, value, top)
         if unbuildable := walk.registered and graph.unbuildable():
             # A constructor needs finished children, so a cycle of registered nodes is closed through attributes.
@@ -76,9 +80,10 @@ def _holds_objects(array: Any) -> bool:
 class _Walk:
     """One depth-first pass. `unregistered` types are opened as plain objects, and `kept` objects not at all."""
 
-    def __init__(self, root: str, scalars: bool, unregistered: set[type], kept: set[int]) -> None:
+    def __init__(self, root: str, scalars: bool, sparse: bool, unregistered: set[type], kept: set[int]) -> None:
         self.graph = Graph(root, [], [], [], [], None)
         self.roles = _ROLES | {float: Role.VALUE, complex: Role.VALUE} if scalars else _ROLES.copy()
+        self.sparse = sparse
         self.unregistered = unregistered
         self.seen: dict[int, int | None] = dict.fromkeys(kept)
         self.stack: list[tuple[int, Iterator[tuple[int, Any]]]] = []
@@ -127,7 +132,7 @@ class _Walk:
             opened = _unopened(type(value), found) if isinstance(found, Raised) else found
         elif _holds_objects(value):
             opened = Opaque("an array of Python objects is not looked into")
-        else:
+        elif not self.sparse or (opened := roles.open_sparse(value)) is None:
             self.seen[id(value)] = reference = self.add_leaf(value, parent, position)
             return reference
         if isinstance(opened, nodes.Node):

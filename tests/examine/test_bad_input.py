@@ -81,7 +81,6 @@ UNTESTABLE = {
     "a NaN primal": (torch.log, lambda: (live(-np.abs(X)),), "NaN"),
     "a NaN argument": (torch.sin, lambda: (live([np.nan, np.nan]),), "NaN"),
     "an infinite primal": (torch.exp, lambda: (live([1e3, 2e3]),), "finite"),
-    "sparse": (torch.sum, lambda: (torch.eye(3).to_sparse().requires_grad_(),), "sparse"),
     "meta": (torch.sin, lambda: (torch.ones(3, device="meta", requires_grad=True),), "no values"),
     "torch and NumPy": (lambda a, b: a * torch.as_tensor(b), lambda: (live(), X), "b is a numpy array"),
 }
@@ -101,18 +100,6 @@ def test_two_engines_at_once():
     report = ruletest.examine(lambda a, b: a, (live(), jnp.asarray(X)))
     assert report.verdict == "inconclusive"
     assert "a is a torch array" in str(report) and "b is a jax array" in str(report)
-
-
-def test_a_scipy_sparse_matrix_is_named():
-    from scipy import sparse
-
-    report = ruletest.examine(lambda m: (m * m).sum(), (sparse.csr_array(np.eye(3) * 2),), grad=lambda m: 2 * m)
-    assert report.verdict == "inconclusive", report
-    assert "sparse" in str(report)
-
-
-def test_a_sparse_constant_is_no_obstacle():
-    ruletest.check(torch.sparse.mm, (torch.eye(4, dtype=torch.float64).to_sparse(), live(np.outer(X, X[:2]))))
 
 
 def test_nan_in_part_of_the_result_hides_no_error_in_the_rest():

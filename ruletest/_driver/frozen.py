@@ -1,0 +1,48 @@
+"""Finds the leaves of a model that are frozen on purpose, on an engine that has no `requires_grad` to say so."""
+
+from __future__ import annotations
+
+from .. import _registry
+from .._checks import Target
+from .._guard import Raised, attempt
+
+NO_GRADIENT = "a Python number beside arrays that gets no gradient is a hyperparameter"
+STOPPED = "a model's array that is used only through stop_gradient is a buffer"
+
+
+def without_frozen(target: Target) -> Target:
+    """The target with those leaves as constants. What `wrt` names is always differentiated."""
+    case, function, own = target.case, target.function, target.own
+    if case.wrt is not None or not case.scalars:
+        return target
+    numbers, parameters = _numbers_beside_arrays(target), function.parameters()
+    if not (numbers or parameters) or own.refusal("reverse"):
+        return target
+    flat = {i for i, gradient in enumerate(own.sample("reverse").derivative) if not gradient.any()}
+    found = dict.fromkeys(sorted(numbers & flat), NO_GRADIENT)
+    if parameters & flat:
+        found |= dict.fromkeys(sorted(parameters & flat & _stopped(target)), STOPPED)
+    if not 0 < len(found) < len(own.inputs):
+        return target
+    return target.variant(constants={own.inputs[i].path: why for i, why in found.items()})
+
+
+def _numbers_beside_arrays(target: Target) -> set[int]:
+    """The inputs that are Python numbers inside an argument that holds arrays too."""
+    graph, found = target.function.graph, set[int]()
+    for name in target.case.names:
+        leaves = graph.under(name)
+        numbers = {i for i in leaves if _registry.owner(graph.leaves[i]) is None}
+        found |= numbers if len(numbers) < len(leaves) else set()
+    return {i for i, leaf in enumerate(target.function.active) if leaf in found}
+
+
+def _stopped(target: Target) -> set[int]:
+    own = target.own
+
+    def ask() -> list[int]:
+        with own.running():
+            return target.backend.stopped(own.f, own.arguments())
+
+    found = attempt(ask)
+    return set() if isinstance(found, Raised) else set(found)
