@@ -14,6 +14,7 @@ from .._graph import flatten_all
 from .._guard import Raised
 from .._numerics.formats import FORMATS
 from .._numerics.tolerances import FEW
+from .frozen import without_frozen
 
 
 def needs_float64(case: Case) -> bool:
@@ -26,7 +27,7 @@ def needs_float64(case: Case) -> bool:
 
 def open_target(case: Case, runtime: Runtime) -> tuple[Target, dict[str, str]]:
     """The target, and for each argument that has no derivative in any mode, why not."""
-    target = _with_scalars_if_possible(case, runtime)
+    target = without_frozen(_with_scalars_if_possible(case, runtime))
     paths = [leaf.path for leaf in target.own.inputs[: FEW + 1]]
     if not 1 < len(paths) <= FEW or not _offers_nothing(target):
         return target, {}
