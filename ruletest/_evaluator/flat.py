@@ -196,6 +196,7 @@ class FlatFunction:
         backend, leaves = self.backend, self.graph.leaves
         found = [self._dtype(x) if _registry.owner(x) else widened(type(x).__name__) for x in leaves]
         own = [dtype for dtype, x in zip(found, leaves, strict=True) if dtype in FORMATS and backend.owns(x)]
+        own = own or [dtype for dtype, x in zip(found, leaves, strict=True) if dtype in FORMATS and _registry.owner(x)]
         if not own or not backend.tracks_scalars:
             return found
         widest = min(own, key=epsilon)
