@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cached_property, partial
 from typing import Any
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from ruletest._backend import Array, Backend, Branches, Flat, FlatRule, Pullback, Storage
 from ruletest._errors import Unsupported, quote
+from ruletest._watching import Recorder
 
 from . import _jaxprs, _models
 from ._lowering import shared_context
@@ -143,6 +144,11 @@ class JaxBackend(Backend):
         from ._install import install
 
         return install(rule)
+
+    def watch(self, rules: Recorder, built_ins: Recorder | None = None) -> AbstractContextManager[object]:
+        from ._watch import watch
+
+        return watch(rules, built_ins)
 
     def storage(self) -> Storage:
         from ._storage import JaxStorage
