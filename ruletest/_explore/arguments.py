@@ -45,6 +45,7 @@ class Change:
     lengths: Mapping[Axis, int] = field(default_factory=dict)
     edits: Mapping[int, Edit] = field(default_factory=dict)  # These go by leaf, and apply to the resized array.
     options: Mapping[Option, Any] = field(default_factory=dict)
+    zeroes: bool = False  # Exact zeros may put many of a function's inner steps at their kinks at once.
 
 
 class Arguments:

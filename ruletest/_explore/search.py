@@ -27,6 +27,7 @@ from .trials import Trials, value_of
 from .values import Values
 
 EXPLORED = "explored"  # The results have this as the name of their example.
+STRUCTURAL = ("mutation", "chunks", "graph")  # What these find depends on sizes and options, and not on values.
 MOST_PAIRS = {Level.QUICK: 0, Level.STANDARD: 32, Level.DEEP: 256}
 
 
@@ -37,10 +38,10 @@ def explore(
 
     The search ends at the first failure. A rule that fails already, or offers no derivative, is left as it is.
     """
-    ran = [r.check for r in given.results if r.check in MODES and r.status is not Status.SKIPPED]
-    if given.verdict is Verdict.FAIL or not ran:
+    ran = {result.check for result in given.results if result.status is not Status.SKIPPED}
+    if given.verdict is Verdict.FAIL or not ran.intersection(MODES):
         return given
-    search = _Search(case, [name for name in checks if name in (*QUICK_CHECKS[:1], *ran)], deadline, progress)
+    search = _Search(case, ran.intersection(checks), deadline, progress)
     symmetric = any("symmetric" in result.waivers for result in given.results)
     with np.errstate(all="ignore"):
         found = search.run(symmetric)
@@ -48,9 +49,11 @@ def explore(
 
 
 class _Search:
-    def __init__(self, case: Case, checks: Sequence[str], deadline: float, progress: Progress | None) -> None:
-        self.case, self.checks = case, checks
-        self._open = partial(Trials, checks=checks, deadline=deadline, progress=progress)
+    def __init__(self, case: Case, ran: set[str], deadline: float, progress: Progress | None) -> None:
+        self.case = case
+        self.checks = [name for name in QUICK_CHECKS if name in ran]
+        self.structural = [name for name in STRUCTURAL if name in ran]
+        self._open = partial(Trials, deadline=deadline, progress=progress)
         self.passed: Counter[str] = Counter()
         self.undecided: list[str] = []
         self.warnings: dict[str, str] = {}  # Each check has its first one here.
@@ -80,11 +83,16 @@ class _Search:
         return self._open(arguments)
 
     def _try(self, trials: Trials, kind: str, changes: Sequence[Change]) -> Result | None:
-        found = trials.examine(changes)
-        if _failure(found):
+        structural = kind == "options" or (kind == "sizes" and not _few_shapes(self.case))
+        found = trials.examine(changes, self.checks + self.structural * structural)
+        if failure := _failure(found):
+            finite = failure.evidence and np.isfinite(failure.evidence.got or 0.0)
+            if finite and any(change.zeroes for change in changes) and not trials.is_smooth(changes):
+                # The chain rule need not give a valid slope where kinks meet, whatever the rules that it joins.
+                self.warnings.setdefault("kinks", f"With {_words(changes)}: {failure.reason.splitlines()[0]}")
             # Among so many inputs a comparison could fail by chance, and then it does not along other directions.
-            if _failure(trials.examine(changes, seed=1)):
-                return _failure(found)
+            elif _failure(trials.examine(changes, [failure.check], seed=1)):
+                return failure
         elif found.verdict is Verdict.PASS:
             self.passed[kind] += 1
             for result in found.results:
@@ -116,8 +124,7 @@ def _inputs(trials: Trials, shapes: Shapes, values: Values) -> Iterator[tuple[st
     discrete = [*values.discrete(), *_ignored_labels(trials, values), *other_options(trials.arguments)]
     discrete = [change for change in discrete if trials.accepts([change])]
     yield from (("options" if change.options else "values", [change]) for change in discrete)
-    few = level is Level.QUICK or (case.backend.compiles_each_shape and level is Level.STANDARD)
-    yield from (("sizes", [change]) for change in shapes.resizings(level, few))
+    yield from (("sizes", [change]) for change in shapes.resizings(level, _few_shapes(case)))
 
     # One input covers many pairs: every axis longer, every array moved, and then up to two options.
     background = [*shapes.all_longer(), *(change for change in values.ordinary() if trials.accepts([change]))]
@@ -128,6 +135,11 @@ def _inputs(trials: Trials, shapes: Shapes, values: Values) -> Iterator[tuple[st
     for extra in chosen:
         if len(changes := [*background, *extra]) > 1 and shapes.accepts(changes):
             yield "combinations", changes
+
+
+def _few_shapes(case: Case) -> bool:
+    level = case.options.level
+    return level is Level.QUICK or (case.backend.compiles_each_shape and level is Level.STANDARD)
 
 
 def _ignored_labels(trials: Trials, values: Values) -> Iterator[Change]:
@@ -146,7 +158,7 @@ def _words(changes: Sequence[Change]) -> str:
 
 def _shrunk(trials: Trials, shapes: Shapes, changes: Sequence[Change], failure: Result) -> Result:
     def failure_at(changes: Sequence[Change]) -> Result | None:
-        return _failure(trials.examine(changes)) if shapes.accepts(changes) else None
+        return _failure(trials.examine(changes, [failure.check])) if shapes.accepts(changes) else None
 
     best = Shrinker(failure_at, list(changes), failure)
     with suppress(OutOfTime):

@@ -53,8 +53,8 @@ def _call(case: Case, fn: Function) -> list[Array]:
 class Trials:
     """Its methods raise `OutOfTime` once the deadline has passed."""
 
-    def __init__(self, arguments: Arguments, checks: Sequence[str], deadline: float, progress: Progress | None) -> None:
-        self.arguments, self.checks, self.deadline, self.progress = arguments, checks, deadline, progress
+    def __init__(self, arguments: Arguments, deadline: float, progress: Progress | None) -> None:
+        self.arguments, self.deadline, self.progress = arguments, deadline, progress
         self.calls = 0
         self._accepted: dict[frozenset[str], bool] = {}
         given = self.value([])
@@ -99,9 +99,14 @@ class Trials:
             return [case.backend.to_host(y).tobytes() for y in _call(case, case.fn)]
         return None
 
-    def examine(self, changes: Sequence[Change], seed: int = 0) -> Examination:
+    def is_smooth(self, changes: Sequence[Change]) -> bool:
+        with isolated(case := self.case(changes)) as runtime:
+            target, _ = open_target(case, runtime)
+            return target.differences(target.wide).is_smooth
+
+    def examine(self, changes: Sequence[Change], checks: Sequence[str], seed: int = 0) -> Examination:
         self.arguments.case.backend.release()
-        found = examine_case(self.case(changes, seed), self.checks, self.progress and self._show)
+        found = examine_case(self.case(changes, seed), checks, self.progress and self._show)
         self.calls += sum(result.evaluations for result in found.results)
         return found
 

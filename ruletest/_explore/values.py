@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 from numpy.random import Generator
 
-from .._numerics.formats import Host, largest
+from .._numerics.formats import SINGLE, Host, largest
 from .._numerics.tolerances import FEW
 from .arguments import Arguments, Change, Edit
-from .resizing import is_constant, is_hermitian, is_mask, is_sorted, is_square, normalised, sums_to_one
+from .resizing import is_constant, is_hermitian, is_mask, is_sorted, is_square, normalised, resized, sums_to_one
 
 SPREAD = 0.5  # An ordinary move changes an entry by up to this share, which keeps its sign.
-SCALES = {"30 times larger": 30.0, "1,000 times smaller": 1e-3}
+SCALES = {"30 times larger": 30.0, "1,000 times larger": 1e3, "1,000 times smaller": 1e-3}
+BESIDE = 2 * SINGLE  # This is the spacing of float32 at one, and float64 has digits left to judge a rule there.
 IGNORED = -100  # By convention, a loss leaves out the entries that have this label.
 NAMES_A_LABEL = re.compile("ignor|pad|blank|mask", re.IGNORECASE)
 
@@ -81,6 +84,10 @@ def _scaled(factor: float, x: Host, rng: Generator) -> Host:
     return factor * x
 
 
+def _copied(source: Host, x: Host, rng: Generator) -> Host:
+    return resized(source, x.shape, rng)
+
+
 # Each kind of change has its words, the arrays that it applies to, and the edit.
 FLOATING: tuple[tuple[str, Applies, Edit], ...] = (
     *(
@@ -88,10 +95,14 @@ FLOATING: tuple[tuple[str, Applies, Edit], ...] = (
         for words, by in SCALES.items()
     ),
     ("some signs of {} flipped", _has_one_sign, lambda x, rng: _every_other(x, -x)),
-    ("some zeros in {}", _is_free, lambda x, rng: _every_other(x, 0)),
-    ("a row of zeros in {}", lambda x: x.ndim > 0 and _is_free(x), lambda x, rng: _first_row(x, 0)),
+    ("some entries of {} next to zero", _is_free, lambda x, rng: _every_other(x, BESIDE * x)),
+    ("some entries of {} next to one", _is_free, lambda x, rng: _every_other(x, 1 - BESIDE)),
     ("some ones in {}", lambda x: _is_free(x) and not is_constant(x), lambda x, rng: _every_other(x, 1)),
     ("ties in {}", lambda x: x.ndim > 0 and _is_free(x) and not is_constant(x), _tied),
+)
+ZEROS: tuple[tuple[str, Applies, Edit], ...] = (
+    ("some zeros in {}", _is_free, lambda x, rng: _every_other(x, 0)),
+    ("a row of zeros in {}", lambda x: x.ndim > 0 and _is_free(x), lambda x, rng: _first_row(x, 0)),
 )
 MASKS: tuple[tuple[str, Applies, Edit], ...] = (
     ("a row of {} all off", lambda x: x.ndim > 0, lambda x, rng: _first_row(x, x.min() if x.min() < 0 else 0)),
@@ -130,12 +141,15 @@ class Values:
         # A module's buffers, such as a running variance, are only moved a little.
         free = [i for i in self.floating if i in arguments.differentiated or i not in arguments.parameters]
         yield from _alone_and_together(self.ordinary())
-        for words, applies, edit in (
-            ("the zeros or the symmetry of {} disturbed", self._may_lose_structure, _unstructured),
-            *FLOATING,
-        ):
-            parts = self._parts([i for i in free if applies(hosts[i])])
-            yield from _alone_and_together([self._change(words, part, edit) for part in parts])
+        structure = ("the zeros or the symmetry of {} disturbed", self._may_lose_structure, _unstructured)
+        for kind in (structure, *FLOATING, *ZEROS):
+            words, applies, edit = kind
+            changes = [self._change(words, part, edit) for part in self._parts([i for i in free if applies(hosts[i])])]
+            yield from _alone_and_together([replace(change, zeroes=kind in ZEROS) for change in changes])
+        for i, j in combinations([i for i in free if i not in arguments.parameters and _is_free(hosts[i])][:FEW], 2):
+            if (hosts[i].shape, hosts[i].dtype) == (hosts[j].shape, hosts[j].dtype):
+                words = f"{arguments.path(j)} equal to {arguments.path(i)}"
+                yield [Change(words, edits={j: partial(_copied, hosts[i])})]
         for part in self._parts([i for i in arguments.differentiated & set(free) if is_sorted(hosts[i])]):
             yield [self._change("{} shuffled", part, lambda x, rng: rng.permuted(x, axis=-1))]
 
