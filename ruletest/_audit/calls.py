@@ -61,6 +61,7 @@ def audit(
     *packages: str,
     level: Level | str = "standard",
     seed: int = 0,
+    order: int | None = None,
     accuracy: float | None = None,
     strict: bool = False,
     budget: float = checking.BUDGET,
@@ -72,7 +73,7 @@ def audit(
     Args:
         packages: the names of the packages whose rules are audited, called or not. By default every rule that is
             called, but for the engines' own.
-        level, seed, accuracy, strict: as for `examine`.
+        level, seed, order, accuracy, strict: as for `examine`.
         budget: the seconds that one rule's checks may take.
         calls: the most distinct calls to record of one rule.
         mebibytes: the most memory for the copies of all calls. One call may take an eighth of it.
@@ -87,7 +88,9 @@ def audit(
     if not (isinstance(mebibytes, Real) and mebibytes > 0):
         raise UsageError(f"mebibytes must be a positive number, not {mebibytes!r}.")
     seconds = read.budget(budget) or checking.BUDGET
-    request = checking.Request(read.level(level), read.seed(seed), bool(strict), seconds, read.accuracy(accuracy))
+    request = checking.Request(
+        read.level(level), read.seed(seed), bool(strict), seconds, read.accuracy(accuracy), read.order(order)
+    )
     modules = {name: file for package in packages for name, file in sources(package).items()}
     found, recorder = Audit(), Recorder(partial(covers, packages), calls, mebibytes * MEBIBYTE)
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from .. import _registry
-from .._checks import checks_at
 from .._errors import quote
 from .._evaluator import Options
 from .._examine.calls import MOST_ENTRIES
+from .._examine.options import selection
 from .._examine.recorded import copies, examine_copy
 from .._results import Level, Result, Status
 from .._watching import Log, Recorder, Unrecordable
@@ -27,6 +27,7 @@ class Request:
     strict: bool = False
     budget: float = BUDGET
     accuracy: float = 0.0
+    order: int | None = None
 
 
 def rows(recorder: Recorder, defined: list[Definition], request: Request) -> Iterator[list[Result]]:
@@ -47,16 +48,22 @@ def _checked(log: Log, request: Request) -> list[Result]:
     rule, left_out, deadline = log.rule, dict(log.left_out), time.monotonic() + request.budget
     thrifty = _registry.load(rule.backend).compiles_each_shape
     results: list[Result] = []
-    for copy, is_first in copies(log):
+    calls = list(copies(log))
+    for copy, is_first in calls:
         if (left := deadline - time.monotonic()) <= 0:
             left_out[f"over the budget of {request.budget:g} s for one rule"] = None
             break
         # A later call differs from the first of its kind in its values alone, which the first derivative shows.
         level = request.level if is_first else Level.QUICK
-        options = Options(level, request.seed, accuracy=request.accuracy, strict=request.strict, budget=left)
+        share = left if copy is calls[-1][0] else left / 2  # One call that cannot be decided must not take it all.
+        options = Options(
+            level, request.seed, request.order, accuracy=request.accuracy, strict=request.strict, budget=share
+        )
         options = replace(options, most_entries=MOST_ENTRIES[Level.QUICK if thrifty else level])
         try:
-            results += examine_copy(log, copy, checks_at(level), options).marked()
+            results += examine_copy(
+                log, copy, selection(level, None, (), frozenset(), request.order if is_first else 1), options
+            ).marked()
         except Unrecordable as error:
             left_out[str(error)] = None
         except Exception as error:  # One rule's trouble must not cost the others their results.

@@ -22,8 +22,9 @@ SHOWN = 4  # A call's label describes this many arguments.
 
 
 def copies(log: Log) -> Iterator[tuple[Copy, bool]]:
-    """The calls to check, each with whether it is the first of its kind."""
+    """The calls to check, each with whether it is the first of its kind. Small ones are quickest to decide."""
     kinds = [kind for kind in log.kinds.values() if kind.differentiated] or list(log.kinds.values())
+    kinds.sort(key=lambda kind: kind.first.size)
     yield from ((kind.first, True) for kind in kinds)
     yield from ((kind.later, False) for kind in kinds if kind.later)
 
