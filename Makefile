@@ -3,18 +3,28 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+LOWEST ?= build/lowest
 PARTS := build/suite-sample
 
 # One spec or so of each kind. ":name:" selects exactly that spec.
 SAMPLE := :tanh: or :softmax: or :matmul: or :cholesky: or :axpy: or :loop_product:
 
-.PHONY: run test lint suite suite-sample bench install
+# These reach every dependency and both engines, and rely on no behaviour of one release.
+QUICK := tests/examine tests/spec tests/domains tests/backends/test_install*.py tests/backends/test_releases.py \
+    tests/runner/test_plugin.py tests/runner/test_accept.py
+
+.PHONY: run test test-lowest lint suite suite-sample bench install
 
 run: install  ## Check a sample of the shipped suite on NumPy, JAX and Torch
 	$(BIN)/ruletest run specs -n 2 -k '$(SAMPLE)'
 
 test: install  ## Run the tests
 	$(BIN)/pytest tests -n 2 --dist worksteal
+
+test-lowest:  ## Run the quick tests on the lowest version of every dependency, in an environment of their own
+	test -x $(LOWEST)/bin/python || $(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --quiet --disable-pip-version-check -r constraints-lowest.txt -e '.[jax,torch]'
+	$(LOWEST)/bin/python -m pytest $(QUICK)
 
 lint: install  ## Check style, the direction of imports, and types
 	$(BIN)/ruff check .

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import sys
+from collections.abc import Mapping
 from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -15,7 +17,14 @@ if TYPE_CHECKING:
 
     from ._backend import Backend
 
-EXTRAS = ("jax", "torch")  # The engines of these shipped backends are optional.
+# The engines of these shipped backends are optional. These are their oldest releases that work, as in pyproject.toml.
+OLDEST = {"jax": "0.6.2", "torch": "2.6"}
+# The shipped suite was written on these releases, so a built-in that it names may be missing from an earlier one.
+CURRENT = {"jax": "0.10.2", "torch": "2.13.0"}
+
+
+class EngineTooOld(UsageError):
+    """The engine is installed, but in a release that its backend does not run on."""
 
 
 @cache
@@ -48,27 +57,57 @@ def backend_names() -> list[str]:
 
 
 def is_installed(name: str) -> bool:
-    return name not in EXTRAS or find_spec(name) is not None
+    return name not in OLDEST or find_spec(name) is not None
+
+
+def release(name: str) -> str | None:
+    """An engine's version, without importing it. None if it does not say."""
+    from importlib.metadata import distributions
+
+    if (module := sys.modules.get(name)) is not None:
+        return getattr(module, "__version__", None)
+    return next((found.version for found in distributions(name=name)), None)
+
+
+def predates(name: str, releases: Mapping[str, str]) -> bool:
+    """Whether an engine is older than its release in the table. A nightly build counts as its release."""
+    found = release(name) if name in releases else None
+    return found is not None and _numbers(found) < _numbers(releases[name])
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", re.split(r"[^\d.]", version)[0])]
 
 
 def require(name: str) -> None:
-    """Raise a `UsageError` unless the backend exists and its engine is installed. Imports no engine."""
+    """Raise a `UsageError` unless the backend exists and a release that it runs on is installed. Imports no engine."""
     if name not in _entry_points():
         raise UsageError(f"There is no backend {name!r}. {suggest(name, _entry_points())}")
     if not is_installed(name):
         raise UsageError(f"The {name} backend needs {name}, which is not installed: install ruletest[{name}].")
+    if predates(name, OLDEST):
+        found, oldest = release(name), OLDEST[name]
+        raise EngineTooOld(f"{name} {found} is older than ruletest supports: it needs {name} {oldest} or later.")
 
 
-@cache
+_LOADED: dict[str, Backend] = {}
+
+
 def load(name: str) -> Backend:
-    require(name)
-    backend: Backend = _entry_points()[name].load()()
-    return backend
+    if name not in _LOADED:
+        require(name)
+        _LOADED.setdefault(name, _entry_points()[name].load()())
+    return _LOADED[name]
 
 
 def imported() -> list[Backend]:
     """The backends whose engine this process has imported. A backend is named after its engine's module."""
-    return [load(name) for name in _entry_points() if sys.modules.get(name) is not None]
+    return [load(name) for name in _entry_points() if _is_in_use(name)]
+
+
+def _is_in_use(name: str) -> bool:
+    """An engine that is too old stays out of the way until one of its own arrays is met."""
+    return sys.modules.get(name) is not None and (name in _LOADED or not predates(name, OLDEST))
 
 
 _OWNERS: dict[type, Backend | None] = {}
@@ -80,7 +119,8 @@ def owner(value: object) -> Backend | None:
     if kind not in _OWNERS:
         roots = {base.__module__.partition(".")[0] for base in kind.__mro__}
         # Ask the likely engine first, so that a plain call does not load the other backends.
-        names = sorted(_entry_points(), key=lambda name: not any(root.startswith(name) for root in roots))
-        candidates = (load(name) for name in names if sys.modules.get(name) is not None)
+        likely = [name for name in _entry_points() if any(root.startswith(name) for root in roots)]
+        names = [name for name in likely if sys.modules.get(name) is not None]
+        candidates = map(load, [*names, *filter(_is_in_use, _entry_points())])
         _OWNERS[kind] = next((backend for backend in candidates if backend.owns(value)), None)
     return _OWNERS[kind]

@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import jax
+import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +29,7 @@ NOT_OFFERED = re.compile(
     r"forward-mode autodiff \(jvp\) to a custom_vjp|(do|does) not support (JVP|transpose)"
     r"|Reverse-mode differentiation does not work|cannot be differentiated|does not support reverse-mode"
 )
+enable_x64 = getattr(jax, "enable_x64", None) or vars(jax.experimental)["enable_x64"]  # Older releases have the second.
 # Traversal handles these itself, so that they keep their sharing and cycles.
 BUILT_IN_NODES = (tuple, list, dict, type(None))
 # While `draws_inside` watches, the flat functions that are called are listed here, with their inputs.
@@ -151,6 +153,8 @@ class JaxBackend(Backend):
         return watch(rules, built_ins)
 
     def storage(self) -> Storage:
+        if not hasattr(jax, "new_ref"):
+            raise Unsupported(f"JAX {self.version} has no jax.Ref, which in-place rules need")
         from ._storage import JaxStorage
 
         return JaxStorage()
@@ -164,14 +168,14 @@ class JaxBackend(Backend):
 
     @contextmanager
     def session(self, *, wide: bool) -> Iterator[None]:
-        precision = jax.enable_x64(True) if wide else nullcontext()
+        precision = enable_x64(True) if wide else nullcontext()
         # The debug flags would raise at a NaN that the checks can judge for themselves.
         # Without the evaluation context, a check that is called while `jit` traces would be traced too.
         with precision, jax.debug_nans(False), jax.debug_infs(False), shared_context(), jax.core.eval_context():
             yield
 
     def promotion(self) -> Any:
-        return jax.enable_x64(True)
+        return enable_x64(True)
 
     def release(self) -> None:
         self._programs.trim()

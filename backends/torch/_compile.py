@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -15,6 +16,9 @@ from ruletest._errors import Unsupported
 # Code generation would add ten seconds a function and needs a C++ compiler.
 COMPILER = "aot_eager"
 NO_LIMIT = 2**30
+# These are the older names of Dynamo's limits on variants, which newer releases still take.
+NO_LIMITS = {"cache_size_limit": NO_LIMIT, "accumulated_cache_size_limit": NO_LIMIT}
+ISOLATES = "isolate_recompiles" in inspect.signature(torch.compile).parameters
 
 
 @contextmanager
@@ -29,10 +33,9 @@ def scratch_caches() -> Iterator[None]:
     if frames is None:  # Nothing has been compiled, and importing Dynamo takes seconds.
         yield
         return
-    limits = {"recompile_limit": NO_LIMIT, "accumulated_recompile_limit": NO_LIMIT}
     earlier, frames.input_codes = frames.input_codes, frames.Tracker()
     try:
-        with torch._dynamo.config.patch(limits | {"automatic_dynamic_shapes": False}), _without_donation():
+        with torch._dynamo.config.patch(NO_LIMITS | {"automatic_dynamic_shapes": False}), _without_donation():
             yield
     finally:
         met, frames.input_codes = frames.input_codes, earlier
@@ -76,11 +79,13 @@ def compiled(f: Callable[..., Any]) -> Callable[..., Any]:
 
     # Dynamo stops compiling a code object after a few variants. Every function passes through the same code of ours,
     # and after a graph break through that of its helpers, so the variants of one must not count against the next.
-    compile: Any = torch.compile  # Its typed overloads leave out `isolate_recompiles`.
-    optimised = compile(enter, backend=compiler, dynamic=False, isolate_recompiles=True)
+    # A release that cannot keep them apart has its limit lifted instead, and the session forgets them at its end.
+    apart: dict[str, Any] = {"isolate_recompiles": True} if ISOLATES else {}
+    limits = {"accumulated_cache_size_limit": NO_LIMIT} if ISOLATES else NO_LIMITS
+    optimised = torch.compile(enter, backend=compiler, dynamic=False, **apart)
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        with torch._dynamo.config.patch(accumulated_recompile_limit=NO_LIMIT):
+        with torch._dynamo.config.patch(limits):
             result = optimised(*args, **kwargs)
         if not graphs:
             raise Unsupported("torch.compile captured no graph and ran the function eagerly")

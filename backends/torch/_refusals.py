@@ -26,8 +26,9 @@ NO_RULE = re.compile(
 # A kernel that is missing for a dtype raises NotImplementedError too, although the derivative is defined.
 NO_KERNEL = re.compile(r"not implemented for '")
 # These come from the machine, and say nothing about what a function offers.
-ACCIDENTS = (MemoryError, RecursionError, torch.OutOfMemoryError, torch.AcceleratorError)
-NO_MEMORY = re.compile(r"can't allocate memory|bad_alloc")
+# Older releases have no class for a device's errors, so there the wording tells.
+ACCIDENTS = (MemoryError, RecursionError, torch.OutOfMemoryError, getattr(torch, "AcceleratorError", MemoryError))
+ACCIDENT_WORDS = re.compile(r"can't allocate memory|bad_alloc|^CUDA error")
 
 
 @contextmanager
@@ -71,7 +72,7 @@ def needs_whole_backward(error: Exception) -> bool:
 
 
 def _is_unsupported_or_accident(error: Exception) -> bool:
-    return isinstance(error, (Unsupported, *ACCIDENTS)) or bool(NO_MEMORY.search(str(error)))
+    return isinstance(error, (Unsupported, *ACCIDENTS)) or bool(ACCIDENT_WORDS.search(str(error)))
 
 
 def _declines(error: Exception, transformed: bool) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._errors import UsageError
 from .._guard import Raised, attempt
+from .._registry import EngineTooOld
 from . import nodes, roles
 from .graph import Graph, without_collection
 from .roles import Opaque, Opener, Role
@@ -146,6 +147,8 @@ class _Walk:
         kind = type(value)
         role = attempt(lambda: roles.role_of(value, registered=kind not in self.unregistered))
         if isinstance(role, Raised):
+            if isinstance(role.error, EngineTooOld):
+                raise role.error from None
             why = _unopened(kind, role)
             return lambda _: why
         self.roles[kind] = role

@@ -35,14 +35,17 @@ def _with_slope(function: Function, slope: Function) -> Function:
     return mended
 
 
+_scaled_erfc = _with_slope(lambda x: jnp.exp(x * x) * special.erfc(x), lambda x, y: 2 * x * y - 2 / math.sqrt(math.pi))
+
+
 def erfcx(x: Array) -> Array:
-    """JAX's own is 0 where erfc has underflowed and exp(x^2) has not yet overflowed. The asymptotic series is not."""
+    """The product is 0 where erfc has underflowed and exp(x^2) has not yet overflowed. The asymptotic series is not."""
     far = x > 0.95 * math.sqrt(math.log(float(jnp.finfo(x.dtype).max)))  # type: ignore[no-untyped-call]
     large = jnp.where(far, x, 1)
     series = jnp.ones_like(x)
     for odd in range(17, 0, -2):
         series = 1 - series * odd / 2 / large / large
-    return jnp.where(far, series / large / math.sqrt(math.pi), special.erfcx(jnp.where(far, 0, x)))
+    return jnp.where(far, series / large / math.sqrt(math.pi), _scaled_erfc(jnp.where(far, 0, x)))
 
 
 def log_ndtr(x: Array) -> Array:
@@ -60,7 +63,9 @@ ACCURATE = """
     kl_div logit ndtr ndtri rel_entr sici xlog1py xlogy zeta
 """
 
-_FUNCTIONS: dict[str, Function] = {name: getattr(special, name) for name in ACCURATE.split()} | {
+# What an older release lacks is left to SciPy, on the host.
+_OWN: dict[str, Function] = {name: getattr(special, name) for name in ACCURATE.split() if hasattr(special, name)}
+_FUNCTIONS: dict[str, Function] = _OWN | {
     "digamma": lambda x: polygamma(0, x),
     "erfcx": erfcx,
     "gamma": _with_slope(special.gamma, lambda x, y: y * polygamma(0, x)),
