@@ -83,7 +83,10 @@ def mark_known(result: Result, entries: Sequence[Entry]) -> Result:
 
 def read(file: Path, top: Path | None = None) -> list[Entry]:
     """An entry's place is given from the folder `top`, which is by default the current one."""
-    text = read_text(file)
+    return parse(read_text(file), file, top)
+
+
+def parse(text: str, file: Path, top: Path | None = None) -> list[Entry]:
     document = Table(parse_toml(text, file), shown(file, top))
     if not document.values:
         return []
