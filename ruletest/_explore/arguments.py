@@ -6,17 +6,19 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _registry
-from .._evaluator import Case
-from .._evaluator.flat import MODULE_ROOT, roots
+from .._evaluator import Case, FlatFunction
+from .._evaluator.flat import MODULE_ROOT
 from .._evaluator.leaves import layout_of
-from .._graph import Graph, flatten_all
+from .._graph import Graph
+from .._graph.roles import open_sparse
 from .._numerics.formats import FORMATS, Host, wide_copy
-from .resizing import resized, within
+from .resizing import resized, resized_integers
 
 # The lengths that are first tried differ by less than this factor, which bounds how far a kernel reads past an array.
 OVERRUN = 4
@@ -52,10 +54,20 @@ class Arguments:
     """`hosts` has the values of every array that can be changed, by leaf. Floating ones are in float64."""
 
     def __init__(self, case: Case) -> None:
-        self.graph = graph = flatten_all(roots(case), scalars=case.scalars)
+        function = FlatFunction(case)
+        self.graph = graph = function.graph
         self.hosts = {i: host for i, leaf in enumerate(graph.leaves) if (host := _host(leaf)) is not None}
-        modules = [n for n, node in enumerate(graph.nodes) if case.backend.buffers(node.source) is not None]
-        inside = _nodes_below(graph, modules)
+        self.differentiated = set(function.active)
+        if not case.backend.tracks_scalars:  # A copy of an array is not marked as the array was.
+            case = replace(case, wrt=tuple(map(graph.path, function.active)))
+        self.case = case
+        # A module, like a sparse array, keeps its shapes and its settings, and only its values can change.
+        wholes = [
+            n
+            for n, node in enumerate(graph.nodes)
+            if case.backend.buffers(node.source) is not None or node.source is case.fn or open_sparse(node.source)
+        ]
+        inside = _nodes_below(graph, wholes)
         self.parameters = {~child for n in inside for child in graph.nodes[n].links.values() if child < 0}
         self.options = {
             Option(n, position): child
@@ -63,12 +75,6 @@ class Arguments:
             for position, child in enumerate(node.children)
             if n not in inside and position not in node.links and isinstance(child, int | float | str | Enum)
         }
-        floating = [i for i, host in self.hosts.items() if host.dtype.kind in "fc"]
-        if case.wrt is None and not case.backend.tracks_scalars:  # A copy of an array is not marked as the array was.
-            tracked = [i for i in floating if case.backend.owns(x := graph.leaves[i]) and case.backend.tracks(x)]
-            case = replace(case, wrt=tuple(map(graph.path, tracked)))
-        self.case = case
-        self.differentiated = set(floating if case.wrt is None else (i for p in case.wrt for i in graph.under(p)))
         # A reference or a surrogate does not get the parameters of a module that is the function.
         self.private = set(graph.under(MODULE_ROOT))
 
@@ -77,16 +83,19 @@ class Arguments:
             return self.graph.path_to((place.node, place.position))
         return self.graph.path(place)
 
+    def shapes(self, changes: Sequence[Change]) -> dict[int, tuple[int, ...]]:
+        lengths = {axis: length for change in changes for axis, length in change.lengths.items()}
+        return {i: tuple(lengths.get(Axis(i, k), n) for k, n in enumerate(x.shape)) for i, x in self.hosts.items()}
+
     def values(self, changes: Sequence[Change]) -> dict[int, Host]:
         """The same changes always give the same values."""
-        lengths = {axis: length for change in changes for axis, length in change.lengths.items()}
-        cut = [(self.hosts[at.leaf].shape[at.axis], length) for at, length in lengths.items()]
+        shapes = self.shapes(changes)
+        moves = {move for i, host in self.hosts.items() for move in zip(host.shape, shapes[i], strict=True)}
         found = {}
         for i, host in self.hosts.items():
-            shape = tuple(lengths.get(Axis(i, axis), length) for axis, length in enumerate(host.shape))
-            host = resized(host, shape, self._rng(i, "sizes"))
-            if host.dtype.kind in "iu" and i not in self.parameters:
-                host = within(host, cut)
+            is_free_integer = host.dtype.kind in "iu" and i not in self.parameters
+            resize = partial(resized_integers, moves=moves) if is_free_integer else resized
+            host = resize(host, shapes[i], self._rng(i, "sizes"))
             for change in changes:
                 if i in change.edits:
                     host = np.asarray(change.edits[i](host, self._rng(i, change.words)), host.dtype)
@@ -128,7 +137,7 @@ class Arguments:
 
 
 def _host(leaf: Any) -> Host | None:
-    """None for what has no numbers to vary, such as a sparse tensor, a key or an empty array."""
+    """None for what has no numbers to vary, such as a random key or an empty array."""
     if (owner := _registry.owner(leaf)) is None:
         return np.asarray(leaf)
     dtype = owner.dtype(leaf)

@@ -8,13 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, count
 
+from .._domains.shapes import PAST_BLOCKS
 from .._numerics.tolerances import FEW
 from .._results import Level
 from .arguments import OVERRUN, Axis, Change, Option
 from .trials import Trials
 
-# One past 256 is one past every smaller block too. 37 leaves a longer tail, and fits in the first of the larger blocks.
-PAST_A_BLOCK = {Level.QUICK: (257,), Level.STANDARD: (37, 257), Level.DEEP: (9, 17, 37, 65, 129, 257, 1031)}
+# One past the largest block is one past every smaller block too. The second length leaves a longer tail.
+PAST_A_BLOCK = {Level.QUICK: PAST_BLOCKS[-1:], Level.STANDARD: (37, PAST_BLOCKS[-1]), Level.DEEP: (*PAST_BLOCKS, 1031)}
 MOST_ENTRIES = 2**19  # Arguments grow to this many entries in all, or to twice their given count.
 EVERY_SUBSET = 7  # The subsets of so many axes take 127 tries.
 
@@ -67,11 +68,8 @@ class Shapes:
         self.rigid = [self._name([slot]) for n in self._groups for slot in self._left(n) if isinstance(slot, Axis)]
 
     def accepts(self, changes: Sequence[Change]) -> bool:
-        hosts = self.arguments.hosts
-        lengths = {axis: n for change in changes for axis, n in change.lengths.items()}
-        shapes = ([lengths.get(Axis(i, axis), n) for axis, n in enumerate(host.shape)] for i, host in hosts.items())
-        most = max(MOST_ENTRIES, 2 * sum(host.size for host in hosts.values()))
-        return sum(map(math.prod, shapes)) <= most and self.trials.accepts(changes)
+        given, entries = (sum(map(math.prod, self.arguments.shapes(some).values())) for some in ((), changes))
+        return entries <= max(MOST_ENTRIES, 2 * given) and self.trials.accepts(changes)
 
     def near(self, dimension: Dimension, length: int, beside: Sequence[Change] = ()) -> Resizing | None:
         """That length, or one close to it: the function may need an even one, or a multiple of something."""
@@ -142,7 +140,7 @@ class Shapes:
     def _try(self, length: int, slots: Mapping[Slot, tuple[int, int]]) -> None:
         if not any(isinstance(slot, Axis) for slot in slots):
             return
-        dimension = Dimension(self._name([slot for slot in slots if slots[slot] == (1, 0)]), length, slots)
+        dimension = Dimension(self._name(list(slots)), length, slots)
         lengths = dict.fromkeys((self._unlike(length), 2 * length, length // 2) if length > 1 else [self._unlike(1)])
         if any(self.trials.overruns([dimension.at(n)]) for n in lengths if 0 < n <= OVERRUN * length):
             return

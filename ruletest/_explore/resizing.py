@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Set
 
 import numpy as np
 
-from .._numerics.formats import Host, epsilon, largest
+from .._numerics.formats import Host, epsilon, largest, rounded, wide_copy
+from .._numerics.tolerances import MARGIN
 
-# An array was perhaps computed in 16 bits, so a structure holds if it does to about that precision.
-LOOSELY = 2 * epsilon("bfloat16")
 BY_CHANCE = 5  # Fewer entries than this are too often in order by chance.
+
+
+def _rounding(x: Host) -> float:
+    """How far a structure may be off: a few roundings in the narrowest dtype that the entries can have come from."""
+    narrow = (dtype for dtype in ("bfloat16", "float16") if (rounded(wide_copy(x), dtype) == x).all())
+    return MARGIN * epsilon(next(narrow, "float32"))
 
 
 def is_square(x: Host) -> bool:
@@ -18,7 +23,7 @@ def is_square(x: Host) -> bool:
 
 
 def is_hermitian(x: Host) -> bool:
-    return is_square(x) and largest(np.asarray(x - x.conj().mT)) <= LOOSELY * largest(x)
+    return is_square(x) and largest(np.asarray(x - x.conj().mT)) <= _rounding(x) * largest(x)
 
 
 def is_constant(x: Host) -> bool:
@@ -39,7 +44,7 @@ def sums_to_one(x: Host) -> bool:
     """Whether each row is a probability distribution."""
     if x.dtype.kind != "f" or x.ndim == 0 or x.shape[-1] < 2:
         return False
-    return bool((x >= 0).all() and (np.abs(x.sum(-1) - 1) <= LOOSELY).all())
+    return bool((x >= 0).all() and (np.abs(x.sum(-1) - 1) <= _rounding(x)).all())
 
 
 def normalised(x: Host) -> Host:
@@ -52,9 +57,6 @@ def resized(x: Host, shape: tuple[int, ...], rng: np.random.Generator) -> Host:
     """A corner of the array if that is large enough, and otherwise new entries."""
     if shape == x.shape:
         return x
-    if x.dtype.kind in "iu" and x.shape[-1] > 2 and (np.sort(x) == np.arange(x.shape[-1])).all():
-        counting = np.broadcast_to(np.arange(shape[-1], dtype=x.dtype), shape)
-        return counting.copy() if (x == np.sort(x)).all() else rng.permuted(counting, axis=-1)
     if all(new <= old for new, old in zip(shape, x.shape, strict=True)):
         found = x[tuple(map(slice, shape))].copy()
     else:
@@ -66,16 +68,18 @@ def resized(x: Host, shape: tuple[int, ...], rng: np.random.Generator) -> Host:
     return normalised(found) if sums_to_one(x) else found
 
 
-def within(indices: Host, resizings: Iterable[tuple[int, int]]) -> Host:
-    """Integers that could be positions along a shortened axis, or lengths of it, are brought into its new range.
+def resized_integers(x: Host, shape: tuple[int, ...], rng: np.random.Generator, moves: Set[tuple[int, int]]) -> Host:
+    """Integers may be positions along any axis that is long enough, or lengths of it, so they stay within them all.
 
-    Some engines clamp an index that is out of range and do not refuse it, and on a GPU it can be fatal.
+    `moves` has each axis's old and new length. An engine may clamp an index that is out of range and not refuse it.
     """
-    top = indices.max()
-    for old, new in resizings:
-        if new < old and top <= old:
-            indices = np.minimum(indices, min(new - (top < old), int(top))).astype(indices.dtype)
-    return indices
+    if shape != x.shape and x.shape[-1] > 2 and (np.sort(x) == np.arange(x.shape[-1])).all():
+        if {new for old, new in moves if old == x.shape[-1]} == {shape[-1]}:  # A permutation can stay one.
+            counting = np.broadcast_to(np.arange(shape[-1], dtype=x.dtype), shape)
+            return counting.copy() if (x == np.sort(x)).all() else rng.permuted(counting, axis=-1)
+    top = int(x.max())
+    limit = min([top, *(new - (top < old) for old, new in moves if top <= old and new < old)])
+    return np.asarray(np.minimum(resized(x, shape, rng), limit))
 
 
 def _resampled(x: Host, shape: tuple[int, ...], rng: np.random.Generator) -> Host:

@@ -56,7 +56,7 @@ class Trials:
     def __init__(self, arguments: Arguments, deadline: float, progress: Progress | None) -> None:
         self.arguments, self.deadline, self.progress = arguments, deadline, progress
         self.calls = 0
-        self._accepted: dict[frozenset[str], bool] = {}
+        self._accepted: dict[frozenset[object], bool] = {}
         given = self.value([])
         self._infinite = given is not None and bool(np.isinf(given).any())  # Such a function masks with infinities.
 
@@ -67,7 +67,7 @@ class Trials:
         with isolated(given):
             case = self.arguments.changed(changes, beyond)
         options = replace(given.options, most_entries=MOST_ENTRIES, budget=left, seed=given.options.seed + seed)
-        return replace(case, options=replace(options, require=frozenset()))
+        return replace(case, options=replace(options, require=frozenset(), brief=True))
 
     def value(self, changes: Sequence[Change]) -> Vector | None:
         self.calls += 1
@@ -75,7 +75,7 @@ class Trials:
 
     def accepts(self, changes: Sequence[Change]) -> bool:
         """Whether the function takes that input, and is finite there."""
-        if (key := frozenset(change.words for change in changes)) not in self._accepted:
+        if (key := frozenset((change.words, *change.lengths) for change in changes)) not in self._accepted:
             value = self.value(changes)
             self._accepted[key] = value is not None and bool(
                 (np.isfinite(value) | (self._infinite & np.isinf(value))).all()
