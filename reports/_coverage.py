@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -91,14 +91,32 @@ def tables(record: Record) -> list[Table]:
         rows = grouped.setdefault((result.backend, result.subject), {})
         rows.setdefault(result.spec, {}).setdefault(result.check, []).append(result)
     return [
-        Table(*key, {spec: {check: Cell(tuple(found)) for check, found in row.items()} for spec, row in rows.items()})
+        Table(*key, {spec: {check: _cell(found) for check, found in row.items()} for spec, row in rows.items()})
         for key, rows in grouped.items()
     ]
+
+
+def _cell(results: list[Result]) -> Cell:
+    """A skipped cell leads with its commonest reason, and not with that of some odd example."""
+    if all(result.status is Status.SKIPPED and not result.unverified for result in results):
+        examples = Counter[str]()
+        for result in results:
+            examples[result.reason] += result.count
+        results.sort(key=lambda result: -examples[result.reason])
+    return Cell(tuple(results))
 
 
 def _order(result: Result) -> tuple[object, ...]:
     table = result.backend != "numpy", result.backend, result.subject != "rule", result.subject
     return table, result.spec, result_order(result)
+
+
+def seconds(record: Record) -> dict[tuple[str, str, str], float]:
+    """The time of each spec, backend and subject, where the record has it."""
+    found: defaultdict[tuple[str, str, str], float] = defaultdict(float)
+    for item in record.items:
+        found[item.spec, item.backend, item.subject] += item.seconds
+    return dict(found)
 
 
 def subjects(matrix: Iterable[Table]) -> list[list[Result]]:

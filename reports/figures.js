@@ -1,23 +1,15 @@
-// This file draws the detail view's two figures from a result's evidence. Numbers may arrive as "NaN" or "Infinity".
+// This file draws the dialog's figures from a result's evidence. Numbers may arrive as "NaN" or "Infinity".
 
 const PLOT = { width: 470, height: 270, left: 62, right: 20, top: 14, bottom: 42, ticks: 6 };
 // A larger array is shown in blocks, so that a single wrong entry stays visible.
 const MAP = { width: 460, columns: 32, rows: 18, largestTile: 28, vectorWrap: 20, listed: 8 };
+const HEAT = { width: 470, left: 66, right: 6, top: 4, bottom: 40, height: 224, tallestCell: 28, ticks: 4 };
+// A cell takes the colour of the first of these bounds that it stays below. Up to 2 is the scatter of rounding itself.
+const HEAT_STEPS = [[2, "under 2"], [4, "2 to 4"], [16, "4 to 16"], [256, "16 to 256"], [Infinity, "over 256"]];
 
-// Strings among the children become text nodes: nothing from a report is ever parsed as markup.
-function fill(node, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  for (const child of children.flat()) if (child) node.append(child);
-  return node;
-}
-const html = (tag, attributes, ...children) => fill(document.createElement(tag), attributes, children);
-const svg = (tag, attributes, ...children) =>
-  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
-
-const brief = (value) => (Number.isFinite(value) && value !== 0 ? value.toExponential(1) : String(value));
 const plottable = (value) => Number.isFinite(value) && value > 0;
 
-function figure(title, width, height, shapes, caption) {
+function figure(title, width, height, shapes, ...caption) {
   const attributes = { width, height, viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": title };
   return html("figure", {}, html("strong", {}, title), svg("svg", attributes, shapes), html("figcaption", {}, caption));
 }
@@ -33,7 +25,7 @@ function logAxis(values, from, to, margin) {
   return { place: (value) => at(Math.log10(value)), ticks };
 }
 
-function stepFigure({ ladder: steps = [], discrepancy }) {
+function stepFigure(steps = [], discrepancy) {
   const plotted = steps.filter(([step, error]) => plottable(step) && (plottable(error) || error === 0));
   if (!plotted.length) return null;
   const [left, right, top, bottom] = [PLOT.left, PLOT.width - PLOT.right, PLOT.top, PLOT.height - PLOT.bottom];
@@ -62,7 +54,7 @@ function stepFigure({ ladder: steps = [], discrepancy }) {
   if (discrepancy !== undefined) {
     // Zero lies on the lower edge, NaN and infinity on the upper.
     const at = Number.isFinite(discrepancy) ? height(Math.abs(discrepancy)) : top;
-    const label = `rule's discrepancy ${brief(discrepancy)}`;
+    const label = `the rule's error ${brief(discrepancy)}`;
     shapes.push(
       svg("line", { class: "discrepancy", x1: left, x2: right, y1: at, y2: at }),
       svg("text", { class: "discrepancy-label", x: left + 6, y: at < top + 18 ? at + 16 : at - 6 }, label),
@@ -124,4 +116,45 @@ function entryFigure({ leaf = "", shape = [], wrong = [], wrong_complete: comple
   ];
   const title = `Wrong entries${leaf && ` of ${leaf}`}, shape (${shape.join(", ")})`;
   return figure(title, across * tile, down * tile, shapes, caption.filter(Boolean).join(" "));
+}
+
+function heatFigure({ leaf = "", shape = [], heat = [], heat_unit: unit = "" }) {
+  if (!heat[0]?.length) return null;
+  const [down, across] = [heat.length, heat[0].length];
+  const rows = Math.max(down, shape.slice(0, -1).reduce((product, length) => product * length, 1));
+  const columns = Math.max(across, shape.at(-1) ?? 1);
+  const start = (part, parts, length) => Math.floor((part * length) / parts);
+  const span = (part, parts, length, noun) => {
+    const [first, last] = [start(part, parts, length), start(part + 1, parts, length) - 1];
+    return first === last ? `${noun} ${first}` : `${noun}s ${first} to ${last}`;
+  };
+  const [width, height] = [(HEAT.width - HEAT.left - HEAT.right) / across, Math.min(HEAT.tallestCell, HEAT.height / down)];
+  const bottom = HEAT.top + down * height;
+
+  const cells = heat.flatMap((values, row) => values.map((given, column) => {
+    const value = Number.isNaN(Number(given)) ? Infinity : Number(given);
+    const place = `${span(row, down, rows, "row")}, ${span(column, across, columns, "column")}`;
+    const size = Number.isFinite(value) ? `${Number(value.toPrecision(3))} ${unit}` : "not finite";
+    return { row, column, value, words: `${place}: ${size}` };
+  }));
+  // An infinite cell is below no bound, and takes the colour after the last.
+  const step = (value) => (Number.isFinite(value) ? HEAT_STEPS.findIndex(([bound]) => value < bound) : HEAT_STEPS.length);
+  const ticks = (parts) => [...new Set(Array.from({ length: HEAT.ticks }, (_, tick) => start(tick, HEAT.ticks, parts)))];
+  const shapes = [
+    cells.map(({ row, column, value, words }) =>
+      svg("rect", { class: `heat heat-${step(value)}`, x: HEAT.left + column * width, y: HEAT.top + row * height, width, height }, svg("title", {}, words))),
+    svg("rect", { class: "grid", fill: "none", x: HEAT.left, y: HEAT.top, width: across * width, height: down * height }),
+    ticks(across).map((part) => svg("text", { x: HEAT.left + part * width, y: bottom + 15 }, String(start(part, across, columns)))),
+    ticks(down).map((part) => svg("text", { x: HEAT.left - 5, y: HEAT.top + part * height + 10, "text-anchor": "end" }, String(start(part, down, rows)))),
+    across > HEAT.ticks && svg("text", { x: HEAT.width - HEAT.right, y: bottom + 15, "text-anchor": "end" }, String(columns - 1)),
+    down > 2 * HEAT.ticks && svg("text", { x: HEAT.left - 5, y: bottom, "text-anchor": "end" }, String(rows - 1)),
+    svg("text", { x: HEAT.left + (across * width) / 2, y: bottom + 33, "text-anchor": "middle" }, "column (the last axis)"),
+    svg("text", { transform: `translate(12 ${(HEAT.top + bottom) / 2}) rotate(-90)`, "text-anchor": "middle" }, "row"),
+  ];
+  const labels = [...HEAT_STEPS.map(([, words]) => words), "not finite"];
+  const legend = labels.map((words, place) => html("span", {}, html("span", { class: `swatch heat-${place}` }), words));
+  const worst = cells.reduce((most, cell) => (cell.value > most.value ? cell : most));
+  const stacked = shape.length > 2 ? " The leading axes are stacked as rows." : "";
+  return figure(`Error by region${leaf && ` of ${leaf}`}, shape (${shape.join(", ")})`, HEAT.width, bottom + HEAT.bottom, shapes,
+    html("span", { class: "scale" }, legend), `Colour: ${unit || "the size of the error"}; about 1 is right. The worst region is ${worst.words}.${stacked}`);
 }

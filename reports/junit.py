@@ -32,12 +32,20 @@ class JUnitRenderer:
         counts = _counts(cell for table in matrix for cell in table.cells())
         del counts["skipped"]  # The JUnit schema allows this attribute on a suite, but not on the root.
         root = Element("testsuites", {"name": "ruletest", **counts})
+        seconds = _coverage.seconds(record)
         for table in matrix:
             prefix = one_line(f"{table.backend}.{table.subject}")
             suite = _suite(root, prefix, table.cells(), record)
+            times = {
+                spec: seconds[key] for spec in table.rows if (key := (spec, table.backend, table.subject)) in seconds
+            }
+            if times:
+                suite.set("time", f"{sum(times.values()):.3f}")
             for spec, cells in table.rows.items():
                 for check, cell in cells.items():
                     case = SubElement(suite, "testcase", classname=f"{prefix}.{one_line(spec)}", name=one_line(check))
+                    if spec in times:  # CI servers add up a class's cases, so each gets an equal share of its item.
+                        case.set("time", f"{times[spec] / len(cells):.4f}")
                     _add_outcome(case, cell)
                     _add_caveats(case, cell)
         remarks = [*([_coverage.PARTIAL_WARNING] if record.partial else []), *record.notices]

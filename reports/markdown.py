@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ruletest._record import Record, explain, printable
 from ruletest._record.failures import clipped
-from ruletest._record.wording import counted, one_line
+from ruletest._record.wording import counted, duration, one_line
 from ruletest._results import Status
 
 from . import _caveats, _coverage
@@ -18,6 +18,7 @@ OPENING_BYTES = 50_000
 FAILURE_BYTES = 250_000
 WARNING_BYTES = 40_000
 SCOPE_BYTES = 40_000
+TIME_BYTES = 20_000
 TABLE_BYTES = 600_000
 ENVIRONMENT_BYTES = 20_000
 UNFOLDED = 10  # A list of more subjects than this would push the tables off the screen.
@@ -56,6 +57,8 @@ class MarkdownRenderer:
         if scopes := _caveats.scopes(matrix):
             whole = _fenced(clipped("\n".join(_caveats.scope_of_run(matrix))))
             blocks += ["## What was verified", whole, _list("By subject", scopes, SCOPE_BYTES)]
+        if record.items:
+            blocks += ["## Time", _times(record)]
         if facts := _coverage.environment(record):
             listed = _fenced("\n".join(f"{name}: {value}" for name, value in facts.items()))
             blocks += ["## Environment", *_within(ENVIRONMENT_BYTES, [listed], "list")]
@@ -114,6 +117,13 @@ def _overview(matrix: Sequence[Table]) -> Iterator[str]:
     if matrix:
         rows = ([_text(t.title), len(t.rows), *_coverage.totals(t.tally()).values()] for t in matrix)
         yield _grid(["backend / subject", "specs", *_coverage.TOTALS], rows)
+
+
+def _times(record: Record) -> str:
+    seconds = _coverage.seconds(record)
+    ordered = sorted(seconds, key=seconds.__getitem__, reverse=True)
+    lines = [f"{seconds[key]:8.2f} s  {one_line('  '.join(key))}" for key in ordered]
+    return _list(f"{duration(sum(seconds.values()))} in all, the slowest first", lines, TIME_BYTES)
 
 
 def _legend() -> str:

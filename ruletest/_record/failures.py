@@ -42,18 +42,23 @@ def unverified_sentence(paths: Iterable[str]) -> str:
     return f"No mode and no example verified the first derivative in {listed(paths)}."
 
 
+def root_causes_first(results: Iterable[Result]) -> list[Result]:
+    """The results of one subject that fail its run. Those that are only unverified come last."""
+    return sorted(filter(fails_run, results), key=lambda r: (not r.status.failed, _depth(r), result_order(r)))
+
+
 def mention(results: Iterable[Result]) -> str:
     """The failing checks of one subject, by name alone."""
-    failures = sorted(filter(fails_run, results), key=lambda r: (not r.status.failed, _depth(r), result_order(r)))
+    failures = root_causes_first(results)
     first = failures[0]
     checks = ", ".join(dict.fromkeys(result.check for result in failures))
     return one_line(f"{status_word(first).upper()}  {first.spec}  {first.backend}  {first.subject}: {checks}")
 
 
-def gist(result: Result) -> str:
+def gist(result: Result, length: int = GIST_LENGTH) -> str:
     """The start of the reason."""
     line = one_line(result.reason.strip().partition("\n")[0].rstrip())
-    return line if len(line) <= GIST_LENGTH else line[: GIST_LENGTH - 3] + "..."
+    return line if len(line) <= length else line[: length - 3] + "..."
 
 
 def clipped(text: str) -> str:

@@ -43,6 +43,8 @@ class Renderer(Protocol):
 # A pass comes before the undecided statuses, because one decided example outweighs undecided ones.
 WORST_FIRST = (Status.ERROR, Status.FAIL, Status.KNOWN, Status.PASS, Status.INCONCLUSIVE, Status.SKIPPED)
 
+NEVER_CALLED = "Never called."  # This starts the reason in the one result of a rule that an audit saw no call of.
+
 _POSITIONS = {name: position for position, name in enumerate(CHECKS)}
 
 

@@ -28,6 +28,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
+
+
 def listed(names: Iterable[str]) -> str:
     """The first few distinct names, and a count of the others."""
     distinct = list(dict.fromkeys(names))

@@ -62,3 +62,11 @@ def test_warnings_that_differ_only_in_their_numbers_count_as_one():
     text = render(Record({}, (replace(PASS, warnings=("x1[0] is -3e-27.", "x1[2] is 0.5.", "x2[0] is 1.")),)))
     assert "  x1[0] is -3e-27.\n  x2[0] is 1.\n" in text
     assert "2 warnings, in 1 subject." in text
+
+
+def test_the_time_of_each_item_is_in_junit_and_markdown(record):
+    root = ElementTree.fromstring(render(record, "junit").encode())
+    assert [suite.get("time") for suite in root] == ["3.000", "1.750"]
+    cases = root.findall(".//testcase[@classname='torch.rule.softplus']")
+    assert sum(float(case.get("time")) for case in cases) == 1.5
+    assert "3.00 s  exp  jax  native\n    1.50 s  softplus  torch  rule" in render(record, "markdown")

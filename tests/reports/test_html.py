@@ -7,12 +7,15 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import sync_playwright
 
+from ruletest import Result, Status
 from ruletest._record import Record
-from ruletest._results import Evidence
+from ruletest._results import CHECKS, Evidence
+from ruletest.reports import _glossary
 from ruletest.reports.html import RENDERER
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+PHONE = {"width": 375, "height": 667}
 READABLE_CONTRAST = 4.5  # WCAG's level AA for text
 
 
@@ -31,14 +34,14 @@ def show(browser, tmp_path):
     contexts, troubles = [], []
     path = tmp_path / RENDERER.filename
 
-    def open_page(record, **options):
+    def open_page(record, view="", **options):
         path.write_text(RENDERER.render(record), encoding="utf-8")
         contexts.append(browser.new_context(offline=True, **options))
         page = contexts[-1].new_page()
         page.on("pageerror", troubles.append)
         page.on("console", troubles.append)
-        page.on("request", lambda request: request.url == path.as_uri() or troubles.append(request.url))
-        page.goto(path.as_uri())
+        page.on("request", lambda request: request.url.startswith(path.as_uri()) or troubles.append(request.url))
+        page.goto(path.as_uri() + view)
         return page
 
     yield open_page
@@ -47,33 +50,169 @@ def show(browser, tmp_path):
     assert troubles == []
 
 
-def visible_specs(page):
-    return page.locator(".matrix:not([hidden]) tbody tr:not([hidden]) th").all_text_contents()
+def specs(page, within=".matrix"):
+    return page.locator(f"{within} .name").all_text_contents()
 
 
-def test_filters_narrow_the_rows(show, record):
+def view(page):
+    return page.evaluate("location.hash")
+
+
+def passing(spec, check="reverse", **fields):
+    return Result(spec, "torch", "rule", check, Status.PASS, **fields)
+
+
+def in_sight(page, selector):
+    """For each element, whether it is what the reader sees at its own centre."""
+    return page.locator(selector).evaluate_all("""all => all.map(element => {
+        const box = element.getClientRects()[0];
+        return element.contains(document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2));
+    })""")
+
+
+@pytest.mark.parametrize(("count", "viewport"), [(3, PHONE), (5, PHONE), (60, {"width": 1280, "height": 720})])
+def test_the_first_screen_names_every_failing_rule(show, record, failure, count, viewport):
+    names = [f"fused_kernel_{n:02}" for n in range(count)]
+    results = tuple(replace(failure, spec=name, check=check) for name in names for check in CHECKS[:4])
+    page = show(replace(record, results=results, notices=("A long notice. " * 99,)), viewport=viewport)
+    assert page.inner_text("h1") == "ruletest: failed"
+    assert f"{count} of {count} derivative rules fail." in page.inner_text("#verdict")
+    links = "#failures .names a" if count > 3 else "#failures .name"
+    assert page.locator(links).all_text_contents() == names
+    assert all(in_sight(page, links))
+
+
+def test_filters_narrow_the_table_and_the_failures(show, record):
     page = show(record)
-    assert visible_specs(page) == ["exp", "exp", "softplus"]
-    for choices, expected in [
-        ({"backend": "torch"}, ["exp", "softplus"]),
-        ({"status": "fail error"}, ["softplus"]),
-        ({"check": "restore"}, []),
-        ({"status": ""}, ["exp"]),
-        ({"backend": "", "check": "", "subject": "native"}, ["exp"]),
-        ({"subject": ""}, ["exp", "exp", "softplus"]),
+    assert specs(page) == ["softplus", "exp", "exp"]
+    for choices, rows, failures in [
+        ({"backend": "torch"}, ["softplus", "exp"], ["softplus"]),
+        ({"status": "failing"}, ["softplus"], ["softplus"]),
+        ({"check": "restore"}, [], []),
+        ({"status": "skipped"}, ["exp"], []),
+        ({"backend": "", "check": "", "status": "", "subject": "native"}, ["exp"], []),
+        ({"subject": "", "family": "activations"}, ["softplus"], ["softplus"]),
+        ({"family": "", "status": "inconclusive"}, ["exp", "exp"], []),  # One of these is a pass.
     ]:
         for name, value in choices.items():
             page.select_option(f"[name={name}]", value=value)
-        assert visible_specs(page) == expected
-    page.fill("[name=spec]", "SOFT")
-    assert visible_specs(page) == ["softplus"]
-    assert page.inner_text("#shown") == "1 of 3 rows"
+        assert (specs(page), specs(page, "#failures")) == (rows, failures)
+    assert page.inner_text("#shown") == "2 of 3 rules"
+    assert "The filters hide every failure." in page.inner_text("#failures")
+    assert "One noisy example." in page.text_content("#doubts")
+
+
+def test_a_search_takes_several_words_and_puts_an_exact_match_first(show, failure):
+    names = ("add_layer_norm", "catalog", "layer_norm", "log", "log10", "pkg.ops.Log")
+    page = show(Record({}, (*map(passing, names), replace(failure, spec="log1p", backend="jax"))))
+    for words, expected in [
+        ("LOG", ["log", "pkg.ops.Log", "log1p", "log10", "catalog"]),
+        ("jax log", ["log1p"]),
+        (" layer  norm torch", ["layer_norm", "add_layer_norm"]),
+        ("true value", ["log1p"]),
+    ]:
+        page.fill("[name=q]", words)
+        assert specs(page) == expected
+
+
+def test_every_view_has_an_address_and_back_returns_to_the_last(show, record):
+    page = show(record)
+    page.locator("[name=q]").press_sequentially("soft")
+    page.select_option("[name=status]", "failing")
+    page.click("td.fail a")
+    assert view(page) == "#q=soft&status=failing&open=softplus/torch/rule&cell=reverse"
+    page.reload()
+    assert page.inner_text("#detail-title") == "softplus · torch / rule · reverse"
+    page.click("#detail button:text('Close')")
+    assert page.is_hidden("#detail") and page.input_value("[name=q]") == "soft"
+    page.go_back()
+    page.wait_for_selector("#detail")
+    for expected in ("#q=soft&status=failing", "#q=soft", ""):  # A whole word is one step.
+        page.go_back()
+        assert view(page) == expected
+    page.wait_for_selector("#clear", state="hidden")
+    assert page.is_hidden("#detail") and len(specs(page)) == 3
+
+
+def test_a_link_to_what_the_report_lacks_says_so(show, record):
+    page = show(record, "#open=gone/torch/rule&cell=%ZZ&page=-3&at=constructor")
+    assert "gone/torch/rule, which this run does not have" in page.inner_text("#detail")
+    assert len(specs(page)) == 3
+
+
+def test_each_check_and_subject_is_explained_where_it_stands(show, record):
+    assert set(CHECKS) <= set(_glossary.CHECKS)
+    page = show(record)
+    assert "reverse (the gradient)" in page.text_content("#failures")
+    page.click(".matrix thead a:text('restore')")
+    assert "puts back the memory" in page.inner_text("#detail")
+    page.keyboard.press("Escape")
+    page.click("td.known a")
+    assert "forward-mode derivative" in page.inner_text("#detail")
+    assert "the engine's own function" in page.inner_text("#detail")
+
+
+def test_a_skipped_cell_leads_with_its_commonest_reason(show):
+    rare = Result("f", "torch", "rule", "forward", Status.SKIPPED, reason="Every argument is empty.", count=2)
+    usual = (replace(rare, reason="There is no jvp.", count=1, mode=mode) for mode in "abc")
+    page = show(Record({}, (rare, *usual)), "#open=f/torch/rule&cell=forward")
+    assert page.locator(".reasons li").all_inner_texts() == [
+        "skipped There is no jvp. (3 examples)",
+        "skipped Every argument is empty. (2 examples)",
+    ]
+    page.click("#detail a")
+    assert "There is no jvp." in page.text_content("#detail") and "empty" not in page.text_content("#detail")
+
+
+def test_what_a_run_did_not_show_is_counted_and_listed(show):
+    quick = [passing("pkg.ops.Sin", check) for check in ("primal", "forward")]
+    caveats = passing("pkg.ops.Sin", warnings=("It is fragile.",), waivers=("kink: x",))
+    uncalled = replace(passing("pkg.ops.Cos"), status=Status.SKIPPED, reason="Never called. Defined at pkg/ops.py:9.")
+    page = show(Record({"level": "quick"}, (*quick, caveats, uncalled)))
+    rest = len(CHECKS) - 3
+    counts = ["0 failed", "3 passed", f"{rest} not run", "1 warning", "1 waiver", "1 rule never called"]
+    assert page.locator("#counts a").all_inner_texts() == counts
+    assert page.inner_text("#left-out").startswith(f"The quick level did not run {rest} checks: mutation, ")
+    assert page.locator("#families tbody tr > *").all_inner_texts()[:9] == f"pkg.ops 2 0 0 3 0 0 {rest} 1".split()
+    for section, words in (("warnings", "It is fragile."), ("waivers", "kink: x"), ("uncalled", "pkg/ops.py:9")):
+        assert words in page.text_content(f"#{section}")
+    assert page.inner_text("td.warning") == "pass ! *"
+    page.click("#counts .never-called")
+    assert specs(page) == ["pkg.ops.Cos"]
+
+
+def test_families_and_times(show, record):
+    page = show(record)
+    cells = [row.locator("th, td").all_inner_texts() for row in page.locator("#families tbody tr").all()]
+    assert [(*row[:7], row[-2]) for row in cells] == [
+        ("activations", "1", "2", "0", "0", "0", "0", "1.50 s"),
+        ("exponentials", "2", "0", "1", "2", "1", "1", "3.25 s"),
+    ]
+    page.click("#by-time")
+    assert page.locator(".matrix .time").all_inner_texts() == ["3.00 s", "1.50 s", "0.25 s"]
+    page.click("#families a:text('exponentials')")
+    assert specs(page) == ["exp", "exp"]
+
+
+def test_the_replay_command_can_be_copied_with_or_without_a_clipboard_api(show, failure):
+    commands = ("ruletest run 'a b.py' -k softplus", "pytest test_a.py::test_b")
+    results = tuple(replace(failure, spec=f"f{n}", replay=command) for n, command in enumerate(commands))
+    page = show(Record({}, results), permissions=["clipboard-read", "clipboard-write"])
+    page.evaluate("() => { window.clipboard = navigator.clipboard; }")
+    for n, command in enumerate(commands):
+        page.click(f"#failures a:text('f{n}')")
+        page.click(".replay button")
+        page.wait_for_selector(".replay button:text('Copied')")
+        assert page.evaluate("clipboard.readText()") == command
+        page.keyboard.press("Escape")
+        page.evaluate("Object.defineProperty(navigator, 'clipboard', {value: undefined}) && null")
 
 
 def test_a_failure_shows_its_plot_and_its_map(show, record):
     page = show(record)
     page.click("td.fail")
     assert "0.5 times the true value" in page.inner_text("#detail")
+    assert "0.365, which is 50% of the expected value" in page.inner_text("#detail")
     heights = page.locator("circle").evaluate_all("dots => dots.map(dot => dot.cy.baseVal.value)")
     line = float(page.get_attribute("line.discrepancy", "y1"))
     # The errors are 1e-4, 1e-8, 1e-10 and 1e-8, on a logarithmic axis that points up.
@@ -84,24 +223,45 @@ def test_a_failure_shows_its_plot_and_its_map(show, record):
     assert page.locator("rect.right").count() == 4
 
 
-def test_the_failure_list_opens_the_right_cell(show, record):
-    page = show(record)
-    page.click("#failures button:text('adjoint')")
-    assert page.inner_text("#detail-title") == "softplus · torch / rule · adjoint"
-    assert "ValueError: no" in page.inner_text("#detail")
+def test_the_error_follows_from_the_numbers_beside_it(show, failure):
+    evidence = replace(failure.evidence, got=0.0, expected=0.12499999999999985, bar=4e-15, discrepancy=9.7e-3)
+    page = show(Record({}, (replace(failure, evidence=evidence),)), "#open=softplus/torch/rule&cell=reverse")
+    text = page.text_content("#detail")
+    assert "0.125 ± 4.0e-15" in text and "100% of the expected value" in text and "9.7e-3" not in text
 
 
-def test_the_keyboard_reaches_a_pass_and_its_inconclusive_example(show, record):
+def test_a_heat_map_has_its_ranges_and_a_legend(show, failure):
+    heat = ((1.0, 0.7, 3.0), (1.2, 300.0, math.nan))
+    evidence = Evidence(leaf="w", shape=(3, 5, 100), heat=heat, heat_unit="times the error of plain code")
+    page = show(Record({}, (replace(failure, evidence=evidence),)), "#open=softplus/torch/rule&cell=reverse")
+    titles = page.locator(".heat title").all_text_contents()
+    assert titles[0] == "rows 0 to 6, columns 0 to 32: 1 times the error of plain code"
+    assert titles[-1] == "rows 7 to 14, columns 66 to 99: not finite"
+    fills = page.locator(".heat").evaluate_all("all => all.map(cell => getComputedStyle(cell).fill)")
+    swatches = page.locator(".swatch").evaluate_all("all => all.map(one => getComputedStyle(one).backgroundColor)")
+    legend = dict(zip(swatches, page.locator(".scale > span").all_inner_texts(), strict=True))
+    assert [legend[fill] for fill in fills] == ["under 2", "under 2", "2 to 4", "under 2", "over 256", "not finite"]
+    assert titles[-1] in page.inner_text("figcaption")
+
+
+def test_the_keyboard_searches_and_reaches_a_pass_and_its_inconclusive_example(show, record):
     page = show(record)
-    page.focus("[name=check]")
-    for key in ("Tab", "Tab", "ArrowDown", "End", "ArrowUp", "Home", "Enter"):
+    page.keyboard.press("/")
+    page.keyboard.type("torch")
+    for _ in range(40):
+        page.keyboard.press("Tab")
+        if page.locator(".matrix :focus").count():
+            break
+    for key in ("ArrowDown", "End", "Home", "ArrowRight", "ArrowRight", "ArrowRight", "Enter"):
         page.keyboard.press(key)
     assert page.inner_text("#detail-title") == "exp · torch / rule · reverse"
     assert "3.0e-7" in page.inner_text("#detail")
     assert "One noisy example." in page.inner_text("#detail")
     page.keyboard.press("Escape")
-    assert page.is_hidden("#detail")
-    assert page.inner_text("td:focus") == "pass"
+    assert page.is_hidden("#detail") and view(page) == "#q=torch"
+    assert page.inner_text(":focus") == "pass ?"
+    page.keyboard.press("Tab")
+    assert page.locator(".matrix :focus").count() == 0
 
 
 def test_awkward_evidence_is_drawn_honestly(show, failure):
@@ -110,8 +270,10 @@ def test_awkward_evidence_is_drawn_honestly(show, failure):
     scalar = Evidence(discrepancy=0.0, ladder=((0.1, 0.0),), leaf="s", wrong=(0,))
     page = show(Record({}, (replace(failure, evidence=evidence), replace(failure, evidence=scalar))))
     page.click("td.fail")
+    page.click("#detail details:not([open]) summary")
+    page.wait_for_selector("figure:has-text('of s,')")
     text = page.text_content("#detail")
-    assert "discrepancy Infinity" in text
+    assert "the rule's error NaN" in text
     assert "at least 1 of 9000000 wrong, at [2999,2999]. The others were not judged" in text
     assert page.locator("rect.wrong").count() == 2
     assert page.locator("rect.right").count() == 0
@@ -119,10 +281,10 @@ def test_awkward_evidence_is_drawn_honestly(show, failure):
 
 def test_hostile_text_stays_text(show, hostile, hostile_text):
     page = show(hostile)
-    assert visible_specs(page) == [hostile_text[1]]
+    assert specs(page) == [hostile_text[1]]
     page.select_option("[name=backend]", index=1)
-    page.click("td.fail")
-    assert hostile_text[1].partition(r"\n")[0] in page.inner_text("#detail pre")
+    page.click("td.fail a")
+    assert hostile_text[1].partition(r"\n")[0] in page.inner_text("#detail pre >> nth=0")
     assert page.locator("img").count() == 0
     assert page.title() == "ruletest: failed"
 
@@ -135,11 +297,11 @@ def luminance(colour):
 
 def test_statuses_differ_in_words_and_are_readable_in_light_and_dark(show, record):
     page = show(record)
-    assert len(set(page.locator(".matrix td[class]").all_text_contents())) == 6
+    assert {"pass", "FAIL", "ERROR", "known", "?", "skipped"} < set(page.locator(".matrix td").all_text_contents())
     colours = "all => all.map(e => getComputedStyle(e)).map(style => [style.color, style.backgroundColor])"
     for scheme in ("light", "dark"):
         page.emulate_media(color_scheme=scheme)
-        pairs = page.locator("body, .matrix td[class]").evaluate_all(colours)
+        pairs = page.locator("body, .matrix td[class], #counts a, .whose").evaluate_all(colours)
         paper = pairs[0][1]
         assert (luminance(paper) > 0.5) == (scheme == "light")
         for ink, fill in pairs:
@@ -147,23 +309,34 @@ def test_statuses_differ_in_words_and_are_readable_in_light_and_dark(show, recor
             assert (lighter + 0.05) / (darker + 0.05) >= READABLE_CONTRAST
 
 
-def test_a_phone_scrolls_the_tables_and_not_the_page(show, record):
-    page = show(record, viewport={"width": 380, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+def test_a_phone_scrolls_the_table_and_keeps_its_labels_in_sight(show):
+    page = show(Record({}, tuple(passing(f"f{n:02}", c) for n in range(40) for c in CHECKS)), viewport=PHONE)
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    page.wait_for_selector("#matrix .scrolls")
+    page.locator("#matrix .frame").evaluate("frame => { frame.scrollIntoView(); frame.scrollTo(9999, 9999); }")
+    corner = ".matrix tbody tr:last-child :is(th, td:last-child), .matrix thead th:last-child"
+    assert in_sight(page, corner) == [True] * 3
+    assert page.is_hidden("[name=status]")
+    page.click("#unfold")
+    assert page.is_visible("[name=status]")
 
 
 def test_tables_and_failures_need_no_script(show, record):
     page = show(record, java_script_enabled=False)
     assert page.inner_text("td.fail") == "FAIL"
+    page.click("#failures summary")
     assert "0.5 times" in page.inner_text("#failures")
     assert page.is_hidden("#filters")
 
 
-def test_a_large_report_stays_small_and_usable(show, large, tmp_path):
+def test_a_large_report_stays_small_and_draws_one_page_of_rows(show, large, tmp_path):
     page = show(large)
     assert (tmp_path / RENDERER.filename).stat().st_size < 2 * 2**20
-    page.fill("[name=spec]", "_269")
-    assert visible_specs(page) == ["linalg_function_269"] * 5
-    page.click("#table-4 tbody tr:last-child td:last-child")
+    assert len(specs(page)) == 100
+    page.click("#next")
+    assert specs(page)[0] == "linalg_function_020" and "page=2" in view(page)
+    page.fill("[name=q]", "_269")
+    assert specs(page) == ["linalg_function_269"] * 5
+    page.click(".matrix tbody tr:last-child td:last-child a")
     assert page.inner_text("#detail-title") == "linalg_function_269 · torch / native · compiled"
     assert "8.1e-5" in page.inner_text("#detail")
