@@ -5,6 +5,8 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -12,9 +14,10 @@ from typing import Any
 from .. import _registry
 from .._backend import Backend
 from .._calling import Asking
-from .._errors import suggest
+from .._errors import Unsupported, suggest
 from .._guard import Raised, attempt
 from .._places import Place
+from .absent import lacking, public_names
 
 _TARGET = re.compile(r"[\w.]+:[\w.]+")
 
@@ -47,37 +50,58 @@ class Binding:
             raise self.place.mistake(f"native= names {self.backend!r}, which is not a backend", hint)
 
     def bind(self, backend: Backend) -> Callable[[Mapping[str, Any]], Any]:
-        """The binding as a function of the arguments by name."""
+        """The binding as a function of the arguments by name. It declines if the engine lacks the built-in."""
+        found = self._bind(backend)
+
+        def call(arguments: Mapping[str, Any]) -> Any:
+            try:
+                return found(arguments)
+            except AttributeError as error:
+                if why := lacking(backend, error.obj, error.name):
+                    raise Unsupported(why) from None
+                raise
+
+        return call
+
+    def _bind(self, backend: Backend) -> Callable[[Mapping[str, Any]], Any]:
         if (adapter := self.adapter) is not None:
             module = import_module(self.backend) if self.backend in adapter.names else None
             return lambda arguments: adapter({self.backend: module, "xp": backend.xp, **arguments})
-        fn = self.target if callable(self.target) else self._resolve(self.target)
+        fn = self.target if callable(self.target) else self._resolve(self.target, backend)
         keywords = [parameter.name for parameter in self.parameters if parameter.kind is parameter.KEYWORD_ONLY]
         positions = [parameter.name for parameter in self.parameters if parameter.name not in keywords]
         return lambda arguments: fn(*(arguments[n] for n in positions), **{n: arguments[n] for n in keywords})
 
-    def _resolve(self, target: str) -> Callable[..., Any]:
+    def _resolve(self, target: str, backend: Backend) -> Callable[..., Any]:
         module, _, path = target.partition(":")
         found: Any = attempt(lambda: import_module(module))
+        if isinstance(found, Raised) and module.startswith(f"{backend.name}."):  # The engine may lack that module.
+            module, path = backend.name, f"{module.partition('.')[2]}.{path}"
+            found = import_module(module)
         if isinstance(found, Raised):
             problem = f"the binding {target!r} cannot be imported: {found}"
             raise self.place.mistake(problem, "Name an importable module before the colon.")
         for name in path.split("."):
-            found = self._member(found, name)
+            if (member := _member(found, name)) is None:
+                if why := lacking(backend, found, name):
+                    return partial(_decline, why)
+                problem = f"the binding {target!r} does not exist: no {name!r}"
+                raise self.place.mistake(problem, suggest(name, public_names(found)))
+            found = member
         if not callable(found):
             raise self.place.mistake(f"the binding {target!r} is not a function", "Name the function after the colon.")
         return lambda *args, **kwargs: found(*args, **kwargs)
 
-    def _member(self, owner: Any, name: str) -> Any:
-        if hasattr(owner, name):
-            return getattr(owner, name)
-        if isinstance(owner, ModuleType):
-            try:
-                return import_module(f"{owner.__name__}.{name}")
-            except ImportError:
-                pass
-        public = [member for member in dir(owner) if not member.startswith("_")]
-        raise self.place.mistake(f"the binding {self.target!r} does not exist: no {name!r}", suggest(name, public))
+
+def _member(owner: Any, name: str) -> Any:
+    if isinstance(owner, ModuleType) and not hasattr(owner, name):
+        with suppress(ImportError):
+            return import_module(f"{owner.__name__}.{name}")
+    return getattr(owner, name, None)
+
+
+def _decline(why: str, /, *args: Any, **kwargs: Any) -> None:
+    raise Unsupported(why)
 
 
 def _parameter_names(fn: Callable[..., Any]) -> set[str]:
