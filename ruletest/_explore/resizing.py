@@ -73,10 +73,10 @@ def resized_integers(x: Host, shape: tuple[int, ...], rng: np.random.Generator, 
 
     `moves` has each axis's old and new length. An engine may clamp an index that is out of range and not refuse it.
     """
-    if shape != x.shape and x.shape[-1] > 2 and (np.sort(x) == np.arange(x.shape[-1])).all():
-        if {new for old, new in moves if old == x.shape[-1]} == {shape[-1]}:  # A permutation can stay one.
-            counting = np.broadcast_to(np.arange(shape[-1], dtype=x.dtype), shape)
-            return counting.copy() if (x == np.sort(x)).all() else rng.permuted(counting, axis=-1)
+    is_permutation = shape != x.shape and x.shape[-1] > 2 and (np.sort(x) == np.arange(x.shape[-1])).all()
+    if is_permutation and {new for old, new in moves if old == x.shape[-1]} == {shape[-1]}:
+        counting = np.broadcast_to(np.arange(shape[-1], dtype=x.dtype), shape)
+        return counting.copy() if (x == np.sort(x)).all() else rng.permuted(counting, axis=-1)
     top = int(x.max())
     limit = min([top, *(new - (top < old) for old, new in moves if top <= old and new < old)])
     return np.asarray(np.minimum(resized(x, shape, rng), limit))
