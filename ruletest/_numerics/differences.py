@@ -44,8 +44,8 @@ class Differences:
 
     @cached_property
     def terms(self) -> Vector:
-        """For each output, the size of the terms that it is computed from: its own, and its change with every input."""
-        return self.f.y_size + np.abs(finite(self.first.slope(self.step)))
+        """The size of each output's terms, as moving every input shows it."""
+        return self.f.terms(self.first.slope(self.step))
 
     @cached_property
     def precision(self) -> Precision:

@@ -12,8 +12,8 @@ import numpy as np
 
 from .differences import Differences
 from .findings import Coverage
-from .formats import DOUBLE, Mask, Table, Vector, finite, power_of_two
-from .function import Function, block_max, expand, starts
+from .formats import DOUBLE, Mask, Table, Vector, finite, norms, power_of_two
+from .function import Function, block_max, block_peaks, expand, starts
 from .quotients import LONG_STEP, STEP, Quotient
 from .residuals import Derivative, Gradients, LinearMap, Tangents
 from .tolerances import CANCELLATION, DISTINCT, FEW, MARGIN, RELATIVE_TOLERANCE, ROUNDINGS
@@ -39,12 +39,12 @@ def _agree(
     direction: Vector,
     quotients: Iterable[Quotient],
     most: Vector | float = np.inf,
-    terms: Vector | float = 0.0,
+    terms: Vector | None = None,
 ) -> Vector | None:
     """What was allowed for each row, if some quotient is within its own rounding of the rule, and within `most`."""
     claimed = derivative.claimed(direction)
     for quotient in quotients if np.isfinite(claimed).all() else ():
-        rounding = quotient.rounding * np.maximum(quotient.terms, terms)
+        rounding = quotient.rounding * (quotient.terms if terms is None else np.maximum(quotient.terms, terms))
         allowed = np.minimum(derivative.spread(rounding), most * quotient.coarseness)
         if (np.abs(claimed - derivative.project(quotient.slope)) <= allowed).all():
             return allowed
@@ -87,19 +87,19 @@ def _reverse(differences: Differences, rule: LinearMap) -> tuple[Vector, Mask] |
     f = differences.f
     gradients = Gradients(f, rule, differences.terms)
     matrix = np.abs(gradients.matrix())
-    overall = _norms(matrix * f.scale, [slice(0, f.x.size)])
+    overall = norms(matrix * f.scale, [0])
     if _agree(gradients, f.relative, differences.first, RELATIVE_TOLERANCE / DISTINCT * overall[:, 0]) is None:
         return None
 
     lengths, weak = equal_shares(f, matrix)
     direction = second_direction(f, lengths)
     terms = matrix * np.abs(direction)
-    shares = _norms(terms, f.inputs)
+    shares = norms(terms, starts(f.inputs))
     shares[shares <= CANCELLATION * DOUBLE * overall] = 0
     most = RELATIVE_TOLERANCE / MARGIN * _weakest(shares)
     if (allowed := _agree(gradients, direction, differences.quotients(direction), most)) is None:
         return None
-    if weak.any() and _agree(gradients, f.outward(weak), differences.quotients(f.outward(weak), True)) is None:
+    if weak.any() and _agree(gradients, probe := f.outward(weak), differences.quotients(probe, True)) is None:
         return None
     resolution = np.where(shares > 0, 2 * allowed[:, None] / block_max(terms, f.inputs), 0.0).max(axis=0)
     return resolution, np.asarray(~shares.any(axis=0))
@@ -107,7 +107,8 @@ def _reverse(differences: Differences, rule: LinearMap) -> tuple[Vector, Mask] |
 
 def second_direction(f: Function, lengths: Vector) -> Vector:
     """A direction with other random signs than the first one's, so that an error cannot cancel in both."""
-    return f.direction(lengths * np.where(np.abs(f.tangent) * DISTINCT % 1 < 1 / 2, 1.0, -1.0))
+    random_bit = (f.tangent * (2 * DISTINCT)).astype(np.int16) & 1
+    return f.direction(lengths * (1 - 2 * random_bit))
 
 
 def equal_shares(f: Function, slopes: Table) -> tuple[Vector, Vector]:
@@ -115,22 +116,14 @@ def equal_shares(f: Function, slopes: Table) -> tuple[Vector, Vector]:
 
     The second result holds the lengths for a probe of their own, for the entries that claim too little even so.
     """
-    rows = _norms(slopes * f.scale, [slice(0, f.x.size)])
+    rows = norms(slopes * f.scale, [0])
     slope = (slopes / np.where(rows > 0, rows, 1.0)).max(axis=0)
-    blocks = _norms((slope * f.scale)[None], f.inputs)[0]
-    counts = np.diff([*starts(f.inputs), f.x.size])
+    blocks = norms(slope * f.scale, starts(f.inputs))
+    counts = [block.stop - block.start for block in f.inputs]
     goal = expand(np.maximum(blocks, np.sort(blocks)[blocks.size // 2]) / np.sqrt(counts), f.inputs)
-    wanted = np.clip(np.where(slope > 0, goal / slope, np.inf), f.scale, f.reach)
+    wanted = np.fmin(np.maximum(goal / slope, f.scale), f.reach)  # An entry without a slope gets its reach.
     lengths = np.minimum(wanted, GROWTH * f.scale)
     return lengths, np.where((DISTINCT * slope * lengths <= goal) & (f.tangent != 0), wanted, 0.0)
-
-
-def _norms(table: Table, blocks: Iterable[slice]) -> Table:
-    """The Euclidean norm of each block in each row of a table of sizes."""
-    blocks = list(blocks)
-    top = block_max(table, blocks)
-    scaled = table / expand(np.where(top > 0, top, 1.0), blocks)
-    return np.asarray(top * np.sqrt(np.add.reduceat(scaled * scaled, starts(blocks), axis=1)))
 
 
 def _is_constant(differences: Differences, blocks: Mask) -> bool:
@@ -139,5 +132,5 @@ def _is_constant(differences: Differences, blocks: Mask) -> bool:
     if not blocks.any():
         return True
     direction = f.outward(f.reach * expand(blocks, f.inputs))
-    rounding = ROUNDINGS * DOUBLE * expand(block_max(differences.terms, f.outputs), f.outputs)
+    rounding = ROUNDINGS * DOUBLE * block_peaks(differences.terms, f.outputs)
     return any((np.abs(f.change(direction, step)) <= rounding).all() for step in (LONG_STEP, -LONG_STEP))

@@ -174,7 +174,7 @@ def _wrong_rows(
         # The measured noise already has its margin, and the error estimate is another sample of it.
         noise = np.maximum(noise / MARGIN, MARGIN * residual.error / CANCELLATION)
         # The size of one part of a complex slope is that of the whole.
-        whole = derivative.total(estimate.size[f.partner] * (f.partner != np.arange(f.y.size)), outputs)
+        whole = derivative.total(f.other_parts(estimate.size), outputs)
         # What is declared holds for ordinary directions, and not for the weighted ones that find the suspects.
         strict = replace(f, accuracy=0.0, unseen=0.0) if suspect and f.declared else f
         allowed = 2 * residual.error + tolerance(strict, residual.size, steepest, noise, whole)

@@ -13,7 +13,7 @@ import numpy as np
 
 from . import plateaus
 from .formats import DOUBLE, Mask, Vector, finite, largest
-from .function import Function, block_max, expand
+from .function import Function, block_peaks
 from .plateaus import COLUMNS, Jump, Plateau
 from .precision import FINE, MOST_NOISE, Precision
 from .steps import StepSequence
@@ -118,18 +118,15 @@ def _for_all_outputs(
         whole[sequence.live] = values
         return whole
 
-    def most(values: Vector) -> Vector:
-        return expand(block_max(values, f.outputs), f.outputs)
-
     zeros = np.zeros(f.y.size)
     left, right, side_error = (filled(values, zeros) for values in (plateau.left, plateau.right, plateau.side_error))
     noise = filled(plateau.noise, precision.noise)
     error = filled(plateau.error, MARGIN * noise / sequence.steps[0])
     converged = filled(plateau.converged, ~f.left_out).astype(bool)
-    rounding = np.minimum(CANCELLATION * precision.epsilon, 1 / DISTINCT) * most(f.y_size)
+    rounding = np.minimum(CANCELLATION * precision.epsilon, 1 / DISTINCT) * block_peaks(f.y_size, f.outputs)
     # A derivative that is nothing but rounding has no size of its own to measure that rounding by.
     converged |= (np.maximum(error, side_error) * sequence.steps[2] <= np.maximum(rounding, f.cancelled)) & ~f.left_out
-    steepest = most(finite(np.maximum(np.abs(left), np.abs(right))) * converged)
+    steepest = block_peaks(finite(np.maximum(np.abs(left), np.abs(right))) * converged, f.outputs)
     usable = (converged | (error <= COARSEST * steepest / 2) & (side_error <= steepest / 2)) & ~f.left_out
     moves = filled(np.ones(level.size), zeros) > 0
     return Estimate(left, right, error, noise, converged, usable, moves, filled(level, zeros))

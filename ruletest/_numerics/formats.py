@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +42,7 @@ def epsilon(dtype: str) -> float:
 
 
 DOUBLE, SINGLE = epsilon("float64"), epsilon("float32")
+SQUARABLE = 1e140  # Within this factor of 1, a sum of squares loses no digit to underflow, and cannot overflow.
 
 
 def is_complex(dtype: str) -> bool:
@@ -77,14 +79,23 @@ def finite(values: Vector) -> Vector:
 def largest(values: Host) -> float:
     """The largest finite magnitude."""
     flat = reals(values)
-    top = max(flat.max(), -flat.min()) if flat.size else 0.0
+    top = max(np.maximum.reduce(flat), -np.minimum.reduce(flat)) if flat.size else 0.0
     return abs(float(top)) if math.isfinite(top) else float(np.abs(finite(flat)).max())
 
 
+def norms(values: Table, firsts: Sequence[int]) -> Table:
+    """The Euclidean norms of the runs from these indices of the last axis, safe from overflow and underflow."""
+    found = np.sqrt(np.add.reduceat(values * values, firsts, axis=-1))
+    if found.min() > 1 / SQUARABLE and found.max() < SQUARABLE:
+        return np.asarray(found)
+    top = np.maximum.reduceat(np.abs(finite(values)), firsts, axis=-1)
+    top[top == 0] = 1
+    scaled = values / np.repeat(top, np.diff([*firsts, values.shape[-1]]), axis=-1)
+    return np.asarray(top * np.sqrt(np.add.reduceat(scaled * scaled, firsts, axis=-1)))
+
+
 def norm(values: Vector) -> float:
-    """The Euclidean norm, safe from overflow and underflow."""
-    top = largest(values) or 1.0
-    return top * float(np.linalg.norm(values / top))
+    return float(norms(values, [0])[0]) if values.size else 0.0
 
 
 def power_of_two(size: float) -> float:
@@ -108,8 +119,11 @@ def same_bits(one: Host, other: Host) -> bool:
 
 
 def random_direction(rng: np.random.Generator, size: int) -> Vector:
-    """Random signs, and magnitudes from 1/2 to 1, so that no entry is small enough to hide a fault."""
-    values = rng.random(size)
+    return clear_of_zero(rng.random(size))
+
+
+def clear_of_zero(values: Vector) -> Vector:
+    """Map values from 0 to 1, in place, to both signs and magnitudes from 1/2 to 1, which cannot hide a fault."""
     values -= 0.5
     values += np.copysign(0.5, values)
     return values

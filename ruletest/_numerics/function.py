@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .bisection import restricted
-from .formats import FORMATS, Mask, Vector, epsilon, rounded
+from .formats import FORMATS, Mask, Vector, clear_of_zero, epsilon, finite, rounded
 
 Blocks = Sequence[slice]  # Each is one array among the arguments or the results, and none is empty.
 
@@ -36,11 +36,16 @@ def block_max(values: Vector, blocks: Blocks) -> Vector:
 
 def expand(values: Vector | Mask | Sequence[float], blocks: Blocks) -> Vector:
     """Repeat a value for each block over the block's entries."""
-    return np.repeat(values, [block.stop - block.start for block in blocks], axis=-1)
+    return np.asarray(values).repeat([block.stop - block.start for block in blocks], axis=-1)
+
+
+def block_peaks(values: Vector, blocks: Blocks) -> Vector:
+    """For each entry, the largest value in its block."""
+    return expand(block_max(values, blocks), blocks)
 
 
 def block_of(index: int, blocks: Blocks) -> int:
-    return int(np.searchsorted(starts(blocks), index, side="right")) - 1
+    return bisect_right(blocks, index, key=lambda block: block.start) - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +61,7 @@ class Function:
     outputs: Blocks
     dtype: str  # This is the narrowest among the inputs.
     output_epsilon: Vector
-    partner: NDArray[np.intp]  # This is the other part of each complex output, and a real one itself.
+    complex_outputs: Blocks  # In these, each real part is followed by its imaginary part.
     tangent: Vector  # Both directions are random, with entries from 1/2 to 1 in size where the primal is finite.
     cotangent: Vector
     accuracy: float = 0.0  # The rule is declared to be off by this share of its largest entry at most.
@@ -98,7 +103,7 @@ class Function:
 
     def outward(self, lengths: Vector) -> Vector:
         """A direction that moves no entry towards zero, where many domains end."""
-        return np.copysign(self.direction(lengths), np.where(self.x < 0, -1.0, 1.0))
+        return np.copysign(self.direction(lengths), self.x + 0.0)  # The sum turns a negative zero positive.
 
     @cached_property
     def units(self) -> Vector:
@@ -107,8 +112,8 @@ class Function:
         No seed changes this, so none changes what an entry's own steps show. The multiples of the scale are spread
         over both signs and are never 1, at which a rule that is not linear can be right.
         """
-        spread = np.arange(1, self.x.size + 1) * np.sqrt(2) % 1 - 1 / 2
-        return rounded((spread + np.copysign(1 / 2, spread)) * self.scale * (self.tangent != 0), self.dtype)
+        spread = np.arange(1, self.x.size + 1) * np.sqrt(2) % 1
+        return rounded(clear_of_zero(spread) * self.scale * (self.tangent != 0), self.dtype)
 
     def unit(self, entry: int) -> Vector:
         return restricted(self.units, entry)
@@ -123,6 +128,17 @@ class Function:
         change -= self.y
         change[self.left_out] = 0
         return change
+
+    def terms(self, slope: Vector) -> Vector:
+        """For each output, the size of the terms that it is computed from: its own, and that of its slope."""
+        return self.y_size + np.abs(finite(slope))
+
+    def other_parts(self, values: Vector) -> Vector:
+        """For each part of a complex output, the value of its other part. A real output gets zero."""
+        other = np.zeros(values.size)
+        for block in self.complex_outputs:
+            other[block] = values[block].reshape(-1, 2)[:, ::-1].ravel()
+        return other
 
     @cached_property
     def left_out(self) -> Mask:

@@ -13,7 +13,7 @@ from functools import cache
 import numpy as np
 
 from .formats import DOUBLE, SINGLE, Vector, epsilon, finite, has_few_bits, largest, rounded
-from .function import Blocks, Function, block_max, expand, typical
+from .function import Blocks, Function, block_max, block_peaks, expand, typical
 from .quotients import LONG_STEP
 from .tolerances import DISTINCT, FEW, MARGIN, ROUNDINGS
 
@@ -66,7 +66,7 @@ def apparent(f: Function) -> Precision:
     shown = expand([_narrowest_format(np.concatenate([f.y[block], nearby[block]])) for block in f.outputs], f.outputs)
     effective = np.maximum(f.output_epsilon, shown)
     # A derivative's small entries are mostly what is left of terms as large as its largest.
-    terms = MARGIN * expand(block_max(f.y_size, f.outputs), f.outputs) if f.cancelled else 0.0
+    terms = MARGIN * block_peaks(f.y_size, f.outputs) if f.cancelled else 0.0
     return Precision(effective, np.maximum(effective * f.y_size, DOUBLE * terms))
 
 
@@ -93,7 +93,7 @@ def everywhere(f: Function, known: Precision) -> Precision | None:
     point = np.clip(f.x / sizes, -2, 2) + LONG_STEP * f.tangent
     if known.epsilon.max() == SINGLE and _has_short_operands(f, np.where(f.tangent != 0, point - f.x, 0.0)):
         half = np.full(f.y.size, epsilon("float16"))
-        return Precision(half, half * expand(block_max(f.y_size, f.outputs), f.outputs))
+        return Precision(half, half * block_peaks(f.y_size, f.outputs))
     # One point's few samples of the noise can be too uneven by chance, so there is a second.
     other = point / 2 - LONG_STEP * np.roll(f.tangent, 1)
     return _probe(f, known, f.relative, [point, other], whole_blocks=True)
@@ -141,10 +141,10 @@ def _probe(
             centre
         )
         if shown.any():
-            narrow |= expand(block_max(shown * 1.0, f.outputs), f.outputs) > 0 if whole_blocks else shown
+            narrow |= block_peaks(shown * 1.0, f.outputs) > 0 if whole_blocks else shown
             witnesses.append(step)
     if not witnesses:
         return None
     # Rounding inside is that of the terms, for which the largest of the outputs that have it stands.
-    noise = SINGLE * expand(block_max(f.y_size * narrow, f.outputs), f.outputs) * narrow
+    noise = SINGLE * block_peaks(f.y_size * narrow, f.outputs) * narrow
     return Precision(np.maximum(known.epsilon, SINGLE * narrow), np.maximum(known.noise, noise), tuple(witnesses))

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .formats import DOUBLE, Mask, Vector, finite
+from .formats import DOUBLE, Mask, Vector
 from .function import Function, block_max
 from .tolerances import CANCELLATION, DISTINCT, MARGIN, ROUNDINGS
 
@@ -38,6 +38,7 @@ class Quotients:
         self.longest = self.latest = longest  # The second is the step of the latest quotient.
         self.f, self.direction, self.one_sided = f, direction, one_sided
         self._changes: dict[float, Vector] = {}
+        self._sizes: dict[float, tuple[Vector, Vector]] = {}  # These are each block's first and second difference.
 
     def change(self, step: float) -> Vector:
         if step not in self._changes:
@@ -46,26 +47,26 @@ class Quotients:
 
     def slope(self, step: float) -> Vector:
         """A quotient whose truncation error is of the second order in the step."""
-        if self.one_sided:
-            return (4 * self.change(step) - self.change(2 * step)) / (2 * step)
-        return (self.change(step) - self.change(-step)) / (2 * step)
+        change = self.change
+        difference = 4 * change(step) - change(2 * step) if self.one_sided else change(step) - change(-step)
+        difference /= 2 * step
+        return difference
 
     def _bend(self, step: float) -> Vector:
         return self.change(step) + self.change(-step)
 
-    def _terms(self, slope: Vector) -> Vector:
-        return self.f.y_size + np.abs(finite(slope))
-
     def _is_straight(self, step: float, share: float) -> bool:
         """Whether in each output block the second difference is at most that share of the first."""
-        up, blocks = self.change(step), self.f.outputs
-        bend = np.abs(self._bend(step)) - ROUNDINGS * DOUBLE * self.f.y_size
-        return bool((block_max(bend, blocks) <= 2 * share * block_max(np.abs(up), blocks)).all())
+        if step not in self._sizes:
+            bend = np.abs(self._bend(step)) - ROUNDINGS * DOUBLE * self.f.y_size
+            self._sizes[step] = block_max(np.abs(self.change(step)), self.f.outputs), block_max(bend, self.f.outputs)
+        first, second = self._sizes[step]
+        return bool((second <= 2 * share * first).all())
 
     def _quotient(self, slope: Vector, step: float) -> Quotient:
         self.latest = step
         rounding = ROUNDINGS * (MARGIN if self.one_sided else 1) * DOUBLE / step
-        return Quotient(slope, self._terms(slope), rounding, STEP / step)
+        return Quotient(slope, self.f.terms(slope), rounding, STEP / step)
 
     def _extrapolated(self, step: float) -> Quotient:
         near, far = self.slope(step), self.slope(2 * step)
@@ -92,7 +93,7 @@ class Quotients:
 
     def _is_ragged(self) -> bool:
         departure = np.abs(self._bend(2 * STEP) - 4 * self._bend(STEP))
-        return bool((departure > CANCELLATION * DOUBLE * self._terms(self.slope(STEP))).any())
+        return bool((departure > CANCELLATION * DOUBLE * self.f.terms(self.slope(STEP))).any())
 
     @cached_property
     def dormant(self) -> Mask:

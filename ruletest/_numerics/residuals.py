@@ -16,7 +16,7 @@ import numpy as np
 from .bisection import bisect, restricted
 from .differences import key
 from .estimates import Estimate
-from .formats import FORMATS, Mask, Table, Vector, finite, largest, norm, power_of_two
+from .formats import FORMATS, Mask, Table, Vector, finite, largest, norm, norms, power_of_two
 from .function import Blocks, Function, block_max, block_of, expand, starts, typical
 from .steps import HUGE
 from .tolerances import FEW
@@ -235,7 +235,7 @@ class Gradients(Derivative):
         self.cotangent = f.cotangent.copy()
         for row in self.rows if sizes is not None else ():
             assert sizes is not None
-            own = np.where(sizes[row] > 0, sizes[row], typical(sizes[row]))
+            own = sizes[row] if sizes[row].all() else np.where(sizes[row] > 0, sizes[row], typical(sizes[row]))
             # Powers of two keep the weights exact, and half of the exponents are left for the rule's own products.
             exponents = np.frexp(own)[1]
             self.cotangent[row] = np.ldexp(f.cotangent[row], np.maximum(exponents.min() - exponents, self._lowest))
@@ -287,9 +287,7 @@ class Gradients(Derivative):
 
     def spread(self, errors: Vector, outputs: Mask | None = None) -> Vector:
         terms, firsts = self._terms(errors, outputs)
-        if len(firsts) == terms.size:
-            return np.abs(terms)
-        return np.array([norm(piece) for piece in np.split(terms, firsts[1:])])
+        return np.abs(terms) if len(firsts) == terms.size else norms(terms, firsts)
 
     def by_group(self, values: Vector) -> Vector:
         most = np.zeros((len(self.groups), *values.shape[1:]))

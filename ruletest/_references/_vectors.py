@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._evaluator import Directions, Evaluator, Leaf, Mode
 from .._evaluator.leaves import joined, spans, split
@@ -24,19 +24,45 @@ class Blocks:
         self.indices = [i for i, leaf in enumerate(every) if leaf.size]
         self.leaves = [every[i] for i in self.indices]
         self.spans = spans(self.leaves)
+        self._every = list(zip(every, spans(every), strict=True))
 
     def entry(self, index: int) -> str:
         block = block_of(index, self.spans)
         return self.leaves[block].entry(index - self.spans[block].start)
 
-    def partners(self) -> NDArray[np.intp]:
-        """For each real number, the index of the other part of its complex number, or else its own."""
-        pairs = zip(self.leaves, self.spans, strict=True)
-        return np.concatenate([span.start + (np.arange(leaf.size) ^ leaf.complex) for leaf, span in pairs])
+    def split(self, vector: Vector) -> list[Host]:
+        """The inverse of `joined`, with an array for every leaf."""
+        return [leaf.shaped(vector[span]) for leaf, span in self._every]
 
     def path(self, span: slice) -> str:
         first, last = (self.leaves[block_of(index, self.spans)] for index in (span.start, span.stop - 1))
         return first.path if first is last else f"{first.path} ... {last.path}"
+
+
+class Side(NamedTuple):
+    """The arguments or the results of a function, each with a random direction."""
+
+    blocks: Blocks
+    values: Sequence[Host]
+    directions: Sequence[Host]
+
+
+def function_between(inputs: Side, outputs: Side, displaced: Callable[[Vector], Vector]) -> Function:
+    leaves, blocks = outputs.blocks.leaves, outputs.blocks.spans
+    return Function(
+        displaced,
+        joined(inputs.values),
+        joined(outputs.values),
+        _moduli(inputs.values),
+        _moduli(outputs.values),
+        inputs.blocks.spans,
+        blocks,
+        max((leaf.dtype for leaf in inputs.blocks.leaves), key=epsilon),
+        expand([epsilon(leaf.dtype) for leaf in leaves], blocks),
+        [block for leaf, block in zip(leaves, blocks, strict=True) if leaf.complex],
+        joined(inputs.directions),
+        joined(outputs.directions),
+    )
 
 
 def same_compiled(compiled: Vector, eager: Vector, rounding: float) -> bool:
@@ -49,37 +75,22 @@ class VectorFunction:
     def __init__(self, evaluator: Evaluator) -> None:
         self.evaluator = evaluator
         self.inputs, self.outputs = Blocks(evaluator.inputs), Blocks(evaluator.outputs)
-        self.x, self.y = joined(evaluator.point), joined(evaluator.value)
         self.objection: Raised | None = None  # This is the latest exception at a displaced point.
         self._twin: tuple[Evaluator, Vector] | tuple[()] | None = None
-
-    @cached_property
-    def function(self) -> Function:
-        evaluator = self.evaluator
-        return Function(
-            self.displaced,
-            self.x,
-            self.y,
-            _moduli(evaluator.point),
-            _moduli(evaluator.value),
-            self.inputs.spans,
-            self.outputs.spans,
-            max((leaf.dtype for leaf in self.inputs.leaves), key=epsilon),
-            expand([epsilon(leaf.dtype) for leaf in self.outputs.leaves], self.outputs.spans),
-            self.outputs.partners(),
-            joined(evaluator.directions("forward")),
-            joined(evaluator.directions("reverse")),
-            evaluator.accuracy,
-            evaluator.unseen,
-            evaluator.cancelled,
+        tangents, cotangents = evaluator.directions("forward"), evaluator.directions("reverse")
+        inputs = Side(self.inputs, evaluator.point, tangents)
+        plain = function_between(inputs, Side(self.outputs, evaluator.value, cotangents), self.displaced)
+        self.function = replace(
+            plain, accuracy=evaluator.accuracy, unseen=evaluator.unseen, cancelled=evaluator.cancelled
         )
+        self.x, self.y = plain.x, plain.y
 
     def displaced(self, step: Vector) -> Vector:
         """The outputs at a displaced point. Where the function refuses that, it is outside the domain."""
         evaluator = self.evaluator
         if any(evaluator.spaces):
-            step = joined([evaluator.project(i, part) for i, part in enumerate(split(step, evaluator.inputs))])
-        if isinstance(found := attempt(lambda: self._evaluate(split(self.x + step, evaluator.inputs))), Raised):
+            step = joined([evaluator.project(i, part) for i, part in enumerate(self.inputs.split(step))])
+        if isinstance(found := attempt(lambda: self._evaluate(self.inputs.split(self.x + step))), Raised):
             self.objection = found
             return np.full(self.y.size, np.nan)
         return found
@@ -127,4 +138,4 @@ def rule_of(evaluator: Evaluator, mode: Mode) -> LinearMap:
 
 def _moduli(hosts: Sequence[Host]) -> Vector:
     """Both parts of a complex number round on the scale of its modulus."""
-    return finite(joined([np.abs(host) * (1 + 1j) if np.iscomplexobj(host) else np.abs(host) for host in hosts]))
+    return finite(joined([np.abs(host) * (1 + 1j) if host.dtype.kind == "c" else np.abs(host) for host in hosts]))
