@@ -82,7 +82,6 @@ def check_grads(
 def _answer(request: Request) -> bool:
     __tracebackhide__ = True
     answer = request.answer()
-    answer.announce()
     if answer.vacuous:
         warnings.warn(f"This check could not have failed: {answer.vacuous}.", stacklevel=3)
     return request.deliver(answer)

@@ -76,15 +76,14 @@ class CheckGrads:
 
     def answer(self, budget: float | None = None) -> Answer:
         __tracebackhide__ = True
-        deadline, reports = time.monotonic() + (math.inf if budget is None else budget), list[Report]()
+        deadline = time.monotonic() + (math.inf if budget is None else budget)
         vacuous = "" if self.modes else f"modes= names none of {', '.join(RESULTS)}"
         for function, modes in self._plan(self.function, self.order):
             found = self._judge(function, modes, deadline - time.monotonic())
-            reports += found.reports
             if found.rejection:
-                return replace(found, reports=tuple(reports))
+                return found
             vacuous = vacuous or found.vacuous
-        return Answer(tuple(reports), vacuous=vacuous)
+        return Answer(vacuous=vacuous)
 
     def deliver(self, answer: Answer) -> bool:
         __tracebackhide__ = True

@@ -1,7 +1,7 @@
 """Calls of `gradcheck` and `gradgradcheck`.
 
-The Jacobian is held against ruletest's finite differences. The tests that take none, such as those of undefined and
-batched cotangents, are torch's own.
+The Jacobian is held against ruletest's finite differences. The tests of batches and of undefined tangents take none,
+and are torch's own.
 """
 
 from __future__ import annotations
@@ -17,19 +17,22 @@ from torch.autograd.gradcheck import GradcheckError
 
 from ruletest import _registry
 from ruletest._compat import Answer, Default
-from ruletest._compat.judging import Tolerances, judge, rounding_of_derivative
+from ruletest._compat.judging import Tolerances, judge, passes_directionally, rounding_of_derivative
 from ruletest._evaluator import Case, Label, Options
 from ruletest._examine.calls import MOST_ENTRIES
 from ruletest._examine.options import argument_names, function_name
+from ruletest._numerics.formats import Host
 from ruletest._report import Report
 from ruletest._results import Level
 
-from ._inputs import as_function_of_copies, is_differentiated, with_own_constants
+from ._inputs import as_function_of_copies, holding, is_differentiated, is_writable, with_own_constants
+from ._passes import Graph, largest_entry
 
 # The function of the same name hides this module from an import statement.
 native = import_module("torch.autograd.gradcheck")
 
 Tensors = Sequence[torch.Tensor]
+PLAIN_TYPES, WIDE = (torch.Tensor, torch.nn.Parameter), (torch.float64, torch.complex128)
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Gradcheck:
     """The fields after the first three are the parameters of `gradcheck`."""
 
     name: str
-    names: tuple[str, ...]
+    names: tuple[str, ...]  # By default the function's signature tells them.
     rounding: float  # The slopes carry this much, if the function is itself a derivative.
     func: Callable[..., Any]
     inputs: tuple[Any, ...]
@@ -57,18 +60,11 @@ class Gradcheck:
 
     def answer(self, budget: float | None = None) -> Answer:
         __tracebackhide__ = True
-        modes = ("forward",) * bool(self.check_forward_ad) + ("reverse",) * bool(self.check_backward_ad)
-        entries = 0 if self.fast_mode else MOST_ENTRIES[Level.STANDARD]
-        options = Options(Level.QUICK, most_entries=entries, modes=modes, absolute=self.rounding, budget=budget)
-        unstated = isinstance(self.atol, Default) and isinstance(self.rtol, Default)
-        stated = None if unstated else Tolerances(float(self.atol), float(self.rtol))
-        with as_function_of_copies(self.func, self.inputs) as (fn, places):
-            args, names = tuple(self.inputs[i] for i in places), tuple(self.names[i] for i in places)
-            case = Case(_registry.load("torch"), fn, args, names=names, label=Label(self.name), options=options)
-            answer = judge(case, modes, stated, self._natively, _rejection)
+        graph = Graph(self._sources, self._outputs())
+        answer = Answer() if self._is_plainly_right(graph) else self._examined(graph, budget)
         if answer.rejection is None:
             try:
-                self._check_conventions()
+                self._check_conventions(graph)
             except GradcheckError as error:
                 return Answer(rejection=error)
         return answer
@@ -80,13 +76,13 @@ class Gradcheck:
         return answer.rejection is None
 
     def blind_spot(self) -> str:
-        outputs = self._outputs()
-        if nothing := self._nothing_in(outputs):
-            return nothing
-        if not self.check_backward_ad:
-            return ""
-        cotangents = _cotangents(outputs)
-        steepest = max(map(_largest, self._gradients(outputs, cotangents)), default=0.0)
+        graph = Graph(self._sources, self._outputs())
+        if graph.emptiness or not self.check_backward_ad:
+            return graph.emptiness
+        cotangents = graph.cotangents()
+        steepest = max(
+            (largest_entry(gradient) for gradient in graph.pull(cotangents) if gradient is not None), default=0.0
+        )
         # The fast mode compares one projection of the Jacobian, and widens atol by the sums of its two vectors.
         atol = self.atol * (min(float(w.abs().sum()) for w in cotangents if w.numel()) if self.fast_mode else 1)
         if steepest == 0:
@@ -95,56 +91,73 @@ class Gradcheck:
 
     @property
     def _sources(self) -> list[torch.Tensor]:
-        return list(filter(is_differentiated, self.inputs))
+        return list({id(x): x for x in self.inputs if is_differentiated(x)}.values())
 
-    @torch.enable_grad()
+    @property
+    def _most_entries(self) -> int:
+        return 0 if self.fast_mode else MOST_ENTRIES[Level.STANDARD]
+
     def _outputs(self) -> Tensors:
-        outputs: Tensors = native._differentiable_outputs(self.func(*self.inputs))
+        with torch.enable_grad():
+            outputs: Tensors = native._differentiable_outputs(self.func(*self.inputs))
         native._check_outputs(outputs)
         return outputs
 
-    def _nothing_in(self, outputs: Tensors) -> str:
-        if not outputs:
-            return "no result requires grad"
-        if not any(y.numel() for y in outputs):
-            return "every result is empty"
-        return "" if any(x.numel() for x in self._sources) else "every input that requires grad is empty"
+    def _is_plainly_right(self, graph: Graph) -> bool:
+        """Whether the directional check passes on the caller's own tensors, with no copies and only one graph."""
+        tensors = (*graph.sources, *graph.outputs)
+        if self.check_forward_ad or graph.emptiness or sum(x.numel() for x in graph.sources) <= self._most_entries:
+            return False
+        if not all(type(x) in PLAIN_TYPES and x.dtype in WIDE for x in tensors) or not all(
+            map(is_writable, graph.sources)
+        ):
+            return False
+        point = _hosts(graph.sources)
 
-    def _gradients(self, outputs: Tensors, cotangents: Tensors) -> list[torch.Tensor]:
-        found = torch.autograd.grad(outputs, self._sources, cotangents, retain_graph=True, allow_unused=True)
-        return [gradient.to_dense().clone() for gradient in found if gradient is not None]
+        def evaluate(hosts: Sequence[Host]) -> list[Host]:
+            with holding(graph.sources, map(torch.from_numpy, hosts)):
+                return _hosts(self._outputs())
 
-    def _natively(self) -> str:
+        def pullback(hosts: Sequence[Host]) -> list[Host]:
+            found = graph.pull([torch.tensor(w, device=y.device) for w, y in zip(hosts, graph.outputs, strict=True)])
+            return _hosts([torch.zeros_like(x) if g is None else g for g, x in zip(found, graph.sources, strict=True)])
+
+        return passes_directionally(point, _hosts(graph.outputs), evaluate, pullback)
+
+    def _examined(self, graph: Graph, budget: float | None) -> Answer:
         __tracebackhide__ = True
-        outputs = self._outputs()
-        if self.check_backward_ad and outputs:
-            self._gradients(outputs, _cotangents(outputs))
-        if self.check_forward_ad:
-            with forward_ad.dual_level():
-                self.func(*(_dual(x) if is_differentiated(x) else x for x in self.inputs))
-        return self._nothing_in(outputs)
 
-    @torch.enable_grad()
-    def _check_conventions(self) -> None:
-        func, inputs, outputs = self.func, self.inputs, self._outputs()
-        if self.check_forward_ad and self.check_undefined_grad:
-            self._check_undefined_tangents(outputs)
-        if self.check_batched_forward_grad:
-            native._test_batched_grad_forward_ad(func, inputs)
-        if not self.check_backward_ad or not outputs:
-            return
-        cotangents = _cotangents(outputs)
-        first, second = (self._gradients(outputs, cotangents) for _ in range(2))
-        if (gap := max((_largest(a - b) for a, b in zip(first, second, strict=True)), default=0.0)) > self.nondet_tol:
-            raise GradcheckError(
-                f"Backward is not reentrant: with the same cotangent, a second pass differs from the first by "
-                f"{gap:.1e}, and nondet_tol is {self.nondet_tol}."
-            )
-        for index, output in enumerate(outputs if self.check_batched_grad else ()):
-            native._test_batched_grad(inputs, output, index)
-        native._test_backward_mul_by_grad_output(outputs, inputs, self.masked)
-        if self.check_undefined_grad:
-            native._test_undefined_backward_mode(func, outputs, inputs)
+        def natively() -> str:
+            if self.check_backward_ad and graph.outputs:
+                graph.pull(graph.cotangents())
+            if self.check_forward_ad:
+                with forward_ad.dual_level():
+                    self.func(*(_dual(x) if is_differentiated(x) else x for x in self.inputs))
+            return graph.emptiness
+
+        modes = ("forward",) * bool(self.check_forward_ad) + ("reverse",) * bool(self.check_backward_ad)
+        options = Options(
+            Level.QUICK, most_entries=self._most_entries, modes=modes, absolute=self.rounding, budget=budget
+        )
+        unstated = isinstance(self.atol, Default) and isinstance(self.rtol, Default)
+        stated = None if unstated else Tolerances(float(self.atol), float(self.rtol))
+        names = self.names or argument_names(self.func, len(self.inputs), {})
+        with as_function_of_copies(self.func, self.inputs) as (fn, places):
+            args, names = tuple(self.inputs[i] for i in places), tuple(names[i] for i in places)
+            case = Case(_registry.load("torch"), fn, args, names=names, label=Label(self.name), options=options)
+            return judge(case, modes, stated, natively, _rejection)
+
+    def _check_conventions(self, graph: Graph) -> None:
+        with torch.enable_grad():
+            if self.check_forward_ad and self.check_undefined_grad:
+                self._check_undefined_tangents(graph.outputs)
+            if self.check_batched_forward_grad:
+                native._test_batched_grad_forward_ad(self.func, self.inputs)
+            if self.check_backward_ad and graph.outputs:
+                graph.check_reentrant(self.nondet_tol)
+                for index, output in enumerate(graph.outputs if self.check_batched_grad else ()):
+                    native._test_batched_grad(self.inputs, output, index)
+                graph.check_zero_cotangents(undefined=self.check_undefined_grad)
 
     def _check_undefined_tangents(self, outputs: Tensors) -> None:
         """torch's test takes real inputs only, so a complex one is given as its pairs of reals."""
@@ -160,9 +173,7 @@ class Gradcheck:
 
 def gradcheck(func: Callable[..., Any], inputs: Any, **options: Any) -> Gradcheck:
     inputs = with_own_constants(native._as_tuple(inputs))
-    return _validated(
-        Gradcheck(function_name(func), argument_names(func, len(inputs), {}), 0.0, func, inputs, **options)
-    )
+    return _validated(Gradcheck(function_name(func), (), 0.0, func, inputs, **options))
 
 
 def gradgradcheck(
@@ -195,7 +206,7 @@ def gradgradcheck(
         return tuple(gradient for gradient in found if gradient is not None)
 
     names = (*argument_names(func, count, {}), *(f"grad_outputs[{i}]" for i in range(len(cotangents))))
-    rounding = rounding_of_derivative(map(_largest, outputs), (_largest(inputs[i]) for i in moving))
+    rounding = rounding_of_derivative(map(largest_entry, outputs), (largest_entry(inputs[i]) for i in moving))
     options |= {"check_forward_ad": check_fwd_over_rev, "check_backward_ad": check_rev_over_rev}
     name, every = f"the gradient of {function_name(func)}", (*inputs, *cotangents)
     return _validated(Gradcheck(name, names, rounding, pullback, every, check_batched_forward_grad=False, **options))
@@ -220,11 +231,9 @@ def _rejection(report: Report, advice: str) -> GradcheckError:
     return error
 
 
-def _cotangents(outputs: Tensors) -> Tensors:
-    """Positive and of unit norm, as the fast mode draws them, and from a generator that nothing else uses."""
-    generator = torch.Generator().manual_seed(0)
-    drawn = [torch.rand(y.shape, dtype=torch.float64, device="cpu", generator=generator) for y in outputs]
-    return [(w / w.norm()).to(y.device, y.dtype) for w, y in zip(drawn, outputs, strict=True)]
+def _hosts(tensors: Tensors) -> list[Host]:
+    """NumPy sees only copies, since memory that it has seen can never be resized again."""
+    return [x.detach().to_dense().clone(memory_format=torch.contiguous_format).numpy(force=True) for x in tensors]
 
 
 def _random_like(y: torch.Tensor, noncontiguous: bool) -> torch.Tensor:
@@ -236,8 +245,3 @@ def _random_like(y: torch.Tensor, noncontiguous: bool) -> torch.Tensor:
 def _dual(x: torch.Tensor) -> torch.Tensor:
     dual: torch.Tensor = forward_ad.make_dual(x.detach().clone().requires_grad_(), torch.ones_like(x))
     return dual
-
-
-def _largest(x: torch.Tensor) -> float:
-    """The largest finite magnitude."""
-    return float(x.detach().to_dense().abs().nan_to_num(0.0, 0.0).max()) if x.numel() else 0.0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -57,24 +57,34 @@ def as_function_of_copies(
         return _Bridge.apply(lambda: func(*inputs), sources, *(copies[id(source)] for source in sources))
 
     held = {id(value) for value in reachable((func, *(x for x in inputs if not isinstance(x, torch.Tensor))))}
-    if not any(id(x) in held for x in sources) or not all(map(_is_writable, sources)):
+    if not any(id(x) in held for x in sources) or not all(map(is_writable, sources)):
         yield on_copies, places
         return
-    saved = [source.detach().clone() for source in sources]
-    try:
+    with holding(sources, sources):
         yield on_originals, places
+
+
+@contextmanager
+def holding(tensors: Tensors, values: Iterable[torch.Tensor]) -> Iterator[None]:
+    """Write values into tensors, unseen by autograd, and put their own back at the end."""
+    memories = [x.data for x in tensors]
+    saved = [memory.clone() for memory in memories]
+    try:
+        for memory, new in zip(memories, values, strict=True):
+            memory.copy_(new.data)
+        yield
     finally:
-        for source, values in zip(sources, saved, strict=True):
-            source.data.copy_(values)
+        for memory, own in zip(memories, saved, strict=True):
+            memory.copy_(own)
 
 
-def _is_writable(x: torch.Tensor) -> bool:
+def is_writable(x: torch.Tensor) -> bool:
     return x.layout is torch.strided and all(step or size < 2 for step, size in zip(x.stride(), x.shape, strict=True))
 
 
 def _with_strides_of(like: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
     """A copy keeps the order of a tensor's axes, but not the gaps between its entries, which a kernel may misread."""
-    if not _is_writable(like) or like.is_contiguous() or x.stride() == like.stride():
+    if not is_writable(like) or like.is_contiguous() or x.stride() == like.stride():
         return x
     return x.new_empty_strided(like.shape, like.stride()).copy_(x)
 

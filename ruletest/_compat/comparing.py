@@ -79,8 +79,8 @@ def _compared(name: str, objection: str, make_request: MakeRequest, budget: floa
 
 
 def _reasons(answer: Answer) -> str:
-    """The explanations with which the last report begins."""
-    return str(answer.reports[-1]).rpartition("\n\n")[0] if answer.reports else str(answer.rejection)
+    """The explanations with which the report begins."""
+    return str(answer.rejection) if answer.report is None else str(answer.report).rpartition("\n\n")[0]
 
 
 @contextmanager
@@ -107,7 +107,6 @@ def replace(name: str, make_request: MakeRequest, note: Note) -> bool:
     except Exception:
         note(Kind.FAILED, "")
         raise
-    answer.announce()
     if answer.vacuous:
         note(Kind.VACUOUS, f"{name} passes, but {answer.vacuous}.")
     else:

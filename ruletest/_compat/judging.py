@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from .._driver import examine_case
-from .._evaluator import Case
-from .._numerics.formats import DOUBLE
+from .._evaluator import Case, Leaf
+from .._evaluator.leaves import joined
+from .._guard import Raised, attempt
+from .._numerics import directional
+from .._numerics.differences import Differences
+from .._numerics.findings import Coverage
+from .._numerics.formats import DOUBLE, Host, Vector
+from .._numerics.residuals import LinearMap
 from .._numerics.tolerances import CANCELLATION, COARSEST, MARGIN
+from .._references._vectors import Blocks, Side, function_between
 from .._report import Report
 from .._results import Status, Verdict
 from .requests import Answer
+
+Hosts = Sequence[Host]
+HostMap = Callable[[Hosts], Hosts]
 
 ADVICE = "If the rule is meant to be approximate, state rtol= or atol= in the call."
 
@@ -30,6 +43,37 @@ def rounding_of_derivative(values: Iterable[float], point: Iterable[float]) -> f
     return CANCELLATION / MARGIN * DOUBLE * max(values, default=0.0) / max([1.0, *point])
 
 
+def passes_directionally(point: Hosts, value: Hosts, evaluate: HostMap, pullback: HostMap) -> bool:
+    """The directional check alone, in reverse mode on float64 or complex128. It can pass a rule, and never fails one.
+
+    Most calls are small and right, and an examination would cost them more than the function does.
+    """
+    if not all(np.isfinite(host).all() for host in (*point, *value)):
+        return False
+    rng = np.random.default_rng(0)
+    inputs, outputs = _side(point, rng), _side(value, rng)
+
+    def displaced(step: Vector) -> Vector:
+        found = attempt(lambda: joined(evaluate(inputs.blocks.split(f.x + step))))
+        return np.full(f.y.size, np.nan) if isinstance(found, Raised) else found
+
+    def gradient(cotangent: Vector) -> Vector:
+        return joined(pullback(outputs.blocks.split(cotangent)))
+
+    def unused(*_: Vector) -> Vector:
+        raise NotImplementedError("Only a refinement measures the rule's noise, or moves the point.")
+
+    f, rule = function_between(inputs, outputs, displaced), LinearMap(gradient, unused, False, unused)
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        found = attempt(lambda: directional.check(Differences(f), rule))
+    return isinstance(found, Coverage) and bool(found.resolution.max() <= COARSEST)
+
+
+def _side(hosts: Hosts, rng: np.random.Generator) -> Side:
+    leaves = [Leaf(str, host.shape, "complex128" if host.dtype.kind == "c" else "float64") for host in hosts]
+    return Side(Blocks(leaves), hosts, [leaf.random(rng) for leaf in leaves])
+
+
 def judge(
     case: Case,
     checks: tuple[str, ...],
@@ -43,7 +87,7 @@ def judge(
     """
     report = _examine(case, checks)
     if report:
-        return Answer((report,))
+        return Answer()
     if (nothing := natively()) and not report.failures:
         return Answer(vacuous=nothing)
     gaps = [result.evidence.discrepancy for result in report.failures if result.evidence]
@@ -54,10 +98,10 @@ def judge(
         if not lenient.failures:
             worst = max(filter(None, gaps), default=0.0)
             why = f"the rule is off by {worst:.0%}, which the stated tolerances allow" if worst > COARSEST else ""
-            return Answer((lenient,) if lenient else (), vacuous=why)
+            return Answer(vacuous=why)
         report = lenient
     advice = ADVICE if gaps and not stated and all(gap and gap < COARSEST for gap in gaps) else ""
-    return Answer((report,), rejection(report, advice), undecided=not report.failures)
+    return Answer(rejection(report, advice), report)
 
 
 def _examine(case: Case, checks: tuple[str, ...]) -> Report:

@@ -8,7 +8,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from .. import _registry
-from .._observers import OBSERVERS
 
 if TYPE_CHECKING:
     from .._report import Report
@@ -35,16 +34,14 @@ ATOL, RTOL = Default(1e-5), Default(1e-3)
 
 @dataclass(frozen=True)
 class Answer:
-    reports: tuple[Report, ...] = ()
     rejection: Exception | None = None  # Unless the call passes, this is an exception of the original's type.
-    undecided: bool = False  # The rejection says that the derivative is unverified, and not that it is wrong.
+    report: Report | None = None  # The rejection rests on this, if it concerns the Jacobian.
     vacuous: str = ""  # This says why the pass means nothing, if it does.
 
-    def announce(self) -> None:
-        """Under pytest, this puts the results in the session's table and reports."""
-        for observer in OBSERVERS:
-            for report in self.reports:
-                observer(report.results)
+    @property
+    def undecided(self) -> bool:
+        """Whether the rejection says that the derivative is unverified, and not that it is wrong."""
+        return self.report is not None and not self.report.failures
 
 
 class Request(Protocol):

@@ -18,6 +18,7 @@ from .. import compat
 from .._compat import Request, comparing, request_for
 from .._compat.comparing import Kind
 from .._compat.swapping import diverted
+from .collector import COLLECTOR
 
 KINDS = {
     "shadow": (Kind.AGREEING, Kind.DISAGREEING, Kind.VACUOUS, Kind.UNDECIDED),
@@ -87,15 +88,26 @@ class GradcheckHooks:
         if outside := [call for call in calls if call.test == OUTSIDE]:
             self._calls[OUTSIDE] = outside  # Every worker collects every file, and so makes the same calls.
 
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        calls = [call for test in sorted(self._calls) for call in self._calls[test]] + self._pending
-        terminalreporter.section(f"ruletest gradcheck: {self.mode}")
-        for kind in KINDS[self.mode]:
-            for line in _listing([call for call in calls if call.kind == kind and call.words]):
-                terminalreporter.write_line(line)
+    def _summary(self) -> list[str]:
+        calls, kinds = (
+            [call for test in sorted(self._calls) for call in self._calls[test]] + self._pending,
+            KINDS[self.mode],
+        )
         counts = Counter(call.kind for call in calls)
-        tally = ", ".join(f"{counts[kind]} {kind}" for kind in KINDS[self.mode])
-        terminalreporter.write_line(f"Calls of gradcheck, gradgradcheck and check_grads: {len(calls)} seen, {tally}.")
+        tally = ", ".join(f"{counts[kind]} {kind}" for kind in kinds)
+        listed = (entry for kind in kinds for entry in _listing([c for c in calls if c.kind == kind and c.words]))
+        return [*listed, f"Calls of gradcheck, gradgradcheck and check_grads: {len(calls)} seen, {tally}."]
+
+    # This is a wrapper so that it runs before the reports are written.
+    @pytest.hookimpl(wrapper=True)
+    def pytest_sessionfinish(self) -> Generator[None, None, None]:
+        if collector := self.config.stash.get(COLLECTOR, None):
+            collector.notices += self._summary() if collector.settings.out else ()
+        return (yield)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        terminalreporter.section(f"ruletest gradcheck: {self.mode}")
+        terminalreporter.write_line("\n".join(self._summary()))
 
 
 def _listing(calls: list[Call]) -> Generator[str, None, None]:
@@ -104,5 +116,5 @@ def _listing(calls: list[Call]) -> Generator[str, None, None]:
     for call in calls:
         groups.setdefault((call.test, call.place), []).append(call)
     for (test, place), [first, *more] in groups.items():
-        yield f"{first.kind.upper()} {test} ({place}{f', {len(more) + 1} calls' if more else ''})"
-        yield textwrap.indent(first.words, "    ")
+        count = f", {len(more) + 1} calls" if more else ""
+        yield f"{first.kind.upper()} {test} ({place}{count})\n{textwrap.indent(first.words, '    ')}"

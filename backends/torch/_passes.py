@@ -1,0 +1,79 @@
+"""One call's graph, and what `gradcheck` asks of its backward pass apart from the Jacobian."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch.autograd.gradcheck import GradcheckError
+
+Tensors = Sequence[torch.Tensor]
+Gradients = Sequence[torch.Tensor | None]
+
+
+def largest_entry(x: torch.Tensor) -> float:
+    """The largest finite magnitude."""
+    return float(x.detach().to_dense().abs().nan_to_num(0.0, 0.0).max()) if x.numel() else 0.0
+
+
+@dataclass
+class Graph:
+    sources: Tensors
+    outputs: Tensors  # These are the results that require grad.
+    _latest: tuple[Tensors, Gradients] | None = None  # These are the cotangents and gradients of the latest pass.
+
+    @property
+    def emptiness(self) -> str:
+        """Why there is nothing to differentiate, if that is so."""
+        if not self.outputs:
+            return "no result requires grad"
+        if not any(y.numel() for y in self.outputs):
+            return "every result is empty"
+        return "" if any(x.numel() for x in self.sources) else "every input that requires grad is empty"
+
+    def cotangents(self) -> Tensors:
+        """Positive and of unit norm, as the fast mode draws them, and from a generator that nothing else uses."""
+        generator = torch.Generator().manual_seed(0)
+        drawn = [torch.rand(y.shape, dtype=torch.float64, device="cpu", generator=generator) for y in self.outputs]
+        return [(w / w.norm()).to(y.device, y.dtype) for w, y in zip(drawn, self.outputs, strict=True)]
+
+    def pull(self, cotangents: Tensors) -> Gradients:
+        """A backward pass may write to its cotangent, or to a gradient that it returned earlier, so both are copied."""
+        found = self._grad(self.outputs, [w.clone() for w in cotangents])
+        self._latest = cotangents, [None if gradient is None else gradient.to_dense().clone() for gradient in found]
+        return self._latest[1]
+
+    def _grad(self, outputs: Tensors, cotangents: Tensors) -> Gradients:
+        return torch.autograd.grad(outputs, self.sources, cotangents, retain_graph=True, allow_unused=True)
+
+    def check_reentrant(self, tolerance: float) -> None:
+        cotangents, earlier = self._latest or (drawn := self.cotangents(), self.pull(drawn))
+        for first, second in zip(earlier, self.pull(cotangents), strict=True):
+            if first is None or second is None or torch.equal(first, second):
+                continue
+            if (gap := largest_entry(first - second)) > tolerance:
+                raise GradcheckError(
+                    "Backward is not reentrant: with the same cotangent, a second pass differs from the first by "
+                    f"{gap:.1e}, and nondet_tol is {tolerance}."
+                )
+
+    def check_zero_cotangents(self, undefined: bool) -> None:
+        """Zeros must give no gradient. With `undefined`, nor must None, for all the outputs or for any one."""
+        if self._gives_gradient(self.outputs):
+            raise GradcheckError("backward not multiplied by grad_output: a zero cotangent gives a gradient.")
+        every = range(len(self.outputs))
+        for chosen in dict.fromkeys([every, *(every[i : i + 1] for i in every)] if undefined else ()):
+            dropping = torch._C._functions.UndefinedGrad
+            outputs = [dropping()(y) if i in chosen else y for i, y in enumerate(self.outputs)]  # type: ignore[operator]
+            advice = "Expected backward function to handle undefined output grads, which stand for zeros"
+            try:
+                gives = self._gives_gradient(outputs)
+            except RuntimeError as error:
+                raise GradcheckError(f"{advice}, but it raises.") from error
+            if gives:
+                raise GradcheckError(f"{advice}, but it gives a gradient.")
+
+    def _gives_gradient(self, outputs: Tensors) -> bool:
+        zeros = [torch.zeros_like(y, memory_format=torch.contiguous_format) for y in outputs]
+        return any(gradient is not None and gradient.to_dense().any() for gradient in self._grad(outputs, zeros))
