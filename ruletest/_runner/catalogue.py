@@ -89,7 +89,7 @@ class Catalogue:
             for home in {folder, files.suite()} if folder.is_relative_to(files.suite()) else {folder}:
                 scopes |= dict.fromkeys(sorted((home / known.FOLDER).glob("*.toml")), (home,))
         for file in scopes.keys() - self._entries.keys():
-            self._entries[file] = known.read(file)
+            self._entries[file] = known.read(file, project.top(self.settings.root))
         self._scopes |= scopes
         return [entry for file in scopes for entry in self._entries[file]]
 
