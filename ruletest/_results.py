@@ -57,6 +57,7 @@ CHECKS = (
     "compiled",
 )
 QUICK_CHECKS = ("primal", "forward", "reverse")
+HIGHEST_ORDER = 6  # Each order doubles the arguments.
 
 
 @dataclass(frozen=True)

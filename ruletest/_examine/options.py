@@ -12,9 +12,7 @@ from typing import Any
 from .. import _registry
 from .._checks import checks_at
 from .._errors import UsageError, suggest
-from .._results import Level
-
-HIGHEST_ORDER = 6  # Each order doubles the arguments.
+from .._results import HIGHEST_ORDER, Level
 
 
 def arguments(fn: object, args: object, kwargs: object) -> tuple[Any, ...]:
