@@ -1,38 +1,21 @@
-"""Writes docs/findings.md from the shipped known failures, and docs/conformance.md from a report of the whole suite.
+"""Writes docs/conformance.md from a report of the whole suite.
 
-python benchmarks/conformance.py [REPORT]
+python benchmarks/conformance.py REPORT
 """
 
 from __future__ import annotations
 
 import argparse
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
+from findings import grid
+
 from ruletest import Status, _record
-from ruletest._runner import known
 from ruletest.reports import _coverage
 
 ROOT = Path(__file__).parents[1]
-ENGINES = {"torch": "PyTorch 2.13", "jax": "JAX 0.10"}
-FINDINGS = """\
-# Findings
-
-These are the faults that the shipped suite finds in the engines' own functions, on CPU. Each is an entry in
-`specs/known/`, and a test in `tests/findings/` shows it against a closed form or mpmath, without ruletest. `pytest
-tests/findings -s` prints the values. `python benchmarks/conformance.py` writes this page from those entries.
-
-"Over forward mode" means differentiating a JVP. "Deep" marks what only `--level deep` reaches. An entry holds for one
-release of its engine, so after an upgrade a fault that remains fails again.
-
-The entries cover the built-ins of both engines at the standard and deep levels with seed 0. Another seed may meet a
-listed fault at a point that its entry does not name. So may another CPU: at repeated singular values, for one, the
-fault shows only if LAPACK's rounding leaves them equal, and where it does not the entry gets a notice that it is stale.
-
-At `deep` the suite's own rules have been run in full on NumPy, and in part on PyTorch and JAX. That level takes many
-hours, over one of them for JAX's `attention`, so select specs with `-k` or split the run with `--shard`.
-"""
 CONFORMANCE = """\
 # Conformance
 
@@ -63,35 +46,6 @@ function.
 """
 
 
-def grid(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = headings, ["---"] * len(headings), *rows
-    return "\n".join(f"| {' | '.join(str(cell).replace('|', '&#124;') for cell in line)} |" for line in lines)
-
-
-def entries() -> list[known.Entry]:
-    return [entry for file in sorted((ROOT / "specs" / "known").glob("*.toml")) for entry in known.read(file)]
-
-
-def findings() -> str:
-    parts = [FINDINGS.rstrip()]
-    for backend, title in ENGINES.items():
-        faults: dict[str, list[known.Entry]] = {}
-        for entry in entries():
-            if entry.backend == backend:
-                faults.setdefault(entry.reason, []).append(entry)
-        rows = sorted(
-            (
-                ", ".join(dict.fromkeys(f"`{entry.spec}`" for entry in group)),
-                ", ".join(dict.fromkeys(check for entry in group for check in entry.checks))
-                + " (deep)" * all(entry.level == "deep" for entry in group),
-                reason,
-            )
-            for reason, group in faults.items()
-        )
-        parts += [f"## {title}", f"{len(rows)} faults.", grid(("Specs", "Checks", "Fault"), rows)]
-    return "\n\n".join(parts) + "\n"
-
-
 def conformance(record: _record.Record) -> str:
     matrix = _coverage.tables(record)
 
@@ -120,14 +74,11 @@ def conformance(record: _record.Record) -> str:
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("report", nargs="?", help="a report.json, or its folder")
-    options = parser.parse_args(argv)
-    (ROOT / "docs" / "findings.md").write_text(findings(), encoding="utf-8")
-    if options.report:
-        record = _record.read(options.report)
-        if (outcome := _coverage.outcome(record)) != "passed":
-            parser.error(f"the table is made from a whole run that passed, and this one's outcome is: {outcome}")
-        (ROOT / "docs" / "conformance.md").write_text(conformance(record), encoding="utf-8")
+    parser.add_argument("report", help="a report.json, or its folder")
+    record = _record.read(parser.parse_args(argv).report)
+    if (outcome := _coverage.outcome(record)) != "passed":
+        parser.error(f"the table is made from a whole run that passed, and this one's outcome is: {outcome}")
+    (ROOT / "docs" / "conformance.md").write_text(conformance(record), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -1,17 +1,29 @@
-"""Faults that benchmarks/operators.py meets in torch 2.13 and the suite does not, each without ruletest."""
+"""Lesser faults and limits that benchmarks/operators.py meets in torch 2.13, each without ruletest."""
 
 import math
 
 import pytest
 
-from ._torch import assert_right, assert_wrong, backward, forward, release, reverse, tensor, torch
+torch = pytest.importorskip("torch")
+F, reverse = torch.nn.functional, torch.func.grad
+pytestmark = pytest.mark.skipif(not torch.__version__.startswith("2.13."), reason="findings about torch 2.13")
 
-F = torch.nn.functional
-pytestmark = release
+
+def tensor(values):
+    return torch.tensor(values, dtype=torch.float64)
 
 
-def test_as_strided_scatter_gradient_of_the_overwritten_entry():
-    assert_wrong(reverse(lambda t: torch.as_strided_scatter(t[None], tensor(5), (), ())[0]), 1, true=0)
+def backward(f):
+    """Reverse mode that keeps no graph, for which some operators have another formula."""
+    return lambda t: torch.autograd.grad(f(t.requires_grad_()), t)[0]
+
+
+def assert_wrong(f, at, true):
+    assert f(tensor(at)).item() != pytest.approx(true, rel=1e-3, abs=0 if true else 1e-3)
+
+
+def assert_right(f, at, true):
+    assert f(tensor(at)).item() == pytest.approx(true)
 
 
 def group_statistics(t):
@@ -40,24 +52,6 @@ def test_max_unpool_gradient_with_a_repeated_index(rank):
 
     assert_right(total, 3, true=3)
     assert_wrong(backward(total), 3, true=1)
-
-
-def test_select_scatter_gradient_under_vmap():
-    def total(t):  # t
-        return torch.vmap(lambda x, y: x.select_scatter(y, 0, 0))(tensor([[0, 0, 0]]), t[None]).sum()
-
-    assert_wrong(backward(total), 1, true=1)
-
-
-def test_transposed_triangular_solve_in_forward_mode():
-    """The pullback of every triangular solve is one."""
-
-    def second(t):  # 1 - t
-        a = tensor([[1, 0], [0, 1]]) + t * tensor([[0, 1], [0, 0]])
-        return torch.triangular_solve(tensor([[1], [1]]), a, transpose=True)[0][1, 0]
-
-    assert_right(reverse(second), 0, true=-1)
-    assert_wrong(forward(second), 0, true=-1)
 
 
 def test_normal_has_a_gradient_of_zero_in_its_mean():
@@ -94,3 +88,9 @@ def test_logcumsumexp_rounds_the_logarithm_of_its_cotangent_beside_a_large_entry
     x, cotangent = torch.tensor([1e4], requires_grad=True), torch.tensor([0.67])
     (gradient,) = torch.autograd.grad(torch.logcumsumexp(x, 0), x, cotangent)  # of the identity
     assert gradient.item() != pytest.approx(0.67, rel=1e-5)
+
+
+def test_matrix_exp_of_a_large_cotangent():
+    size, corner = 1e24, tensor([[1, 0], [0, 0]])
+    gradient = reverse(lambda t: size * torch.linalg.matrix_exp((1 + t) * corner)[0, 0])
+    assert_wrong(lambda t: gradient(t) / size, 0, true=math.e)
