@@ -6,6 +6,7 @@ from ._inplace.program import program
 from ._inplace.tape import Tape
 from ._spec.in_place.derivation import derive
 from ._spec.in_place.language import InPlaceSpec, output, scratch, spec, updated
+from ._spec.in_place.routine import routine
 
 __all__ = [
     "Buffer",
@@ -16,6 +17,7 @@ __all__ = [
     "derive",
     "output",
     "program",
+    "routine",
     "scratch",
     "spec",
     "updated",

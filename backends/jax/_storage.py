@@ -20,20 +20,28 @@ class JaxStorage(Storage):
         return jax.new_ref(array)
 
     def read(self, buffer: Any) -> Array:
-        return buffer[...] if isinstance(buffer, jax.Ref) else buffer
+        return buffer[...] if _is_buffer(buffer) else buffer
 
     def write(self, buffer: Any, array: Array) -> None:
         buffer[...] = array
 
     def is_alias(self, one: Any, other: Any) -> bool:
-        return one is other and isinstance(one, jax.Ref)
+        return one is other and _is_buffer(one)
 
     def overlaps(self, one: Any, other: Any) -> bool:
         return self.is_alias(one, other)
 
+    def part(self, buffer: Any, index: int) -> Any:
+        return buffer.at[index]
+
     def seal(self, f: Flat) -> Flat:
         """`jit` cannot compile a `custom_jvp` that makes Refs, and under `vmap` every new Ref counts as mapped."""
         return lambda xs: list(_SEALED.bind(*xs, f=f))
+
+
+def _is_buffer(value: Any) -> bool:
+    """A view of a Ref is of a private class, and holds its Ref."""
+    return isinstance(value, jax.Ref) or isinstance(getattr(value, "ref", None), jax.Ref)
 
 
 def _evaluate(*xs: Array, f: Flat) -> list[Array]:

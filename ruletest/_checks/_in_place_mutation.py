@@ -11,13 +11,13 @@ import numpy as np
 from .._backend import Array
 from .._errors import Misshapen
 from .._evaluator import Evaluator, Mode, derivative_name
-from .._graph import flatten
 from .._guard import Raised, attempt, guarded
 from .._inplace.differences import change
 from .._inplace.harness import STAGES, Harness
 from .._inplace.view import packed
 from .._numerics.formats import FORMATS
 from .._references import Comparison, SpecFormula, compare
+from . import _engine_memory
 from ._check import Experiment, Holds, Outcome, Violation
 from ._target import Target
 
@@ -42,7 +42,7 @@ def run(target: Target, harness: Harness) -> Iterator[Outcome]:
 
 def _in_mode(harness: Harness, target: Target, twin: Evaluator | None, mode: Mode) -> Iterator[Outcome]:
     refusal = twin and twin.refusal(mode)
-    if target.case.label.subject == "rule":
+    if harness.has_formulas:
         with guarded():
             faults = "\n".join(_formula_faults(harness, target, STAGES[mode]))
         yield (
@@ -50,6 +50,10 @@ def _in_mode(harness: Harness, target: Target, twin: Evaluator | None, mode: Mod
             if faults
             else Holds(f"not compared with {_pure_name(harness)}: {refusal}" if refusal else "")
         )
+    elif mode == "reverse" and target.backend.mutable:
+        with target.own.running():
+            faults = "\n".join(_engine_memory.overwritten(target, harness))
+        yield Violation(faults) if faults else Holds()
     if twin and not refusal:
         yield from (Holds(), _against_twin(harness, target, twin, mode))
 
@@ -94,12 +98,10 @@ def _pure_name(harness: Harness) -> str:
 def _twin(harness: Harness, target: Target) -> Evaluator:
     rule = harness.view.rule
     with target.own.running():
-        count = len(harness.start().outputs())
+        count = len(harness.destinations)
 
     def pure(arguments: Mapping[str, Any]) -> Any:
-        assert rule.pure is not None
-        given = {name: arguments[name] for name in rule.pure_parameters}
-        leaves = flatten(rule.pure(target.backend.xp, **given)).leaves
+        leaves = harness.pure(arguments)
         if len(leaves) != count:
             raise rule.place.mistake(
                 f"{_pure_name(harness)} returns {len(leaves)} arrays, but {rule.name} produces {count}",

@@ -21,24 +21,28 @@ from .._inplace.cell import Cell
 from .._inplace.differences import first_entry, listed
 from .._inplace.harness import STAGES, Harness, random_like
 from .._inplace.program import Program
-from .._inplace.rule import Access
+from .._inplace.rule import Access, Rule
 from .._inplace.tape import Tape
 from .._inplace.view import View
 from .._numerics.formats import Host, largest, wide_copy
 from .._numerics.tolerances import RELATIVE_TOLERANCE
 from .._references import Comparison
 from .._tape import Lanes
+from . import _engine_memory
 from ._check import Check, Experiment, Outcome, Vacuous, Violation
 from ._target import Target
 
 
 def needs(target: Target) -> str | None:
-    if target.case.inplace is None or target.case.label.subject != "rule":
+    if target.case.inplace is None:
         return "here the engine adds up the cotangents, and not the rule, so this could not fail"
-    return None
+    return None if target.case.inplace.has_formulas else _engine_memory.needs(target)
 
 
 def run(target: Target) -> Iterator[Outcome]:
+    if not target.case.inplace.has_formulas:
+        yield from _engine_memory.accumulates(target, target.case.inplace)
+        return
     for mode in MODES:
         yield Experiment(partial(_in_mode, target, target.case.inplace, mode), "The rule", mode, plain=True)
 
@@ -150,7 +154,7 @@ def cotangent_faults(target: Target, harness: Harness, lanes: Lanes) -> Iterator
         left = harness.shadow(call.cells[name], lanes)
         if gap := _gap(name, left, np.zeros_like(left)):
             state = "is not zero after the pullback" if _gap(name, left, given) else "is not cleared"
-            yield f"{name} is overwritten, but its cotangent {state}: {gap}. Call memory.{name}.clear()."
+            yield f"{name} is overwritten, but its cotangent {state}: {gap}. {_clear(call.rule, name)}."
 
     alone = {name: harness.shadow(call.cells[name], lanes) for name in read}
     call, rng = with_cotangents(), target.own.rng("existing cotangents")
@@ -163,7 +167,12 @@ def cotangent_faults(target: Target, harness: Harness, lanes: Lanes) -> Iterator
         total = harness.shadow(call.cells[name], lanes)
         if gap := _gap(name, total, alone[name] + existing[name], scales[name]):
             how = "is not added to" if _gap(name, total, alone[name], scales[name]) else "is assigned, not added to"
-            yield f"The cotangent that {name} already had {how}: {gap}. Use memory.{name}.accumulate() alone."
+            remedy = call.rule.advice(f"memory.{name}.accumulate()", f"d{name} += ...")
+            yield f"The cotangent that {name} already had {how}: {gap}. Use {remedy} alone."
+
+
+def _clear(rule: Rule, name: str) -> str:
+    return rule.advice(f"Call memory.{name}.clear()", f"Set d{name}[...] = 0")
 
 
 def _miscounted(target: Target, harness: Harness, both: list[str]) -> str:
@@ -175,7 +184,7 @@ def _miscounted(target: Target, harness: Harness, both: list[str]) -> str:
     view = harness.view
     returned = [name for name in view.rule.returns or () if name]
     pullbacks = {key: formula for key, formula in view.rule.formulas.items() if "dy" in formula.names}
-    if returned and pullbacks:
+    if returned and pullbacks and view.rule.handled:
         for names in _one_or_all(returned):
             blind = {key: _without_dy(formula, view, names) for key, formula in pullbacks.items()}
             if mends(replace(view, rule=replace(view.rule, formulas=view.rule.formulas | blind)).program):
@@ -187,7 +196,7 @@ def _miscounted(target: Target, harness: Harness, both: list[str]) -> str:
         if mends(_with_cotangent_added(view, names, -1)):
             return (
                 f"The cotangent of {listed(names)} is not cleared: the gradient is too large by just the cotangent "
-                f"that came in. Call memory.{names[0]}.clear() once it is read, and then accumulate."
+                f"that came in. {_clear(view.rule, names[0])} once it is read, and then accumulate."
             )
         if mends(_with_cotangent_added(view, names, 1)):
             return (

@@ -1,23 +1,30 @@
-"""Several tangents or cotangents at once equal one at a time, and so does a map over the inputs."""
+"""Several tangents or cotangents at once equal one at a time, and so does a map over all the inputs or some."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from .._backend import Array, Flat
 from .._evaluator import Directions, Evaluator, Mode
+from .._numerics.comparison import together
 from .._numerics.formats import Host, same_bits
 from .._references import Comparison, compare
 from .._results import Level
-from ._check import Check, Experiment, Outcome, Vacuous
+from ._check import Check, Experiment, Holds, Outcome, Vacuous
 from ._target import Target
 
-WIDTHS = (3, 2, 1)  # The last two are also three lanes with a ragged last chunk.
-MOST_LANES = 16
+# A wider chunk repeats so many directions, and so costs no more single calls. No block of lanes is a multiple of it.
+LANES = 3
+WIDTHS = (LANES, 2, 1)  # The last two are also three lanes with a ragged last chunk.
+PAST_BLOCKS = 19  # A rule that takes 8 or 16 lanes at a time has some left over.
+MOST_LANES = 512  # An engine may serve each lane by a call of its own.
 MOST_ENTRIES = 2**22  # A chunk that is wider than WIDTHS holds at most so many, in all its lanes together.
+MAPPED_ALONE = 4  # So many inputs are each mapped while the others are not.
 
 
 def run(target: Target) -> Iterator[Outcome]:
@@ -25,19 +32,23 @@ def run(target: Target) -> Iterator[Outcome]:
     for mode in target.modes:
         yield Experiment(partial(_chunked, target, mode), "a chunk", mode, plain=case.own_chunks)
     if target.own.runtime.draws or len(case.no_chunks) < len(target.modes):
-        yield Experiment(partial(_mapped, target), "a map over the inputs", "vmap", optional=True)
+        yield Experiment(partial(_maps, target), "a map over the inputs", "vmap", optional=True)
 
 
-def _widths(target: Target) -> list[int]:
+def _jacobian_width(own: Evaluator, mode: Mode) -> int:
+    return sum(math.prod(leaf.shape) for leaf in own.sources(mode))
+
+
+def _widths(target: Target, mode: Mode) -> list[int]:
     """At a width that equals the length of an axis, a wrong broadcast still runs. Two such are tried."""
     own, case = target.own, target.case
-    if case.jit is not None and case.options.level is not Level.DEEP:
-        # Each width compiles every operation again, and only a formula that was written for chunks can tell them apart.
-        return [max(WIDTHS), *[min(WIDTHS)] * case.own_chunks]
+    if case.options.brief:  # Only a formula that was written for chunks can tell the widths apart.
+        return [LANES, *[min(WIDTHS)] * case.own_chunks]
     leaves = (*own.inputs, *own.outputs)
     most = min(MOST_LANES, MOST_ENTRIES // sum(leaf.size for leaf in leaves))
-    lengths = sorted({length for leaf in leaves for length in leaf.shape if max(WIDTHS) < length <= most})
-    return [*WIDTHS, *lengths[:2]]
+    lengths = sorted({length for leaf in leaves for length in leaf.shape if length > LANES})
+    wide = {*lengths[:2], PAST_BLOCKS, _jacobian_width(own, mode)}
+    return [*WIDTHS, *sorted(width for width in wide if LANES < width <= most)]
 
 
 def _stacked(lanes: Sequence[Sequence[Host]], axis: int = 0) -> list[Host]:
@@ -48,73 +59,160 @@ def _chunked(target: Target, mode: Mode) -> Iterator[Outcome]:
     if why := target.case.no_chunks.get(mode):
         yield Vacuous(why)
         return
-    own, backend, rng = target.own, target.backend, target.own.rng("chunks")
-    lanes, singles = [own.directions(mode)], [own.sample(mode).derivative]
+    own, rng, widths = target.own, target.own.rng("chunks"), _widths(target, mode)
+    lanes = [own.directions(mode), *(own.draw(mode, rng) for _ in range(LANES - 1))]
+    singles: list[list[Host]] = []
+    for width in widths:
+        chunk = partial(_at_width, own, mode, lanes, singles, width)
+        if width > LANES:  # A rule may have a limit, and has then passed at the widths below it.
+            yield Experiment(chunk, f"a chunk of {width}", plain=target.case.own_chunks, optional=True)
+        else:
+            yield from chunk()
+    if singles and not target.case.options.brief and (whole := _jacobian_width(own, mode)) > max(widths):
+        yield Holds(f"chunks went up to {max(widths)} lanes, and not to the Jacobian's {whole}")
 
-    def projected(hosts: Sequence[Host], where: Mode) -> list[Host]:
-        return [own.project(i, host) if mode == where else host for i, host in enumerate(hosts)]
 
-    for width in _widths(target):
-        lanes += [own.draw(mode, rng) for _ in range(width - len(lanes))]
-        with own.running():
-            chunk = own.arrays(_stacked([projected(lane, "forward") for lane in lanes[:width]]), own.sources(mode))
-            if mode == "forward":
-                outputs, arrays = backend.jvp(own.f, own.arguments(), chunk, chunked=True)
-                redrawn = own.runtime.draws and not all(map(same_bits, own.hosts(outputs), own.value))
-            else:
-                arrays, redrawn = backend.vjp(own.f, own.arguments())[1](chunk, chunked=True), False
-            stacks = own.hosts(arrays, mode, (width,))
-        if redrawn:
-            yield Vacuous("with a chunk the function draws other random numbers")
-            return
-        singles += [own.derive(mode, lane) for lane in lanes[len(singles) :]]
-        for lane in range(width):
-            got = projected([np.asarray(stack[lane]) for stack in stacks], "reverse")
-            yield _lane(own, mode, lanes[lane], got, singles[:width], lane)
+def _at_width(
+    own: Evaluator, mode: Mode, lanes: Sequence[list[Host]], singles: list[list[Host]], width: int
+) -> Iterator[Outcome]:
+    """`singles` is filled with the derivatives one at a time, once a chunk has run."""
+    backend = own.backend
+    distinct = _stacked([[own.project(i, d) if mode == "forward" else d for i, d in enumerate(lane)] for lane in lanes])
+    with own.running():
+        chunk = own.arrays([stack[np.arange(width) % LANES] for stack in distinct], own.sources(mode))
+        if mode == "forward":
+            outputs, arrays = backend.jvp(own.f, own.arguments(), chunk, chunked=True)
+            redrawn = own.runtime.draws and not all(map(same_bits, own.hosts(outputs), own.value))
+        else:
+            arrays, redrawn = backend.vjp(own.f, own.arguments())[1](chunk, chunked=True), False
+        stacks = own.hosts(arrays, mode, (width,))
+    if redrawn:
+        yield Vacuous("with a chunk the function draws other random numbers")
+        return
+    singles += [own.derive(mode, lane) for lane in lanes[len(singles) :]]
+    # A gradient counts only within its input's space, into which a single one has been projected.
+    for i, stack in enumerate(stacks):
+        if mode == "reverse" and own.spaces[i] is not None:
+            stacks[i] = np.stack([own.project(i, np.asarray(lane)) for lane in stack])
+    for lane in range(width) if width <= LANES else _farthest(stacks, singles):
+        got = [np.asarray(stack[lane]) for stack in stacks]
+        yield _lane(own, mode, lanes[lane % LANES], got, singles, lane, width)
+
+
+def _farthest(stacks: Sequence[Host], singles: Sequence[list[Host]]) -> list[int]:
+    """For each direction and each array, the lane that is farthest from the single result. A NaN is the farthest."""
+    lanes = set()
+    for first, single in enumerate(singles):
+        for stack, alone in zip(stacks, single, strict=True):
+            gaps = np.where(np.isfinite(alone), np.abs(stack[first::LANES] - alone), 0.0)
+            lanes.add(first + LANES * int(gaps.max(axis=tuple(range(1, gaps.ndim)), initial=0.0).argmax()))
+    return sorted(lanes)
 
 
 def _lane(
-    own: Evaluator, mode: Mode | None, given: Directions, got: list[Host], singles: Sequence[list[Host]], lane: int
+    own: Evaluator,
+    mode: Mode | None,
+    given: Directions,
+    got: list[Host],
+    singles: Sequence[list[Host]],
+    lane: int,
+    width: int,
 ) -> Comparison:
-    labels = f"in lane {lane} of {len(singles)}", "alone"
-    found = compare(own, mode, got, singles[lane], labels, lambda: own.noise(mode, given))
+    labels = f"in lane {lane} of {width}", "alone"
+    found = compare(own, mode, got, singles[lane % LANES], labels, lambda: own.noise(mode, given))
     if not found.fault:
         return found
-    for other, single in enumerate(singles):
+    for other, single in enumerate(singles[:width]):
         if not compare(own, mode, got, single, labels, lambda: [np.zeros(1)] * len(got)).fault:
             return replace(found, fault=f"{found.fault}\nLane {lane} holds what belongs in lane {other}.")
     advice = "The lanes must not affect each other: look for a sum or an axis that takes in the batch."
+    if width > LANES:
+        advice = "Narrower chunks are right: look for a loop over blocks of lanes, or a broadcast that fits by chance."
     return replace(found, fault=f"{found.fault}\n{advice}")
 
 
-def _mapped(target: Target) -> Iterator[Outcome]:
-    own, backend, rng = target.own, target.backend, target.own.rng("vmap")
+def _maps(target: Target) -> Iterator[Outcome]:
+    own, backend, options = target.own, target.backend, target.case.options
     if own.runtime.draws:
         yield Vacuous("each lane would draw other random numbers")
         return
-    mode = target.modes[-1]
-    # The batch axis comes last once, since a rule may take it to be in front. Where shapes are dear, only at `deep`.
-    thrifty = backend.compiles_each_shape and target.case.options.level is not Level.DEEP
     with own.running(calls=0):
-        mapped = {axis: backend.vmap(own.f, axis) for axis in ((0,) if thrifty else (0, -1))}
-    lanes = [own, *(own.nearby(rng) for _ in range(max(WIDTHS) - 1))]
+        backend.vmap(own.f)  # An engine without maps refuses here.
+    rng, mode, every = own.rng("vmap"), target.modes[-1], range(len(own.inputs))
+    lanes = [own, *(own.nearby(rng) for _ in range(LANES - 1))]
     directions = [own.directions(mode), *(lane.draw(mode, rng) for lane in lanes[1:])]
-    for axis, f in mapped.items():
-        points = _stacked([lane.point for lane in lanes], axis)
-        with own.running():
-            values = own.hosts(backend.call(f, own.arrays(points, own.inputs)), None, (len(lanes),))
-        for k, lane in enumerate(lanes):
-            yield _lane(lane, None, (), [np.asarray(y[k]) for y in values], [each.value for each in lanes], k)
-        if axis or any(own.spaces):
-            continue
-        with own.running():
-            given = own.arrays(_stacked(directions), own.sources(mode))
-            stacks = own.hosts(
-                own.computing(f).run(mode, own.arrays(points, own.inputs), given)[1], mode, (len(lanes),)
-            )
-        singles = [lane.derive(mode, each) for lane, each in zip(lanes, directions, strict=True)]
-        for k, lane in enumerate(lanes):
-            yield _lane(lane, mode, directions[k], [np.asarray(stack[k]) for stack in stacks], singles, k)
+    yield from _mapped(lanes, every, 0, mode, directions)
+    if options.brief:
+        return
+    # The batch axis comes last once, since a rule may take it to be in front. Where shapes are dear, only at `deep`.
+    if not backend.compiles_each_shape or options.level is Level.DEEP:
+        yield from _mapped(lanes, every, -1, None, directions)
+    for index in [*every[: MAPPED_ALONE - 1], *every[MAPPED_ALONE - 1 :][-1:]] if len(every) > 1 else ():
+        doing = f"a map over {own.inputs[index].path} alone"
+        yield Experiment(partial(_mapped_alone, lanes, index, mode, directions), doing, optional=True)
+
+
+def _mapped_alone(
+    lanes: Sequence[Evaluator], index: int, mode: Mode, directions: Sequence[list[Host]]
+) -> Iterator[Comparison]:
+    """A rule for maps may take every input to have the batch axis, or broadcast one that lacks it wrongly."""
+    own = lanes[0]
+
+    def only(moved: Sequence[Host], rest: Sequence[Host]) -> list[Host]:
+        return [moved[i] if i == index else host for i, host in enumerate(rest)]
+
+    moved = [own, *(own.at(only(lane.point, own.point)) for lane in lanes[1:])]
+    moved = [lane if lane.is_defined_like(own) else own for lane in moved]
+    given = [only(each, directions[0]) for each in directions] if mode == "forward" else directions
+    heading = f"In a map over {own.inputs[index].path} alone, with the other inputs the same in every lane:"
+    for found in _mapped(moved, [index], 0, mode, given):
+        yield replace(found, fault=f"{heading}\n{found.fault}") if found.fault else found
+
+
+def _map(own: Evaluator, chosen: Sequence[int], axis: int) -> Flat:
+    def mapped(xs: Sequence[Array]) -> list[Array]:
+        def each(lane: Sequence[Array]) -> list[Array]:
+            given = dict(zip(chosen, lane, strict=True))
+            return own.f([given.get(i, x) for i, x in enumerate(xs)])
+
+        return own.backend.vmap(own.f if len(chosen) == len(xs) else each, axis)([xs[i] for i in chosen])
+
+    return mapped
+
+
+def _mapped(
+    lanes: Sequence[Evaluator], chosen: Sequence[int], axis: int, mode: Mode | None, directions: Sequence[list[Host]]
+) -> Iterator[Comparison]:
+    """A map over the chosen inputs against a loop: its value, and with a mode its derivative."""
+    own, f = lanes[0], _map(lanes[0], chosen, axis)
+
+    def batched(each: Sequence[Sequence[Host]]) -> list[Host]:
+        return [stack if i in chosen else each[0][i] for i, stack in enumerate(_stacked(each, axis))]
+
+    points = batched([lane.point for lane in lanes])
+    with own.running():
+        values = own.hosts(own.backend.call(f, own.arrays(points, own.inputs)), None, (LANES,))
+    for k, lane in enumerate(lanes):
+        yield _lane(lane, None, (), [np.asarray(y[k]) for y in values], [each.value for each in lanes], k, LANES)
+    if mode is None or any(own.spaces):
+        return
+    # The gradient of an input that is not mapped is the sum over the lanes.
+    summed = [i for i in range(len(own.inputs)) if i not in chosen and mode == "reverse"]
+    with own.running():
+        given = own.arrays(batched(directions) if mode == "forward" else _stacked(directions), own.sources(mode))
+        arrays = own.computing(f).run(mode, own.arrays(points, own.inputs), given)[1]
+        stacks = own.hosts([None if i in summed else array for i, array in enumerate(arrays)], mode, (LANES,))
+        totals = own.hosts([array if i in summed else None for i, array in enumerate(arrays)], mode) if summed else []
+    singles = [lane.derive(mode, each) for lane, each in zip(lanes, directions, strict=True)]
+    for k, lane in enumerate(lanes):
+        got = [singles[k][i] if i in summed else np.asarray(stack[k]) for i, stack in enumerate(stacks)]
+        yield _lane(lane, mode, directions[k], got, singles, k, LANES)
+    if summed:
+        sums = [
+            np.asarray(stack.sum(axis=0)) if i in summed else totals[i] for i, stack in enumerate(_stacked(singles))
+        ]
+        noise = together(*(partial(lane.noise, mode, each) for lane, each in zip(lanes, directions, strict=True)))
+        yield compare(own, mode, totals, sums, ("mapped", "summed over a loop"), noise)
 
 
 CHECK = Check("chunks", run, compares_routes=True)

@@ -17,7 +17,7 @@ from .._inplace.call import Call
 from .._inplace.cell import Cell
 from .._inplace.differences import change, changed_entries, listed
 from .._inplace.handle import Handle
-from .._inplace.harness import Harness
+from .._inplace.harness import Harness, squares
 from .._inplace.program import Program
 from .._inplace.tape import Tape
 from .._inplace.view import packed
@@ -25,6 +25,7 @@ from .._numerics.formats import Host, largest, same_bits, wide_copy
 from .._numerics.tolerances import MARGIN, RELATIVE_TOLERANCE
 from .._references import Comparison
 from .._tape import Lanes
+from . import _engine_memory
 from ._check import Check, Experiment, Holds, Outcome, Vacuous, Violation
 from ._target import Target
 from .accumulate import cotangent_faults
@@ -37,13 +38,16 @@ RESCALINGS = (1e-9, 0.3, 0.7, 1.9)
 def needs(target: Target) -> str | None:
     if target.case.inplace is None:
         return "only an in-place spec restores memory in its pullback"
-    if target.case.label.subject != "rule":
-        return "the engine's own AD keeps copies of what it needs, so a restore could not fail"
+    if not target.case.inplace.has_formulas:
+        return _engine_memory.needs(target)
     return None if target.case.inplace.view.rule.offers("vjp") else "the rule has no pullback"
 
 
 def run(target: Target) -> Iterator[Outcome]:
-    yield Experiment(partial(_restores, target, target.case.inplace), "The rule", plain=True)
+    if (harness := target.case.inplace).has_formulas:
+        yield Experiment(partial(_restores, target, harness), "The rule", plain=True)
+    else:
+        yield from _engine_memory.restores(target, harness)
 
 
 def _restores(target: Target, harness: Harness) -> Iterator[Outcome]:
@@ -54,6 +58,8 @@ def _restores(target: Target, harness: Harness) -> Iterator[Outcome]:
         yield Vacuous("at this example the call leaves every buffer as it was")
         return
     yield Holds(f"on {target.backend.storage().name} storage, ordered by ruletest's tape")
+    if not harness.view.rule.restores:
+        yield Holds("the code does not promise to restore, so the tape did")
     if fault:
         yield Violation(fault)
     twice = _Twice(target, harness)
@@ -64,7 +70,7 @@ def _restores(target: Target, harness: Harness) -> Iterator[Outcome]:
 
 
 def _diagnosed(target: Target, harness: Harness, twice: _Twice, found: Comparison) -> Comparison:
-    if early := twice.restored_early():
+    if harness.view.rule.handled and (early := twice.restored_early()):
         cause = (
             f"The pullback restores {listed(early)} before it has read what the call wrote there: with that "
             "restore put off to its end, the gradient is right."
@@ -95,14 +101,16 @@ def _bit_faults(target: Target, harness: Harness) -> Iterator[str]:
         context = "This is the chunked pullback." if lanes else ""
         yield from faults(harness.start(), args, lanes, weighted=True, context=context)
     yield from faults(harness.start(), args, (), weighted=False, context="Every cotangent was zero.")
+    forms = [] if _engine_memory.is_dear(target) else list(harness.other_forms(target.case.options.dtypes))
     for factor in RESCALINGS:
         arrays = [
             _scaled(target, arg, factor) if name in harness.view.written else arg
             for name, arg in zip(harness.view.names, args, strict=True)
         ]
-        context = f"The written arguments were {factor:g} times the example's."
+        forms.append((arrays, f"The written arguments were {factor:g} times the example's."))
+    for arrays, context in forms:
         found = attempt(lambda a=arrays, c=context: list(faults(harness.start(a), a, (), weighted=True, context=c)))  # type: ignore[misc]
-        yield from () if isinstance(found, Raised) else found  # These contents may lie outside the domain.
+        yield from () if isinstance(found, Raised) else found  # The rule may not accept these contents.
 
 
 def _scaled(target: Target, array: Array, factor: float) -> Array:
@@ -120,7 +128,10 @@ def _unrestored(harness: Harness, call: Call, name: str, before: Host, written: 
     elif copy is not None and changed_entries(before, harness.view.backend.to_host(copy)).any():
         cause = f"Its saved copy is not the original: save {name} before writing to it."
     elif not changed_entries(written, after).any():
-        cause = f"It still holds what the call wrote: end the pullback with memory.{name}.restore()."
+        remedy = call.rule.advice(
+            f"with memory.{name}.restore()", "by writing the old contents back, or pass restores=False"
+        )
+        cause = f"It still holds what the call wrote: end the pullback {remedy}."
     elif largest(wide_copy(after) - wide_copy(before)) <= MARGIN * RELATIVE_TOLERANCE * max(
         largest(wide_copy(a)) for a in (before, written)
     ):
@@ -177,9 +188,9 @@ class _Twice:
         readings = []
         for data in (first, second):
             arrays = list((first | data).values())
-            readings += _squares(xp, *data.values())
+            readings += squares(xp, *data.values())
             readings += self._read_outputs(xp, *arrays * self.keeps_arguments, *view.program.run(arrays))
-            readings += _squares(xp, *(data[name] for name in self.unwritten))
+            readings += squares(xp, *(data[name] for name in self.unwritten))
         return readings
 
     def _program(self, put_off: Collection[str]) -> Program:
@@ -198,14 +209,14 @@ class _Twice:
             for data in (buffers, second):
                 for name in second if data is second else ():
                     tape.write(buffers[name], second[name])
-                readings += tape.call(_squares, *(buffers[name] for name in data))
+                readings += tape.call(squares, *(buffers[name] for name in data))
                 kept = tape.call(lambda xp, *arrays: arrays, *buffers.values()) if self.keeps_arguments else ()
                 for name in put_off:
                     cell = buffers[view.shared.get(name, name)]
                     tape.write(cell, cell)  # Its pullback follows the rule's, and restores.
                 call = changed.call(tape, list(buffers.values()))
                 readings += tape.call(self._read_outputs, *kept, *call.outputs())
-                readings += tape.call(_squares, *(buffers[name] for name in self.unwritten))
+                readings += tape.call(squares, *(buffers[name] for name in self.unwritten))
             return readings
 
         return Program(view.backend, body)
@@ -214,7 +225,7 @@ class _Twice:
         """Given the call's outputs, after its arguments if the gauge needs them."""
         count = len(self.harness.view.names) * self.keeps_arguments
         arguments = self.harness.arguments(arrays[:count]) if count else {}
-        return _squares(xp, *flatten(self.harness.unique(arguments, packed(arrays[count:]))).leaves)
+        return squares(xp, *flatten(self.harness.unique(arguments, packed(arrays[count:]))).leaves)
 
     def restored_early(self) -> list[str]:
         """The arguments whose restore, if put off, mends the gradient."""
@@ -231,11 +242,6 @@ class _Twice:
         # A rule may rightly restore one buffer in order to read its old contents, and another too soon.
         candidates = [names] * bool(names) + [[name] for name in names] * (len(names) > 1)
         return next((chosen for chosen in candidates if self.compare(chosen).holds), [])
-
-
-def _squares(xp: Any, *arrays: Array) -> list[Array]:
-    """A reader whose pullback needs the values, and so goes wrong unless memory holds them again."""
-    return [array * array for array in arrays if xp.isdtype(array.dtype, ("real floating", "complex floating"))]
 
 
 CHECK = Check("restore", run, needs=needs)

@@ -47,7 +47,7 @@ class Floating(Domain):
 
     def draw(self, ctx: Context, key: str) -> Any:
         rng = ctx.rng(key)
-        complex = self.complex == "only" or (self.complex is True and ctx.recipe.complex)
+        complex = self.complex == "only" or (self.complex is True and ctx.recipe.complex and key not in ctx.recipe.real)
         ordinary = self.ordinary(ctx.shape(self.shape), rng, complex)
         value = ctx.special(ordinary, lambda point: [v for v in self.forms(point, ordinary, rng) if self.admits(v)])
         return ctx.keep(value, self.admits, self.space)

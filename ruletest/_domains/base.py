@@ -28,6 +28,7 @@ class Domain:
     """The values that an argument can take. Make one with a function of `ruletest.domains`."""
 
     differentiable = False  # This is true if a drawn value can hold an array to differentiate.
+    written = False  # This is true for a buffer that an in-place rule writes to.
 
     def draw(self, ctx: Context, key: str) -> Any:
         """A value on the host. `key` names this place among the spec's arguments."""
@@ -62,6 +63,7 @@ class Recipe:
     seed: int
     complex: bool = False
     turn: int = 0  # Options that `picks` leaves open take their value at this index.
+    real: tuple[str, ...] = ()  # The arrays at these keys stay real in a complex example.
     picks: Mapping[str, int] = field(default_factory=dict)  # This maps an option's key to the index of its value.
     # This maps a key to the value that a Hypothesis strategy drew.
     drawn: Mapping[str, Any] = field(default_factory=dict)

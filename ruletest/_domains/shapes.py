@@ -20,7 +20,7 @@ BATCH = "*"  # This stands for the batch axes in full.
 PREFERRED = ((3, 4, 2, 5, 6, 7, 8), (4, 3, 5, 2, 6, 7, 8))
 # Batch shapes of the two layouts, by how many other axes the batched arguments have (none, one, more).
 BATCHES = (((3, 4), (2,), ()), ((2, 3, 4), (2, 3), (2,)))
-# A condition that no small size meets, such as "n % 16 == 0", is a kernel's, and these are the sizes that kernels ask for.
+# A condition that no small size meets, such as "n % 16 == 0", is a kernel's, and kernels ask for these.
 ALIGNED = ((16, 32, 64, 128, 256), (32, 16, 64, 128, 256))
 # Each length is just past a block of 8 to 256 and a multiple of none. The tails are 1 and 3 long in turn.
 PAST_BLOCKS = (9, 19, 33, 67, 129, 257)

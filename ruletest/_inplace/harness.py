@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .._backend import Array
 from .._calling import Asking
-from .._numerics.formats import Host
+from .._graph import flatten
+from .._guard import Raised, attempt
+from .._numerics.formats import COMPLEX_OF, Host
 from .._tape import Lanes
 from .call import Call
 from .cell import Cell
@@ -27,6 +30,48 @@ class Harness:
     args: tuple[Array, ...]  # The example has these contents for the view's buffers.
     gauge: Asking | None
     other_data: Callable[[], list[Host] | None]  # This gives new contents, if the domains have any.
+
+    @property
+    def has_formulas(self) -> bool:
+        """Whether ruletest's tape runs the pullback. Otherwise the engine differentiates the code itself."""
+        return bool(self.view.rule.formulas)
+
+    @cached_property
+    def destinations(self) -> list[str | None]:
+        """For each output, the buffer that it is, or `None` for a fresh array."""
+        call = self.start()
+        owners = {call.cells[name]: name for name in self.view.names}
+        return [owners.get(cell) for cell in call.outputs()]
+
+    def pure(self, arguments: Mapping[str, Any]) -> list[Array]:
+        """The outputs, by the pure twin."""
+        rule = self.view.rule
+        assert rule.pure is not None
+        return flatten(rule.pure(self.view.backend.xp, **{k: arguments[k] for k in rule.pure_parameters})).leaves
+
+    @property
+    def is_twin_independent(self) -> bool:
+        """The pure twin can stand in for a call only if it has no signs of its own to choose."""
+        return self.view.rule.pure is not None and self.gauge is None
+
+    def twin(self, arrays: Sequence[Array]) -> list[Array]:
+        """The outputs by the pure twin, or failing that by a call on buffers that nothing else uses."""
+        return self.pure(self.arguments(arrays)) if self.is_twin_independent else self.view.program.run(arrays)
+
+    def other_forms(self, dtypes: Iterable[str]) -> Iterator[tuple[list[Array], str]]:
+        """The same contents in another layout and in narrower dtypes, for which code often has another path."""
+        backend = self.view.backend
+        hosts, kinds = [backend.to_host(arg) for arg in self.args], [backend.dtype(arg) for arg in self.args]
+        forms = [
+            (hosts, [{"float64": to, "complex128": COMPLEX_OF["float32"]}.get(kind, kind) for kind in kinds], to)
+            for to in dict.fromkeys(("float32", *dtypes))
+        ]
+        if backend.mutable and any(host.ndim > 1 for host in hosts):
+            forms.append(([np.array(host, order="F") for host in hosts], kinds, "column-major order"))
+        for contents, wanted, name in forms:
+            arrays = attempt(lambda c=contents, w=wanted: list(map(backend.from_host, c, w, self.args)))  # type: ignore[misc]
+            if not isinstance(arrays, Raised):  # The engine may lack the dtype.
+                yield arrays, f"The buffers were in {name}."
 
     def arguments(self, arrays: Sequence[Array]) -> dict[str, Any]:
         own = dict(zip(self.view.names, arrays, strict=True))
@@ -78,6 +123,11 @@ class Harness:
         """Another program with the same inputs and outputs, as a function that the engine differentiates by it."""
         installed = self.view.backend.install(program.rule(self.view.rule.name))
         return self.gauged(lambda arguments: packed(installed([arguments[name] for name in self.view.names])))
+
+
+def squares(xp: Any, *arrays: Array) -> list[Array]:
+    """A reader whose pullback needs the values, and so goes wrong unless memory holds them again."""
+    return [array * array for array in arrays if xp.isdtype(array.dtype, ("real floating", "complex floating"))]
 
 
 def random_like(cell: Cell, rng: np.random.Generator, lanes: Lanes = ()) -> Host:

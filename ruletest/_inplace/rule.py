@@ -38,9 +38,14 @@ class Rule:
     formulas: dict[str, Asking] = field(default_factory=dict)  # "jvp", "vjp", "chunked_jvp", "chunked_vjp"
     no_chunks: str = ""  # If the rule refuses chunks, this says why.
     handle: Callable[..., Handle] = Handle  # A subclass changes what every save, clear and restore does.
+    restores: bool = True  # The pullback promises to put back the bits that the call overwrote.
+    handled: bool = True  # The code is written with handles, so advice may name their methods.
 
     def access(self, name: str) -> Access:
         return self.written.get(name, Access.READ)
+
+    def advice(self, handled: str, plain: str) -> str:
+        return handled if self.handled else plain
 
     def offers(self, stage: str) -> bool:
         return stage in self.formulas or f"chunked_{stage}" in self.formulas

@@ -53,6 +53,7 @@ class Merger:
         self._is_known = is_known
         self._merged: dict[Hashable, Merged] = {}
         self._everywhere: set[tuple[Hashable, str]] = set()  # These failed at ordinary examples, in these dtypes.
+        self.failing: set[str] = set()  # These checks have a failure at an ordinary example that is not known.
 
     def add(self, result: Result, trial: Trial) -> None:
         key = _key(result)
@@ -61,6 +62,7 @@ class Merger:
             ordinary = _key(replace(result, point=""))
             if not result.point:
                 self._everywhere.add((ordinary, result.dtype))
+                self.failing.add(result.check)
             elif (ordinary, result.dtype) in self._everywhere:
                 key = ordinary
         if key in self._merged:

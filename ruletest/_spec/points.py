@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,7 +19,8 @@ STANDARD = (*QUICK, "minus-one", "integers", "edge", "one-zero", "two-zeros", "w
 DEEP = (*STANDARD, "two", "half", "negative-integers", "imaginary", "diagonal")
 VALUES = {Level.QUICK: QUICK, Level.STANDARD: STANDARD, Level.DEEP: DEEP}
 DEGENERATE = {"length-one": 1, "empty": 0}
-POINTS = (*DEEP, "equal", *DEGENERATE, "scalar")
+SHAPES = (*DEGENERATE, "scalar")
+POINTS = (*DEEP, "equal", *SHAPES)
 
 # These are met in pairs, as in 0**2, since a formula's singular factors cancel only there.
 CROSSED = ("zero", "one", "integers")
@@ -46,10 +47,13 @@ def option_sets(options: Mapping[str, tuple[int, int]], limit: int) -> list[dict
 
 
 class Points:
-    """Each point is tried on each argument; the domains that do not have it say so by not reaching it."""
+    """Each point is tried on each argument; the domains that do not have it say so by not reaching it.
 
-    def __init__(self, definition: Definition, base: Recipe, level: Level, *, few_shapes: bool) -> None:
-        self.definition, self.base, self.level, self.few_shapes = definition, base, level, few_shapes
+    `shapes` names the points among `SHAPES` that are wanted.
+    """
+
+    def __init__(self, definition: Definition, base: Recipe, level: Level, *, shapes: Collection[str]) -> None:
+        self.definition, self.base, self.level, self.shapes = definition, base, level, shapes
         self.deep = level is Level.DEEP
         self.arguments = [
             name for name, domain in definition.domains.items() if any(part.shapes() for _, part in domain.walk(name))
@@ -66,8 +70,7 @@ class Points:
         yield from self._own(self.base)
         yield from self._values(self.base, VALUES[self.level], every_form=self.deep)
         yield from self._equal(self.base)
-        if self.deep or (self.level is Level.STANDARD and not self.few_shapes):
-            yield from self._shapes()
+        yield from self._shapes()
         if self.deep:
             yield from self._pairs()
             others = [replace(self.base, picks=picks) for picks in option_sets(options, OPTION_SETS)]
@@ -83,7 +86,7 @@ class Points:
         except Rejected:
             return None
         except SpecError:
-            if point in (*DEGENERATE, "scalar"):  # A domain's own functions need not cope with these.
+            if point in SHAPES:  # A domain's own functions need not cope with these.
                 return None
             raise
 
@@ -140,10 +143,10 @@ class Points:
 
     def _shapes(self) -> Iterator[Point]:
         for name, size in DEGENERATE.items():
-            layouts = list(self.definition.dimensions.degenerate(size))
-            for layout in layouts if self.deep else layouts[:2]:
+            layouts = list(self.definition.dimensions.degenerate(size)) if name in self.shapes else []
+            for layout in layouts if self.deep or size else layouts[:2]:
                 if example := self._make(self.base, name, layout=layout):
                     yield Point(example, main=False)
-        if self.definition.elementwise and self.base.layout.batch:
+        if "scalar" in self.shapes and self.definition.elementwise and self.base.layout.batch:
             scalar = self._make(self.base, "scalar", layout=replace(self.base.layout, batch=()))
             yield from [Point(scalar, main=False)] if scalar else []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -15,10 +15,12 @@ from .._driver import EVERY_ARGUMENT, examine_case
 from .._errors import SpecError, UsageError
 from .._evaluator import MODES, Case, Options
 from .._evaluator.jit_cache import JitCache
+from .._guard import OutOfTime
 from .._results import Level, Result, Status
 from . import screening
 from .cases import base_case
 from .examples import Example
+from .growth import Dropped
 from .language import Spec
 from .merging import Merged, Merger
 from .schedule import Schedule, Trial, mix
@@ -32,6 +34,7 @@ SHRINK_EVALUATIONS_COMPILING, SHRUNK_FAILURES_COMPILING = 9, 2
 
 # A spec has dozens of examples, so only its smallest Jacobians at ordinary points are judged entry by entry.
 MOST_ENTRIES = 8
+MOST_CALLS = 2000  # A grown example gets so many: several times what it takes to find one wrong entry among a million.
 
 
 def never(result: Result) -> bool:
@@ -95,6 +98,22 @@ def _with_unverified(results: list[Result]) -> list[Result]:
     return [replace(result, unverified=remaining(result)) for result in results]
 
 
+def _with_notes(results: list[Result], notes: tuple[str, ...]) -> list[Result]:
+    """What was left out is told once, beside a first derivative that passed if there is one."""
+    chosen = min(results, key=lambda r: (r.status is not Status.PASS, r.check not in MODES), default=None)
+    return [replace(result, notes=(*result.notes, *notes)) if result is chosen else result for result in results]
+
+
+def _undecided(trial: Trial, failing: Collection[str]) -> tuple[str, ...]:
+    """A failure would only be counted again at a larger example, and a wrong derivative leaves no check to trust."""
+    return () if set(failing) & set(MODES) else tuple(name for name in trial.checks if name not in failing)
+
+
+def _within_calls(check: str, calls: int) -> None:
+    if calls > MOST_CALLS:
+        raise OutOfTime
+
+
 class Item:
     """Its methods need an open session of the backend."""
 
@@ -105,10 +124,12 @@ class Item:
         self.seed = mix(seed, spec.name, backend_name, subject)
         self.definition = spec._definition
         self.backend = _registry.load(backend_name)
+        self.schedule = Schedule(self.definition, level, self.seed, few_shapes=self.backend.compiles_each_shape)
         self._jit = JitCache()
+        self._dropped: list[Dropped] = []
 
     def trials(self) -> Iterator[Trial]:
-        return Schedule(self.definition, self.level, self.seed, few_shapes=self.backend.compiles_each_shape).trials()
+        return self.schedule.trials()
 
     def case(self, trial: Trial) -> Case:
         return self.spec._case(self._base(trial), trial.example)
@@ -118,24 +139,45 @@ class Item:
         for trial in self.trials():
             if checks is not None:
                 trial = replace(trial, checks=tuple(name for name in trial.checks if name in checks))
+            if trial.grown and not (trial := replace(trial, checks=_undecided(trial, found.failing))).checks:
+                continue
             self.backend.release()
             results = list(self.results(trial))
-            if not trial.example.point and any(result.raised for result in results):
+            if not (trial.example.point or trial.grown) and any(result.raised for result in results):
                 screening.blame_dimensions(self.definition, trial.example, self._base(trial))
             for result in results:
                 found.add(result, trial)
         everything = found.merged()
+        notes = tuple(
+            dict.fromkeys(f"{name}: left out, since {why}" for name, why in self._dropped + self.schedule.dropped)
+        )
         self._shrink([merged for merged in everything if merged.result.status.failed], is_known)
-        return _with_unverified([merged.result for merged in everything])
+        return _with_notes(_with_unverified([merged.result for merged in everything]), notes)
 
     def _base(self, trial: Trial) -> Case:
         example = trial.example
-        options = Options(self.level, order=trial.order, dtypes=trial.dtypes, strict=self.strict)
-        options = replace(options, most_entries=0 if example.point else MOST_ENTRIES)
+        options = Options(self.level, order=trial.order, dtypes=trial.dtypes, brief=trial.brief, strict=self.strict)
+        options = replace(options, most_entries=0 if example.point or trial.grown else MOST_ENTRIES)
         base = base_case(self.definition, self.backend, self.subject, example, options)
         return replace(base, jit=self._jit.under(example.setting) if self.backend.compiles_each_shape else None)
 
     def results(self, trial: Trial) -> Iterator[Result]:
+        if not trial.grown:
+            yield from self._results(trial)
+            return
+        example = trial.example
+        try:
+            results = list(self._results(trial))
+        except SpecError as error:  # The spec stood at its small examples, so here it has a fault and not a slip.
+            check = trial.checks[0]
+            results = [replace(self._skipped(example, check, str(error)), status=Status.FAIL, raised="SpecError")]
+        for result in results:
+            if result.status is Status.INCONCLUSIVE:
+                self._dropped.append(Dropped(example.name, f"`{result.check}` could not decide: {result.reason}"))
+            else:
+                yield result
+
+    def _results(self, trial: Trial) -> Iterator[Result]:
         example = trial.example
         skips: dict[str, str] = {}
         for exemption in reversed(example.exemptions):
@@ -144,17 +186,20 @@ class Item:
                 skips.update(dict.fromkeys(exemption.checks, f"{start}: {exemption.reason}"))
         names = [name for name in trial.checks if name not in skips]
         if names:
-            case, objection = self._screened(self.case(trial), example)
-            if objection:
+            case, objection = self._screened(self.case(trial), trial)
+            if objection and trial.grown:
+                self._dropped.append(Dropped(example.name, objection))
+            elif objection:
                 skips = {**dict.fromkeys(names, objection), **skips}
             else:
-                yield from examine_case(case, names).marked()
+                yield from examine_case(case, names, _within_calls if trial.grown else None).marked()
         yield from (self._skipped(example, name, skips[name]) for name in trial.checks if name in skips)
 
-    def _screened(self, case: Case, example: Example) -> tuple[Case, str | None]:
-        if not example.wrt and (example.point or example.recipe.drawn):
+    def _screened(self, case: Case, trial: Trial) -> tuple[Case, str | None]:
+        example = trial.example
+        if not example.wrt and (example.point or example.recipe.drawn or trial.grown):
             return case, "this example has no floating array to differentiate"
-        if not example.point:
+        if not (example.point or trial.grown):
             return case, None
         own = screening.objection(case.fn, case)
         if case.formula is None or (own is None and self.subject == "rule"):

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from hypothesis import strategies as st
@@ -15,12 +18,15 @@ from .._domains.base import Recipe, Rejected
 from .._domains.shapes import Layout
 from .._errors import SpecError
 from .._guard import Raised, attempt
+from .._numerics.tolerances import FEW
 from .._places import raised_at
 from .._results import QUICK_CHECKS, Level
 from . import drawing
+from .cost import Cost
 from .definition import Definition
 from .examples import Example, make
-from .points import QUICK, STANDARD, Points, option_sets
+from .growth import Dropped, Growth, Reach
+from .points import QUICK, SHAPES, STANDARD, Points, option_sets
 
 # Three examples cover two layouts and both kinds of number.
 RANDOM = {Level.QUICK: 3, Level.STANDARD: 3, Level.DEEP: 6}
@@ -30,6 +36,12 @@ OPTION_SETS = 24  # The deep level draws this many random examples for combinati
 ATTEMPTS = 50  # With this many seeds, an assumption that holds one time in five fails once in 70,000.
 # These compile every operation again for several more shapes: half of the time on an engine that compiles.
 FIRST_ONLY = ("chunks", "compiled")
+# These run wherever an option or a length changes, since a kernel's other paths keep their own account of memory.
+MEMORY_CHECKS = ("mutation", "chunks", "restore", "accumulate", "graph")
+# A user's spec may have a square matrix of 257 rows, or a scan of as many steps with dozens of lines in each.
+GENEROUS = Cost(entries=2**17, lines=2**14)
+# The shipped suite has hundreds of specs. Each may have 257 rows beside short axes, or a square matrix of 33.
+THRIFTY = Cost(entries=2**12, lines=2**8)
 LARGEST = 6  # Hypothesis draws no longer dimension than this.
 
 
@@ -39,6 +51,8 @@ class Trial:
     checks: tuple[str, ...]
     dtypes: tuple[str, ...] = ()
     order: int | None = None
+    grown: bool = False  # The spec never promised this example, so it is dropped if it tests nothing.
+    brief: bool = False  # The checks try few variations of the call.
 
 
 def mix(*parts: object) -> int:
@@ -46,39 +60,69 @@ def mix(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=4).digest())
 
 
+def is_shipped(definition: Definition) -> bool:
+    """A user's binding of a shipped spec stands in the user's file, and so is not."""
+    return Path(definition.place.file).resolve().parent == Path(str(files("ruletest.specs"))).resolve()
+
+
 class Schedule:
-    """`few_shapes`: each new shape costs a compilation, so the standard level keeps to the two shared layouts."""
+    """`few_shapes`: each new shape costs a compilation, so the shipped suite grows only at the deep level."""
 
     def __init__(self, definition: Definition, level: Level, seed: int, *, few_shapes: bool) -> None:
         self.definition, self.level, self.seed, self.few_shapes = definition, level, seed, few_shapes
         self.has_complex = any(isinstance(p, Floating) and p.complex is True for p in definition.parts.values())
+        self.thrifty = is_shipped(definition) and level is not Level.DEEP
+        self.grows = level is not Level.QUICK and not (few_shapes and self.thrifty)
+        self.dropped: list[Dropped] = []  # `trials` lists here the grown examples that it could not give.
 
     def trials(self) -> Iterator[Trial]:
         definition, level = self.definition, self.level
-        full = checks_at(level)
-        frugal = self.few_shapes and level is not Level.DEEP
-        cheap = tuple(name for name in full if name in QUICK_CHECKS or (name == "chunks" and not frugal))
+        full, deep = checks_at(level), level is Level.DEEP
+        frugal = self.few_shapes and not deep
+        cheap = tuple(name for name in full if name in QUICK_CHECKS or (name in MEMORY_CHECKS and self.grows))
         examples = [self._ordinary(recipe, index) for index, recipe in enumerate(self._recipes())]
         first = examples[0]
         for index, example in enumerate(examples):
-            narrow = index == 0 or (level is Level.DEEP and index < RANDOM[Level.STANDARD])
+            narrow = index == 0 or (deep and index < RANDOM[Level.STANDARD])
             left_out = FIRST_ONLY + ("higher-order",) * (not example.recipe.complex) if frugal and index else ()
-            checks = tuple(name for name in full if name not in left_out)
-            yield Trial(example, checks, definition.dtypes if narrow else ())
-        for index, picks in enumerate(self._other_options(examples), start=len(examples)):
-            complex = self.has_complex and level is Level.DEEP and index % 2 == 1
+            checks = tuple(name for name in full if name not in left_out or name in cheap)
+            yield Trial(
+                example, checks, definition.dtypes if narrow else (), brief=frugal and (index > 0 or self.thrifty)
+            )
+        for index, picks in enumerate(list(self._other_options(examples)), start=len(examples)):
+            complex = self.has_complex and deep and index % 2 == 1
             recipe = replace(first.recipe, picks=picks, seed=mix(self.seed, index), complex=complex)
-            if extra := self._attempt(recipe, index)[0]:
-                yield Trial(extra, full if level is Level.DEEP else cheap, order=2 if level is Level.DEEP else None)
+            with suppress(Rejected):
+                examples.append(self._drawn(recipe, f"random {index + 1}"))
+                yield Trial(examples[-1], full if deep else cheap, order=2 if deep else None, brief=frugal)
         for named in definition.examples:
-            yield Trial(self._explicit(named.name, named.values, first.recipe), full, definition.dtypes)
-        for point in Points(definition, first.recipe, level, few_shapes=self.few_shapes).find(
-            first.options, self.has_complex
-        ):
+            yield Trial(self._explicit(named.name, named.values, first.recipe), full, definition.dtypes, brief=frugal)
+        shapes = () if not self.grows else ("length-one",) if frugal else SHAPES
+        for point in Points(definition, first.recipe, level, shapes=shapes).find(first.options, self.has_complex):
             wanted = point.main and (not frugal or point.example.point not in set(STANDARD) - set(QUICK))
-            second = level is Level.DEEP or (level is Level.STANDARD and wanted)
-            order = 2 if level is Level.DEEP and not point.main else None
-            yield Trial(point.example, (*QUICK_CHECKS, "higher-order") if second else QUICK_CHECKS, order=order)
+            checks = cheap if point.example.point == "length-one" else QUICK_CHECKS
+            checks += ("higher-order",) * (deep or (level is Level.STANDARD and wanted))
+            yield Trial(point.example, checks, order=2 if deep and not point.main else None, brief=True)
+        yield from (Trial(example, cheap, grown=True, brief=True) for example in self._grown(examples))
+
+    def _grown(self, examples: list[Example]) -> Iterator[Example]:
+        if not self.grows:
+            return
+        cost = THRIFTY if self.thrifty else GENEROUS
+        reach = Reach(cost, many_shapes=not (self.thrifty or self.few_shapes), crossed=not self.thrifty)
+        self.dropped = []
+        for found in Growth(self.definition, examples, reach, self._beyond).examples():
+            if isinstance(found, Dropped):
+                self.dropped.append(found)
+            else:
+                yield found
+
+    def _beyond(self, recipe: Recipe, name: str, point: str) -> Example:
+        """A domain's own functions need not cope with every length."""
+        try:
+            return self._drawn(replace(recipe, seed=mix(self.seed, name, *recipe.picks.values())), name, point, FEW)
+        except SpecError as error:
+            raise Rejected(error.problem) from None
 
     def _recipes(self) -> list[Recipe]:
         definition, dimensions = self.definition, self.definition.dimensions
@@ -111,25 +155,22 @@ class Schedule:
         needless = self.few_shapes and self.definition.elementwise and not dimensions.broadcasts
         return first if needless else second
 
-    def _attempt(self, recipe: Recipe, index: int) -> tuple[Example | None, str]:
-        why = ""
-        for retry in range(ATTEMPTS):
-            try:
-                example = make(self.definition, replace(recipe, seed=mix(recipe.seed, retry)), f"random {index + 1}")
-            except Rejected as rejection:
-                why = str(rejection)
-            else:
-                return example, ""
-        return None, why
+    def _drawn(self, recipe: Recipe, name: str, point: str = "", attempts: int = ATTEMPTS) -> Example:
+        """Raises `Rejected` if no seed gives an example."""
+        for retry in range(attempts - 1):
+            with suppress(Rejected):
+                return make(self.definition, replace(recipe, seed=mix(recipe.seed, retry)), name, point)
+        return make(self.definition, replace(recipe, seed=mix(recipe.seed, attempts - 1)), name, point)
 
     def _ordinary(self, recipe: Recipe, index: int) -> Example:
         """An assumption may rule out a layout or some options, so others are tried before giving up."""
         why = ""
         for shift in range(LARGEST):
             for layout in (recipe.layout, *self.definition.dimensions.layouts):
-                example, why = self._attempt(replace(recipe, turn=recipe.turn + shift, layout=layout), index)
-                if example:
-                    return example
+                try:
+                    return self._drawn(replace(recipe, turn=recipe.turn + shift, layout=layout), f"random {index + 1}")
+                except Rejected as rejection:
+                    why = str(rejection)
         raise self.definition.place.mistake(
             f"found no example of {self.definition.name}: {why}",
             "Build the constraint into the domains, sizes= or a transform.",

@@ -3,6 +3,7 @@
 import pytest
 
 from ruletest import Level, array, spec
+from ruletest._spec import schedule
 from ruletest._spec.running import run_item
 
 jax = pytest.importorskip("jax")
@@ -50,6 +51,7 @@ def programs(monkeypatch):
         return events.count(COMPILATION)
 
     monkeypatch.setattr(transfer, "PLAIN_TRANSFERS", float("inf"))  # Its programs depend on the tests before.
+    monkeypatch.setattr(schedule, "is_shipped", lambda definition: True)  # A user's spec grows, and has no budget.
     jax.clear_caches()
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield count

@@ -20,10 +20,11 @@ def backend(request):
 def examine():
     """Some checks on a spec's first example, without the cost of the others and of shrinking."""
 
-    def run(spec, backend, *checks, subject="rule"):
+    def run(spec, backend, *checks, subject="rule", brief=None):
         spec.validate()
         example = next(Schedule(spec._definition, Level.STANDARD, 0, few_shapes=True).trials()).example
-        base = base_case(spec._definition, backend, subject, example, Options())
+        options = Options(brief=backend.compiles_each_shape if brief is None else brief)
+        base = base_case(spec._definition, backend, subject, example, options)
         return examine_case(spec._case(base, example), checks).results
 
     return run

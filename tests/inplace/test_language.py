@@ -35,10 +35,10 @@ def test_a_shipped_rule_keeps_the_contract(examine, name):
 
 @pytest.mark.parametrize("name", ["axpy", "qr_into"])
 @pytest.mark.parametrize("backend", ["torch", "jax"], indirect=True)
-def test_an_engines_own_ad_is_checked_but_cannot_fail_restore(backend, examine, name):
+def test_an_engines_own_ad_runs_the_programs_unless_each_is_a_compilation(backend, examine, name):
     results = examine(SHIPPED[name], backend, "primal", "reverse", *MEMORY_CHECKS, subject="native")
-    assert passed(results) == {"primal", "mutation", "reverse"}
-    assert all("could not fail" in result.reason for result in results if result.check in ("restore", "accumulate"))
+    programs = {"restore", "accumulate"} if backend.name == "torch" else set()
+    assert passed(results) == {"primal", "mutation", "reverse", *programs}
 
 
 @pytest.mark.parametrize(("slope", "status"), [(2, Status.PASS), (3, Status.FAIL)])

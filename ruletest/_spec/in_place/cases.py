@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,18 +16,25 @@ from ..._evaluator import Case
 from ..._guard import Raised, attempt
 from ..._inplace.harness import Harness
 from ..._inplace.rule import Rule
-from ..._inplace.view import View, packed
+from ..._inplace.view import View
 from ..cases import ByName, with_formulas
 from ..definition import Definition
 from ..examples import Example, make
 from ..schedule import ATTEMPTS, mix
+from .routine import bound
 
 
 def in_place_case(definition: Definition, rule: Rule, gauge: Asking | None, base: Case, example: Example) -> Case:
     view = _view(rule, base, example)
     binding = (definition.native or {}).get(base.backend.name) if base.label.subject == "native" else None
-    subject = replace(view, rule=_bound(rule, binding.bind(base.backend))) if binding else view
     args = tuple(arg for name, arg in zip(base.names, base.args, strict=True) if name in view.names)
+    if binding:
+        native, storage = binding.bind(base.backend), base.backend.storage()
+        subject = replace(view, rule=bound(rule, binding.target, native, storage, lambda: _has_fresh(view, args)))
+    else:
+        subject = (
+            view if base.label.subject == "rule" else replace(view, rule=replace(rule, formulas={}, restores=False))
+        )
     harness = Harness(subject, args, gauge, lambda: _other_data(definition, example, view.names))
     case = replace(
         base,
@@ -37,16 +44,20 @@ def in_place_case(definition: Definition, rule: Rule, gauge: Asking | None, base
         spaces={path: space for path, space in (base.spaces or {}).items() if path in view.names},
         inplace=harness,
     )
-    if base.label.subject == "rule":
+    if harness.has_formulas:
         # `mutation` and `accumulate` show exactly that nothing depends on an output's old contents.
         read = tuple(path for path in case.wrt or () if path not in view.overwritten)
         case = replace(
             case,
             wrt=read or case.wrt,
-            fn=harness.gauged(lambda arguments: view.installed(arguments, definition.wrap)),
+            fn=harness.gauged(lambda arguments: subject.installed(arguments, definition.wrap)),
             formula=harness.gauged(view.plain),
         )
-        return with_formulas(case, definition, rule.offers)
+        if not binding:
+            return with_formulas(case, definition, rule.offers)
+        options = replace(case.options, require=case.options.require | {"reverse"})
+        no_chunks = {"reverse": "a routine takes one cotangent at a time, so a loop would be compared with itself"}
+        return replace(case, options=options, no_chunks=no_chunks)
     if binding:
         return replace(case, fn=harness.gauged(subject.plain), formula=harness.gauged(view.plain))
     return replace(case, fn=harness.gauged(_if_followed(view, case)))
@@ -67,16 +78,12 @@ def _view(rule: Rule, base: Case, example: Example) -> View:
     return View(rule, base.backend, tuple(owners.values()), example.static, shared)
 
 
-def _bound(rule: Rule, native: ByName) -> Rule:
-    """A binding may return nothing where all the results are buffers, as many in-place functions do."""
-
-    def primal(arguments: Mapping[str, Any]) -> Any:
-        result = native(arguments)
-        if result is None and rule.returns and None not in rule.returns:
-            return packed([arguments[str(alias)] for alias in rule.returns])
-        return result
-
-    return replace(rule, primal=primal)
+def _has_fresh(view: View, args: Sequence[Array]) -> bool:
+    """Without `returns=`, only a call shows whether there are any results."""
+    if view.rule.returns is not None:
+        return None in view.rule.returns
+    call = attempt(lambda: view.start(args))
+    return not isinstance(call, Raised) and bool(call.fresh)
 
 
 def _if_followed(view: View, case: Case) -> ByName:

@@ -36,16 +36,21 @@ class Written:
     domain: Any
 
 
-class _Ordinary(Domain):
-    """A domain without its special points, which are wasted on contents that are overwritten."""
+class _Buffer(Domain):
+    """The domain of an argument that is written to. Without `special` it has no special points."""
 
-    def __init__(self, domain: Domain) -> None:
-        self._domain, self.differentiable = domain, domain.differentiable
+    written = True
+
+    def __init__(self, domain: Any, *, special: bool = True) -> None:
+        self._domain, self._special = as_domain(domain), special
+        self.differentiable = self._domain.differentiable
 
     def parts(self) -> Sequence[tuple[str, Domain]]:
         return (("", self._domain),)
 
     def draw(self, ctx: Context, key: str) -> Any:
+        if self._special:
+            return self._domain.draw(ctx, key)
         recipe = ctx.recipe
         ctx.recipe = replace(recipe, special={name: point for name, point in recipe.special.items() if name != key})
         try:
@@ -56,7 +61,7 @@ class _Ordinary(Domain):
 
 def output(domain: Any) -> Written:
     """An argument that is overwritten. The domain gives what it holds beforehand, which must not matter."""
-    return Written(Access.OUTPUT, _Ordinary(as_domain(domain)))
+    return Written(Access.OUTPUT, domain)
 
 
 def updated(domain: Any) -> Written:
@@ -111,7 +116,13 @@ class InPlaceSpec(Spec, HasRule):
     ) -> None:
         asking = Asking(primal, None, "the primal")
         parameters = [p for p in inspect.signature(primal).parameters.values() if p.name not in PRIMAL_ASKS]
-        plain = {name: domain.domain if isinstance(domain, Written) else domain for name, domain in domains.items()}
+        # Special points are wasted on contents that are overwritten.
+        plain = {
+            name: _Buffer(given.domain, special=given.access is not Access.OUTPUT)
+            if isinstance(given, Written)
+            else given
+            for name, given in domains.items()
+        }
         definition = define(self._as_pure(primal, parameters), plain, **options)
         self._written = primal
         self._rule = Rule(
