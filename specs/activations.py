@@ -57,7 +57,9 @@ def silu(xp: XP, x: Array) -> Array:
     return x * xp.special.expit(x)
 
 
-silu.derivative(lambda xp, x: sigmoid(xp, x) * (1 + x * sigmoid(xp, -x)))
+@silu.derivative
+def silu_slope(xp: XP, x: Array) -> Array:
+    return sigmoid(xp, x) * (1 + x * sigmoid(xp, -x))
 
 
 @spec(x=array(), dtypes=ALL_LOW, native=builtins("mish", "mish"))
@@ -81,7 +83,9 @@ def gelu(xp: XP, x: Array) -> Array:
     return x * xp.special.ndtr(x)
 
 
-gelu.derivative(lambda xp, x: xp.special.ndtr(x) + x * xp.exp(-x * x / 2) / math.sqrt(2 * math.pi))
+@gelu.derivative
+def gelu_slope(xp: XP, x: Array) -> Array:
+    return xp.special.ndtr(x) + x * xp.exp(-x * x / 2) / math.sqrt(2 * math.pi)
 
 
 @spec(
@@ -94,7 +98,7 @@ def gelu_tanh(xp: XP, x: Array) -> Array:
 
 
 @gelu_tanh.derivative
-def _(xp: XP, x: Array) -> Array:
+def gelu_tanh_slope(xp: XP, x: Array) -> Array:
     u, slope = GELU_SCALE * x * (1 + GELU_CUBIC * x * x), GELU_SCALE * (1 + 3 * GELU_CUBIC * x * x)
     return sigmoid(xp, u) * (1 + x * sigmoid(xp, -u) * slope)
 
