@@ -29,7 +29,7 @@ NOT_OFFERED = re.compile(
     r"forward-mode autodiff \(jvp\) to a custom_vjp|(do|does) not support (JVP|transpose)"
     r"|Reverse-mode differentiation does not work|cannot be differentiated|does not support reverse-mode"
 )
-enable_x64 = getattr(jax, "enable_x64", None) or vars(jax.experimental)["enable_x64"]  # Older releases have the second.
+enable_x64 = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"]  # It has moved since 0.6.
 # Traversal handles these itself, so that they keep their sharing and cycles.
 BUILT_IN_NODES = (tuple, list, dict, type(None))
 # While `draws_inside` watches, the flat functions that are called are listed here, with their inputs.
