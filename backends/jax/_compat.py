@@ -15,10 +15,10 @@ from jax._src import public_test_util as native
 
 from ruletest import _registry
 from ruletest._compat import Answer
-from ruletest._compat.judging import Tolerances, judge, rounding_of_derivative
+from ruletest._compat.judging import Tolerances, judge, most_entries, rounding_of_derivative
 from ruletest._evaluator import Case, Label, Options
 from ruletest._examine.options import argument_names, function_name
-from ruletest._numerics.formats import largest, random_direction, wide_copy
+from ruletest._numerics.formats import Host, largest, random_direction, wide_copy
 from ruletest._report import CheckFailed, Report
 from ruletest._results import Level
 
@@ -46,7 +46,7 @@ class _Function:
         def derived(*given: Any) -> Arrays:
             return _differentiate(mode, self.f, given[:-1], given[-1])[1]
 
-        sizes = ([largest(wide_copy(np.asarray(x))) for x in arrays] for arrays in (outputs, point))
+        sizes = (map(largest, _hosts(arrays)) for arrays in (outputs, point))
         name = f"{'cotangent' if mode == 'rev' else 'tangent'}{len(self.args)}"
         rounding = max(self.rounding, rounding_of_derivative(*sizes))
         return _Function(
@@ -125,7 +125,8 @@ class CheckGrads:
             return "" if any(map(np.size, outputs)) else "no result has a floating entry"
 
         modes = tuple("reverse" if mode == "rev" else "forward" for mode in asked)
-        options = Options(Level.QUICK, modes=modes, absolute=function.rounding, budget=budget)
+        entries = most_entries(_hosts(_floating(function.args)), whole_jacobian=False)
+        options = Options(Level.QUICK, most_entries=entries, modes=modes, absolute=function.rounding, budget=budget)
         backend, label = _registry.load("jax"), Label(function.name)
         case = Case(backend, function.f, function.args, {}, function.names, label, options, scalars=True)
         return judge(case, ("primal", *modes), self._stated(), natively, _rejection)
@@ -160,6 +161,10 @@ def _is_floating(leaf: object) -> bool:
 
 def _floating(tree: Any) -> Arrays:
     return list(filter(_is_floating, jax.tree.leaves(tree)))
+
+
+def _hosts(arrays: Arrays) -> list[Host]:
+    return [wide_copy(np.asarray(x)) for x in arrays]
 
 
 def _flat(f: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Arrays]:

@@ -17,9 +17,8 @@ from torch.autograd.gradcheck import GradcheckError
 
 from ruletest import _registry
 from ruletest._compat import Answer, Default
-from ruletest._compat.judging import Tolerances, judge, passes_directionally, rounding_of_derivative
+from ruletest._compat.judging import Tolerances, judge, most_entries, passes_directionally, rounding_of_derivative
 from ruletest._evaluator import Case, Label, Options
-from ruletest._examine.calls import MOST_ENTRIES
 from ruletest._examine.options import argument_names, function_name
 from ruletest._numerics.formats import Host
 from ruletest._report import Report
@@ -61,7 +60,10 @@ class Gradcheck:
     def answer(self, budget: float | None = None) -> Answer:
         __tracebackhide__ = True
         graph = Graph(self._sources, self._outputs())
-        answer = Answer() if self._is_plainly_right(graph) else self._examined(graph, budget)
+        point = _hosts(graph.sources)
+        entries = most_entries(point, whole_jacobian=not self.fast_mode)
+        settled = sum(host.size for host in point) > entries and self._is_plainly_right(graph, point)
+        answer = Answer() if settled else self._examined(graph, entries, budget)
         if answer.rejection is None:
             try:
                 self._check_conventions(graph)
@@ -93,26 +95,17 @@ class Gradcheck:
     def _sources(self) -> list[torch.Tensor]:
         return list({id(x): x for x in self.inputs if is_differentiated(x)}.values())
 
-    @property
-    def _most_entries(self) -> int:
-        return 0 if self.fast_mode else MOST_ENTRIES[Level.STANDARD]
-
     def _outputs(self) -> Tensors:
         with torch.enable_grad():
             outputs: Tensors = native._differentiable_outputs(self.func(*self.inputs))
         native._check_outputs(outputs)
         return outputs
 
-    def _is_plainly_right(self, graph: Graph) -> bool:
+    def _is_plainly_right(self, graph: Graph, point: Sequence[Host]) -> bool:
         """Whether the directional check passes on the caller's own tensors, with no copies and only one graph."""
-        tensors = (*graph.sources, *graph.outputs)
-        if self.check_forward_ad or graph.emptiness or sum(x.numel() for x in graph.sources) <= self._most_entries:
+        plain = all(type(x) in PLAIN_TYPES and x.dtype in WIDE for x in (*graph.sources, *graph.outputs))
+        if self.check_forward_ad or graph.emptiness or not plain or not all(map(is_writable, graph.sources)):
             return False
-        if not all(type(x) in PLAIN_TYPES and x.dtype in WIDE for x in tensors) or not all(
-            map(is_writable, graph.sources)
-        ):
-            return False
-        point = _hosts(graph.sources)
 
         def evaluate(hosts: Sequence[Host]) -> list[Host]:
             with holding(graph.sources, map(torch.from_numpy, hosts)):
@@ -124,7 +117,7 @@ class Gradcheck:
 
         return passes_directionally(point, _hosts(graph.outputs), evaluate, pullback)
 
-    def _examined(self, graph: Graph, budget: float | None) -> Answer:
+    def _examined(self, graph: Graph, entries: int, budget: float | None) -> Answer:
         __tracebackhide__ = True
 
         def natively() -> str:
@@ -136,9 +129,7 @@ class Gradcheck:
             return graph.emptiness
 
         modes = ("forward",) * bool(self.check_forward_ad) + ("reverse",) * bool(self.check_backward_ad)
-        options = Options(
-            Level.QUICK, most_entries=self._most_entries, modes=modes, absolute=self.rounding, budget=budget
-        )
+        options = Options(Level.QUICK, most_entries=entries, modes=modes, absolute=self.rounding, budget=budget)
         unstated = isinstance(self.atol, Default) and isinstance(self.rtol, Default)
         stated = None if unstated else Tolerances(float(self.atol), float(self.rtol))
         names = self.names or argument_names(self.func, len(self.inputs), {})
@@ -232,8 +223,10 @@ def _rejection(report: Report, advice: str) -> GradcheckError:
 
 
 def _hosts(tensors: Tensors) -> list[Host]:
-    """NumPy sees only copies, since memory that it has seen can never be resized again."""
-    return [x.detach().to_dense().clone(memory_format=torch.contiguous_format).numpy(force=True) for x in tensors]
+    """Wide copies. NumPy must not see a tensor itself, whose memory could then never be resized again."""
+    dense = (x.detach().to_dense() for x in tensors)
+    wide = (x.to(WIDE[x.is_complex()], copy=True, memory_format=torch.contiguous_format) for x in dense)
+    return [x.numpy(force=True) for x in wide]
 
 
 def _random_like(y: torch.Tensor, noncontiguous: bool) -> torch.Tensor:

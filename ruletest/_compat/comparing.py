@@ -46,8 +46,7 @@ def shadow(name: str, original: Callable[[], Any], request: MakeRequest, note: N
     start = time.monotonic()
 
     def compare(objection: str) -> None:
-        with _unnoticed(ORIGINALS[name].backend, request):
-            note(*_compared(name, objection, request, max(PATIENCE, SLOWDOWN * (time.monotonic() - start))))
+        note(*_compared(name, objection, request, max(PATIENCE, SLOWDOWN * (time.monotonic() - start))))
 
     try:
         result = original()
@@ -61,11 +60,12 @@ def shadow(name: str, original: Callable[[], Any], request: MakeRequest, note: N
 def _compared(name: str, objection: str, make_request: MakeRequest, budget: float) -> tuple[Kind, str]:
     """`objection` is the original's reason for not passing, if it did not."""
     try:
-        request = make_request()
-        answer = request.answer(budget)
-        wrong = answer.rejection is not None and not answer.undecided
-        blind_spot = "" if objection or wrong else answer.vacuous or request.blind_spot()
-    except Exception as error:
+        with _unnoticed(ORIGINALS[name].backend, make_request):
+            request = make_request()
+            answer = request.answer(budget)
+            wrong = answer.rejection is not None and not answer.undecided
+            blind_spot = "" if objection or wrong else answer.vacuous or request.blind_spot()
+    except Exception as error:  # Not even a fault of ruletest's may reach the test.
         return (Kind.AGREEING, "") if objection else (Kind.UNDECIDED, f"{name} passes, and ruletest met {quote(error)}")
     if blind_spot:
         return Kind.VACUOUS, f"{name} passes, but {blind_spot}."

@@ -11,16 +11,18 @@ import numpy as np
 from .._driver import examine_case
 from .._evaluator import Case, Leaf
 from .._evaluator.leaves import joined
+from .._examine.calls import MOST_ENTRIES
 from .._guard import Raised, attempt
 from .._numerics import directional
 from .._numerics.differences import Differences
 from .._numerics.findings import Coverage
 from .._numerics.formats import DOUBLE, Host, Vector
+from .._numerics.refinement import BAND
 from .._numerics.residuals import LinearMap
 from .._numerics.tolerances import CANCELLATION, COARSEST, MARGIN
 from .._references._vectors import Blocks, Side, function_between
 from .._report import Report
-from .._results import Status, Verdict
+from .._results import Level, Status, Verdict
 from .requests import Answer
 
 Hosts = Sequence[Host]
@@ -41,6 +43,19 @@ def rounding_of_derivative(values: Iterable[float], point: Iterable[float]) -> f
     The derivative may be what is left of terms of the value's size, as 1 - tanh(17)**2 is.
     """
     return CANCELLATION / MARGIN * DOUBLE * max(values, default=0.0) / max([1.0, *point])
+
+
+def most_entries(point: Hosts, whole_jacobian: bool) -> int:
+    """The size up to which the Jacobian is judged entry by entry.
+
+    A call that asks for a projection gets that too if its arguments differ so widely that one could drown another.
+    """
+    if whole_jacobian:
+        return MOST_ENTRIES[Level.STANDARD]
+    if not 0 < sum(host.size for host in point) <= MOST_ENTRIES[Level.QUICK]:
+        return 0
+    sizes = np.abs(joined(point))
+    return MOST_ENTRIES[Level.QUICK] * bool((sizes.max() > BAND * sizes[sizes > 0]).any())
 
 
 def passes_directionally(point: Hosts, value: Hosts, evaluate: HostMap, pullback: HostMap) -> bool:

@@ -128,6 +128,14 @@ def test_what_a_default_tolerance_hides_fails(rule, fast_mode):
     assert failure.value.report.verdict == "fail"
 
 
+def test_the_fast_mode_sees_an_entry_that_others_would_drown():
+    def f(x):
+        return torch.stack([(x[2] + x[3] - 2 * x[3].detach()) / x[1], x[0] - x[1] / x[3]])
+
+    x = torch.tensor([8e-4, 3e-5, 4e4, -1e-3], dtype=torch.float64, requires_grad=True)
+    assert not compat.gradcheck(f, (x,), fast_mode=True, raise_exception=False)
+
+
 def test_the_default_tolerance_holds_once_it_is_stated():
     with pytest.raises(GradcheckError, match="state rtol="):
         compat.gradcheck(square(off_by(1e-4)), (point(3),))
