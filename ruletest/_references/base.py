@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from .._evaluator import Directions, Evaluator, Leaf, Mode, derivative_name
+from .._evaluator import Directions, Evaluator, Leaf, Mode, derivative_name, direction_name
 from .._numerics.comparison import Difference, Noise, difference, together
 from .._numerics.formats import Host, Mask, reals
 from .._results import Evidence
@@ -98,9 +98,11 @@ def compare(
     leaf, count = leaves[found.block], int(found.wrong.sum())
     where = f"{derivative_name(mode)} of {leaf.entry(found.index)}" if mode else leaf.entry(found.index)
     words = f"{where}:  {labels[0]} {found.got:.10g}   {labels[1]} {found.expected:.10g} +- {found.allowance:.0e}"
+    along = f", for a random {direction_name(mode)}" if mode else ""
+    words += along
     words += f"  ({count} of {leaf.size} entries differ)" if leaf.size > 1 else ""
     evidence = Evidence(
-        where=leaf.entry(found.index),
+        where=where + along,
         got=found.got,
         expected=found.expected,
         bar=found.allowance,

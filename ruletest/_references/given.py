@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from .._evaluator import Directions, Evaluator, Mode
 from .._numerics.formats import Host
+from ._jacobian_entry import with_entry
 from .base import Comparison, Computed
 
 
@@ -28,5 +30,7 @@ class GivenReference(Computed):
 
     def compare(self, candidate: Evaluator, mode: Mode | None) -> Comparison:
         found = Computed.compare(replace(self, labels=("rule", "reference")) if mode else self, candidate, mode)
+        if mode and found.fault:
+            return with_entry(found, candidate, mode, self.directions(candidate, mode), partial(self.expected, mode))
         tested = mode and not any(np.isnan(y).any() for y in candidate.value)
         return replace(found, verified=self.shared, computed_in=candidate.computed_in) if tested else found
