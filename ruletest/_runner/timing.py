@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -40,3 +40,13 @@ class Timings:
             for subject in subjects:
                 seconds[*subject, shown(file)] += duration / len(subjects)
         return tuple(Item(*key, round(total, DIGITS)) for key, total in sorted(seconds.items()))
+
+
+def audited(times: Iterable[tuple[str, str, float]]) -> tuple[Item, ...]:
+    """From each audited rule's name, backend and seconds. Several workers may have checked one rule."""
+    from .._record import Item
+
+    seconds: defaultdict[tuple[str, str], float] = defaultdict(float)
+    for name, backend, duration in times:
+        seconds[name, backend] += duration
+    return tuple(Item(*key, "rule", seconds=round(total, DIGITS)) for key, total in sorted(seconds.items()))

@@ -76,7 +76,7 @@ def test_the_first_screen_names_every_failing_rule(show, record, failure, count,
     results = tuple(replace(failure, spec=name, check=check) for name in names for check in CHECKS[:4])
     page = show(replace(record, results=results, notices=("A long notice. " * 99,)), viewport=viewport)
     assert page.inner_text("h1") == "ruletest: failed"
-    assert f"{count} of {count} derivative rules fail." in page.inner_text("#verdict")
+    assert f"{count} of {count} derivative rules fail" in page.inner_text("#verdict")
     links = "#failures .names a" if count > 3 else "#failures .name"
     assert page.locator(links).all_text_contents() == names
     assert all(in_sight(page, links))
