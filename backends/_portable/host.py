@@ -1,11 +1,13 @@
-"""Elementwise NumPy functions on any engine's arrays, and SciPy's special functions by that route."""
+"""NumPy functions on any engine's arrays, and SciPy's special functions by that route."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -37,7 +39,10 @@ class HostFunction:
         with np.errstate(all="ignore"):  # The other engines give NaN and inf silently.
             result = np.asarray(self.function(*(np.array(array, dtype=wide) for array in arrays)))
             if result.shape != like.shape:
-                raise ValueError(f"{self.name} is not elementwise: it maps shape {like.shape} to {result.shape}")
+                raise ValueError(
+                    f"{self.name} is not elementwise: it maps shape {like.shape} to {result.shape}."
+                    " Give on_host the result's shape="
+                )
             if is_complex(result.dtype) and not is_complex(like.dtype):
                 raise TypeError(f"{self.name} gave complex values for real arguments: pass a complex argument")
             return result.astype(like.dtype)
@@ -50,17 +55,48 @@ class HostFunction:
 Bridge = Callable[[HostFunction, Sequence[Array]], Array]
 
 
-def on_host(xp: Any, bridge: Bridge, function: Function, /, *, name: str | None = None) -> Function:
-    """An elementwise NumPy function as one of the engine's arrays. Differentiating it raises `Unsupported`."""
+def on_host(
+    xp: Any, bridge: Bridge, function: Function, /, *, name: str | None = None, shape: Sequence[int] | None = None
+) -> Function:
+    """A NumPy function as one of the engine's arrays. Differentiating it raises `Unsupported`.
+
+    It is elementwise, unless `shape` gives that of its result.
+    """
     host = HostFunction(name or getattr(function, "__name__", "the function"), function)
 
     def call(*args: Array, **options: Any) -> Array:
         bound = HostFunction(host.name, partial(function, **options)) if options else host
+        if shape is not None:
+            return promoting(xp, partial(_on_whole_arrays, xp, bridge, bound, tuple(shape)))(*args)
         if only_scalars(args):
             return bound(*np.array(args, dtype=np.result_type(*args, np.float64))).item()
         return promoting(xp, lambda *arrays: bridge(bound, xp.broadcast_arrays(*arrays)))(*args)
 
     return call
+
+
+def _on_whole_arrays(xp: Any, bridge: Bridge, host: HostFunction, shape: tuple[int, ...], *arrays: Array) -> Array:
+    """A bridge keeps the shape, so the arguments go out and the result comes back in one vector with room for either.
+
+    Under `vmap` the vector gains leading axes, and the function is called for each lane.
+    """
+    shapes, size = [tuple(array.shape) for array in arrays], math.prod(shape)
+    ends = list(accumulate(map(math.prod, shapes)))
+    room = max(ends[-1], size, 1)
+
+    def lane(vector: NDArray[Any]) -> NDArray[Any]:
+        parts = zip(np.split(vector, ends), shapes, strict=False)
+        result = np.asarray(host.function(*(part.reshape(given) for part, given in parts)))
+        if result.shape != shape:
+            raise ValueError(f"{host.name} gave shape {result.shape}, but on_host was told shape={shape}")
+        return np.pad(result.reshape(size), (0, room - size))
+
+    def lanes(vectors: NDArray[Any]) -> NDArray[Any]:
+        return np.array([lane(vector) for vector in vectors.reshape(-1, room)]).reshape(vectors.shape)
+
+    flat = [xp.reshape(array, (math.prod(given),)) for array, given in zip(arrays, shapes, strict=True)]
+    packed = xp.pad(xp.concat(flat), [(0, room - ends[-1])])
+    return xp.reshape(bridge(HostFunction(host.name, lanes), [packed])[:size], shape)
 
 
 def _scipy(name: str, output: int | None, *arrays: NDArray[Any], **options: Any) -> Any:

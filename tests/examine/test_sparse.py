@@ -103,6 +103,7 @@ TENSORS = {
     "csr": lambda dense: dense.to_sparse_csr(),
     "csc": lambda dense: dense.to_sparse_csc(),
     "bsr": lambda dense: dense.to_sparse_bsr((2, 2)),
+    "bsc": lambda dense: dense.to_sparse_bsc((2, 2)),
     "float32": lambda dense: dense.float().to_sparse(),
     "raw": lambda dense: torch.sparse_coo_tensor(RAW[1], RAW[0], dtype=dense.dtype, check_invariants=True),
 }

@@ -194,7 +194,7 @@ def test_a_compiled_function_still_runs_compiled_afterwards(x, fullgraph):
         return lambda *args: (runs.append(1), graph(*args))[1]
 
     fn = torch.compile(lambda x: (x.sin() * x).softmax(-1), backend=backend, fullgraph=fullgraph)
-    with torch._dynamo.config.patch(recompile_limit=2):
+    with torch._dynamo.config.patch(cache_size_limit=2):
         ruletest.check(fn, (x.detach().float().requires_grad_(),))
         runs.clear()
         fn(x), fn(x[None])

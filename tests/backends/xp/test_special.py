@@ -103,6 +103,20 @@ def test_the_host_is_reached_under_vmap(on_ad):
     np.testing.assert_array_equal(on_ad.run(mapped, x, y), np.hypot(x.T[:, None], y))
 
 
+@pytest.mark.parametrize(("function", "shape"), [(np.dot, (2,)), (np.kron, (2, 9)), (lambda a, x: a.sum(), ())])
+def test_a_host_function_of_whole_arrays_is_called_for_each_lane(on_ad, function, shape):
+    def mapped(xp, a, xs):
+        return on_ad.transforms.vmap(lambda x: xp.on_host(function, shape=shape)(a, x), 1)(xs)
+
+    a, xs = DOMAINS["r"][:6].reshape(2, 3), DOMAINS["p"][:12].reshape(3, 4)
+    np.testing.assert_allclose(on_ad.run(mapped, a, xs), [function(a, x) for x in xs.T], rtol=1e-15)
+
+
+def test_a_host_function_with_another_shape_than_stated_is_refused(on):
+    with pytest.raises(ValueError, match=r"gave shape \(2,\), but on_host was told shape=\(3,\)"):
+        on.xp.on_host(np.sort, shape=(3,))(on.xp.asarray([1.0, 2.0]))
+
+
 @pytest.mark.parametrize("mode", ["forward", "reverse", "mapped"])
 def test_differentiating_on_the_host_is_refused(on_ad, mode):
     xp, transforms = on_ad.xp, on_ad.transforms
