@@ -96,6 +96,17 @@ class Log:
     def __post_init__(self) -> None:
         self._room = {True: self.recorder.most_calls, False: self.recorder.most_plain_calls}
 
+    def option(self, value: Any) -> Any:
+        """What tells an argument that is no array from another.
+
+        A float may be an exponent, or a time that differs at every call. So its value counts for half of the room.
+        """
+        if (kind := type(value)) is float and 2 * len(self.kinds) >= self.recorder.most_calls:
+            return kind
+        if kind in _OPTIONS:
+            return value
+        return tuple(map(self.option, value[:MOST_CALLS])) if kind is tuple else kind
+
     def is_open(self, key: Hashable, differentiated: bool) -> bool:
         """Whether a call of this kind could be kept."""
         self.called = True
@@ -166,15 +177,6 @@ class Recorder:
             raise Unrecordable(f"{size / MEBIBYTE:.3g} MiB is over the bound of {share / MEBIBYTE:g} MiB for one call")
         if self.used + size > self.most_bytes:
             raise Unrecordable(f"over the bound of {self.most_bytes / MEBIBYTE:g} MiB for all calls")
-
-
-def option(value: Any) -> Any:
-    """What tells an argument that is no array from another. A float, such as a time, may differ at every call."""
-    if (kind := type(value)) is float:
-        return value if value in (0, 1) else kind
-    if kind in _OPTIONS:
-        return value
-    return tuple(map(option, value[:MOST_CALLS])) if kind is tuple else kind
 
 
 def caller(engine: str) -> str:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
+from itertools import compress
 from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -15,22 +16,22 @@ from weakref import WeakKeyDictionary
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax._src.config import enable_x64
 from jax.core import Tracer
 from jax.interpreters import ad
 
 from ruletest._backend import Array
 from ruletest._places import frames
-from ruletest._watching import Call, Copy, Log, Recorder, Rule, Unrecordable, caller, closed_over, option, replaced
+from ruletest._watching import Call, Copy, Log, Recorder, Rule, Unrecordable, caller, closed_over, replaced
 
+from ._backend import enable_x64
 from ._tap import Moving, tap
 
 # These interpret a program one primitive at a time, and raise at one that they do not know.
 CLOSED_INTERPRETERS = ("jax._src.pallas", "jax.experimental.jet", "jax.experimental.sparse", "jax.experimental.jax2tf")
-# A tap costs a compiled program about this many seconds, most of them because JAX then dispatches it from Python.
-TAP_SECONDS = 1e-4
-# Compiling again is worth it once taps that hear nothing new have cost this many seconds, and this share of the run.
-LEAST_WASTE, WASTED_SHARE = 0.05, 0.02
+# A tap costs 12 microseconds, and 250 more each time JAX dispatches a program that has any. This is a mean of the two.
+TAP_SECONDS = 5e-5
+# Compiling again pays once idle taps have cost as many seconds as a small compilation, and this share of the run.
+LEAST_WASTE, WASTED_SHARE = 0.25, 0.02
 MOST_CLOSED_OVER = 1000  # The search for traced values in a rule's closure ends after so many objects.
 
 
@@ -63,7 +64,8 @@ class _Watch:
         self, log: Log, fn: Any, args: Sequence[Any], kwargs: dict[str, Any], fixed: Collection[int] = ()
     ) -> None:
         site = _Site(self, log, fn, args, kwargs, fixed)
-        arrays = [leaf for leaf in jax.tree.leaves((tuple(args), kwargs)) if _is_array(leaf)]
+        leaves = jax.tree.leaves((tuple(args), kwargs))
+        arrays = [leaf for i, leaf in enumerate(leaves) if i not in site.statics]
         values, moving = zip(*map(_beneath, arrays), strict=True) if arrays else ((), ())
         if not any(isinstance(value, Tracer) for value in values):
             site.hear(moving, *values, compiled=False)
@@ -94,12 +96,18 @@ class _Site:
         self._watch, self._log, self._fn = watch, log, fn
         self._tree: Any
         paths, self._tree = jax.tree_util.tree_flatten_with_path((tuple(args), kwargs))
-        self._statics = {i: leaf for i, (_, leaf) in enumerate(paths) if not _is_array(leaf)}
-        arrays = [(path, leaf) for path, leaf in paths if _is_array(leaf)]
-        self._free = [not (path[0].idx == 0 and path[1].idx in fixed) for path, _ in arrays]
-        self._keys = {i: jax.random.key_impl(x) for i, (_, x) in enumerate(arrays) if _is_key(x)}
+        free = [not (path[0].idx == 0 and path[1].idx in fixed) for path, _ in paths]
+        # Beside an array, a Python float is likely an option. Alone, it is what the rule is about.
+        alone = not any(_is_array(leaf) for _, leaf in paths)
+        chosen = [
+            _is_array(x) or (alone and free[i] and isinstance(x, float | complex)) for i, (_, x) in enumerate(paths)
+        ]
+        self.statics = {i: leaf for i, (_, leaf) in enumerate(paths) if not chosen[i]}
+        arrays = [leaf for _, leaf in compress(paths, chosen)]
+        self._free = list(compress(free, chosen))
+        self._keys = {i: jax.random.key_impl(x) for i, x in enumerate(arrays) if _is_key(x)}
         self._wide = bool(jax.config.jax_enable_x64)  # type: ignore[attr-defined]
-        self._signature = log, *((x.shape, x.dtype) for _, x in arrays), *map(option, self._statics.values())
+        self._signature = log, *map(_form, arrays), *map(log.option, self.statics.values())
         self._searched = False
 
     def _kind(self, moving: Moving) -> tuple[Hashable, Moving]:
@@ -120,7 +128,7 @@ class _Site:
             self._watch.waste(kind)
 
     def refuse_traced_closure(self) -> None:
-        pending = [] if self._searched else [self._fn, *self._statics.values()]
+        pending = [] if self._searched else [self._fn, *self.statics.values()]
         seen: dict[int, object] = {}
         while pending and len(seen) < MOST_CLOSED_OVER:
             if isinstance(value := pending.pop(), Tracer):
@@ -133,7 +141,7 @@ class _Site:
     def _copy(self, values: Sequence[Any], moving: Moving, admit: Callable[[int], None]) -> Copy:
         self.refuse_traced_closure()
         values = [jax.random.key_data(x) if _is_key(x) else x for x in values]
-        admit(size := sum(x.nbytes for x in values))
+        admit(size := sum(getattr(x, "nbytes", 0) for x in values))
         hosts = [np.array(x) for x in values]
 
         @contextmanager
@@ -143,7 +151,7 @@ class _Site:
                 for i, kind in self._keys.items():
                     arrays[i] = jax.random.wrap_key_data(arrays[i], impl=kind)
                 rest = iter(arrays)
-                leaves = [self._statics[i] if i in self._statics else next(rest) for i in range(self._tree.num_leaves)]
+                leaves = [self.statics[i] if i in self.statics else next(rest) for i in range(self._tree.num_leaves)]
                 chosen = [x for x, moves in zip(arrays, moving, strict=True) if moves]
                 fixed = [x for x, free in zip(arrays, self._free, strict=True) if not free]
                 args, kwargs = self._tree.unflatten(leaves)
@@ -153,11 +161,15 @@ class _Site:
 
 
 def _is_array(value: object) -> bool:
-    return isinstance(value, jax.Array | Tracer | np.ndarray)
+    return isinstance(value, jax.Array | Tracer | np.ndarray | np.number)
 
 
 def _is_key(array: Array) -> bool:
-    return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
+    return _is_array(array) and bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
+
+
+def _form(array: Array) -> Hashable:
+    return (array.shape, array.dtype) if _is_array(array) else type(array)
 
 
 def _beneath(array: Array) -> tuple[Array, bool]:

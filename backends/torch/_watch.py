@@ -20,7 +20,7 @@ from torch.overrides import TorchFunctionMode, resolve_name
 from torch.utils._pytree import tree_unflatten
 
 from ruletest._importing import after_import
-from ruletest._watching import Log, Recorder, Rule, caller, closed_over, option, replaced
+from ruletest._watching import Log, Recorder, Rule, caller, closed_over, replaced
 
 from ._copies import copy_call
 
@@ -107,7 +107,7 @@ def _offer(
                 differentiated = differentiated or moves
                 key += x.shape, x.dtype, moves
             else:
-                key.append(option(x))
+                key.append(log.option(x))
         if not log.due(kind := tuple(key), differentiated):
             return None
     except (RuntimeError, TypeError):  # A nested tensor has no shape, and a symbolic size no hash.

@@ -25,6 +25,7 @@ def package_names(given: Iterable[str]) -> list[str]:
 class ProjectAudit:
     settings: Settings
     packages: Sequence[str]  # If there are none, every rule that is called is audited.
+    accuracy: float
     script: Path | None = None
     results: list[Result] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
@@ -50,6 +51,8 @@ class ProjectAudit:
         budget = BUDGET if settings.chosen_timeout is None else settings.chosen_timeout or float("inf")
         for backend in {log.rule.backend for log in self.recorder.logs.values()}:
             self.versions[backend] = _registry.load(backend).version
-        for row in rows(self.recorder, defined, Request(settings.level, settings.seed, settings.strict, budget)):
+        for row in rows(
+            self.recorder, defined, Request(settings.level, settings.seed, settings.strict, budget, self.accuracy)
+        ):
             entries = [entry for entry in self._entries if entry.holds_for(self.versions.get(entry.backend, ""))]
             self.results += (known.mark_known(result, entries) for result in row)

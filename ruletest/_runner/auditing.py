@@ -30,7 +30,9 @@ class AuditHooks:
 
         self._config, self._watch = config, ExitStack()
         with _explained():
-            self._audit = ProjectAudit(settings, package_names(config.option.ruletest_audit))
+            self._audit = ProjectAudit(
+                settings, package_names(config.option.ruletest_audit), config.option.ruletest_audit_accuracy
+            )
         self._found: list[WorkerPayload] = []
         self._watch.enter_context(watching(self._audit.recorder))
         config.add_cleanup(self._watch.close)
