@@ -14,7 +14,8 @@ from pathlib import Path
 from types import ModuleType
 
 from .._errors import UsageError
-from .._runner.options import ACCURACY, OPTIONS, seconds
+from .._runner.audited import ACCURACY, ProjectAudit, package_names
+from .._runner.options import OPTIONS, seconds
 from ._console import Exit, judge, publish
 
 
@@ -35,7 +36,6 @@ def main(arguments: Namespace) -> int:
     from .._audit.rows import by_rule, notices
     from .._audit.watch import watching
     from .._runner import output, project, settings
-    from .._runner.audited import ProjectAudit, package_names
     from .._runner.collector import environment
 
     script = Path(arguments.script).absolute()

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from argparse import ArgumentTypeError
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from .. import _registry
 from .._audit.definitions import definitions, sources
@@ -14,6 +17,21 @@ from .._results import Result
 from .._watching import Recorder
 from . import known
 from .settings import Settings
+
+
+def _accuracy(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < 1:
+            return float(text)
+    raise ArgumentTypeError(f"An accuracy is a relative error between 0 and 1, such as 1e-4, not {text!r}.")
+
+
+ACCURACY: dict[str, Any] = {
+    "type": _accuracy,
+    "default": 0.0,
+    "metavar": "ERROR",
+    "help": "declare the audited rules approximate, as a solver's adjoint is, by at most this relative error",
+}
 
 
 def package_names(given: Iterable[str]) -> list[str]:

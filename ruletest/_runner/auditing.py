@@ -8,7 +8,9 @@ from typing import Any
 
 import pytest
 
+from .._audit.watch import watching
 from .._errors import UsageError
+from .audited import ProjectAudit, package_names
 from .collector import COLLECTOR
 from .payload import WorkerPayload
 from .settings import Settings
@@ -25,13 +27,10 @@ class AuditHooks:
     """Each of xdist's workers records and checks for itself, and the controller joins what they found."""
 
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
-        from .._audit.watch import watching
-        from .audited import ProjectAudit, package_names
-
         self._config, self._watch = config, ExitStack()
         with _explained():
             self._audit = ProjectAudit(
-                settings, package_names(config.option.ruletest_audit), config.option.ruletest_audit_accuracy
+                settings, package_names(config.option.ruletest_audit), config.getoption("ruletest_audit_accuracy", 0.0)
             )
         self._found: list[WorkerPayload] = []
         self._watch.enter_context(watching(self._audit.recorder))
