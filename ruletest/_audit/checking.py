@@ -12,10 +12,11 @@ from .._evaluator import Options
 from .._examine.calls import MOST_ENTRIES
 from .._examine.options import selection
 from .._examine.recorded import copies, examine_copy
+from .._record.model import NEVER_CALLED
 from .._results import Level, Result, Status
 from .._watching import Log, Recorder, Unrecordable
 from .definitions import Definition
-from .rows import NEVER_CALLED, NOT_CHECKED, settled
+from .rows import NOT_CHECKED, settled
 
 BUDGET = 60.0  # Unless the user says otherwise, one rule may take so many seconds for all its calls.
 

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from .._record.model import NEVER_CALLED
 from .._results import Result, Status
 
-NEVER_CALLED = "Never called."
 NOT_CHECKED = "Not checked:"  # This starts the reason for calls that were seen and left out.
 
 

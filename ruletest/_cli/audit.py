@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 
 from .._errors import UsageError
-from .._runner.audited import ACCURACY, ProjectAudit, package_names
+from .._runner.audit_options import ACCURACY
 from .._runner.options import OPTIONS, seconds
 from ._console import Exit, judge, publish
 
@@ -35,7 +35,8 @@ def configure(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     from .._audit.rows import by_rule, notices
     from .._audit.watch import watching
-    from .._runner import output, project, settings
+    from .._runner import output, project, settings, timing
+    from .._runner.audited import ProjectAudit, package_names
     from .._runner.collector import environment
 
     script = Path(arguments.script).absolute()
@@ -59,6 +60,7 @@ def main(arguments: Namespace) -> int:
     rows = by_rule(audit.results)
     remarks = (*notices(rows), *audit.notices, *([f"The run ended with {_ending(stop)}."] if stop else []))
     record = Record(environment(chosen, audit.versions), tuple(r for row in rows for r in row), bool(stop), remarks)
+    record = replace(record, items=timing.audited(audit.times))
     publish(project.relative(record, chosen.root), out)
     code = judge(replace(record, partial=False) if isinstance(stop, KeyboardInterrupt) else record)
     return Exit.INTERRUPTED if isinstance(stop, KeyboardInterrupt) else code

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentTypeError
+import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from .. import _registry
 from .._audit.definitions import definitions, sources
@@ -17,21 +15,6 @@ from .._results import Result
 from .._watching import Recorder
 from . import known
 from .settings import Settings
-
-
-def _accuracy(text: str) -> float:
-    with suppress(ValueError):
-        if 0 < float(text) < 1:
-            return float(text)
-    raise ArgumentTypeError(f"An accuracy is a relative error between 0 and 1, such as 1e-4, not {text!r}.")
-
-
-ACCURACY: dict[str, Any] = {
-    "type": _accuracy,
-    "default": 0.0,
-    "metavar": "ERROR",
-    "help": "declare the audited rules approximate, as a solver's adjoint is, by at most this relative error",
-}
 
 
 def package_names(given: Iterable[str]) -> list[str]:
@@ -48,6 +31,7 @@ class ProjectAudit:
     results: list[Result] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
+    times: list[tuple[str, str, float]] = field(default_factory=list)  # Each is a rule, its backend and its seconds.
 
     def __post_init__(self) -> None:
         """Raises `UsageError` for a mistake in a known-failures file, before the program has run for hours."""
@@ -69,8 +53,10 @@ class ProjectAudit:
         budget = BUDGET if settings.chosen_timeout is None else settings.chosen_timeout or float("inf")
         for backend in {log.rule.backend for log in self.recorder.logs.values()}:
             self.versions[backend] = _registry.load(backend).version
-        for row in rows(
-            self.recorder, defined, Request(settings.level, settings.seed, settings.strict, budget, self.accuracy)
-        ):
+        request = Request(settings.level, settings.seed, settings.strict, budget, self.accuracy)
+        start = time.perf_counter()
+        for row in rows(self.recorder, defined, request):
             entries = [entry for entry in self._entries if entry.holds_for(self.versions.get(entry.backend, ""))]
             self.results += (known.mark_known(result, entries) for result in row)
+            self.times.append((row[0].spec, row[0].backend, time.perf_counter() - start))
+            start = time.perf_counter()

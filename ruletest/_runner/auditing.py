@@ -8,9 +8,7 @@ from typing import Any
 
 import pytest
 
-from .._audit.watch import watching
 from .._errors import UsageError
-from .audited import ProjectAudit, package_names
 from .collector import COLLECTOR
 from .payload import WorkerPayload
 from .settings import Settings
@@ -27,6 +25,9 @@ class AuditHooks:
     """Each of xdist's workers records and checks for itself, and the controller joins what they found."""
 
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
+        from .._audit.watch import watching
+        from .audited import ProjectAudit, package_names
+
         self._config, self._watch = config, ExitStack()
         with _explained():
             self._audit = ProjectAudit(
@@ -57,7 +58,7 @@ class AuditHooks:
         config, audit = self._config, self._audit
         if config.option.collectonly or config.pluginmanager.has_plugin("dsession"):
             return
-        payload = WorkerPayload(audit.results, notices=audit.notices, versions=audit.versions)
+        payload = WorkerPayload(audit.results, notices=audit.notices, versions=audit.versions, times=audit.times)
         self._found.append(payload)
         try:
             audit.check()
@@ -85,6 +86,7 @@ class AuditHooks:
             mistakes = [mistake for payload in self._found for mistake in payload.mistakes]
             for payload in self._found:
                 collector.notices += payload.notices
+                collector.audit_times += payload.times
                 collector.versions |= payload.versions
             collector.notices += mistakes or notices(rows)
             if mistakes:

@@ -14,7 +14,7 @@ from .._results import Result
 from . import project, watchdog
 from .payload import WorkerPayload
 from .settings import Settings
-from .timing import Timings
+from .timing import Timings, audited
 
 if TYPE_CHECKING:
     from .._record import Record
@@ -35,6 +35,7 @@ class ResultCollector:
         self.inventories = [inventory]
         self.results: dict[str, list[Result]] = {}  # The key is the id of an item.
         self.audited: list[Result] | None = None  # An audit's results belong to no item.
+        self.audit_times: list[tuple[str, str, float]] = []
         self.notices: list[str] = []
         self.mistakes: list[str] = []  # A mistake in a spec or a file kept these from being checked.
         self.versions: dict[str, str] = {}
@@ -76,7 +77,7 @@ class ResultCollector:
         if self.lost:
             notices.append(f"A worker died, and left no results, in: {self._listed(self.lost)}.")
         partial = stopped or self.interrupted or bool(self.unloaded or self.lost)
-        items = self._timings.items(self.results, self._rootdir, settings.root)
+        items = self._timings.items(self.results, self._rootdir, settings.root) + audited(self.audit_times)
         return project.relative(Record(found, tuple(results), partial, tuple(notices), items), settings.root)
 
     def _listed(self, nodeids: set[str]) -> str:
