@@ -10,6 +10,7 @@ import pytest
 from ._errors import UsageError
 from ._runner import auditing
 from ._runner import settings as project
+from ._runner.audit_options import ACCURACY
 from ._runner.collector import COLLECTOR, ResultCollector
 from ._runner.hooks import SPEC_HOOKS, SpecHooks
 from ._runner.options import OPTIONS
@@ -26,6 +27,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="run ruletest beside every call of gradcheck, gradgradcheck and check_grads, or in its place",
     )
     group.addoption("--ruletest-audit", **auditing.OPTION)
+    group.addoption("--ruletest-audit-accuracy", **ACCURACY)
 
 
 def pytest_configure(config: pytest.Config) -> None:
