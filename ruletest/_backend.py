@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ._errors import Unsupported
+from ._training import Training
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -75,6 +76,26 @@ class Storage(Protocol):
     def seal(self, f: Flat) -> Flat:
         """Hide from the engine's transformations the buffers that a function makes for itself. Optional."""
         return f
+
+
+class Device(Protocol):
+    """The checker's arithmetic on an engine's arrays, wherever they lie. With it, a kernel's never reach the host."""
+
+    xp: Any  # This is a plain array API namespace.
+
+    def detached(self, array: Array) -> Array:
+        """The values as a dense array that no derivative flows through. It may share the memory."""
+
+    def copy(self, array: Array, dtype: str, strides: Sequence[int] | None = None, like: Array | None = None) -> Array:
+        """A fresh array of the class of `like`. Its strides count items, and by default it is contiguous."""
+
+    def direction(self, seed: int, shape: Sequence[int], dtype: str, like: Array) -> Array:
+        """Random signs and magnitudes from 1/2 to 1, on the device of `like`. No global generator moves."""
+
+    def same_bits(self, one: Array, other: Array) -> bool: ...
+
+    def reduce(self, statistic: Callable[..., list[Array]], *arrays: Any) -> list[NDArray[Any]]:
+        """The results of `statistic(xp, *arrays)` with float64 available, as float64 vectors on the host."""
 
 
 class Backend(Protocol):
@@ -189,6 +210,20 @@ class Backend(Protocol):
 
     # If the engine conjugates lazily, this gives a complex array's values as the conjugate of other memory.
     conjugated: Callable[[Array], Array] | None = None
+
+    @property
+    def device(self) -> Device | None:
+        """Without one, every array goes through the host."""
+        return None
+
+    @property
+    def training(self) -> Training:
+        """The engine's own ways of calling a rule in training, beside frozen arguments and unused results."""
+        return Training()
+
+    def without_rules(self, f: Flat) -> Flat:
+        """The same function, in which the engine differentiates the forward of each custom rule for itself."""
+        raise Unsupported(f"{self.name} cannot set a custom rule aside")
 
     def storage(self) -> Storage:
         """The memory that in-place rules run on."""

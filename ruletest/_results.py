@@ -52,6 +52,7 @@ CHECKS = (
     "graph",
     "layout",
     "repeat",
+    "training",
     "precision",
     "higher-order",
     "compiled",

@@ -15,8 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from ruletest._backend import Array, Backend, Branches, Flat, FlatRule, Pullback, Storage
+from ruletest._backend import Array, Backend, Branches, Device, Flat, FlatRule, Pullback, Storage
 from ruletest._errors import Unsupported, quote
+from ruletest._training import Training
 from ruletest._watching import Recorder
 
 from . import _jaxprs, _models
@@ -151,6 +152,23 @@ class JaxBackend(Backend):
         from ._watch import watch
 
         return watch(rules, built_ins)
+
+    @cached_property
+    def device(self) -> Device:
+        from ._device import JaxDevice
+
+        return JaxDevice(self.promotion)
+
+    @cached_property
+    def training(self) -> Training:
+        from ._training import JaxTraining
+
+        return JaxTraining()
+
+    def without_rules(self, f: Flat) -> Flat:
+        from ._bypass import without_rules
+
+        return without_rules(f)
 
     def storage(self) -> Storage:
         if not hasattr(jax, "new_ref"):

@@ -14,10 +14,13 @@ from numpy.typing import NDArray
 
 from ruletest._backend import Array, Backend, Branches, Flat, FlatRule, Pullback, Storage
 from ruletest._errors import Unsupported
+from ruletest._training import Training
 from ruletest._watching import Recorder
 
 from . import _autograd, _modules
+from ._bypass import without_rules
 from ._compile import compiled, eagerly, scratch_caches
+from ._device import TorchDevice, span, strided
 from ._nodes import marked_once_differentiable
 from ._state import Checkpoint
 from ._subclasses import has_own_dispatch, on_plain_tensors, plain, plain_all, with_class_of
@@ -33,6 +36,7 @@ class TorchBackend(Backend):
     version = str(torch.__version__)
     tracks_scalars = False
     compiles_python = True
+    device = TorchDevice()
 
     def __init__(self) -> None:
         self._thread = threading.local()  # It holds the checkpoint that waits for this thread's next function.
@@ -50,11 +54,7 @@ class TorchBackend(Backend):
         return str(array.dtype).removeprefix("torch.")
 
     def to_host(self, array: Array) -> NDArray[Any]:
-        tensor = plain(array).detach()
-        if tensor.layout is not torch.strided:  # The gradient of an embedding may be sparse.
-            tensor = tensor.to_dense()
-        if tensor._is_zerotensor():  # Forward mode's stand-in for zeros has no memory.
-            tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
+        tensor = self.device.detached(array)
         if tensor.dtype not in HOST_DTYPES and (tensor.is_floating_point() or tensor.is_complex()):
             tensor = tensor.to(torch.complex64 if tensor.is_complex() else torch.float32)
         elif tensor.is_cpu and tensor.untyped_storage().resizable():
@@ -69,10 +69,7 @@ class TorchBackend(Backend):
             # The second copy moves the values into torch's own memory, which the function may resize.
             return with_class_of(like, torch.from_numpy(np.array(host, order="C")).to(device, kind, copy=True))
         strides = [step // host.itemsize for step in host.strides]
-        # A kernel that wrongly takes the tensor to be contiguous must read wrong numbers, not foreign memory.
-        size = max(_span(host.shape, strides), host.size)
-        tensor = torch.empty(0, dtype=kind, device=device)
-        tensor.set_(torch.zeros(size, dtype=kind, device=device).untyped_storage(), 0, host.shape, strides)
+        tensor = strided(host.shape, strides, kind, device)
         distinct = tuple(slice(None) if step else slice(1) for step in strides)
         tensor[distinct].copy_(torch.from_numpy(np.array(host[distinct])))
         return with_class_of(like, tensor)
@@ -111,6 +108,15 @@ class TorchBackend(Backend):
         from ._watch import watch
 
         return watch(rules, built_ins)
+
+    @cached_property
+    def training(self) -> Training:
+        from ._training import TorchTraining
+
+        return TorchTraining()
+
+    def without_rules(self, f: Flat) -> Flat:
+        return without_rules(f)
 
     def storage(self) -> Storage:
         from ._storage import TorchStorage
@@ -215,14 +221,9 @@ class TorchBackend(Backend):
         return array.grad_fn
 
 
-def _span(shape: Sequence[int], strides: Sequence[int]) -> int:
-    """The count of items from an array's first entry to its last."""
-    return 1 + sum(step * (length - 1) for step, length in zip(strides, shape, strict=True))
-
-
 def _strided_copy(tensor: torch.Tensor) -> torch.Tensor:
     """A copy with the same strides. `clone` alone would close the gaps, and expand an axis of stride zero."""
     if tensor.is_contiguous():
         return tensor.clone()
     shape, strides = tensor.shape, tensor.stride()
-    return tensor.as_strided((_span(shape, strides),), (1,)).clone().as_strided(shape, strides)
+    return tensor.as_strided((span(shape, strides),), (1,)).clone().as_strided(shape, strides)

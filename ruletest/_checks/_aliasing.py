@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _registry, tangents
+from .. import tangents
 from .._backend import Array, Flat
 from .._evaluator import Directions, Evaluator, Leaf, Mode
+from .._evaluator.leaves import strides_of
 from .._graph import Graph, memory, sharing
 from .._numerics.formats import Host, Vector, widened
 from .._references import FiniteDifferences, compare
@@ -163,7 +164,7 @@ def overlapping(target: Target, mode: Mode) -> Iterator[Outcome]:
         evaluator,
         point=[views.get(i, x) for i, x in enumerate(evaluator.point)],
         inputs=tuple(
-            replace(x, layout=partial(_laid, views[i])) if i in views else x for i, x in enumerate(evaluator.inputs)
+            replace(x, strides=strides_of(views[i])) if i in views else x for i, x in enumerate(evaluator.inputs)
         ),
         known_value=None,
     )
@@ -229,10 +230,3 @@ def _made_views(target: Target, evaluator: Evaluator, free: list[int]) -> dict[i
     first, second = shared[: dense.size].reshape(dense.shape), shared[::2][: sparse.size].reshape(sparse.shape)
     second[...], first[...] = sparse, dense
     return dict(zip(pair, (first, second), strict=True))
-
-
-def _laid(like: Host, values: Host) -> Host:
-    """The values in fresh memory, with another array's strides."""
-    laid: Host = _registry.load("numpy").from_host(like, like.dtype.name)
-    laid[...] = values
-    return laid

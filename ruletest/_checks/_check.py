@@ -44,7 +44,13 @@ class Experiment:
     )
     dtype: str | None = None
     plain: bool = False  # Ordinary use does the same, so an exception is a failure.
+    fragile: bool = False  # Some training does the same, so an exception is a warning.
     optional: bool = False  # The rule may refuse it even if the check is required.
+
+
+def warning(found: Comparison, cause: str = "") -> Comparison | Violation:
+    """The comparison, in which a fault is no more than a warning."""
+    return Violation(f"{cause} {found.fault.splitlines()[0]}".strip(), fragile=True) if found.fault else found
 
 
 Outcome = Comparison | Violation | Holds | Vacuous | Experiment

@@ -26,7 +26,9 @@ def _against_differences(target: Target, mode: Mode) -> Iterator[Outcome]:
     if target.function.cut and found.holds:
         yield Vacuous("No result requires grad, and none depends on the arguments: there is nothing to differentiate.")
         return
-    if target.why_narrow:
+    if target.why_no_kernel:
+        found = replace(found, notes=(*found.notes, f"judged by finite differences, since {target.why_no_kernel}"))
+    if target.why_narrow and not target.kernel:
         found = replace(found, notes=(*found.notes, f"differenced in {target.dtype}, since {target.why_narrow}"))
     yield found
     if found.holds and target.widest(mode) is not target.own:

@@ -18,6 +18,7 @@ from .._guard import Raised, attempt
 from .._numerics.formats import Host, epsilon, largest, reals, rounded, widened
 from .._numerics.tolerances import MARGIN
 from .._references import Comparison, FiniteDifferences
+from ._kernel import Kernel, open_kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,8 @@ class Target:
     function: FlatFunction
     survey: Survey
     own: Evaluator  # It computes in the caller's dtypes.
+    kernel: Kernel | None = None  # With this, the function runs in those alone, and its arrays stay on the device.
+    why_no_kernel: str = ""  # This says why a narrow function with a reference is not judged as a kernel.
 
     @classmethod
     def open(cls, case: Case, runtime: Runtime) -> Target:
@@ -40,14 +43,17 @@ class Target:
         runtime.settle()
         if case.needs_rule and rules is not None and rules == backend.rules_applied:
             raise Untestable(f"A {backend.name} function has no derivative of its own: pass grad=, vjp= or jvp=.")
-        own = _evaluator(function, runtime, str, survey.outputs, function.point)
-        if not any(leaf.size for leaf in own.inputs):
+        outputs = function.outputs(survey.outputs)
+        if not any(leaf.size for leaf in function.inputs()):
             raise Untestable("Every differentiable argument is empty.")
-        if not own.outputs:
+        if not outputs:
             raise Untestable(f"The function returns no floating {backend.name} array to differentiate.")
-        if not any(leaf.size for leaf in own.outputs):
+        if not any(leaf.size for leaf in outputs):
             raise Untestable("Every differentiable result is empty.")
-        return cls(case, function, replace(survey, outputs=[]), own)
+        arrays, survey = survey.outputs, replace(survey, outputs=[])
+        if isinstance(kernel := open_kernel(function, runtime, arrays), Kernel):
+            return cls(case, function, survey, kernel.candidate, kernel)
+        return cls(case, function, survey, _evaluator(function, runtime, str, arrays, function.point), None, kernel)
 
     def variant(self, **changes: Any) -> Target:
         """Another function or other arguments, with the given fields of the case changed."""
@@ -70,6 +76,8 @@ class Target:
     @cached_property
     def random(self) -> bool:
         """Whether the function draws random numbers, perhaps under a seed of its own. This may cost a call."""
+        if self.kernel:
+            return False
         return self.own.runtime.draws or self.backend.draws_inside(lambda: self.own.evaluate(self.own.point))
 
     def retyped(self, retype: Retype, promote: bool = False) -> Evaluator:
@@ -87,6 +95,8 @@ class Target:
         own = self.own
         if all(leaf.dtype == widened(leaf.dtype) for leaf in own.inputs):
             return own
+        if self.kernel:
+            return "a kernel that has a reference runs only in its own dtype"
         if isinstance(wide := attempt(lambda: self.retyped(widened, promote=True)), Raised):
             return f"in float64 the function raises {wide}"
         if not all(map(_is_like, wide.value, own.value, [own] * len(own.value))) and not self.random:
@@ -126,8 +136,10 @@ class Target:
         return self._differences[evaluator]
 
     def first_order(self, mode: Mode) -> Comparison:
-        """The first derivative against finite differences, in float64 where the rule runs there."""
+        """The first derivative against a kernel's reference, or else finite differences in float64 if it runs there."""
         self.own.sample(mode)
+        if self.kernel:
+            return self.kernel.first_order(self.own, mode)
         evaluator = self.own if any(np.isnan(y).any() for y in self.own.value) else self.widest(mode)
         return self.differences(evaluator).compare(evaluator, mode)
 

@@ -16,6 +16,8 @@ from ._target import Target
 
 
 def needs(target: Target) -> str | None:
+    if target.kernel:
+        return "each mode is held against the reference, which implies this"
     missing = [mode for mode in MODES if mode not in target.modes]
     return f"it needs both modes, and {missing[0]} mode does not run" if missing else None
 

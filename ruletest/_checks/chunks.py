@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,13 @@ PAST_BLOCKS = 19  # A rule that takes 8 or 16 lanes at a time has some left over
 MOST_LANES = 512  # An engine may serve each lane by a call of its own.
 MOST_ENTRIES = 2**22  # A chunk that is wider than WIDTHS holds at most so many, in all its lanes together.
 MAPPED_ALONE = 4  # So many inputs are each mapped while the others are not.
+
+
+def needs(target: Target) -> str | None:
+    entries = sum(leaf.size for leaf in (*target.own.inputs, *target.own.outputs))
+    if target.kernel and LANES * entries > MOST_ENTRIES:
+        return "a kernel's arrays are not stacked at this size, so check a smaller one too"
+    return None
 
 
 def run(target: Target) -> Iterator[Outcome]:
@@ -51,8 +59,8 @@ def _widths(target: Target, mode: Mode) -> list[int]:
     return [*WIDTHS, *sorted(width for width in wide if LANES < width <= most)]
 
 
-def _stacked(lanes: Sequence[Sequence[Host]], axis: int = 0) -> list[Host]:
-    return [np.stack(hosts, axis) for hosts in zip(*lanes, strict=True)]
+def _stacked(own: Evaluator, lanes: Sequence[Sequence[Host]], axis: int = 0) -> list[Host]:
+    return [own.xp.stack(hosts, axis=axis) for hosts in zip(*lanes, strict=True)]
 
 
 def _chunked(target: Target, mode: Mode) -> Iterator[Outcome]:
@@ -77,7 +85,9 @@ def _at_width(
 ) -> Iterator[Outcome]:
     """`singles` is filled with the derivatives one at a time, once a chunk has run."""
     backend = own.backend
-    distinct = _stacked([[own.project(i, d) if mode == "forward" else d for i, d in enumerate(lane)] for lane in lanes])
+    distinct = _stacked(
+        own, [[own.project(i, d) if mode == "forward" else d for i, d in enumerate(lane)] for lane in lanes]
+    )
     with own.running():
         chunk = own.arrays([stack[np.arange(width) % LANES] for stack in distinct], own.sources(mode))
         if mode == "forward":
@@ -93,19 +103,20 @@ def _at_width(
     # A gradient counts only within its input's space, into which a single one has been projected.
     for i, stack in enumerate(stacks):
         if mode == "reverse" and own.spaces[i] is not None:
-            stacks[i] = np.stack([own.project(i, np.asarray(lane)) for lane in stack])
-    for lane in range(width) if width <= LANES else _farthest(stacks, singles):
-        got = [np.asarray(stack[lane]) for stack in stacks]
+            stacks[i] = own.xp.stack([own.project(i, lane) for lane in stack])
+    for lane in range(width) if width <= LANES else _farthest(own.xp, stacks, singles):
+        got = [stack[lane, ...] for stack in stacks]
         yield _lane(own, mode, lanes[lane % LANES], got, singles, lane, width)
 
 
-def _farthest(stacks: Sequence[Host], singles: Sequence[list[Host]]) -> list[int]:
+def _farthest(xp: Any, stacks: Sequence[Host], singles: Sequence[list[Host]]) -> list[int]:
     """For each direction and each array, the lane that is farthest from the single result. A NaN is the farthest."""
     lanes = set()
     for first, single in enumerate(singles):
         for stack, alone in zip(stacks, single, strict=True):
-            gaps = np.where(np.isfinite(alone), np.abs(stack[first::LANES] - alone), 0.0)
-            lanes.add(first + LANES * int(gaps.max(axis=tuple(range(1, gaps.ndim)), initial=0.0).argmax()))
+            gaps = xp.where(xp.isfinite(alone), xp.abs(stack[first::LANES] - alone), 0.0)
+            size = math.prod(alone.shape)
+            lanes.add(first + LANES * (int(xp.argmax(gaps)) // size if size else 0))
     return sorted(lanes)
 
 
@@ -187,32 +198,30 @@ def _mapped(
     own, f = lanes[0], _map(lanes[0], chosen, axis)
 
     def batched(each: Sequence[Sequence[Host]]) -> list[Host]:
-        return [stack if i in chosen else each[0][i] for i, stack in enumerate(_stacked(each, axis))]
+        return [stack if i in chosen else each[0][i] for i, stack in enumerate(_stacked(own, each, axis))]
 
     points = batched([lane.point for lane in lanes])
     with own.running():
         values = own.hosts(own.backend.call(f, own.arrays(points, own.inputs)), None, (LANES,))
     for k, lane in enumerate(lanes):
-        yield _lane(lane, None, (), [np.asarray(y[k]) for y in values], [each.value for each in lanes], k, LANES)
+        yield _lane(lane, None, (), [y[k, ...] for y in values], [each.value for each in lanes], k, LANES)
     if mode is None or any(own.spaces):
         return
     # The gradient of an input that is not mapped is the sum over the lanes.
     summed = [i for i in range(len(own.inputs)) if i not in chosen and mode == "reverse"]
     with own.running():
-        given = own.arrays(batched(directions) if mode == "forward" else _stacked(directions), own.sources(mode))
+        given = own.arrays(batched(directions) if mode == "forward" else _stacked(own, directions), own.sources(mode))
         arrays = own.computing(f).run(mode, own.arrays(points, own.inputs), given)[1]
         stacks = own.hosts([None if i in summed else array for i, array in enumerate(arrays)], mode, (LANES,))
         totals = own.hosts([array if i in summed else None for i, array in enumerate(arrays)], mode) if summed else []
     singles = [lane.derive(mode, each) for lane, each in zip(lanes, directions, strict=True)]
     for k, lane in enumerate(lanes):
-        got = [singles[k][i] if i in summed else np.asarray(stack[k]) for i, stack in enumerate(stacks)]
+        got = [singles[k][i] if i in summed else stack[k, ...] for i, stack in enumerate(stacks)]
         yield _lane(lane, mode, directions[k], got, singles, k, LANES)
     if summed:
-        sums = [
-            np.asarray(stack.sum(axis=0)) if i in summed else totals[i] for i, stack in enumerate(_stacked(singles))
-        ]
+        sums = [stack.sum(axis=0) if i in summed else totals[i] for i, stack in enumerate(_stacked(own, singles))]
         noise = together(*(partial(lane.noise, mode, each) for lane, each in zip(lanes, directions, strict=True)))
         yield compare(own, mode, totals, sums, ("mapped", "summed over a loop"), noise)
 
 
-CHECK = Check("chunks", run, compares_routes=True)
+CHECK = Check("chunks", run, needs=needs, compares_routes=True)

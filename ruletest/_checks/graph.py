@@ -31,7 +31,8 @@ def run(target: Target) -> Iterator[Outcome]:
 
 def each_mode(target: Target, mode: Mode) -> Iterator[Outcome]:
     outcomes = list(_where_shared(target, mode))
-    if target.case.inplace is None:  # An in-place spec's view copies its arguments into buffers of its own.
+    # An in-place spec's view copies its arguments into buffers of its own. A kernel may not survive other inputs.
+    if target.case.inplace is None and not target.kernel:
         outcomes += [*tied(target, mode), *overlapping(target, mode)]
     yield from outcomes or [
         Vacuous("nothing is shared or cyclic here, and no two arguments could be made to share memory")

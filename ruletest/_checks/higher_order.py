@@ -10,12 +10,12 @@ import numpy as np
 
 from .._backend import Array
 from .._errors import Unsupported
-from .._evaluator import MODES, Evaluator, Leaf, Mode, derivative_name, direction_name
+from .._evaluator import MODES, Directions, Evaluator, Leaf, Mode, derivative_name, direction_name
 from .._evaluator.leaves import joined
 from .._guard import Raised
-from .._numerics.formats import largest
+from .._numerics.formats import Host, largest
 from .._numerics.tolerances import CANCELLATION, DISTINCT, MARGIN, RELATIVE_TOLERANCE
-from .._references import Comparison, FiniteDifferences
+from .._references import Comparison, FiniteDifferences, KernelReference
 from .._references._vectors import same_compiled
 from .._results import Level
 from ._check import Check, Experiment, Outcome, Vacuous
@@ -32,7 +32,10 @@ def needs(target: Target) -> str | None:
 def each_mode(target: Target, inner: Mode) -> Iterator[Outcome]:
     """The pullback is differentiated where there is one. The JVP is too only at the deep level, and only once."""
     deep, main = target.case.options.level is Level.DEEP, inner == target.modes[-1]
-    if main or deep:
+    if target.kernel:
+        if main:
+            yield Experiment(partial(_of_kernel, target, inner), "a differentiable derivative", f"reverse-over-{inner}")
+    elif main or deep:
         evaluator = target.widest(inner)
         last = (target.case.options.order or (3 if deep else 2)) if main else 2
         yield _differentiate(target, evaluator, (inner,), last, compiled=evaluator.jit is not None)
@@ -74,6 +77,22 @@ def _differentiate(
     return Experiment(both_modes, "a differentiable derivative", f"reverse-over-{inner}")
 
 
+def _of_kernel(target: Target, mode: Mode) -> Iterator[Outcome]:
+    """Finite differences cannot resolve a kernel, so its second derivative is held against the reference's."""
+    assert target.kernel
+    first, own = target.kernel.reference, target.own
+    present = [i for i, dtype in enumerate(own.sample(mode).dtypes) if dtype]
+    derived = _derived(own, mode, present, own.directions(mode))
+    derived = replace(derived, known_value=_value(derived))
+
+    def like(other: Evaluator) -> Evaluator:
+        return _derived(other, mode, present, own.directions(mode))
+
+    reference = KernelReference(like(first.truth), lambda: first.plain and like(first.plain))
+    found = reference.compare(derived, "reverse")
+    yield replace(found, fault=found.fault and f"{found.fault}\n{_remedy(2)}", warnings=(), verified=frozenset())
+
+
 def _compare(reference: FiniteDifferences, derived: Evaluator, mode: Mode) -> Comparison:
     """A fault of compiled code counts only if the derivative is the same eagerly."""
     found = reference.compare(derived, mode)
@@ -104,14 +123,9 @@ def _only_rounding(evaluator: Evaluator, mode: Mode, index: int) -> bool:
     return faint and size <= largest(evaluator.noise(mode, sample.directions)[index])
 
 
-def derivative(evaluator: Evaluator, mode: Mode, compiled: bool = False) -> Evaluator:
-    """The JVP or VJP, as a function of the arguments and the directions.
-
-    With `compiled`, it and its derivatives are compiled, unless that changes its value.
-    """
+def _derived(evaluator: Evaluator, mode: Mode, present: Sequence[int], given: Directions) -> Evaluator:
+    """The leaves `present` of the JVP or VJP, as a function of the arguments and the directions."""
     backend, count, forward = evaluator.backend, len(evaluator.inputs), mode == "forward"
-    sample = evaluator.sample(mode)
-    present = [i for i, dtype in enumerate(sample.dtypes) if dtype and not _only_rounding(evaluator, mode, i)]
     if not any(evaluator.targets(mode)[i].size for i in present):
         raise Raised(Unsupported("the derivative is a constant zero"))
 
@@ -125,12 +139,8 @@ def derivative(evaluator: Evaluator, mode: Mode, compiled: bool = False) -> Eval
     def renamed(kind: str, leaf: Leaf) -> Leaf:
         return replace(leaf, name=partial(lambda leaf: f"{kind}({leaf.path})", leaf))
 
-    directions = [
-        evaluator.project(i, given) if forward else given for i, given in enumerate(evaluator.directions(mode))
-    ]
-    # The derivative may be what is left of terms of the value's size, as 1 - tanh(17)**2 is.
-    terms = max(map(largest, evaluator.value)) / max(1.0, *map(largest, evaluator.point))
-    derived = replace(
+    directions = [evaluator.project(i, d) if forward else d for i, d in enumerate(given) if d is not None]
+    return replace(
         evaluator,
         f=f,
         inputs=(*evaluator.inputs, *(renamed(direction_name(mode), leaf) for leaf in evaluator.sources(mode))),
@@ -139,18 +149,35 @@ def derivative(evaluator: Evaluator, mode: Mode, compiled: bool = False) -> Eval
         spaces=[*evaluator.spaces, *(evaluator.spaces if forward else [None] * len(directions))],
         seed=evaluator.seed + 1,  # With the same seed, its directions would be its own arguments.
         known_value=None,
-        cancelled=max(evaluator.cancelled, CANCELLATION / MARGIN * evaluator.epsilon * terms),
         order=evaluator.order + 1,
         jit=evaluator.jit and evaluator.jit.under((mode, *present)),
-        compiled=compiled,
     )
+
+
+def _value(derived: Evaluator) -> list[Host]:
+    """Raises if the derivative cannot be differentiated again."""
     with derived.running():
         outputs = derived.call(derived.arguments())
-        if why := backend.first_order_only([y for y in outputs if y is not None]):
+        if why := derived.backend.first_order_only([y for y in outputs if y is not None]):
             raise Unsupported(why)
-        value = derived.hosts(outputs)
+        return derived.hosts(outputs)
+
+
+def derivative(evaluator: Evaluator, mode: Mode, compiled: bool = False) -> Evaluator:
+    """The JVP or VJP, as a function of the arguments and the directions.
+
+    With `compiled`, it and its derivatives are compiled, unless that changes its value.
+    """
+    sample = evaluator.sample(mode)
+    present = [i for i, dtype in enumerate(sample.dtypes) if dtype and not _only_rounding(evaluator, mode, i)]
+    # The derivative may be what is left of terms of the value's size, as 1 - tanh(17)**2 is.
+    terms = max(map(largest, evaluator.value)) / max(1.0, *map(largest, evaluator.point))
+    cancelled = max(evaluator.cancelled, CANCELLATION / MARGIN * evaluator.epsilon * terms)
+    derived = replace(_derived(evaluator, mode, present, sample.directions), cancelled=cancelled, compiled=compiled)
+    value = _value(derived)
     if compiled:
-        found = value if forward else [evaluator.project(i, host) for i, host in zip(present, value, strict=True)]
+        pairs = zip(present, value, strict=True)
+        found = value if mode == "forward" else [evaluator.project(i, host) for i, host in pairs]
         if not same_compiled(joined(found), joined([sample.derivative[i] for i in present]), evaluator.epsilon):
             return derivative(evaluator, mode)
     return replace(derived, known_value=value)

@@ -1,49 +1,70 @@
-"""Value and derivative do not depend on how the inputs and cotangents lie in memory."""
+"""Value and derivative do not depend on how the arguments and cotangents lie in memory."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-
-import numpy as np
+from typing import Any
 
 from .._evaluator import Directions, Evaluator, Leaf, Mode
-from .._evaluator.leaves import Layout, stored_as
-from .._numerics.formats import Host
+from .._evaluator.leaves import Strides, dense_strides
+from .._evaluator.models import in_models
 from .._numerics.tolerances import FEW
 from .._references import FiniteDifferences, Route
 from ._check import Check, Experiment, Outcome, Vacuous
+from ._constants import Constants
 from ._target import Target
 
 ADVICE = "Look for code that takes memory to be contiguous: a view or reshape written through, or a raw pointer."
 
-
-def _transposed(host: Host) -> Host:
-    return np.asfortranarray(host) if host.ndim > 1 else host
+Layout = Callable[[Sequence[int]], Strides]
 
 
-def _channels_last(host: Host) -> Host:
-    return stored_as((0, *range(2, host.ndim), 1))(host) if host.ndim > 2 else host
+def _contiguous(shape: Sequence[int]) -> Strides:
+    return dense_strides(shape, range(len(shape)))
 
 
-def _strided(host: Host) -> Host:
-    return np.repeat(host, 2, axis=-1)[..., ::2] if host.ndim else host
+def _transposed(shape: Sequence[int]) -> Strides:
+    return dense_strides(shape, range(len(shape))[::-1])
 
 
-def _expanded(host: Host) -> Host:
-    """For a host whose entries are all equal, as the cotangent of a sum is."""
-    return np.broadcast_to(host.flat[0], host.shape) if host.size else host
+def _channels_last(shape: Sequence[int]) -> Strides:
+    return dense_strides(shape, (0, *range(2, len(shape)), 1)) if len(shape) > 2 else _contiguous(shape)
+
+
+def _leading_swapped(shape: Sequence[int]) -> Strides:
+    """The last axis is dense, which is all that many kernels ask, as when batch and sequence change places."""
+    rank = len(shape)
+    return dense_strides(shape, (*range(rank - 3), rank - 2, rank - 3, rank - 1)) if rank > 2 else _contiguous(shape)
+
+
+def _padded(shape: Sequence[int]) -> Strides:
+    """Each row is a part of a longer one, as when a fused projection is split."""
+    return _contiguous((*shape[:-1], 2 * shape[-1])) if shape else ()
+
+
+def _strided(shape: Sequence[int]) -> Strides:
+    return tuple(2 * step for step in _contiguous(shape))
+
+
+def _expanded(shape: Sequence[int]) -> Strides:
+    """For an array whose entries are all equal, as the cotangent of a sum is."""
+    return (0,) * len(shape)
 
 
 INPUTS: dict[str, Layout] = {
-    "contiguous": lambda host: np.asarray(host, order="C"),
+    "contiguous": _contiguous,
     "transposed": _transposed,
     "channels-last": _channels_last,
+    "batch-swapped": _leading_swapped,
+    "row-padded": _padded,
     "strided": _strided,
 }
+# A module's own arrays are dense, but a memory format or a loaded checkpoint can change the order of their axes.
+OF_PARAMETERS = (_contiguous, _transposed, _channels_last)
 ALONE = ("transposed", "strided")
-COTANGENTS: dict[str, Layout] = {"transposed": _transposed, "strided": _strided, "expanded": _expanded}
+COTANGENTS = {**{name: INPUTS[name] for name in (*ALONE, "batch-swapped", "row-padded")}, "expanded": _expanded}
 
 
 def needs(target: Target) -> str | None:
@@ -51,12 +72,12 @@ def needs(target: Target) -> str | None:
 
 
 def each_mode(target: Target, mode: Mode) -> Iterator[Outcome]:
-    variants = list(_variants(target, mode))
-    for label, variant, directions in variants:
+    tried = False
+    for label, variant, directions in _variants(target, mode):
         # A caller chooses the layout of an argument, but the engine chooses that of a cotangent.
-        experiment = partial(_against_plain, target, mode, label, variant, directions)
+        experiment, tried = partial(_against_plain, target, mode, label, variant, directions), True
         yield Experiment(experiment, f"with {label} the function", plain=variant.outputs is not target.own.outputs)
-    if not variants:
+    if not tried:
         yield Vacuous("the arrays are too small to lie another way")
 
 
@@ -71,30 +92,45 @@ def _against_plain(target: Target, mode: Mode, label: str, variant: Evaluator, g
 
 
 def _variants(target: Target, mode: Mode) -> Iterator[tuple[str, Evaluator, Directions]]:
-    own, fixed = target.own, target.function.parameters()
-    directions, free = own.directions(mode), [i for i in range(len(own.inputs)) if i not in fixed]
-    plans = [(f"{name} inputs", layout, free) for name, layout in INPUTS.items()]
-    if mode == target.modes[-1] and 1 < len(free) <= FEW:  # A kernel may take its arguments to lie alike.
-        plans += [(f"only {own.inputs[i].path} {name}", INPUTS[name], [i]) for i in free for name in ALONE]
+    own, constants = target.own, Constants.of(target)
+    directions, count = own.directions(mode), len(own.inputs)
+    leaves = (*own.inputs, *constants.leaves)
+    plans = [(f"{name} inputs", layout, range(count)) for name, layout in INPUTS.items()]
+    if mode == target.modes[-1]:  # A kernel may take its arguments to lie alike, or look at only some of them.
+        alone = [*(range(count) if 1 < count <= FEW else ()), *range(count, len(leaves))[:FEW]]
+        plans += [(f"only {leaves[i].path} {name}", INPUTS[name], range(i, i + 1)) for i in alone for name in ALONE]
+        plans += [(f"{name} constants", INPUTS[name], range(count + FEW, len(leaves))) for name in ALONE]
+    seen, owned = {_signature(leaves)}, in_models(target.function.graph, target.backend)
+    places = [*target.function.active, *constants.indices]
     for label, layout, chosen in plans:
-        if _differs(layout, [own.point[i] for i in chosen], [own.inputs[i] for i in chosen]):
-            inputs = tuple(replace(x, layout=layout) if i in chosen else x for i, x in enumerate(own.inputs))
-            yield label, replace(own, inputs=inputs, known_value=None), directions
+        moved = [i for i in chosen if layout in OF_PARAMETERS or places[i] not in owned]
+        laid = list(leaves)
+        for i in moved:
+            laid[i] = replace(leaves[i], strides=layout(leaves[i].shape))
+        if (signature := _signature(laid)) not in seen:
+            seen.add(signature)
+            f = own.f if chosen.start < count else constants.laid_out(laid[count:])
+            yield label, replace(own, f=f, inputs=tuple(laid[:count]), known_value=None), directions
+    seen = {_signature(own.outputs)}
     for name, layout in COTANGENTS.items() if mode == "reverse" else ():
-        if _differs(layout, directions, own.outputs):
-            outputs = tuple(replace(leaf, layout=layout) for leaf in own.outputs)
-            given = [np.array(layout(each), order="C") for each in directions] if layout is _expanded else directions
+        outputs = tuple(replace(leaf, strides=layout(leaf.shape)) for leaf in own.outputs)
+        if (signature := _signature(outputs)) not in seen:
+            seen.add(signature)
+            given = [_uniform(own, each) for each in directions] if layout is _expanded else directions
             yield f"{name} cotangents", replace(own, outputs=outputs), given
     if mode == "reverse" and (view := target.backend.conjugated) and any(leaf.complex for leaf in own.outputs):
         outputs = tuple(replace(leaf, view=view) if leaf.complex else leaf for leaf in own.outputs)
         yield "lazily conjugated cotangents", replace(own, outputs=outputs), directions
 
 
-def _differs(layout: Layout, hosts: Sequence[Host], leaves: Sequence[Leaf]) -> bool:
-    def strides(host: Host) -> list[int]:
-        return [step for step, length in zip(host.strides, host.shape, strict=True) if length > 1]
+def _uniform(own: Evaluator, array: Any) -> Any:
+    return own.xp.zeros_like(array) + array[(0,) * array.ndim] if 0 not in array.shape else array
 
-    return any(strides(layout(x)) != strides(leaf.laid(x)) for x, leaf in zip(hosts, leaves, strict=True) if x.size)
+
+def _signature(leaves: Sequence[Leaf]) -> tuple[Strides, ...]:
+    """The strides that matter, which are those of the axes that have several entries."""
+    pairs = (zip(leaf.strides or _contiguous(leaf.shape), leaf.shape, strict=True) for leaf in leaves if leaf.size)
+    return tuple(tuple(step for step, length in axes if length > 1) for axes in pairs)
 
 
 CHECK = Check("layout", each_mode=each_mode, needs=needs, compares_routes=True)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
-
-import numpy as np
+from functools import partial, reduce
+from operator import add
+from typing import Any
 
 from .._evaluator import Directions, Evaluator, Leaf, Mode, derivative_name, direction_name
 from .._numerics.comparison import together
-from .._numerics.formats import FORMATS, Host, Vector, largest
+from .._numerics.formats import FORMATS, Host, Vector
 from .._numerics.tolerances import FEW, ROUNDINGS
 from .._references import Comparison, compare
 from ._check import Check, Outcome, Violation
@@ -21,7 +21,7 @@ ORDINARY = 16  # A mean over a batch shrinks a cotangent by about so many powers
 
 
 def each_mode(target: Target, mode: Mode) -> Iterator[Outcome]:
-    own = target.own
+    own, xp = target.own, target.own.xp
     directions, base, name = own.directions(mode), own.sample(mode).derivative, direction_name(mode)
 
     def against_base(
@@ -35,10 +35,10 @@ def each_mode(target: Target, mode: Mode) -> Iterator[Outcome]:
 
     def scaled_by(exponent: int) -> Comparison:
         factor = -(2.0**exponent)
-        scaled = [np.asarray(factor * given) for given in directions]
+        scaled = [factor * given for given in directions]
         # An entry outside the normal range, before or after, says nothing.
         triples = zip(own.derive(mode, scaled), base, own.targets(mode), strict=True)
-        got = [np.where(_subnormal(min(1, -factor) * b, leaf), b, d / factor) for d, b, leaf in triples]
+        got = [xp.where(_subnormal(min(1, -factor) * b, leaf), b, d / factor) for d, b, leaf in triples]
         advice = f"The rule is not linear in its {name}: look for a clip, a threshold, or a {name} that is not used."
         return against_base(got, f"at {factor:.0e} times the {name}, rescaled,", advice, scaled, factor=-factor)
 
@@ -51,29 +51,29 @@ def each_mode(target: Target, mode: Mode) -> Iterator[Outcome]:
                 yield Violation(f"{words}: {extreme.fault.splitlines()[0]}", fragile=True)
         yield found
 
-    nothing = own.derive(mode, [np.zeros_like(given) for given in directions])
+    nothing = own.derive(mode, [xp.zeros_like(given) for given in directions])
     advice = f"A zero {name} must give a zero {derivative_name(mode)}."
-    yield against_base(list(map(np.add, base, nothing)), f"plus that for a zero {name}", advice)
+    yield against_base(list(map(xp.add, base, nothing)), f"plus that for a zero {name}", advice)
 
     others = own.draw(mode, own.rng("linearity"))
-    rest = [np.asarray(given - other) for given, other in zip(directions, others, strict=True)]
+    rest = [given - other for given, other in zip(directions, others, strict=True)]
     advice = f"The rule is not additive in its {name}."
     yield against_base(_summed(own, mode, [others, rest]), "in two parts", advice, others, rest)
 
     if (count := min(len(directions), FEW)) > 1:
         alone = [[given if i % count == turn else None for i, given in enumerate(directions)] for turn in range(count)]
         # An absent direction spares a product of zero and infinity that a present one meets, or the reverse.
-        got = [np.where(np.isfinite(d), d, b) for d, b in zip(_summed(own, mode, alone), base, strict=True)]
+        got = [xp.where(xp.isfinite(d), d, b) for d, b in zip(_summed(own, mode, alone), base, strict=True)]
         advice = f"The rule treats an absent {name} otherwise than a zero, or lets one overwrite another's share."
         yield against_base(got, f"one {name} at a time", advice, *alone)
 
 
-def _subnormal(values: Host, leaf: Leaf) -> Host:
-    return np.asarray((values != 0) & (np.abs(values) < 2.0 ** FORMATS[leaf.dtype].lowest))
+def _subnormal(values: Host, leaf: Leaf) -> Any:
+    return (values != 0) & (abs(values) < 2.0 ** FORMATS[leaf.dtype].lowest)
 
 
 def _summed(own: Evaluator, mode: Mode, shares: Sequence[Directions]) -> list[Host]:
-    return [np.asarray(sum(parts)) for parts in zip(*(own.derive(mode, given) for given in shares), strict=True)]
+    return [reduce(add, parts) for parts in zip(*(own.derive(mode, given) for given in shares), strict=True)]
 
 
 def _exponents(own: Evaluator, base: Sequence[Host]) -> list[int]:
@@ -81,7 +81,7 @@ def _exponents(own: Evaluator, base: Sequence[Host]) -> list[int]:
     # The range of float32 binds float64 too, which may compute in float32 inside.
     formats = [FORMATS[dtype] for dtype in {"float32", *(leaf.dtype for leaf in (*own.inputs, *own.outputs))}]
     lowest, highest = max(form.lowest for form in formats), min(form.highest for form in formats)
-    sizes = [math.log2(size) for size in map(largest, (*base, *own.point, *own.value)) if size]
+    sizes = [math.log2(size) for size in map(own.largest, (*base, *own.point, *own.value)) if size]
     # A derivative that is only rounding may underflow without harm.
     floor = max(sizes, default=0.0) + math.log2(ROUNDINGS * own.epsilon)
     tiny = lowest * (1 - HEADROOM) - min(0, *(max(size, min(floor, 0)) for size in sizes), 0) * 2

@@ -6,11 +6,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from .._backend import Array
 from .._evaluator import Mode
-from .._numerics.formats import Host, same_bits
+from .._numerics.formats import Host
 from . import _in_place_mutation
 from ._check import Check, Experiment, Holds, Outcome, Vacuous, Violation
 from ._target import Target
@@ -73,11 +71,11 @@ class _Watched:
 
 
 def _snapshot(target: Target, arrays: Sequence[Array]) -> list[Host]:
-    return [np.array(target.backend.to_host(array)) for array in arrays]
+    return [target.own.snapshot(array) for array in arrays]
 
 
 def _changed(target: Target, arrays: Sequence[Array], before: Sequence[Host]) -> list[int]:
-    return [i for i, array in enumerate(arrays) if not same_bits(target.backend.to_host(array), before[i])]
+    return [i for i, array in enumerate(arrays) if not target.own.same_bits(target.own.snapshot(array), before[i])]
 
 
 def _forward(target: Target, allowed: set[int]) -> Iterator[str]:

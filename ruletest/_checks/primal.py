@@ -30,7 +30,9 @@ def run(target: Target) -> Iterator[Outcome]:
                 )
         labels = f"in {mode} mode", "plain call"
         yield compare(own, None, sample.value, own.value, labels, advice="The rule returns another value.")
-    if case.reference or case.formula:
+    if target.kernel:
+        yield target.kernel.reference.compare(own, None)
+    elif case.reference or case.formula:
         yield Experiment(partial(_against_reference, target), "the reference", plain=case.reference is not None)
 
 

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from .._evaluator import Evaluator, Mode
-from .._numerics.formats import Host, Vector, largest
+from .._numerics.formats import Host, Vector
 from .._numerics.precision import MOST_NOISE
 from .._numerics.tolerances import CANCELLATION
 from .._references import Comparison, compare
@@ -36,7 +36,7 @@ def _repeats(own: Evaluator, mode: Mode) -> Iterator[Outcome]:
     def noise() -> list[Vector]:
         # The noise of a rule with state is that very state, so only what another order of summing explains counts.
         share = min(max(CANCELLATION * own.epsilon, MOST_NOISE["float32"]), MOST_NOISE["bfloat16"])
-        limit = share * max(map(largest, first.derivative))
+        limit = share * max(map(own.largest, first.derivative))
         return [np.minimum(found, limit) for found in own.noise(mode, first.directions)]
 
     def same(kind: Mode | None, later: list[Host], earlier: list[Host]) -> Comparison:
@@ -66,7 +66,7 @@ def _repeats(own: Evaluator, mode: Mode) -> Iterator[Outcome]:
             second = own.hosts(pullback(own.direction_arrays(mode, first.directions)), mode)
         yield compare(own, mode, second, found, ("from a second pullback", "from the first"), noise, advice=STATE)
 
-    yield Experiment(second_pullback, "a second pullback")
+    yield Experiment(second_pullback, "a second pullback", fragile=True)
 
 
 CHECK = Check("repeat", run)

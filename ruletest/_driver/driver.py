@@ -33,6 +33,7 @@ Progress = Callable[[str, int], None]  # It is told the running check and the co
 class Examination:
     results: list[Result]
     unverified: tuple[str, ...] = ()  # No mode verified the first derivative in these arguments.
+    is_kernel: bool = False  # The function must not run in another dtype, nor its arrays leave the device.
 
     @property
     def verdict(self) -> Verdict:
@@ -131,7 +132,7 @@ def _examine(target: Target, names: Sequence[str], left_out: dict[str, str], pro
     results = [_strictly(result) if case.options.strict else result for result in results]
     if results and (notes := target.function.notes()):
         results[0] = replace(results[0], notes=(*results[0].notes, *notes))
-    return Examination(results, (*_unverified(target, found), *left_out))
+    return Examination(results, (*_unverified(target, found), *left_out), bool(target.kernel))
 
 
 def _unverified(target: Target, found: dict[str, list[Result]]) -> list[str]:

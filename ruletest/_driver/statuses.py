@@ -30,7 +30,10 @@ def result_of(case: Case, check: str, status: Status, reason: str = "", **detail
 
 
 def of_exception(error: Exception, experiment: Experiment, required: bool) -> tuple[Status, str, str]:
-    """The table of exceptions. It gives a status, a reason, and the type of an exception that is a failure."""
+    """The table of exceptions. It gives a status, a reason, and the type of an exception that is a failure.
+
+    With the status `pass`, the reason is a warning.
+    """
     if isinstance(error, SpecError | TimeoutError):  # These are the caller's to deal with.
         raise error
     if isinstance(error, OutOfTime):
@@ -40,8 +43,9 @@ def of_exception(error: Exception, experiment: Experiment, required: bool) -> tu
     doing, kind = experiment.doing, type(error.error).__name__
     if experiment.plain and isinstance(error.error, Misshapen):
         return Status.FAIL, str(error.error), ""
-    if experiment.plain and not error.declined:
-        return Status.FAIL, f"{doing[:1].upper()}{doing[1:]} raises {error.located()}", kind
+    if (experiment.plain or experiment.fragile) and not error.declined:
+        words = f"{doing[:1].upper()}{doing[1:]} raises {error.located()}"
+        return (Status.FAIL, words, kind) if experiment.plain else (Status.PASS, words, "")
     reason = str(error) if error.declined or not doing else f"{doing} raises {error}"
     return (Status.ERROR, reason, kind) if required and not experiment.optional else (Status.SKIPPED, reason, "")
 
@@ -71,7 +75,10 @@ class _Run:
             status, reason, raised = of_exception(error, experiment, required)
             # An experiment that did not finish has not passed.
             found = [r for r in found if (r.mode, r.dtype) != (mode, dtype) or r.status is not Status.PASS]
-            found.append(result(status, reason, raised=raised))
+            if status is Status.PASS:
+                found.append(result(status, warnings=(reason,)))
+            else:
+                found.append(result(status, reason, raised=raised))
         return found
 
     def _of(self, outcome: Comparison | Violation | Holds | Vacuous, result: partial[Result]) -> list[Result]:

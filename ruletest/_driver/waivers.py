@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +17,13 @@ from .._evaluator import MODES, Evaluator, Leaf
 from .._evaluator.case import Space
 from .._evaluator.leaves import joined
 from .._guard import Raised, attempt
-from .._numerics.formats import DOUBLE, SINGLE, Host, epsilon, largest
+from .._numerics.formats import DOUBLE, Host, epsilon, largest
 from .._numerics.quotients import STEP
 from .._numerics.tolerances import DISTINCT, FEW, MARGIN, NEARBY, ROUNDINGS
+from .._numerics.yardstick import Arithmetic
 from .._references import FiniteDifferences
 from .._results import Result, Status
 
-UNSEEN_IN_FLOAT32 = 128  # Plain float32 code commonly loses so many roundings. In 16 bits only one goes unseen.
 OFF_SURFACE = (
     "The function refuses every step off the point, as one that is defined only on a surface does. "
     "Check it through a parametrisation of that surface."
@@ -50,15 +51,16 @@ def _value_after(evaluator: Evaluator, index: int, step: Host) -> Host | Raised:
     return attempt(lambda: joined(evaluator.evaluate(point)))
 
 
-def _hermitian(matrix: Host) -> Host:
-    return np.asarray((matrix + matrix.conj().mT) / 2)
+def _hermitian(matrix: Host) -> Any:
+    return (matrix + matrix.conj().mT) / 2
 
 
-def _is_hermitian(x: Host, leaf: Leaf) -> bool:
+def _is_hermitian(own: Evaluator, x: Host, leaf: Leaf) -> bool:
     if x.ndim < 2 or x.shape[-1] != x.shape[-2] or x.shape[-1] < (1 if leaf.complex else 2):
         return False
     # The entries may have been computed, as sums of this many products.
-    return largest(x - _hermitian(x)) <= min(ROUNDINGS * x.shape[-1] * epsilon(leaf.dtype), 1 / DISTINCT) * largest(x)
+    share = min(ROUNDINGS * x.shape[-1] * epsilon(leaf.dtype), 1 / DISTINCT)
+    return own.largest(x - _hermitian(x)) <= share * own.largest(x)
 
 
 def _is_for_hermitian(evaluator: Evaluator, index: int) -> bool:
@@ -77,8 +79,10 @@ def _is_for_hermitian(evaluator: Evaluator, index: int) -> bool:
 def _symmetric(target: Target) -> Iterator[tuple[Target, str]]:
     own = target.own
     pairs = enumerate(zip(own.point, own.inputs, strict=True)) if target.case.spaces is None else ()
-    candidates = [i for i, (x, leaf) in pairs if own.spaces[i] is None and _is_hermitian(x, leaf)][:FEW]
-    if chosen := [i for i in candidates if _is_for_hermitian(target.wide, i)]:
+    candidates = [i for i, (x, leaf) in pairs if own.spaces[i] is None and _is_hermitian(own, x, leaf)][:FEW]
+    if chosen := [
+        i for i in candidates if _is_for_hermitian(target.kernel.on_host if target.kernel else target.wide, i)
+    ]:
         restricted, paths = _within(target, chosen, lambda _: _hermitian)
         yield restricted, f"{paths}: symmetric, and the rule is right along symmetric directions only"
 
@@ -86,7 +90,7 @@ def _symmetric(target: Target) -> Iterator[tuple[Target, str]]:
 def confined(target: Target) -> list[int]:
     """The inputs in which the function raises at a short step, to both sides and in more than one entry."""
     wide, found = target.wide, []
-    for i, x in enumerate(wide.point[:FEW] if target.case.spaces is None else ()):
+    for i, x in enumerate(wide.point[:FEW] if target.case.spaces is None and not target.kernel else ()):
         length = STEP * (wide.epsilon / DOUBLE) ** (1 / MARGIN) * (largest(x) or 1.0)
         ends = [length * (np.arange(x.size) == entry).reshape(x.shape) for entry in (0, x.size - 1)]
         steps = (side * step for step in ends for side in (1, -1))
@@ -114,16 +118,15 @@ def _surface(target: Target) -> Iterator[tuple[Target, str]]:
 
 
 def _off_the_tie(target: Target) -> Iterator[tuple[Target, str]]:
-    if not target.differences(target.wide).is_smooth:
+    if not target.kernel and not target.differences(target.wide).is_smooth:
         for near in FiniteDifferences(target.own).neighbours[:1]:
             reason = "not smooth here, where more than one slope is valid, so a nearby point was judged instead"
             yield replace(target, own=near.evaluator), reason
 
 
 def _unseen(target: Target) -> Iterator[tuple[Target, str]]:
-    rounding = max(epsilon(leaf.dtype) for leaf in target.own.inputs)
-    if rounding > DOUBLE and target.wide is not target.own:
-        unseen = rounding * (UNSEEN_IN_FLOAT32 if rounding == SINGLE else 1)
+    if epsilon(target.dtype) > DOUBLE and target.wide is not target.own:
+        unseen = Arithmetic.of(target.dtype).unseen
         reason = f"In float64 the rule is off, but by less than {unseen:.0e}, which {target.dtype} does not show."
         yield replace(target, own=replace(target.own, unseen=unseen)), reason
 

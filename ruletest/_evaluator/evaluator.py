@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,8 +16,9 @@ from .._errors import Misshapen
 from .._fit import misfit
 from .._guard import Raised, attempt
 from .._numerics import noise
-from .._numerics.formats import Host, Vector, epsilon, finite, largest, reals, rounded, wide_copy
+from .._numerics.formats import Host, Vector, epsilon, finite, largest, reals, rounded, same_bits, wide_copy
 from .._numerics.tolerances import CANCELLATION, MARGIN, NEARBY, RELATIVE_TOLERANCE, ROUNDINGS
+from .._numerics.yardstick import Arithmetic
 from .case import Space
 from .jit_cache import JitCache
 from .leaves import Leaf
@@ -34,6 +35,21 @@ def derivative_name(mode: Mode | None) -> str:
 
 def direction_name(mode: Mode) -> str:
     return "tangent" if mode == "forward" else "cotangent"
+
+
+def require_fit(array: Any, leaf: Leaf, shape: tuple[int, ...], mode: Mode | None) -> None:
+    if problem := misfit(array, shape, complex=leaf.complex):
+        raise Misshapen(f"The {derivative_name(mode) or 'value'} of {leaf.path} {problem}.")
+
+
+def _inward(xp: Any, x: Host, step: Any, leaf: Leaf) -> Any:
+    """An entry that has no room on either side, as in a constant array, moves towards zero."""
+    step = xp.where(xp.isfinite(step), step, 0)
+    if leaf.size and not leaf.complex:
+        low, high = xp.min(x), xp.max(x)
+        for turned in (-step, -xp.abs(step) * xp.sign(x)):
+            step = xp.where((x + step < low) | (x + step > high), turned, step)
+    return step
 
 
 @dataclass(frozen=True)
@@ -79,6 +95,10 @@ class Evaluator:
         return max(epsilon(leaf.dtype) for leaf in (*self.inputs, *self.outputs))
 
     @property
+    def arithmetic(self) -> Arithmetic:
+        return Arithmetic.of(max((leaf.dtype for leaf in (*self.inputs, *self.outputs)), key=epsilon))
+
+    @property
     def tolerance(self) -> float:
         """The relative difference that is always allowed between two results."""
         return max(RELATIVE_TOLERANCE, ROUNDINGS * self.epsilon, self.accuracy, self.unseen)
@@ -88,6 +108,44 @@ class Evaluator:
         """The narrowest dtype among the inputs, and their device."""
         leaf = max(self.inputs, key=lambda leaf: epsilon(leaf.dtype))
         return f"{leaf.dtype} on {getattr(leaf.like, 'device', 'cpu')}"
+
+    @property
+    def step(self) -> float:
+        """The share of itself by which an entry moves to a nearby point."""
+        return max(NEARBY, MARGIN * ROUNDINGS * self.epsilon)
+
+    # A check that computes with the point, the directions or the results does so through these, on the host or not.
+
+    @property
+    def xp(self) -> Any:
+        return np
+
+    def reduce(self, statistic: Callable[..., list[Host]], *arrays: Any) -> list[Vector]:
+        """The small results of `statistic(xp, *arrays)`, on the host."""
+        return [np.asarray(each, np.float64).reshape(-1) for each in statistic(np, *arrays)]
+
+    def largest(self, array: Host) -> float:
+        return largest(np.asarray(array))
+
+    def is_finite(self, array: Host) -> bool:
+        return bool(np.isfinite(array).all())
+
+    def same_bits(self, one: Host, other: Host) -> bool:
+        return same_bits(one, other)
+
+    def snapshot(self, array: Array) -> Host:
+        """The present contents of an array of the engine."""
+        return np.array(self.backend.to_host(array))
+
+    def rounded(self, array: Host, dtype: str) -> Host:
+        return rounded(np.asarray(array), dtype)
+
+    def random(self, leaf: Leaf, rng: np.random.Generator) -> Host:
+        return leaf.random(rng)
+
+    def shares(self, leaf: Leaf, rng: np.random.Generator) -> Host:
+        """Uniform numbers between -1 and 1."""
+        return leaf.shaped(rng.uniform(-1, 1, leaf.size))
 
     def at(self, point: Sequence[Host]) -> Evaluator:
         return replace(self, point=point, known_value=None)
@@ -99,7 +157,12 @@ class Evaluator:
     def moved(self, steps: Sequence[Host]) -> Evaluator:
         """At a point displaced within the tangent spaces, and exact in the inputs' dtypes."""
         pairs = enumerate(zip(self.point, steps, strict=True))
-        return self.at([rounded(np.asarray(x + self.project(i, step)), self.inputs[i].dtype) for i, (x, step) in pairs])
+        return self.at([self.rounded(x + self.project(i, step), self.inputs[i].dtype) for i, (x, step) in pairs])
+
+    def moved_inside(self, steps: Sequence[Host]) -> Evaluator:
+        """Like `moved`, but a step that would leave the range of its array turns back, since domains are intervals."""
+        triples = zip(self.point, steps, self.inputs, strict=True)
+        return self.moved([_inward(self.xp, x, step, leaf) for x, step, leaf in triples])
 
     def jittered(self, rng: np.random.Generator, size: float) -> Evaluator:
         """With each entry moved by up to that share of itself. Zeros stay, since they are often structure."""
@@ -108,14 +171,16 @@ class Evaluator:
 
     def nearby(self, rng: np.random.Generator) -> Evaluator:
         """At a point whose results differ visibly, but close enough to stay in most domains. Failing that, here."""
-        moved = self.jittered(rng, max(NEARBY, MARGIN * ROUNDINGS * self.epsilon))
+        pairs = zip(self.point, self.inputs, strict=True)
+        moved = self.moved_inside([x * (self.step * self.shares(leaf, rng)) for x, leaf in pairs])
         return moved if moved.is_defined_like(self) else self
 
     def is_defined_like(self, other: Evaluator) -> bool:
         """Whether the function accepts this point, and has a finite value wherever the other has."""
         if isinstance(value := attempt(lambda: self.value), Raised):
             return False
-        return all(np.isfinite(a)[np.isfinite(b)].all() for a, b in zip(value, other.value, strict=True))
+        pairs = zip(value, other.value, strict=True)
+        return all(self.is_finite(a) or self.is_finite(a[self.xp.isfinite(b)]) for a, b in pairs)
 
     def sources(self, mode: Mode | None) -> tuple[Leaf, ...]:
         """The leaves that a mode's directions belong to. The mode None stands for the value, here and below."""
@@ -126,7 +191,7 @@ class Evaluator:
 
     def project(self, index: int, tangent: Host) -> Host:
         space = self.spaces[index]
-        return tangent if space is None else np.array(space(tangent), dtype=tangent.dtype, order="C")
+        return tangent if space is None else np.array(space(np.asarray(tangent)), dtype=tangent.dtype, order="C")
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream of its own for each purpose, so that leaving a check out changes no other."""
@@ -134,7 +199,7 @@ class Evaluator:
 
     def draw(self, mode: Mode, rng: np.random.Generator) -> list[Host]:
         """Random tangents or cotangents, which are zero where the primal is not finite."""
-        directions = [leaf.random(rng) for leaf in self.sources(mode)]
+        directions = [self.random(leaf, rng) for leaf in self.sources(mode)]
         for direction, primal in zip(directions, self.point if mode == "forward" else self.value, strict=True):
             if not (defined := np.isfinite(primal)).all():
                 direction[~defined] = 0
@@ -158,7 +223,7 @@ class Evaluator:
 
     def arrays(self, hosts: Directions, leaves: Sequence[Leaf]) -> list[Array]:
         make, pairs = self.backend.from_host, zip(hosts, leaves, strict=True)
-        return [None if host is None else x.view(make(x.laid(host), x.dtype, x.like)) for host, x in pairs]
+        return [None if host is None else x.view(make(x.laid(np.asarray(host)), x.dtype, x.like)) for host, x in pairs]
 
     def arguments(self) -> list[Array]:
         """The point, as fresh arrays of the engine."""
@@ -172,18 +237,18 @@ class Evaluator:
     def hosts(
         self, arrays: Sequence[Array | None], mode: Mode | None = None, lanes: tuple[int, ...] = ()
     ) -> list[Host]:
-        """Copies of a result on the host, with zeros for None. `lanes` is the shape of a leading chunk axis."""
-        leaves, what, hosts = self.targets(mode), derivative_name(mode) or "value", []
+        """Copies of a result, with zeros for None. `lanes` is the shape of a leading chunk axis."""
+        leaves = self.targets(mode)
         if len(arrays) != len(leaves):
+            what = derivative_name(mode) or "value"
             raise Misshapen(f"There are {len(arrays)} arrays for the {what}s of {len(leaves)}.")
-        for index, (array, leaf) in enumerate(zip(arrays, leaves, strict=True)):
-            shape = (*lanes, *leaf.shape)
-            host = np.zeros(shape) if array is None else wide_copy(self.backend.to_host(array))
-            if problem := misfit(host, shape, complex=leaf.complex):
-                raise Misshapen(f"The {what} of {leaf.path} {problem}.")
-            host = host.astype(np.complex128, copy=False) if leaf.complex else host
-            hosts.append(self.project(index, host) if mode == "reverse" and not lanes else host)
-        return hosts
+        hosts = [self.received(x, leaf, (*lanes, *leaf.shape), mode) for x, leaf in zip(arrays, leaves, strict=True)]
+        return [self.project(i, host) for i, host in enumerate(hosts)] if mode == "reverse" and not lanes else hosts
+
+    def received(self, array: Array | None, leaf: Leaf, shape: tuple[int, ...], mode: Mode | None) -> Host:
+        host = np.zeros(shape) if array is None else wide_copy(self.backend.to_host(array))
+        require_fit(host, leaf, shape, mode)
+        return host.astype(np.complex128, copy=False) if leaf.complex else host
 
     def evaluate(self, point: Sequence[Host]) -> list[Host]:
         with self.running():
@@ -203,7 +268,7 @@ class Evaluator:
     def is_repeatable(self) -> bool:
         """Whether another call gives the same value, but for its last few digits."""
         pairs = zip(self.value, self.evaluate(self.point), strict=True)
-        return all(largest(np.asarray(a - b)) <= self.epsilon**0.5 * largest(a) for a, b in pairs)
+        return all(self.largest(a - b) <= self.epsilon**0.5 * self.largest(a) for a, b in pairs)
 
     def run(self, mode: Mode, xs: Sequence[Array], given: Sequence[Array | None]) -> tuple[list[Array], list[Array]]:
         """The outputs and the derivative, on the engine's arrays."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from .._graph import Graph, flatten, flatten_all, gather
 from .._graph.matching import aligned, correspond
 from .._numerics.formats import COMPLEX_OF, FORMATS, Host, epsilon, is_complex, rounded, same_bits, wide_copy, widened
 from .case import Case, Space
-from .leaves import Leaf, layout_of
+from .leaves import Leaf, strides_like, strides_of
 from .models import MODULE_ROOT as MODULE_ROOT
 from .models import hides_module, in_models, untrained
 from .models import roots as roots
@@ -44,12 +44,8 @@ class FlatFunction:
         self.dtypes = self._dtypes()
         self.frozen = self._frozen()  # The default leaves out these floating leaves, for these reasons.
         self.active = self._choose()
-        hosts = [self._host(self.graph.leaves[i]) for i in self.active]
-        self.point = [
-            wide_copy(host) if self.backend.owns(self.graph.leaves[i]) else rounded(wide_copy(host), self.dtypes[i])
-            for i, host in zip(self.active, hosts, strict=True)
-        ]
-        self._layouts = [layout_of(host) for host in hosts]
+        # With a reference the function may be a kernel, whose arrays must not pass through the host.
+        self.device = self.backend.device if case.reference else None
         self._constants: dict[int, Host] = {}  # These are read once, since under a transformation an engine may refuse.
         self.lent: list[int] = []  # The function writes to these leaves.
         self.exposed: list[int] = []  # Those of them count as outputs, after the results.
@@ -57,6 +53,16 @@ class FlatFunction:
         self.kept: list[int] = []  # These leaves of `result` are differentiated.
         self.ignored: list[int] = []  # The engine does not track these floating leaves of `result`.
         self.cut = False  # This is true if it tracks no output at all.
+
+    @cached_property
+    def point(self) -> list[Host]:
+        """The active leaves, on the host."""
+        return [self._wide(i) for i in self.active]
+
+    def argument(self, index: int) -> Array:
+        """One of the active leaves as an array of the engine, which may be the caller's own."""
+        leaf, dtype = self.graph.leaves[self.active[index]], self.dtypes[self.active[index]]
+        return leaf if self.backend.owns(leaf) else self.backend.from_host(self._wide(self.active[index]), dtype)
 
     def under(self, paths: Sequence[str], option: str) -> set[int]:
         for path in paths:
@@ -73,8 +79,8 @@ class FlatFunction:
     def inputs(self, retype: Retype = str) -> tuple[Leaf, ...]:
         graph = self.graph
         return tuple(
-            Leaf(partial(graph.path, i), x.shape, retype(self.dtypes[i]), self._like(graph.leaves[i]), layout)
-            for i, x, layout in zip(self.active, self.point, self._layouts, strict=True)
+            Leaf(partial(graph.path, i), tuple(np.shape(x)), retype(self.dtypes[i]), self._like(x), strides_like(x))
+            for i, x in ((i, graph.leaves[i]) for i in self.active)
         )
 
     def outputs(self, arrays: Sequence[Array]) -> tuple[Leaf, ...]:
@@ -151,8 +157,12 @@ class FlatFunction:
             self._settle(leaves, seen["recorded"], seen["changed"])
             return [self.result.leaves[i] for i in self.kept] + [leaves[i] for i in self.exposed]
 
-        pairs = zip(self.point, self.inputs(), strict=True)
-        outputs = backend.call(watched, [backend.from_host(leaf.laid(x), leaf.dtype, leaf.like) for x, leaf in pairs])
+        def fresh(index: int, leaf: Leaf) -> Array:
+            if self.device:
+                return self.device.copy(self.argument(index), leaf.dtype, leaf.strides, leaf.like)
+            return backend.from_host(leaf.laid(self.point[index]), leaf.dtype, leaf.like)
+
+        outputs = backend.call(watched, [fresh(index, leaf) for index, leaf in enumerate(self.inputs())])
         return Survey(outputs, seen["changed"], seen["recorded"])
 
     def changed(self, leaves: Sequence[Any]) -> list[int]:
@@ -160,8 +170,7 @@ class FlatFunction:
         every = enumerate(zip(leaves, self.graph.leaves, strict=True))
         copies = ((i, x, old) for i, (x, old) in every if x is not old and _registry.owner(old) is not None)
         mutable = ((i, x, old) for i, x, old in copies if (_registry.owner(x) or self.backend).mutable)
-        pairs = ((i, self._host(x), self._host(old)) for i, x, old in mutable)
-        return [i for i, new, old in pairs if not same_bits(new, old.astype(new.dtype, copy=False))]
+        return [i for i, new, old in mutable if not self._same(new, old)]
 
     def parameters(self) -> set[int]:
         """The inputs that belong to a module, which decides for itself how they lie in memory."""
@@ -244,9 +253,21 @@ class FlatFunction:
         wanted = retype(dtype) if dtype in FORMATS else dtype
         if wanted == dtype and not owner.mutable:
             return leaf
+        if self.device and owner is self.backend:
+            return self.device.copy(leaf, wanted, strides_of(leaf), leaf)
         if index not in self._constants:
             self._constants[index] = owner.to_host(leaf)
         return owner.from_host(self._constants[index], wanted, leaf)
+
+    def _wide(self, index: int) -> Host:
+        host = wide_copy(self._host(leaf := self.graph.leaves[index]))
+        return host if self.backend.owns(leaf) else rounded(host, self.dtypes[index])
+
+    def _same(self, new: Any, old: Any) -> bool:
+        if self.device and self.backend.owns(new) and self.backend.owns(old):
+            return self.device.same_bits(new, old)
+        host = self._host(new)
+        return same_bits(host, self._host(old).astype(host.dtype, copy=False))
 
     def _like(self, leaf: Any) -> Any:
         return leaf if self.backend.owns(leaf) else None

@@ -10,27 +10,45 @@ from typing import Any
 
 import numpy as np
 
+from .._graph.memory import extent
 from .._numerics.formats import Host, Vector, is_complex, random_direction, reals, rounded
 
-Layout = Callable[[Host], Host]  # This gives the same values with other strides.
+Strides = tuple[int, ...]  # These count items.
 
 
-def stored_as(order: tuple[int, ...]) -> Layout:
-    """The dense layout whose axes lie in memory in that order, the slowest first."""
-
-    def layout(host: Host) -> Host:
-        if host.ndim != len(order):  # This is a chunk of such arrays.
-            return host
-        return np.ascontiguousarray(host.transpose(order)).transpose(np.argsort(order))
-
-    return layout
+def dense_strides(shape: Sequence[int], order: Sequence[int]) -> Strides:
+    """Those of an array without gaps, whose axes lie in memory in that order, the slowest first."""
+    lengths = [shape[axis] for axis in order]
+    return tuple(math.prod(lengths[list(order).index(axis) + 1 :]) for axis in range(len(shape)))
 
 
-def layout_of(host: Host) -> Layout | None:
-    """The order of an array's axes in memory, unless it is the usual one."""
-    if host.flags.c_contiguous or 0 in host.strides:
+def strides_like(array: Any, shape: Sequence[int] | None = None) -> Strides | None:
+    """Dense strides with the array's order of axes, unless that is the usual one. By default they are for its shape."""
+    if (place := extent(array)) is None or 0 in place.strides:
         return None
-    return stored_as(tuple(sorted(range(host.ndim), key=lambda axis: -abs(host.strides[axis]))))
+    order = sorted(range(len(place.shape)), key=lambda axis: -abs(place.strides[axis]))
+    long = [axis for axis in order if place.shape[axis] > 1]
+    shape = place.shape if shape is None else shape
+    return None if long == sorted(long) or len(shape) != len(order) else dense_strides(shape, order)
+
+
+def strides_of(array: Any) -> Strides | None:
+    """The array's own, if it has memory."""
+    place = extent(array)
+    return tuple(step // place.itemsize for step in place.strides) if place else None
+
+
+def laid(host: Host, strides: Strides | None) -> Host:
+    """The same values with those strides."""
+    if strides is None or not host.size:
+        return host
+    reaches = [step * (length - 1) for step, length in zip(strides, host.shape, strict=True)]
+    memory, start = np.zeros(1 + sum(map(abs, reaches)), host.dtype), -sum(min(reach, 0) for reach in reaches)
+    array: Host = np.ndarray(
+        host.shape, host.dtype, memory, start * host.itemsize, np.multiply(strides, host.itemsize).tolist()
+    )
+    array[...] = host
+    return array
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +59,7 @@ class Leaf:
     shape: tuple[int, ...]
     dtype: str
     like: Any = None  # New arrays go on this one's device.
-    layout: Layout | None = None
+    strides: Strides | None = None  # New arrays have these, and by default are contiguous.
     view: Callable[[Any], Any] = lambda array: array  # Each new array of the engine passes through this.
 
     @property
@@ -62,7 +80,8 @@ class Leaf:
         return (vector.view(np.complex128) if self.complex else vector).reshape(self.shape)
 
     def laid(self, host: Host) -> Host:
-        return host if self.layout is None else self.layout(host)
+        """The same values with the leaf's strides, unless they are a chunk of such arrays."""
+        return laid(host, self.strides if host.shape == self.shape else None)
 
     def random(self, rng: np.random.Generator) -> Host:
         return rounded(self.shaped(random_direction(rng, self.size)), self.dtype)

@@ -14,7 +14,7 @@ import numpy as np
 from .. import _registry
 from .._evaluator import Case, FlatFunction
 from .._evaluator.flat import MODULE_ROOT
-from .._evaluator.leaves import layout_of
+from .._evaluator.leaves import laid, strides_like
 from .._graph import Graph
 from .._graph.roles import open_sparse
 from .._numerics.formats import FORMATS, Host, wide_copy
@@ -129,8 +129,7 @@ class Arguments:
         if beyond is not None:
             memory = np.append(host, np.full(OVERRUN * host.size, beyond, host.dtype))
             return owner.from_host(memory, owner.dtype(leaf), leaf)[: host.size].reshape(host.shape)
-        layout = layout_of(owner.to_host(leaf))
-        return owner.from_host(layout(host) if layout else host, owner.dtype(leaf), leaf)
+        return owner.from_host(laid(host, strides_like(leaf, host.shape)), owner.dtype(leaf), leaf)
 
     def _rng(self, index: int, purpose: str) -> np.random.Generator:
         return np.random.default_rng([self.case.options.seed % 2**63, index, *purpose.encode()])

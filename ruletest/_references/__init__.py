@@ -5,6 +5,7 @@ from .finite_differences import FiniteDifferences
 from .float64 import Float64
 from .formulas import SpecFormula
 from .given import GivenReference
+from .kernel import KernelReference
 from .route import Route
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "FiniteDifferences",
     "Float64",
     "GivenReference",
+    "KernelReference",
     "Reference",
     "Route",
     "SpecFormula",

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Protocol
 
 import numpy as np
 
-from .._evaluator import Directions, Evaluator, Leaf, Mode, derivative_name, direction_name
+from .._evaluator import DeviceEvaluator, Directions, Evaluator, Leaf, Mode, derivative_name, direction_name
 from .._numerics.comparison import Difference, Noise, difference, together
 from .._numerics.formats import Host, Mask, reals
+from .._numerics.profiles import heat, profile
+from .._numerics.tolerances import MARGIN
+from .._numerics.yardstick import BIAS, TYPICAL, Yardstick
 from .._results import Evidence
+from ._kernel_words import sentence
 
 MAP_LIMIT = 4096  # So many wrong entries are kept for a report's map.
 
@@ -86,12 +91,16 @@ def compare(
     noise of the evaluator's own result.
     """
     leaves = evaluator.targets(mode)
+    noise = noise or (lambda: evaluator.noise(mode, evaluator.directions(mode)))
+    if isinstance(evaluator, DeviceEvaluator):
+        same = _on_device(evaluator, mode, got, expected, labels, cache(noise))
+        return replace(same, fault="\n".join(filter(None, (heading, same.fault, advice)))) if same.fault else same
     found = difference(
         [reals(host) for host in got],
         [reals(host) for host in expected],
         [leaf.dtype for leaf in leaves],
         max(tolerance, evaluator.tolerance),
-        noise or (lambda: evaluator.noise(mode, evaluator.directions(mode))),
+        noise,
     )
     if not isinstance(found, Difference):
         return Comparison(found)
@@ -113,6 +122,36 @@ def compare(
         wrong_complete=count <= MAP_LIMIT,
     )
     return Comparison(fault="\n".join(filter(None, (heading, words, advice))), evidence=evidence)
+
+
+def _on_device(
+    evaluator: Evaluator,
+    mode: Mode | None,
+    got: Sequence[Host],
+    expected: Sequence[Host],
+    labels: tuple[str, str],
+    noise: Noise,
+) -> Comparison:
+    """Two routes through a kernel are judged as the kernel is, with its own error as the yardstick."""
+    arithmetic, resolutions = evaluator.arithmetic, []
+    for index, (leaf, ours, theirs) in enumerate(zip(evaluator.targets(mode), got, expected, strict=True)):
+        if not leaf.size or evaluator.same_bits(ours, theirs):
+            resolutions += [BIAS * arithmetic.unseen] * bool(leaf.size)
+            continue
+        found, yardstick = profile(evaluator.reduce, ours, theirs, leaf.dtype), Yardstick(arithmetic, leaf.dtype)
+        if yardstick.excess(found):
+            error = float(noise()[index].max()) / MARGIN
+            share = max(arithmetic.typical, evaluator.accuracy, error * leaf.size**0.5 / (found.true_norm or np.inf))
+            yardstick = Yardstick(replace(arithmetic, unit=share / TYPICAL), leaf.dtype, slack=error)
+        if excess := yardstick.excess(found):
+            worst, ours_there, theirs_there = heat(evaluator.reduce, ours, theirs, leaf.dtype)[2]
+            where = f"{derivative_name(mode)} of " * bool(mode) + leaf.entry(int(worst))
+            words = f"{where}:  {labels[0]} {ours_there:.5g}   {labels[1]} {theirs_there:.5g}"
+            evidence = Evidence(where, ours_there, theirs_there, leaf=leaf.path, shape=leaf.shape)
+            return Comparison(fault=f"{words}\n{sentence(leaf, mode, found, yardstick, excess)}.", evidence=evidence)
+        # A result that is nothing but rounding has no scale of its own to be judged on.
+        resolutions += [limit] if (limit := yardstick.bias_limit(found)) < 1 else []
+    return Comparison(max(resolutions, default=np.inf))
 
 
 def places(leaf: Leaf, wrong: Mask) -> tuple[int, ...]:

@@ -1,0 +1,69 @@
+"""The checker's arithmetic on tensors, wherever they lie."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from array_api_compat import torch as xp
+from numpy.typing import NDArray
+
+from ruletest._backend import Array, Device
+
+from ._subclasses import plain, with_class_of
+
+INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+class TorchDevice(Device):
+    xp = xp
+
+    def detached(self, array: Array) -> Array:
+        tensor = plain(array).detach()
+        if tensor.layout is not torch.strided:  # The gradient of an embedding may be sparse.
+            return tensor.to_dense()
+        if tensor._is_zerotensor():  # Forward mode's stand-in for zeros has no memory.
+            return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+        return tensor
+
+    def copy(self, array: Array, dtype: str, strides: Sequence[int] | None = None, like: Array | None = None) -> Array:
+        tensor, kind = self.detached(array), getattr(torch, dtype)
+        if strides is None or not tensor.numel():
+            return with_class_of(like, tensor.to(kind, copy=True, memory_format=torch.contiguous_format))
+        made = strided(tensor.shape, strides, kind, tensor.device)
+        distinct = tuple(slice(None) if step else slice(1) for step in strides)
+        made[distinct].copy_(tensor[distinct])
+        return with_class_of(like, made)
+
+    def direction(self, seed: int, shape: Sequence[int], dtype: str, like: Array) -> Array:
+        generator = torch.Generator(like.device).manual_seed(seed)
+        values = torch.rand(tuple(shape), generator=generator, dtype=torch.float32, device=like.device).sub_(0.5)
+        return values.add_(torch.copysign(values.new_tensor(0.5), values)).to(getattr(torch, dtype))
+
+    def same_bits(self, one: Array, other: Array) -> bool:
+        if (one.shape, one.dtype) != (other.shape, other.dtype):
+            return False
+        return torch.equal(*(self._bits(array) for array in (one, other)))
+
+    def _bits(self, array: Array) -> Array:
+        tensor = self.detached(array).resolve_conj().resolve_neg()
+        tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+        return tensor.view(INTEGERS[tensor.element_size()])
+
+    def reduce(self, statistic: Callable[..., list[Array]], *arrays: Any) -> list[NDArray[Any]]:
+        found = [each.reshape(-1).double() for each in statistic(xp, *arrays)]
+        # Each transfer waits for the device, so there is only one.
+        return np.split(torch.cat(found).numpy(force=True), np.cumsum([len(each) for each in found])[:-1])
+
+
+def span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """The count of items from an array's first entry to its last."""
+    return 1 + sum(step * (length - 1) for step, length in zip(strides, shape, strict=True))
+
+
+def strided(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, device: Any) -> torch.Tensor:
+    """Zeros with those strides. A kernel that takes them to be contiguous reads wrong numbers, not foreign memory."""
+    memory = torch.zeros(max(span(shape, strides), int(np.prod(shape))), dtype=dtype, device=device)
+    return torch.empty(0, dtype=dtype, device=device).set_(memory.untyped_storage(), 0, tuple(shape), tuple(strides))

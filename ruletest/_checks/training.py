@@ -1,0 +1,165 @@
+"""The rule as training calls it. A wrong number or an exception in plain use fails, and what is only fragile warns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from .._backend import Array, Flat
+from .._evaluator import Evaluator, Mode
+from .._numerics.tolerances import FEW, MARGIN
+from .._references import Comparison, Route, compare
+from .._training import Training
+from . import _mixed_precision, _steps
+from ._check import Check, Experiment, Outcome, Vacuous, Violation, warning
+from ._constants import Constants
+from ._target import Target
+
+
+def needs(target: Target) -> str | None:
+    if target.case.inplace is not None:
+        return "an in-place spec runs in programs of its own"
+    return None if target.modes else "no first derivative runs"
+
+
+def run(target: Target) -> Iterator[Outcome]:
+    own, training, mode = target.own, target.backend.training, target.modes[-1]
+
+    def experiment(
+        doing: str, body: Callable[..., Iterator[Outcome]], *args: object, fragile: bool = False
+    ) -> Experiment:
+        return Experiment(partial(body, target, *args), doing, plain=not fragile, fragile=fragile)
+
+    for frozen in _subsets(len(own.inputs)):
+        label = f"with {_names(own, 'reverse', frozen)} frozen"
+        yield experiment(f"{label} the function", _frozen, training, mode, frozen, label)
+    for name, wrap in (*training.no_grad.items(), *training.inference.items()):
+        yield experiment(
+            f"under {name} the function", _evaluated, training, wrap, name, fragile=name in training.inference
+        )
+    if mode == "forward":
+        yield Vacuous("the rule has no pullback, which is what training calls")
+    else:
+        for unused in _subsets(len(own.outputs)):
+            label = f"with {_names(own, None, unused)} unused"
+            yield experiment(f"{label} the pullback", _unused, training, unused, label)
+        yield experiment("with a scaled loss the pullback", _mixed_precision.scaled_loss)
+        if training.uncleared:
+            yield experiment("with NaN in new memory the function", _uncleared, training)
+        if training.parameters:
+            yield experiment("in a second step the function", _steps.accumulation, training)
+        for name, wrap in training.checkpoints.items():
+            yield experiment(f"under {name} the function", _checkpointed, training, wrap, name, fragile=True)
+        if training.autocast and all(leaf.dtype == "float32" for leaf in own.inputs):
+            yield experiment("under autocast the function", _mixed_precision.autocast, training, fragile=True)
+        if training.overwrite:
+            yield from _steps.later_writes(target, training)
+        yield Experiment(partial(_steps.state_in_pullback, target), "the pullback")
+        yield Experiment(partial(_hazards, target, training), "with every array traced the function")
+
+
+def _subsets(count: int) -> list[set[int]]:
+    """Each one alone, and among a few also all but one. Beyond `FEW`, they are taken in groups."""
+    groups = [set(range(turn, count, FEW)) for turn in range(min(count, FEW))] if count > 1 else []
+    return groups + [set(range(count)) - group for group in groups if 2 < count <= MARGIN]
+
+
+def _names(own: Evaluator, mode: Mode | None, chosen: set[int]) -> str:
+    paths = [own.targets(mode)[i].path for i in sorted(chosen)]
+    return ", ".join(paths[: MARGIN - 1]) + (", ..." if len(paths) >= MARGIN else "")
+
+
+def _frozen(target: Target, training: Training, mode: Mode, frozen: set[int], label: str) -> Iterator[Outcome]:
+    """The frozen arguments are constants, so a JAX rule gets symbolic zeros and a torch rule `needs_input_grad`."""
+    own, sample = target.own, target.own.sample(mode)
+    live = [i for i in range(len(own.inputs)) if i not in frozen]
+
+    def f(xs: Sequence[Array]) -> list[Array]:
+        given = dict(zip(live, xs, strict=True))
+        constants = own.arrays([x if i in frozen else None for i, x in enumerate(own.point)], own.inputs)
+        return own.f([given.get(i, constant) for i, constant in enumerate(constants)])
+
+    inputs, point, spaces = zip(*((own.inputs[i], own.point[i], own.spaces[i]) for i in live), strict=True)
+    part = replace(_steps.in_session(own, training, f), inputs=inputs, point=point, spaces=spaces)
+    if mode == "forward":
+        whole = [given if i in live else None for i, given in enumerate(sample.directions)]
+        found, expected = part.measure(mode, [whole[i] for i in live]), own.derive(mode, whole)
+        got = found.derivative
+    else:
+        found, expected = part.measure(mode, sample.directions), sample.derivative
+        gradients = dict(zip(live, found.derivative, strict=True))
+        got = [gradients.get(i, each) for i, each in enumerate(expected)]
+    if (value := compare(own, None, found.value, sample.value, (label, "otherwise"))).fault and target.random:
+        yield Vacuous(f"{label} the function draws other random numbers")
+        return
+    yield value
+    advice = "The rule must give each gradient whichever of the others are needed."
+    yield compare(own, mode, got, expected, (label, "otherwise"), advice=advice)
+
+
+def _unused(target: Target, training: Training, unused: set[int], label: str) -> Iterator[Outcome]:
+    own, used = target.own, [j for j in range(len(target.own.outputs)) if j not in unused]
+    given = [each if j in used else own.xp.zeros_like(each) for j, each in enumerate(own.directions("reverse"))]
+
+    def f(xs: Sequence[Array]) -> list[Array]:
+        outputs = own.f(xs)
+        return [outputs[j] for j in used]
+
+    part = replace(_steps.in_session(own, training, f), outputs=tuple(own.outputs[j] for j in used))
+    got, expected = part.derive("reverse", [given[j] for j in used]), own.derive("reverse", given)
+    advice = "The cotangent of an unused result may be None or a symbolic zero, and must count as a zero."
+    labels = label, "with a zero cotangent"
+    yield compare(own, "reverse", got, expected, labels, lambda: own.noise("reverse", given), advice=advice)
+
+
+def _evaluated(target: Target, training: Training, wrap: Callable[[Flat], Flat], name: str) -> Iterator[Outcome]:
+    own, advice = target.own, "Look for work that is done only when a gradient is needed."
+    value = _steps.in_session(own, training, wrap(own.f)).value
+    found = compare(own, None, value, own.value, (f"under {name}:", "otherwise"), advice=advice)
+    yield Vacuous(f"under {name} the function draws other random numbers") if found.fault and target.random else found
+
+
+def _uncleared(target: Target, training: Training) -> Iterator[Outcome]:
+    own = target.own
+
+    @contextmanager
+    def setting() -> Iterator[None]:
+        assert training.uncleared
+        with training.session(), training.uncleared():
+            yield
+
+    advice = "The rule reads memory that it has not written: look for an empty tensor, or a load without a mask."
+    route = Route(own, ("with NaN in new memory", "otherwise"), advice=advice)
+    yield from route.compare_call(replace(own, setting=setting, known_value=None), "reverse", own.directions("reverse"))
+
+
+def _checkpointed(target: Target, training: Training, wrap: Callable[[Flat], Flat], name: str) -> Iterator[Outcome]:
+    own, advice = target.own, "The forward runs twice, and must compute and save the same each time."
+
+    def against_plain(f: Flat) -> list[Comparison]:
+        route = Route(own, (f"under {name}", "otherwise"), advice=advice)
+        return list(route.compare_call(_steps.in_session(own, training, wrap(f)), "reverse", own.directions("reverse")))
+
+    def replayed(xs: Sequence[Array]) -> list[Array]:
+        own.runtime.restore()
+        return own.f(xs)
+
+    found = against_plain(own.f)
+    if any(each.fault for each in found) and not any(each.fault for each in against_plain(replayed)):
+        cause = f"The function changes global state, or draws random numbers that {name} does not replay."
+        yield from (warning(each, cause) for each in found)
+    else:
+        yield from found
+
+
+def _hazards(target: Target, training: Training) -> Iterator[Outcome]:
+    own, constants = target.own, Constants.of(target)
+    with own.running(), training.session():
+        xs = {leaf.path: x for leaf, x in zip(own.inputs, own.arguments(), strict=True)}
+        found = list(training.hazards(constants.call, xs, constants.arrays))
+    yield from (Violation(words, fragile=True) for words in found)
+
+
+CHECK = Check("training", run, needs=needs, compares_routes=True)

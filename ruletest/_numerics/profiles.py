@@ -1,0 +1,172 @@
+"""Where the error of an array lies: its norms as a whole and by rows and columns, and its projection on the truth.
+
+The functions that take `xp` run where the arrays are, in any array API namespace, and give only small results.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from .formats import FORMATS, Table, Vector
+
+Array = Any
+# This calls `statistic(xp, *arrays)` where the arrays are, and brings its results to the host.
+Reduce = Callable[..., list[Vector]]
+
+MOST_GROUPS = 2**16  # Beyond so many rows, neighbours are pooled, so that what leaves a device stays small.
+GRID = (32, 64)  # A heat map has at most so many rows and columns.
+
+
+@dataclass(frozen=True)
+class Family:
+    """A partition of an array's entries: its slices along an axis, or with None its rows over all leading axes."""
+
+    axis: int | None
+    length: int
+
+    @property
+    def width(self) -> int:
+        """The count of neighbouring slices in a group."""
+        return -(-self.length // MOST_GROUPS)
+
+
+def families(shape: Sequence[int]) -> list[Family]:
+    rows = [Family(None, math.prod(shape[:-1]))] if len(shape) > 2 else []
+    return [*(Family(axis, length) for axis, length in enumerate(shape)), *rows]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """An array of errors beside the true array. Each list has the norm of the whole, then the largest magnitude,
+    and then the norms of the groups of each family."""
+
+    shape: tuple[int, ...]
+    error: list[Vector]
+    true: list[Vector]
+    bias: float  # This is <e, t> / <t, t>, in which random rounding averages out.
+    bias_error: float  # This is the standard error of the bias.
+    known: int  # The truth is finite, and within the dtype's range, in so many entries.
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def counts(self) -> list[int]:
+        """How many entries each norm is taken over."""
+        return [self.size, 1, *(self.size // family.length * family.width for family in families(self.shape))]
+
+    @property
+    def error_norm(self) -> float:
+        return float(self.error[0][0])
+
+    @property
+    def true_norm(self) -> float:
+        return float(self.true[0][0])
+
+    def scaled(self, factor: float) -> Profile:
+        """The profile of a multiple of the error."""
+        error = [factor * norms for norms in self.error]
+        return replace(self, error=error, bias=factor * self.bias, bias_error=factor * self.bias_error)
+
+
+def profile(reduce: Reduce, got: Array, true: Array, dtype: str) -> Profile:
+    """A result that is NaN or infinite where the truth is known has an infinite error there."""
+    shape, known = tuple(true.shape), math.prod(true.shape)
+    found = reduce(_sums, got, true)
+    half = (len(found) - 2) // 2
+    if not (np.isfinite(found[0]) & (found[half + 1] < _limit(dtype) ** 2)).all():
+        *found, count = reduce(_sums_where_known, got, true, _limit(dtype))
+        known = int(count[0])
+    error, size = ([np.sqrt(squares) for squares in part] for part in (found[:half], found[half:-2]))
+    products, squares = found[-2:]
+    if not (total := float(squares.sum())) or not np.isfinite(error[0][0]):
+        return Profile(shape, error, size, 0.0, 0.0, known)
+    bias = float(products.sum()) / total
+    # The entries of a row often share a rounded factor, so the rows are what is taken to be independent.
+    by_rows = float(np.linalg.norm(products - bias * squares)) / total
+    by_entries = math.sqrt(max(float(found[0][0]) / total - bias**2, 0.0) / max(known, 1))
+    return Profile(shape, error, size, bias, max(by_rows, by_entries), known)
+
+
+def heat(reduce: Reduce, got: Array, true: Array, dtype: str) -> tuple[Table, Table, list[float]]:
+    """The norms of the error and of the truth in each cell of a grid. Then the worst entry's index and two values."""
+    error, size, *worst = reduce(_cells, got, true, _limit(dtype))
+    shape = [min(most, length) for most, length in zip(GRID, _as_matrix(true.shape), strict=True)]
+    return np.sqrt(error).reshape(shape), np.sqrt(size).reshape(shape), [float(each[0]) for each in worst]
+
+
+def _limit(dtype: str) -> float:
+    """A true result above this may overflow on its way, without a fault."""
+    return 2.0 ** min(FORMATS[dtype].highest - 2, FORMATS["float32"].highest)
+
+
+def _as_matrix(shape: Sequence[int]) -> tuple[int, int]:
+    return math.prod(shape[:-1]), shape[-1] if shape else 1
+
+
+def _pooled(xp: Any, values: Array) -> Array:
+    values = xp.reshape(values, (-1,))
+    if (width := -(-values.shape[0] // MOST_GROUPS)) == 1:
+        return values
+    padded = xp.concat([values, xp.zeros_like(values[: -values.shape[0] % width])])
+    return xp.sum(xp.reshape(padded, (-1, width)), axis=1)
+
+
+def _by_rows(xp: Any, values: Array) -> Array:
+    return xp.sum(values, axis=-1) if values.ndim > 1 else values
+
+
+def _squares(xp: Any, values: Array) -> tuple[list[Array], Array]:
+    """The squares of a profile's norms, and those of the rows."""
+    squares = values * values
+    rows, leading = _by_rows(xp, squares), tuple(range(values.ndim - 1))
+    slices = [xp.sum(rows, axis=(*leading[:axis], *leading[axis + 1 :])) for axis in leading if len(leading) > 1]
+    if leading:
+        slices = [*(slices or [rows]), xp.sum(squares, axis=leading), *([rows] if slices else [])]
+    elif values.ndim:
+        slices = [squares]
+    return [xp.sum(rows), xp.max(squares), *(_pooled(xp, each) for each in slices)], _pooled(xp, rows)
+
+
+def _of_error(xp: Any, error: Array, true: Array) -> list[Array]:
+    size, rows = _squares(xp, true)
+    return [*_squares(xp, error)[0], *size, _pooled(xp, _by_rows(xp, error * true)), rows]
+
+
+def _sums(xp: Any, got: Array, true: Array) -> list[Array]:
+    true = xp.astype(true, xp.float64, copy=False)
+    return _of_error(xp, got - true, true)
+
+
+def _where_known(xp: Any, got: Array, true: Array, limit: float) -> tuple[Array, Array, Array]:
+    got, true = xp.astype(got, xp.float64), xp.astype(true, xp.float64)
+    known = xp.abs(true) < limit
+    error = xp.where(xp.isfinite(got), got - true, math.inf)
+    return xp.where(known, error, 0.0), xp.where(known, true, 0.0), known
+
+
+def _sums_where_known(xp: Any, got: Array, true: Array, limit: float) -> list[Array]:
+    error, true, known = _where_known(xp, got, true, limit)
+    return [*_of_error(xp, error, true), xp.sum(known)]
+
+
+def _cells(xp: Any, got: Array, true: Array, limit: float) -> list[Array]:
+    error, known_true, _ = _where_known(xp, got, true, limit)
+
+    def cells(values: Array) -> Array:
+        table = xp.reshape(values * values, _as_matrix(values.shape))
+        for most in GRID:  # Each turn sums ranges of rows and transposes.
+            length = table.shape[0]
+            ends = [length * part // min(most, length) for part in range(min(most, length) + 1)]
+            table = xp.stack([xp.sum(table[a:b], axis=0) for a, b in pairwise(ends)], axis=1)
+        return table
+
+    worst = xp.argmax(xp.reshape(xp.abs(error), (-1,)))
+    return [cells(error), cells(known_true), worst, *(xp.reshape(each, (-1,))[worst] for each in (got, true))]

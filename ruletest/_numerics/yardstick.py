@@ -1,0 +1,153 @@
+"""Judges the profile of a narrow result's error against what rounding explains. docs/kernels.md states the method."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .formats import FORMATS, SINGLE, Mask, Vector, epsilon
+from .profiles import Profile
+from .tolerances import MARGIN
+
+UNSEEN_IN_FLOAT32 = 128  # Plain float32 code commonly loses so many roundings. In 16 bits only one goes unseen.
+TYPICAL = 0.42  # The root mean square error of one rounding is this share of the unit roundoff.
+BIAS = 1.25  # A factor that all entries share, such as 1/n, is itself rounded, so this many roundings are no fault.
+SIGMAS = 3  # A bias must also exceed so many of its standard errors.
+GROUP = 4  # A row or a column fails at so many times the yardstick.
+WHOLE = 5  # The whole fails at so many times the yardstick. torch's own layer norm has 4 in its bias gradient.
+MODERATE = 3  # From so many times the yardstick, the whole gets a warning.
+JITTER = 2  # To redraw every rounding, each input and direction moves by up to so many roundings.
+ONE_ROUNDING = 1 / 4  # One rounding of each would change the result by about this share of what that move does.
+CHANCE = 2  # One sample of a random error may be so many times the worst of a few others.
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """The narrowest format that a function computes in."""
+
+    name: str
+    unit: float  # This is the unit roundoff.
+    bias: float = BIAS  # This many roundings of bias are allowed.
+
+    @classmethod
+    def of(cls, dtype: str) -> Arithmetic:
+        return cls(dtype, epsilon(dtype))
+
+    @property
+    def unseen(self) -> float:
+        """The largest relative error that plain code in this format would hide."""
+        return self.unit * (UNSEEN_IN_FLOAT32 if self.unit == SINGLE else 1)
+
+    @property
+    def typical(self) -> float:
+        return self.unseen if self.unit == SINGLE else TYPICAL * self.unit
+
+
+# Tensor cores may truncate each operand, which costs 0.7 roundings of bias, and a derivative passes through a dozen.
+TF32 = Arithmetic("TF32", epsilon("float16"), bias=8)
+
+
+@dataclass(frozen=True)
+class Excess:
+    """How an error exceeds its yardstick."""
+
+    ratio: float  # The error is so many times the yardstick.
+    norm: int = 0  # This counts the norms of a profile, of which the first is the whole's.
+    groups: Mask | None = None
+    biased: bool = False
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    """With no samples, it is the format's rounding alone."""
+
+    arithmetic: Arithmetic
+    dtype: str  # The result is stored in this.
+    plain: Sequence[Profile] = ()  # These are plain code's errors: at the point, and then at jittered ones.
+    moves: Sequence[Profile] = ()  # The truth changes like this under the jitter, which shows its conditioning.
+    slack: float = 0.0  # Each entry may be off by this much besides.
+
+    def _spacing(self, count: int) -> float:
+        """The error of so many entries that lie among the evenly spaced subnormal numbers."""
+        return (2.0 ** FORMATS[self.dtype].lowest * epsilon(self.dtype) + self.slack) * math.sqrt(count)
+
+    def typical(self, found: Profile, norm: int) -> Vector:
+        """The error that one of the profile's norms has in plain code, or else by rounding."""
+        true = found.true[norm]
+        sizes = [self.arithmetic.typical * true + self._spacing(found.counts[norm])]
+        for samples, share in ((self.plain, 1.0), (self.moves, ONE_ROUNDING)):
+            if samples:
+                sizes.append(share * np.sqrt(np.mean([sample.error[norm] ** 2 for sample in samples], axis=0)))
+        return np.asarray(np.max(sizes, axis=0))
+
+    def bias_limit(self, found: Profile) -> float:
+        """The largest bias that passes. Infinite if the truth is zero."""
+        if not found.true_norm:
+            return math.inf
+        chance = [abs(move.bias) for move in self.moves]
+        chance += [abs(sample.bias - self.plain[0].bias) for sample in self.plain]
+        own = self.arithmetic.bias * self.arithmetic.unseen + self._spacing(found.size) / found.true_norm
+        return own + max(SIGMAS * found.bias_error, CHANCE * max(chance, default=0.0))
+
+    def excess(self, found: Profile) -> Excess | None:
+        """The failure that describes the error best, if there is one."""
+        if math.isinf(found.error_norm):
+            return self._lost(found)
+        limit, shared = self.bias_limit(found), [sample.bias for sample in self.plain[:1]]
+        biased = all(abs(found.bias - centre) > limit for centre in (0.0, *shared))
+        if biased and abs(found.bias) * found.true_norm > found.error_norm / math.sqrt(2):
+            return Excess(abs(found.bias) / limit, biased=True)
+        every = [self._groups(found, norm, 0.0 if biased else found.bias) for norm in range(len(found.error))]
+        whole, entry, *lines = every
+        if local := [each for each in lines if each and self._stands_out(found, each)]:
+            return max(local, key=lambda each: each.ratio)
+        if biased:
+            return Excess(abs(found.bias) / limit, biased=True)
+        return whole or next(filter(None, lines), entry)
+
+    def moderate(self, found: Profile) -> Excess | None:
+        """An error as a whole that passes, but is clearly more than plain code's."""
+        return self._groups(found, 0, found.bias, MODERATE)
+
+    def _groups(self, found: Profile, norm: int, bias: float, times: float = 0.0) -> Excess | None:
+        error, true, typical = found.error[norm], found.true[norm], self.typical(found, norm)
+        # A row whose terms happen to cancel keeps the error of an ordinary row.
+        scale = np.maximum(true, np.median(true))
+        ordinary = np.maximum(typical, np.median(typical))
+        if norm:  # A single row or entry may have the worst case of a rounding, where the whole has the typical one.
+            ordinary = np.maximum(ordinary, self.arithmetic.unseen * scale)
+        allowed = (times or (GROUP if norm else WHOLE)) * ordinary + abs(bias) * true
+        # Errors have heavy tails, as when a ReLU flips. What the yardstick shows in some row is allowed in any.
+        for samples, share in ((self.plain, CHANCE), (self.moves, CHANCE if norm else BIAS)):
+            for sample in samples:
+                shares = np.divide(sample.error[norm], scale, out=np.zeros(scale.size), where=scale > 0)
+                allowed = np.maximum(allowed, share * np.maximum(shares.max() * scale, sample.error[norm]))
+        if not (wrong := error > allowed).any():
+            return None
+        return Excess(float(np.median(error[wrong] / np.maximum(typical, np.median(typical))[wrong])), norm, wrong)
+
+    def _stands_out(self, found: Profile, excess: Excess) -> bool:
+        """A family says where the error lies only if it spares most of its groups, and by a wide margin."""
+        assert excess.groups is not None
+        ratios = found.error[excess.norm] / self.typical(found, excess.norm)
+        return bool(excess.groups.mean() <= 1 / 2 and excess.ratio > MODERATE * np.median(ratios[~excess.groups]))
+
+    @staticmethod
+    def _lost(found: Profile) -> Excess:
+        lines = [(norm, np.isinf(found.error[norm])) for norm in range(2, len(found.error))]
+        norm, groups = min(lines, key=lambda line: line[1].mean(), default=(0, np.ones(1, bool)))
+        return Excess(math.inf) if groups.all() else Excess(math.inf, norm, groups)
+
+
+def inside(roughness: float, change: float, jitter: float) -> Arithmetic | None:
+    """The format whose rounding leaves such a roughness in a value that moves by `change` under a jitter of that size.
+
+    The roughness is the norm of the difference between the errors at two points.
+    """
+    unit = roughness / math.sqrt(2) / (ONE_ROUNDING * change) * jitter / JITTER if change else 0.0
+    if unit < TF32.unit / MARGIN**2:
+        return None
+    return TF32 if unit < MARGIN * TF32.unit else Arithmetic.of("bfloat16")
