@@ -11,18 +11,20 @@ import numpy as np
 from .._backend import Backend
 from .._evaluator.case import Case, Label, Options
 from .._graph.memory import lay_out
+from .._numerics.formats import COMPLEX_OF
 from .definition import Definition
 from .examples import Example
 from .rules import differentiable
+from .signatures import ByName as ByName
 
 MODES = {"jvp": "forward", "vjp": "reverse"}
 BUILT_IN = "numpy"  # This backend's engine is ruletest's own.
 
-ByName = Callable[[Mapping[str, Any]], Any]
-
 
 def subjects(definition: Definition, backend_name: str) -> tuple[str, ...]:
     """NumPy has no derivatives of its own, so `native` means something there only for a binding or a composition."""
+    if definition.origin:
+        return ("native",) if backend_name in (definition.native or {}) else ()
     rule = ("rule",) if definition.formulas else ()
     if definition.native is None:
         return rule
@@ -31,10 +33,13 @@ def subjects(definition: Definition, backend_name: str) -> tuple[str, ...]:
     return rule if backend_name == BUILT_IN and rule else (*rule, "native")
 
 
-def on_engine(example: Example, backend: Backend) -> dict[str, Any]:
-    """The arguments that hold arrays, over fresh arrays of the engine."""
+def on_engine(example: Example, backend: Backend, dtype: str = "float64") -> dict[str, Any]:
+    """The arguments that hold arrays, over fresh arrays of the engine. Those in float64 become `dtype`."""
     hosts = [np.asarray(leaf) for leaf in example.graph.leaves]
-    leaves = lay_out(hosts, [backend.from_host(host, str(host.dtype)) for host in hosts])
+    real = {plane: line for line, plane in COMPLEX_OF.items()}.get(dtype, dtype)
+    narrow = {"float64": real, "complex128": COMPLEX_OF.get(real, "complex64")}
+    arrays = [backend.from_host(host, narrow.get(str(host.dtype), str(host.dtype))) for host in hosts]
+    leaves = lay_out(hosts, arrays)
     return {name: value for name, value in example.graph.rebuild(leaves).items() if name not in example.static}
 
 
@@ -43,9 +48,11 @@ def positional(fn: ByName, names: tuple[str, ...], example: Example) -> Callable
     return lambda *args: fn({**example.values, **dict(zip(names, args, strict=True))})
 
 
-def base_case(definition: Definition, backend: Backend, subject: str, example: Example, options: Options) -> Case:
+def base_case(
+    definition: Definition, backend: Backend, subject: str, example: Example, options: Options, dtype: str = "float64"
+) -> Case:
     """What every kind of spec has in common, with the plain primal as the function."""
-    arguments = on_engine(example, backend)
+    arguments = on_engine(example, backend, dtype)
     names = tuple(arguments)
     return Case(
         backend,

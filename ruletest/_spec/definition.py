@@ -15,6 +15,7 @@ from .._domains.base import Domain
 from .._domains.composite import Fixed, FromStrategy, as_domain
 from .._domains.shapes import Dimensions, Sizes
 from .._errors import suggest
+from .._numerics.formats import is_complex
 from .._places import Place, frames, here
 from .bindings import Binding
 
@@ -71,6 +72,10 @@ class Definition:
     wrap: Callable[[FlatRule], FlatRule] | None = None  # The rule passes through this on its way to the engine.
     accuracy: float = 0.0
     surrogate: Asking | None = None
+    order: int | None = None  # This is the highest derivative to check, if it is not the level's.
+    skip: frozenset[str] = frozenset()
+    origin: Definition | None = None  # `bind` made this definition of that one, and only its bindings are checked.
+    runs_in: tuple[str, ...] = ("float64",)  # Each example is given to the function in each of these dtypes.
 
     def __post_init__(self) -> None:
         self.parts = dict(part for name, domain in self.domains.items() for part in domain.walk(name))
@@ -91,6 +96,11 @@ class Definition:
     def host_names(self) -> tuple[str, ...]:
         """What a function on drawn values can ask for."""
         return (*self.domains, *self.dimensions.names, "rng")
+
+    @property
+    def admits_complex(self) -> bool:
+        """Someone's own function takes real numbers, unless it is said to take complex ones."""
+        return self.origin is None or any(map(is_complex, self.runs_in))
 
     def evaluate(self, xp: Any, arguments: Mapping[str, Any]) -> Any:
         return self.primal(xp=xp, **arguments) if self.takes_xp else self.primal(**arguments)
@@ -117,7 +127,7 @@ def define(
     require: Iterable[str] = (),
 ) -> Definition:
     """Check the statements of `@spec` against each other."""
-    place = _spec_place()
+    place = spec_place()
     asking = Asking(primal, None, "the primal")
     if option := next((word for word in OPTIONS if word in asking.names), None):
         raise place.mistake(f"the argument {option!r} has the name of an option of @spec", "Rename the argument.")
@@ -136,14 +146,19 @@ def define(
         given,
         Dimensions([shape for part in parts for shape in part.shapes()], sizes, place),
         _bindings(native, parameters, place),
-        _among(dtypes, LOW_PRECISION, "dtypes", place),
-        frozenset(_among(require, _registry.check_names(), "require", place)),
+        among(dtypes, LOW_PRECISION, "dtypes", place),
+        frozenset(among(require, _registry.check_names(), "require", place)),
     )
-    for part in parts:
+    check_mentions(definition, place)
+    return definition
+
+
+def check_mentions(definition: Definition, place: Place) -> None:
+    """The arguments and dimensions that the domains name must exist."""
+    for part in definition.parts.values():
         definition.known(part.mentions(), "a domain", place)
         for asker in part.askers():
             asker.allow(definition.host_names)
-    return definition
 
 
 def module_frame() -> FrameType | None:
@@ -152,7 +167,7 @@ def module_frame() -> FrameType | None:
     return frame if frame and not str(frame.f_globals.get("__name__", "__")).startswith("__") else None
 
 
-def _spec_place() -> Place:
+def spec_place() -> Place:
     """Where a spec stands: in the file that is being imported, even if a helper from another file makes it."""
     frame = module_frame()
     return Place(frame.f_code.co_filename, frame.f_lineno) if frame else here()
@@ -188,9 +203,9 @@ def _bindings(native: Native, parameters: list[inspect.Parameter], place: Place)
     }
 
 
-def _among(given: Iterable[str], choices: tuple[str, ...], option: str, place: Place) -> tuple[str, ...]:
-    words = (given,) if isinstance(given, str) else tuple(given)
+def among(given: Iterable[str], choices: tuple[str, ...], option: str, place: Place) -> tuple[str, ...]:
+    words = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
     for word in words:
         if word not in choices:
-            raise place.mistake(f"{option}= cannot hold {word!r}", suggest(str(word), choices))
+            raise place.mistake(f"{option}= cannot hold {word!r}", suggest(str(word).rpartition(".")[2], choices))
     return words

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import replace
-from numbers import Real
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from .. import _registry
@@ -14,7 +13,7 @@ from .._calling import Asking
 from .._domains.shapes import Sizes
 from .._graph import flatten
 from .._places import mistake
-from . import cases, rules, shorthands, statements
+from . import cases, library, rules, shorthands, statements
 from .definition import LOW_PRECISION, Definition, Native, define, module_frame
 
 if TYPE_CHECKING:
@@ -229,22 +228,45 @@ class Spec:
         """Offer no rule at some smooth points. The native subject is still checked there."""
         statements.exempt(self._definition, points, when, reason, ("rule",), checks)
 
+    # Other people's functions, and how much is asked
+
+    def bind(self, name: str, **given: Any) -> Self:
+        """A new spec that holds your own function to this one, as in `layer_norm.bind("fused", torch=my_kernel)`.
+
+        A keyword that names a backend gives the function, and only those functions are checked. One that names an
+        argument gives it another domain or a single value. This spec is left as it is.
+        """
+        twin = copy(self)
+        Spec.__init__(twin, library.bound(self._definition, name, given))
+        return twin
+
+    def options(
+        self,
+        *,
+        order: int | None = None,
+        accuracy: float | None = None,
+        skip: str | Iterable[str] = (),
+        dtypes: str | Iterable[str] | None = None,
+        sizes: Sizes = None,
+        surrogate: Callable[..., Any] | None = None,
+    ) -> Self:
+        """Change how this spec is checked, and return it.
+
+        Args:
+            order: the highest derivative to check.
+            accuracy: declares the rule approximate, by at most this share of each derivative's largest entry.
+            skip: checks to leave out, by name.
+            dtypes: after `bind`, the only dtypes that the function is called in. Otherwise as in `@spec`.
+            sizes: a further condition on the dimensions, or their sizes.
+            surrogate: a function, written like the primal, whose derivative the rule gives.
+        """
+        library.declare(self._definition, order, accuracy, skip, dtypes, sizes, surrogate)
+        return self
+
     # For other kinds of spec to override
 
     def _subjects(self, backend_name: str) -> tuple[str, ...]:
         return cases.subjects(self._definition, backend_name)
-
-    def options(self, *, accuracy: float | None = None, surrogate: Callable[..., Any] | None = None) -> Self:
-        """Declare the rule approximate, or its derivative to be that of a function that is written like the primal."""
-        if accuracy is not None:
-            if not (isinstance(accuracy, Real) and 0 < accuracy < 1):
-                raise mistake(
-                    f"accuracy= cannot be {accuracy!r}", "Give a relative error between 0 and 1, such as 1e-4."
-                )
-            self._definition.accuracy = float(accuracy)
-        if surrogate is not None:
-            self._definition.surrogate = Asking(surrogate, ("xp", *self._definition.parameters), "the surrogate")
-        return self
 
     def _wrapped(self, wrap: Callable[[FlatRule], FlatRule]) -> Self:
         """A copy whose rule passes through `wrap` on its way to the engine."""
