@@ -45,10 +45,19 @@ class Floating(Domain):
     def admits(self, value: Host) -> bool:
         raise NotImplementedError
 
+    def littered(self, ordinary: Host, rng: np.random.Generator) -> Sequence[Host]:
+        """The array with other numbers in the entries that its family fixes, and that a function need not read."""
+        return ()
+
+    def littered_space(self, tangent: Host) -> Host:
+        return tangent if self.space is None else self.space(tangent)
+
     def draw(self, ctx: Context, key: str) -> Any:
         rng = ctx.rng(key)
         complex = self.complex == "only" or (self.complex is True and ctx.recipe.complex and key not in ctx.recipe.real)
         ordinary = self.ordinary(ctx.shape(self.shape), rng, complex)
+        if ctx.is_at("ignored") and (littered := self.littered(ordinary, rng)):
+            return ctx.keep(ctx.special(ordinary, lambda point: littered), self.admits, self.littered_space)
         value = ctx.special(ordinary, lambda point: [v for v in self.forms(point, ordinary, rng) if self.admits(v)])
         return ctx.keep(value, self.admits, self.space)
 

@@ -18,6 +18,26 @@ Host = NDArray[Any]
 
 # Ways to make a failing input easier to read, the plainest first.
 SIMPLIFICATIONS: tuple[Callable[[Host], Host], ...] = (np.ones_like, np.round, lambda value: np.round(value, 1))
+# A point is missed by so many roundings at most. There a quotient such as sin(x) / x has lost every digit of its slope.
+BESIDE = 4
+
+
+def _first_row(source: Host, own: Host) -> Host:
+    """The first row is the source's, or the first entry if there is no other row."""
+    count = min(source.size, own.shape[-1] if own.ndim > 1 else 1)
+    return np.concatenate([source.ravel()[:count], own.ravel()[count:]]).reshape(own.shape)
+
+
+# For each point at which two arguments are tied, its forms. Each makes one's value from the other's and its own.
+TIES: Mapping[str, Sequence[Callable[[Host, Host], Host]]] = {
+    "equal": (lambda source, own: source.copy(),),
+    "opposite": (lambda source, own: np.asarray(-source),),
+    "shared": (
+        _first_row,
+        lambda source, own: np.full(own.shape, source.max()),
+        lambda source, own: np.full(own.shape, source.min()),
+    ),
+}
 
 
 class Rejected(Exception):
@@ -74,6 +94,8 @@ class Recipe:
     given: Mapping[str, Any] = field(default_factory=dict)
     literal: bool = False  # In a literal recipe, given arrays keep their own shapes.
     equal: tuple[str, ...] = ()  # These arguments take the value of the first of them.
+    tie: str = "equal"  # Or they are tied to it in this other way, which `TIES` has.
+    beside: bool = False  # The arguments that reach the special point lie a few roundings beside it instead.
     plain: Mapping[str, int] = field(default_factory=dict)  # This maps an argument to its index in `SIMPLIFICATIONS`.
 
 
@@ -137,18 +159,35 @@ class Context:
 
     def _equal(self, name: str, drawn: Any) -> Any:
         source, known = self.argument(self.recipe.equal[0]), self.arrays.get(id(drawn))
-        if known is None or id(source) not in self.arrays or (source.shape, source.dtype) != (drawn.shape, drawn.dtype):
+        if known is None or id(source) not in self.arrays or source.dtype != drawn.dtype:
             return drawn
-        if not known.admits(source):
+        if not (source.size and drawn.size) and self.recipe.tie == "shared":
+            return drawn
+        tied = TIES[self.recipe.tie][self.recipe.variant](source, drawn)
+        if tied.shape != drawn.shape or not known.admits(tied):
             return drawn
         self.reached.add(name)
-        return source.copy()
+        return self._beside(tied, known.admits, known.space)
+
+    def _beside(self, value: Host, admits: Callable[[Host], bool], space: Callable[[Host], Host] | None) -> Host:
+        """On both sides of the point, or on the one that the domain has. A rounding of 0 counts as one of 1."""
+        name = self._open[-1]
+        if not self.recipe.beside or name not in self.reached:
+            return value
+        rng = self.rng(f"beside {name}")
+        lengths = rng.integers(1, BESIDE, value.shape, endpoint=True) * np.spacing(np.abs(value) + (value == 0))
+        for signs in (rng.choice([-1.0, 1.0], value.shape), 1.0, -1.0):
+            step = np.asarray(signs * lengths, dtype=value.dtype)
+            if admits(moved := np.asarray(value + (step if space is None else space(step)))):
+                return moved
+        return value
 
     def keep(self, value: Host, admits: Callable[[Host], bool], space: Callable[[Host], Host] | None) -> Host:
         """Note a floating array, simplified if the recipe says so and the domain allows it."""
         if (level := self.recipe.plain.get(self._open[-1])) is not None:
             simple = np.asarray(SIMPLIFICATIONS[level](value))
             value = simple if admits(simple) else value
+        value = self._beside(value, admits, space)
         self.arrays[id(value)] = Drawn(value, admits, space)
         return value
 
@@ -181,6 +220,10 @@ class Context:
         index = self.recipe.picks.get(key, turn + len(self.options) * (turn // count)) % count
         self.options[key] = (index, count)
         return index
+
+    def is_at(self, point: str) -> bool:
+        """Whether the argument that is being drawn is asked for that special point."""
+        return self.recipe.special.get(self._open[-1]) == point
 
     def special(self, ordinary: Host, forms: Callable[[str], Sequence[Host]]) -> Host:
         """The form of the special point that this argument is at; `ordinary` if it is at none that it offers."""

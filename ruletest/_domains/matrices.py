@@ -132,6 +132,14 @@ class Hermitian(Matrices):
             return [changed]
         return super().forms(point, ordinary, rng)
 
+    def littered(self, ordinary: Host, rng: np.random.Generator) -> Sequence[Host]:
+        """Tangents stay Hermitian, since by convention the gradient is, whichever triangle is read."""
+        litter, above = (
+            anywhere(ordinary.shape, rng, np.iscomplexobj(ordinary)),
+            ~np.tri(ordinary.shape[-1], dtype=np.bool_),
+        )
+        return [np.where(unread, litter, ordinary) for unread in (above, above.T)]
+
     def admits(self, value: Host) -> bool:
         if not np.array_equal(value, value.conj().mT):
             return False
@@ -180,6 +188,15 @@ class Triangular(Matrices):
         if point == "repeated":
             return [self._member(np.where(np.eye(*ordinary.shape[-2:], dtype=np.bool_), 1.5, ordinary))]
         return [self._member(form) for form in super().forms(point, ordinary, rng)]
+
+    def littered(self, ordinary: Host, rng: np.random.Generator) -> Sequence[Host]:
+        litter = anywhere(ordinary.shape, rng, np.iscomplexobj(ordinary))
+        return [np.where(self._project(np.ones(ordinary.shape)) == 0, litter, ordinary)]
+
+    def littered_space(self, tangent: Host) -> Host:
+        """The litter moves too, since the slope in an entry that is not read must be zero."""
+        real = np.eye(*tangent.shape[-2:], dtype=np.bool_) & (self.diagonal == "positive")
+        return np.where(real, tangent.real, tangent)
 
     def admits(self, value: Host) -> bool:
         diagonal = np.diagonal(value, axis1=-2, axis2=-1)

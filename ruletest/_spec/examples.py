@@ -119,6 +119,7 @@ def _constrain(definition: Definition, ctx: Context) -> None:
 
 
 def _applies(exemption: Exemption, point: str, ctx: Context) -> bool:
-    if exemption.points and not {point, *point.split("+")} & set(exemption.points):
+    names = {point, *point.split("+"), *["equal"] * (point == "shared")}  # Shared entries are equal ones.
+    if exemption.points and not names & set(exemption.points):
         return False
     return exemption.when is None or bool(np.any(ctx.ask(exemption.when, "condition")))

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._domains.base import Context, Recipe, Rejected
+from .._domains.base import TIES, Context, Recipe, Rejected
 from .._errors import SpecError
 from .._guard import Raised, attempt
 from .._results import Level
@@ -20,7 +20,10 @@ DEEP = (*STANDARD, "two", "half", "negative-integers", "imaginary", "diagonal")
 VALUES = {Level.QUICK: QUICK, Level.STANDARD: STANDARD, Level.DEEP: DEEP}
 DEGENERATE = {"length-one": 1, "empty": 0}
 SHAPES = (*DEGENERATE, "scalar")
-POINTS = (*DEEP, "equal", *SHAPES)
+# Removable singularities lie at these points. Each has a twin a few roundings beside it, such as "near-zero".
+APPROACHED = ("zero", "one", "minus-one", "integers", "identity", "equal")
+NEAR, IGNORED = "near-", "ignored"
+POINTS = (*DEEP, *TIES, *SHAPES, *(NEAR + name for name in APPROACHED), IGNORED)
 
 # These are met in pairs, as in 0**2, since a formula's singular factors cancel only there.
 CROSSED = ("zero", "one", "integers")
@@ -32,6 +35,7 @@ OPTION_SETS = 8  # This many sets for each point cover every value of a few opti
 class Point:
     example: Example
     main: bool  # One form of each kind of point is the main one, and gets the dearest checks.
+    first_order: bool = False  # No higher derivative is checked here.
 
 
 def option_sets(options: Mapping[str, tuple[int, int]], limit: int) -> list[dict[str, int]]:
@@ -78,6 +82,9 @@ class Points:
                 names = (*STANDARD, "imaginary")
                 found = (*self._own(base), *self._values(base, names, every_form=False), *self._equal(base))
                 yield from (replace(point, main=False) for point in found)
+            for base in (self.base, *others):
+                yield from (Point(e, main=False, first_order=True) for e in (*self._ties(base), *self._ignored(base)))
+            yield from (Point(example, main=False, first_order=True) for example in self._beside())
 
     def _make(self, base: Recipe, point: str, where: Sequence[str] = (), **changes: Any) -> Example | None:
         name = f"special {point}" + (f" in {', '.join(where)}" if where and len(self.arguments) > 1 else "")
@@ -133,6 +140,32 @@ class Points:
             tried = (self._make(base, "equal", group, equal=order) for order in orders)
             if example := next((e for e in tried if e and len(e.reached) == len(group) - 1), None):
                 yield Point(example, main=True)
+
+    def _ties(self, base: Recipe) -> Iterator[Example]:
+        """Ties between two arguments that need not have one shape, or that hold only in part."""
+        floating = [name for name in self.arguments if self.definition.domains[name].differentiable]
+        for pair in itertools.permutations(floating[:PAIRED_ARGUMENTS], 2):
+            for tie in ("shared", "opposite") if floating.index(pair[0]) < floating.index(pair[1]) else ("shared",):
+                for variant in range(len(TIES[tie])):
+                    example = self._make(base, tie, pair, equal=pair, tie=tie, variant=variant)
+                    yield from [example] if example and example.reached else []
+
+    def _ignored(self, base: Recipe) -> Iterator[Example]:
+        for argument in self.arguments:
+            for variant in itertools.count():
+                example = self._make(base, IGNORED, [argument], special={argument: IGNORED}, variant=variant)
+                if example is None or not example.reached:
+                    break
+                yield example
+
+    def _beside(self) -> Iterator[Example]:
+        """What is stated of a point holds beside it too, since no difference can tell the two apart."""
+        exact = (*self._values(self.base, APPROACHED, every_form=False), *self._equal(self.base))
+        for at in (point.example for point in exact):
+            where = at.recipe.equal or list(at.recipe.special)
+            near = self._make(at.recipe, NEAR + at.point, where, beside=True)
+            if near and near.fingerprint != at.fingerprint:
+                yield replace(near, exemptions=(*at.exemptions, *near.exemptions))
 
     def _pairs(self) -> Iterator[Point]:
         for pair in itertools.combinations(self.arguments[:PAIRED_ARGUMENTS], 2):

@@ -19,10 +19,11 @@ from .._guard import OutOfTime
 from .._results import Level, Result, Status
 from . import screening
 from .cases import base_case
-from .examples import Example
+from .examples import Example, make
 from .growth import Dropped
 from .language import Spec
 from .merging import Merged, Merger
+from .points import IGNORED
 from .schedule import Schedule, Trial, mix
 from .shrinking import Shrinker
 
@@ -201,6 +202,9 @@ class Item:
             return case, "this example has no floating array to differentiate"
         if not (example.point or trial.grown):
             return case, None
+        if example.point == IGNORED:
+            clean = make(self.definition, replace(example.recipe, special={}), example.name)
+            return replace(case, formula=None), screening.reads_litter(case, self.case(replace(trial, example=clean)))
         own = screening.objection(case.fn, case)
         if case.formula is None or (own is None and self.subject == "rule"):
             return case, own

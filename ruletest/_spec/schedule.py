@@ -101,7 +101,7 @@ class Schedule:
         for point in Points(definition, first.recipe, level, shapes=shapes).find(first.options, self.has_complex):
             wanted = point.main and (not frugal or point.example.point not in set(STANDARD) - set(QUICK))
             checks = cheap if point.example.point == "length-one" else QUICK_CHECKS
-            checks += ("higher-order",) * (deep or (level is Level.STANDARD and wanted))
+            checks += ("higher-order",) * (not point.first_order if deep else level is Level.STANDARD and wanted)
             yield Trial(point.example, checks, order=2 if deep and not point.main else None, brief=True)
         yield from (Trial(example, cheap, grown=True, brief=True) for example in self._grown(examples))
 

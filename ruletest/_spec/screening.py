@@ -16,6 +16,7 @@ from .._evaluator.case import Case
 from .._graph import flatten, flatten_all
 from .._graph.memory import copy_leaves
 from .._guard import Raised, attempt, guarded
+from .._numerics.formats import same_bits
 from .._places import raised_at
 from .._rule_adapter import is_floating
 from .cases import base_case
@@ -35,15 +36,29 @@ def _run(fn: Callable[..., Any], case: Case) -> Any:
         restore()
 
 
-def objection(fn: Callable[..., Any], case: Case) -> str | None:
-    """Why the function's value at a special point leaves nothing to differentiate, if so."""
+def _value(fn: Callable[..., Any], case: Case) -> list[Any] | Raised:
     backend = case.backend
 
     def value() -> list[Any]:
         leaves = flatten(_run(fn, case)).leaves
         return [backend.to_host(leaf) for leaf in leaves if backend.owns(leaf) and is_floating(backend, leaf)]
 
-    if isinstance(hosts := attempt(value), Raised):
+    return attempt(value)
+
+
+def reads_litter(case: Case, clean: Case) -> str | None:
+    """Why nothing is owed where an argument is littered, if so. `clean` is the same example without the litter."""
+    if case.label.subject == "rule":
+        return "the formulas are stated only for members of the domain"
+    littered, value = _value(case.fn, case), _value(clean.fn, clean)
+    if isinstance(littered, Raised) or isinstance(value, Raised) or not all(map(same_bits, littered, value)):
+        return "the function reads the whole argument"
+    return None
+
+
+def objection(fn: Callable[..., Any], case: Case) -> str | None:
+    """Why the function's value at a special point leaves nothing to differentiate, if so."""
+    if isinstance(hosts := _value(fn, case), Raised):
         return f"the function is not defined at this point ({type(hosts.error).__name__})"
     if not all(np.isfinite(host).all() for host in hosts):
         return "the function is not finite at this point"
