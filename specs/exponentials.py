@@ -72,7 +72,7 @@ log1p.derivative(lambda x: 1 / (1 + x))
 
 @spec(a=array(complex=True), b=array(complex=True), native=named("logaddexp"))
 def logaddexp(xp: XP, a: Array, b: Array) -> Array:
-    if is_complex(xp, a):
+    if is_complex(xp, a) or is_complex(xp, b):
         return xp.log(xp.exp(a) + xp.exp(b))
     return xp.logaddexp(a, b)
 

@@ -68,8 +68,9 @@ class Buffers:
         return flatten(self.harness.unique(self.harness.arguments(before), packed(outputs))).leaves
 
     def load(self, contents: Mapping[str, Array]) -> None:
+        """The new contents depend on the arguments, since JAX cannot transpose the write of a constant."""
         for name, array in contents.items():
-            self.cells[name].write(array)
+            self.cells[name].write(array + 0 * self.given[name] if self.cells[name].floating else array)
 
     def read(self, arrays: Iterable[Any], *, live: bool) -> list[Array]:
         """The squares of buffers or arrays. The pullback of a live reader needs that memory as it is now."""

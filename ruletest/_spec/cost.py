@@ -55,9 +55,12 @@ def measure(definition: Definition, draw: Callable[[], Example], most: Cost) -> 
     ):
         example = draw()
         entries = _entries(example.graph.leaves, most, "its arguments have")
+        arguments = example.graph.rebuild(copy_leaves(example.graph.leaves))
         try:
             with suppress(Raised, SpecError), guarded():
-                result = definition.evaluate(xp, example.graph.rebuild(copy_leaves(example.graph.leaves)))
+                result = definition.evaluate(xp, arguments)
+                if (gauge := definition.gauge) is not None:  # The checks see what it makes of the result.
+                    result = gauge({"xp": xp, "x": gauge.args(arguments), "y": result})
         except MemoryError:
             raise TooCostly("the primal runs out of memory") from None
         finally:

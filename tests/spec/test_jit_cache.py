@@ -10,6 +10,12 @@ from ruletest.domains import mask
 pytest.importorskip("jax")
 
 
+@pytest.fixture(autouse=True)
+def without_growth(monkeypatch):
+    """Each grown shape would only be compiled anew."""
+    monkeypatch.setattr("ruletest._spec.schedule.is_shipped", lambda definition: True)
+
+
 def failed_points(made, monkeypatch):
     backend, compiled = type(load("jax")), []
     compile = backend.compile

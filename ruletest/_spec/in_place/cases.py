@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ..._backend import Array, FlatRule
-from ..._calling import Asking
 from ..._domains.base import Rejected
 from ..._errors import Unsupported
 from ..._evaluator import Case
@@ -24,7 +23,7 @@ from ..schedule import ATTEMPTS, mix
 from .routine import bound
 
 
-def in_place_case(definition: Definition, rule: Rule, gauge: Asking | None, base: Case, example: Example) -> Case:
+def in_place_case(definition: Definition, rule: Rule, base: Case, example: Example) -> Case:
     view = _view(rule, base, example)
     binding = (definition.native or {}).get(base.backend.name) if base.label.subject == "native" else None
     args = tuple(arg for name, arg in zip(base.names, base.args, strict=True) if name in view.names)
@@ -35,7 +34,7 @@ def in_place_case(definition: Definition, rule: Rule, gauge: Asking | None, base
         subject = (
             view if base.label.subject == "rule" else replace(view, rule=replace(rule, formulas={}, restores=False))
         )
-    harness = Harness(subject, args, gauge, lambda: _other_data(definition, example, view.names))
+    harness = Harness(subject, args, definition.gauge, lambda: _other_data(definition, example, view.names))
     case = replace(
         base,
         args=args,

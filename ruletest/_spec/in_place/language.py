@@ -172,6 +172,8 @@ class InPlaceSpec(Spec, HasRule):
         return pure
 
     def validate(self) -> None:
+        if isinstance(pure := self._rule.pure, Spec):  # Only now is it known that the spec states no gauge of its own.
+            self._definition.gauge = self._definition.gauge or pure._definition.gauge
         # Here it is the primal that saves.
         statements.validate(replace(self._definition, save=Asking(self._written, None, "the primal")))
 
@@ -200,9 +202,7 @@ class InPlaceSpec(Spec, HasRule):
             self._rule.formulas[name] = asking
 
     def _case(self, base: Case, example: Example) -> Case:
-        pure = self._rule.pure
-        gauge = self._definition.gauge or (pure._definition.gauge if isinstance(pure, Spec) else None)
-        return in_place_case(self._definition, self._rule, gauge, base, example)
+        return in_place_case(self._definition, self._rule, base, example)
 
 
 def with_handle(original: InPlaceSpec, handle: type[Handle]) -> InPlaceSpec:
