@@ -7,7 +7,8 @@ from typing import Any
 
 
 def is_complex(array: Any) -> bool:
-    return "complex" in str(array.dtype)
+    kind = getattr(array.dtype, "kind", None)  # NumPy takes microseconds to spell a dtype's name.
+    return bool(kind == "c") if kind else "complex" in str(array.dtype)
 
 
 def misfit(given: Any, shape: Sequence[int], *, complex: bool = True) -> str | None:

@@ -66,8 +66,9 @@ class TorchBackend(Backend):
         host = np.asarray(host)
         kind, device = getattr(torch, dtype), "cpu" if like is None else like.device
         if host.flags.c_contiguous or min(host.strides) < 0 or not host.size:
-            # The second copy moves the values into torch's own memory, which the function may resize.
-            return with_class_of(like, torch.from_numpy(np.array(host, order="C")).to(device, kind, copy=True))
+            # The copy moves the values into torch's own memory, which the function may resize.
+            shareable = host if host.flags.carray and min(host.strides, default=0) >= 0 else np.array(host, order="C")
+            return with_class_of(like, torch.from_numpy(shareable).to(device, kind, copy=True))
         strides = [step // host.itemsize for step in host.strides]
         tensor = strided(host.shape, strides, kind, device)
         distinct = tuple(slice(None) if step else slice(1) for step in strides)
