@@ -195,7 +195,7 @@ def _length(layout: Layout, dimension: Dimension) -> int | None:
 def _kinds_of_number(definition: Definition) -> list[tuple[bool, tuple[str, ...]]]:
     """Real, complex, and complex with one array real. A buffer that is written must be able to hold the result."""
     parts = {key: part for key, part in definition.parts.items() if isinstance(part, Floating) and part.complex}
-    either = [key for key, part in parts.items() if part.complex is True]
+    either = [key for key, part in parts.items() if part.complex is True and definition.admits_complex]
     buffers = (each for name, domain in definition.domains.items() if domain.written for each in domain.walk(name))
     written = {name for key, part in buffers for name in (key, *part.mentions())}
     alone = [key for key in either if len(parts) > 1 and key not in written]

@@ -24,6 +24,7 @@ from .growth import Dropped
 from .language import Spec
 from .merging import Merged, Merger
 from .points import IGNORED
+from .restrictions import advised, as_kernel, restricted
 from .schedule import Schedule, Trial, mix
 from .shrinking import Shrinker
 
@@ -130,10 +131,10 @@ class Item:
         self._dropped: list[Dropped] = []
 
     def trials(self) -> Iterator[Trial]:
-        return self.schedule.trials()
+        return restricted(self.definition, self.schedule.trials())
 
     def case(self, trial: Trial) -> Case:
-        return self.spec._case(self._base(trial), trial.example)
+        return as_kernel(self.spec._case(self._base(trial), trial.example), trial)
 
     def run(self, is_known: Callable[[Result], bool], checks: Sequence[str] | None) -> list[Result]:
         found = Merger(is_known)
@@ -153,13 +154,13 @@ class Item:
             dict.fromkeys(f"{name}: left out, since {why}" for name, why in self._dropped + self.schedule.dropped)
         )
         self._shrink([merged for merged in everything if merged.result.status.failed], is_known)
-        return _with_notes(_with_unverified([merged.result for merged in everything]), notes)
+        return _with_notes(advised(self.definition, _with_unverified([merged.result for merged in everything])), notes)
 
     def _base(self, trial: Trial) -> Case:
         example = trial.example
         options = Options(self.level, order=trial.order, dtypes=trial.dtypes, brief=trial.brief, strict=self.strict)
         options = replace(options, most_entries=0 if example.point or trial.grown else MOST_ENTRIES)
-        base = base_case(self.definition, self.backend, self.subject, example, options)
+        base = base_case(self.definition, self.backend, self.subject, example, options, trial.runs_in)
         return replace(base, jit=self._jit.under(example.setting) if self.backend.compiles_each_shape else None)
 
     def results(self, trial: Trial) -> Iterator[Result]:

@@ -53,6 +53,7 @@ class Trial:
     order: int | None = None
     grown: bool = False  # The spec never promised this example, so it is dropped if it tests nothing.
     brief: bool = False  # The checks try few variations of the call.
+    runs_in: str = "float64"  # The function gets its arguments in this dtype.
 
 
 def mix(*parts: object) -> int:
@@ -71,6 +72,7 @@ class Schedule:
     def __init__(self, definition: Definition, level: Level, seed: int, *, few_shapes: bool) -> None:
         self.definition, self.level, self.seed, self.few_shapes = definition, level, seed, few_shapes
         self.has_complex = any(isinstance(p, Floating) and p.complex is True for p in definition.parts.values())
+        self.has_complex &= definition.admits_complex
         self.thrifty = is_shipped(definition) and level is not Level.DEEP
         self.grows = level is not Level.QUICK and not (few_shapes and self.thrifty)
         self.dropped: list[Dropped] = []  # `trials` lists here the grown examples that it could not give.
