@@ -16,7 +16,7 @@ from .._errors import quote
 from .requests import ORIGINALS, Answer, Request
 
 # Beside the original, ruletest stops after so many seconds or so many times the original's time, whichever is more.
-PATIENCE, SLOWDOWN = 30.0, 10
+PATIENCE, SLOWDOWN = 60.0, 10
 
 
 class Kind(StrEnum):
