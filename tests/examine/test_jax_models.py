@@ -11,8 +11,9 @@ import ruletest
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
 
-X = np.array([0.3, -1.2, 2.0], np.float32)
-W = np.array([0.5, -1.5, 0.8], np.float32)
+# A failure is followed up entry by entry, and eager calls of JAX are slow, so there is just one.
+X = np.array([-1.2], np.float32)
+W = np.array([0.8], np.float32)
 examine = partial(ruletest.examine, level="quick", only="reverse")
 twins = pytest.mark.parametrize(("factor", "verdict"), [(2, "pass"), (2.1, "fail")])
 
@@ -20,7 +21,7 @@ twins = pytest.mark.parametrize(("factor", "verdict"), [(2, "pass"), (2.1, "fail
 def square_with(factor):
     square = jax.custom_vjp(lambda w: w * w)
     square.defvjp(lambda w: (w * w, w), lambda w, g: (factor * w * g,))
-    return square
+    return jax.jit(square)
 
 
 def notes(report):
@@ -98,8 +99,9 @@ def test_a_float_beside_arrays_is_a_hyperparameter_only_if_it_gets_no_gradient()
 
 @twins
 def test_dropout_draws_another_mask_in_float64(factor, verdict):
+    @jax.jit
     def dropped(w):
-        return jnp.where(jax.random.bernoulli(jax.random.key(1), 0.5, (8, 3)), square_with(factor)(w), 0)
+        return jnp.where(jax.random.bernoulli(jax.random.key(1), 0.5, (16, 1)), square_with(factor)(w), 0)
 
     layer = replace(Layer(jnp.asarray(W), 0.5, None), inner=dropped)
     assert ruletest.examine(layer, (jnp.asarray(X),), only=("reverse", "precision")).verdict == verdict

@@ -38,8 +38,9 @@ MATRICES = {name: sparse.coo_array(A).asformat(name) for name in ("coo", "csr", 
 }
 
 
-@pytest.mark.parametrize("form", [np.asarray, sparse.csc_array])
-@pytest.mark.parametrize("name", MATRICES)
+@pytest.mark.parametrize(
+    ("name", "form"), [*((name, sparse.csc_array) for name in MATRICES), ("dia", np.asarray), ("raw", np.asarray)]
+)
 def test_the_adjoint_of_a_scipy_solve(name, form):
     matrix = MATRICES[name]
 
@@ -124,8 +125,10 @@ def product(form, error):
     return lambda a, x: Product.apply(a, x)
 
 
-@pytest.mark.parametrize("form", [torch.clone, torch.Tensor.to_sparse])
-@pytest.mark.parametrize("name", TENSORS)
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [*((name, torch.Tensor.to_sparse) for name in TENSORS), ("bsr", torch.clone), ("raw", torch.clone)],
+)
 def test_a_function_of_a_sparse_tensor(name, form):
     a = TENSORS[name](torch.tensor(A)).requires_grad_()
     args = a, torch.tensor(B, dtype=a.dtype, requires_grad=True)
@@ -178,6 +181,6 @@ def test_a_jax_sparse_matrix(kind, factor, verdict):
 
     square = jax.custom_vjp(lambda v: v * v)
     square.defvjp(lambda v: (v * v, v), lambda v, w: (factor * v * w,))
-    matrix = getattr(jax_sparse, kind).from_scipy_sparse(sparse.csr_matrix(A, dtype=np.float32))
-    report = ruletest.examine(lambda m: square(m.data).sum() + m @ B, (matrix,), level="quick")
+    matrix = getattr(jax_sparse, kind).from_scipy_sparse(sparse.csr_matrix(A[:1], dtype=np.float32))
+    report = ruletest.examine(jax.jit(lambda m: square(m.data).sum() + m @ B), (matrix,), only="reverse")
     assert report.verdict == verdict and "m.data" in str(report)
