@@ -17,8 +17,8 @@ REDUCTION = choice("mean", "sum", "none")
 
 
 def _some_ignored(label: NDArray[np.int64], ignore_index: int) -> dict[str, NDArray[np.int64]]:
-    """Every third label, from the second on."""
-    return {"label": np.where(np.arange(len(label)) % 3 == 1, ignore_index, label)}
+    """Every third label."""
+    return {"label": np.where(np.arange(len(label)) % 3 == 2, ignore_index, label)}
 
 
 def _shares(xp: XP, logits: Array, label: Array, ignore_index: int, reduction: str) -> Array:
