@@ -35,7 +35,7 @@ FROM_STRATEGY = {Level.QUICK: 5, Level.STANDARD: 10, Level.DEEP: 30}
 OPTION_SETS = 24  # The deep level draws this many random examples for combinations of options.
 ATTEMPTS = 50  # With this many seeds, an assumption that holds one time in five fails once in 70,000.
 # These compile every operation again for several more shapes: half of the time on an engine that compiles.
-FIRST_ONLY = ("chunks", "compiled")
+FIRST_ONLY = ("chunks", "compiled", "training")
 # These run wherever an option or a length changes, since a kernel's other paths keep their own account of memory.
 MEMORY_CHECKS = ("mutation", "chunks", "restore", "accumulate", "graph")
 # A user's spec may have a square matrix of 257 rows, or a scan of as many steps with dozens of lines in each.
