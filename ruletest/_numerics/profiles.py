@@ -70,6 +70,14 @@ class Profile:
     def true_norm(self) -> float:
         return float(self.true[0][0])
 
+    @property
+    def error_peak(self) -> float:
+        return float(self.error[1][0])
+
+    @property
+    def true_peak(self) -> float:
+        return float(self.true[1][0])
+
     def scaled(self, factor: float) -> Profile:
         """The profile of a multiple of the error."""
         error = [factor * norms for norms in self.error]
@@ -79,6 +87,8 @@ class Profile:
 def profile(reduce: Reduce, got: Array, true: Array, dtype: str) -> Profile:
     """A result that is NaN or infinite where the truth is known has an infinite error there."""
     shape, known = tuple(true.shape), math.prod(true.shape)
+    if not known:
+        return Profile(shape, [np.zeros(1)] * 2, [np.zeros(1)] * 2, 0.0, 0.0, 0)
     found = reduce(_sums, got, true)
     half = (len(found) - 2) // 2
     if not (np.isfinite(found[0]) & (found[half + 1] < _limit(dtype) ** 2)).all():

@@ -17,10 +17,11 @@ TYPICAL = 0.42  # The root mean square error of one rounding is this share of th
 BIAS = 1.25  # A factor that all entries share, such as 1/n, is itself rounded, so this many roundings are no fault.
 SIGMAS = 3  # A bias must also exceed so many of its standard errors.
 GROUP = 4  # A row or a column fails at so many times the yardstick.
-WHOLE = 5  # The whole fails at so many times the yardstick. torch's own layer norm has 4 in its bias gradient.
+WHOLE = 6  # The whole fails at so many times the yardstick. torch's own layer norm has 4 to 5 in its bias gradient.
 MODERATE = 3  # From so many times the yardstick, the whole gets a warning.
 JITTER = 2  # To redraw every rounding, each input and direction moves by up to so many roundings.
 ONE_ROUNDING = 1 / 4  # One rounding of each would change the result by about this share of what that move does.
+FEW_ENTRIES = 16  # Below this count, the norm of a rounding error is no stable statistic.
 CHANCE = 2  # One sample of a random error may be so many times the worst of a few others.
 
 
@@ -58,6 +59,7 @@ class Excess:
     norm: int = 0  # This counts the norms of a profile, of which the first is the whole's.
     groups: Mask | None = None
     biased: bool = False
+    marginal: bool = False  # It is local, and small enough to be the far tail of rounding.
 
 
 @dataclass(frozen=True)
@@ -87,16 +89,17 @@ class Yardstick:
         """The largest bias that passes. Infinite if the truth is zero."""
         if not found.true_norm:
             return math.inf
-        chance = [abs(move.bias) for move in self.moves]
-        chance += [abs(sample.bias - self.plain[0].bias) for sample in self.plain]
+        # The standard error misses a rounding that all the rows share, and a result that has only one entry.
+        chance = [BIAS * _shared(move.bias, move) for move in self.moves]
+        chance += [CHANCE * _shared(each.bias - self.plain[0].bias, each, self.plain[0]) for each in self.plain]
         own = self.arithmetic.bias * self.arithmetic.unseen + self._spacing(found.size) / found.true_norm
-        return own + max(SIGMAS * found.bias_error, CHANCE * max(chance, default=0.0))
+        return own + max(SIGMAS * found.bias_error, *chance, 0.0)
 
     def excess(self, found: Profile) -> Excess | None:
         """The failure that describes the error best, if there is one."""
         if math.isinf(found.error_norm):
             return self._lost(found)
-        limit, shared = self.bias_limit(found), [sample.bias for sample in self.plain[:1]]
+        limit, shared = self.bias_limit(found), [each.bias for each in self.plain[:1] if _shared(each.bias, each)]
         biased = all(abs(found.bias - centre) > limit for centre in (0.0, *shared))
         if biased and abs(found.bias) * found.true_norm > found.error_norm / math.sqrt(2):
             return Excess(abs(found.bias) / limit, biased=True)
@@ -114,20 +117,31 @@ class Yardstick:
 
     def _groups(self, found: Profile, norm: int, bias: float, times: float = 0.0) -> Excess | None:
         error, true, typical = found.error[norm], found.true[norm], self.typical(found, norm)
-        # A row whose terms happen to cancel keeps the error of an ordinary row.
+        # A row whose terms happen to cancel keeps the error of an ordinary row, or of the rows beside it.
         scale = np.maximum(true, np.median(true))
-        ordinary = np.maximum(typical, np.median(typical))
-        if norm:  # A single row or entry may have the worst case of a rounding, where the whole has the typical one.
-            ordinary = np.maximum(ordinary, self.arithmetic.unseen * scale)
+        typical = ordinary = np.maximum(typical, np.median(typical))
+        if norm:
+            # An excess that all the groups have is for the whole to judge.
+            if norm == 1:
+                common = typical * found.error_norm / self.typical(found, 0)[0]
+            elif found.counts[norm] < FEW_ENTRIES:
+                common = CHANCE * np.median(error)
+            else:
+                common = typical * np.median(error / typical)
+            # A single row or entry may have the worst case of a rounding, where the whole has the typical one.
+            worst_case = self.arithmetic.unseen * np.maximum(scale, _beside(true))
+            ordinary = np.maximum(np.clip(common, typical, CHANCE * WHOLE * typical), worst_case)
         allowed = (times or (GROUP if norm else WHOLE)) * ordinary + abs(bias) * true
-        # Errors have heavy tails, as when a ReLU flips. What the yardstick shows in some row is allowed in any.
-        for samples, share in ((self.plain, CHANCE), (self.moves, CHANCE if norm else BIAS)):
-            for sample in samples:
-                shares = np.divide(sample.error[norm], scale, out=np.zeros(scale.size), where=scale > 0)
-                allowed = np.maximum(allowed, share * np.maximum(shares.max() * scale, sample.error[norm]))
+        # Errors have heavy tails, as when a ReLU flips. The worst that the samples show in some group is allowed in
+        # any that is no smaller. Without plain code, the moves alone must show those tails.
+        for samples, share in ((self.plain, CHANCE), (self.moves, CHANCE if norm and not self.plain else 1)):
+            for errors in (sample.error[norm] for sample in samples):
+                worst = np.divide(errors, scale, out=np.zeros(scale.size), where=scale > 0).max()
+                allowed = np.maximum(allowed, share * np.clip(worst * scale, errors, errors.max()))
         if not (wrong := error > allowed).any():
             return None
-        return Excess(float(np.median(error[wrong] / np.maximum(typical, np.median(typical))[wrong])), norm, wrong)
+        marginal = bool(norm and (error <= MARGIN * allowed).all())
+        return Excess(float(np.median((error / typical)[wrong])), norm, wrong, marginal=marginal)
 
     def _stands_out(self, found: Profile, excess: Excess) -> bool:
         """A family says where the error lies only if it spares most of its groups, and by a wide margin."""
@@ -140,6 +154,17 @@ class Yardstick:
         lines = [(norm, np.isinf(found.error[norm])) for norm in range(2, len(found.error))]
         norm, groups = min(lines, key=lambda line: line[1].mean(), default=(0, np.ones(1, bool)))
         return Excess(math.inf) if groups.all() else Excess(math.inf, norm, groups)
+
+
+def _beside(sizes: Vector) -> Vector:
+    """The second largest of each group's four neighbours, so that one large group does not shelter them all."""
+    padded = np.pad(sizes, 2)
+    return np.asarray(np.sort([padded[start:][: sizes.size] for start in (0, 1, 3, 4)], axis=0)[-2])
+
+
+def _shared(bias: float, *sources: Profile) -> float:
+    """The part of a bias that independent errors in the rows do not explain."""
+    return max(0.0, abs(bias) - SIGMAS * math.hypot(*(source.bias_error for source in sources)))
 
 
 def inside(roughness: float, change: float, jitter: float) -> Arithmetic | None:

@@ -15,11 +15,17 @@ from .._guard import Raised, attempt
 from .._numerics.formats import SINGLE, Host, epsilon
 from .._numerics.profiles import Profile, profile
 from .._numerics.tolerances import DISTINCT, FEW, MARGIN
-from .._numerics.yardstick import JITTER, Arithmetic, inside
+from .._numerics.yardstick import FEW_ENTRIES, JITTER, Arithmetic, inside
 
-FEW_ENTRIES = 16  # Below this count, the norm of a rounding error is no stable statistic.
 TINY = 2.0**-20  # A move by this share crosses hardly a kink, and yet shows in a reference that has float32 inside.
 SCRAMBLE = 1e5  # The sine of so many times an entry is as good as random, and is the same for equal entries.
+
+
+def scrambled(evaluator: Evaluator, x: Host, key: float = 1.0) -> Any:
+    """Each entry times a factor that has the variance of a uniform number between -1 and 1."""
+    xp = evaluator.xp
+    wide = xp.astype(x, xp.result_type(x.dtype, xp.float32))
+    return wide * xp.sin(wide / (evaluator.largest(x) or 1.0) * (key * SCRAMBLE)) * math.sqrt(2 / 3)
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,11 @@ class Point:
     @property
     def leaves(self) -> tuple[Leaf, ...]:
         return self.candidate.targets(self.mode)
+
+    @property
+    def largest(self) -> float:
+        """The largest entry of the truth, over all results."""
+        return max(found.true_peak for found in self.profiles)
 
     def run(self, other: Evaluator) -> Sample:
         """Another implementation, at the same point and directions."""
@@ -76,18 +87,14 @@ class Point:
         here = replace(within, point=self.candidate.point, spaces=self.candidate.spaces)
         least = min(FEW_ENTRIES, max(leaf.size for leaf in here.inputs))
         pairs = zip(here.point, here.inputs, strict=True)
-        moved = here.moved_inside([self._step(x, key, size * (leaf.size >= least)) for x, leaf in pairs])
+        moved = here.moved_inside([scrambled(here, x, key) * (size * (leaf.size >= least)) for x, leaf in pairs])
         directions = [
-            given if given is None or leaf.size == 1 else here.rounded(given + self._step(given, key, size), leaf.dtype)
+            given
+            if given is None or leaf.size == 1
+            else here.rounded(given + size * scrambled(here, given, key), leaf.dtype)
             for given, leaf in zip(self.directions, here.sources(self.mode), strict=True)
         ]
         return replace(self, candidate=self.candidate.at(moved.point), directions=directions)
-
-    def _step(self, x: Host, key: float, size: float) -> Any:
-        xp = self.candidate.xp
-        wide = xp.astype(x, xp.result_type(x.dtype, xp.float32))
-        # The factor gives the sine the variance of a uniform number.
-        return wide * xp.sin(wide / (self.candidate.largest(x) or 1.0) * (key * SCRAMBLE)) * (size * math.sqrt(2 / 3))
 
     def resamples(self, plain: Evaluator | None, arithmetic: Arithmetic) -> Iterator[Resample]:
         """Without plain code, the moves are as large as roundings and come in opposite pairs, so as to meet kinks.
@@ -114,7 +121,8 @@ class Point:
         rng, true = here.rng("ties"), self.true().derivative
         pairs = zip(here.point, self.candidate.inputs, strict=True)
         steps = [xp.where(x == 0, here.largest(x), x) * here.shares(leaf, rng) * TINY for x, leaf in pairs]
-        near = (here.moved_inside([sign * step for step in steps]) for sign in (1, -1))
+        with here.setting():  # In float32, two tied entries would often get the same step.
+            near = [here.moved_inside([sign * xp.astype(step, xp.float64) for step in steps]) for sign in (1, -1)]
         sides = [attempt(lambda there=there: there.derive(self.mode, self.directions)) for there in near]  # type: ignore[misc]
         left, right = (true if isinstance(side, Raised) else side for side in sides)
         with here.setting():

@@ -12,14 +12,15 @@ from .._evaluator import Directions, Evaluator, Leaf, Mode, Sample
 from .._numerics.formats import SINGLE, Host, epsilon
 from .._numerics.profiles import Profile
 from .._numerics.tolerances import COARSEST, ENTRY_TOLERANCE, FEW, MARGIN, ROUNDINGS
-from .._numerics.yardstick import Arithmetic, Excess, Yardstick
+from .._numerics.yardstick import FEW_ENTRIES, JITTER, Arithmetic, Excess, Yardstick
 from . import _kernel_words as words
 from ._kernel_failure import failure
-from ._kernel_samples import FEW_ENTRIES, Point, Resample, arithmetic_inside
+from ._kernel_samples import Point, Resample, arithmetic_inside
 from .base import Comparison
 
 Yardsticks = list[Yardstick]
 KINK = "kink"
+CONFIRMATIONS = 2  # A marginal excess must recur with so many other directions.
 
 
 @dataclass(eq=False)
@@ -97,15 +98,32 @@ class KernelReference:
                 point, excesses = smooth, []
                 warnings.append(words.tie(paths))
                 waivers.append(f"{KINK}: {paths}")
-        if wrong := [(index, excess) for index, excess in enumerate(excesses) if excess]:
+        wrong = [(index, excess) for index, excess in enumerate(excesses) if excess]
+        if wrong and not (all(excess.marginal for _, excess in wrong) and self._is_chance(point, arithmetic)):
             return failure(point, self.plain, yardsticks, wrong[: MARGIN - 1])
         found = _summary(point, yardsticks, moderate=not warnings)
         return replace(found, warnings=(*warnings, *found.warnings), waivers=tuple(waivers))
+
+    def _is_chance(self, point: Point, arithmetic: Arithmetic) -> bool:
+        """Among thousands of rows, rounding has its outliers. Unlike a fault, they do not come with every direction."""
+        rng = point.candidate.rng("confirmation")
+        for _ in range(CONFIRMATIONS):
+            if point.mode:
+                pairs = zip(point.directions, point.candidate.draw(point.mode, rng), strict=True)
+                other = replace(point, directions=[None if old is None else new for old, new in pairs])
+            else:
+                other = point.jittered(rng.uniform(1, 2), JITTER * arithmetic.unit, point.candidate)
+            other = other.measured(other.mode, other.true())
+            if not any(_excesses(other, self._settled(other, arithmetic, moderate=False))):
+                return True
+        return False
 
     def _settled(self, point: Point, arithmetic: Arithmetic, moderate: bool) -> Yardsticks:
         """The first yardsticks that explain the errors, as samples are added, or else those with every sample."""
         # A pass states its resolution, which for a few entries depends on their conditioning.
         least = MARGIN if point.mode and any(0 < found.size < FEW_ENTRIES for found in point.profiles) else 0
+        if any(0 < found.true_peak <= ENTRY_TOLERANCE * point.largest for found in point.profiles):
+            least = max(least, 1)  # Only a move tells a small result from a zero.
         for count, yardsticks in self._widening(point, arithmetic):
             pairs = zip(yardsticks, point.profiles, strict=True)
             doubtful = moderate and count < 2 and any(stick.moderate(found) for stick, found in pairs if found.size)
@@ -126,14 +144,13 @@ class KernelReference:
 
     @staticmethod
     def _yardsticks(point: Point, arithmetic: Arithmetic, samples: Sequence[Resample] = ()) -> Yardsticks:
-        largest = max(float(found.true[1][0]) for found in point.profiles)
         yardsticks = []
         for index, (leaf, found) in enumerate(zip(point.leaves, point.profiles, strict=True)):
             plain, moves = (_finite(part, index) for part in ([s.plain for s in samples], [s.moves for s in samples]))
-            slack = point.candidate.accuracy * float(found.true[1][0]) / MARGIN if point.mode else 0.0
+            slack = point.candidate.accuracy * found.true_peak / MARGIN if point.mode else 0.0
             # The terms of a true zero cancel, and leave the rounding of something like the other results' size.
-            if _is_zero(found, moves, largest):
-                slack = arithmetic.unseen * largest
+            if _is_zero(found, moves, point.largest):
+                slack = arithmetic.unseen * point.largest
             yardsticks.append(Yardstick(arithmetic, leaf.dtype, plain, moves, slack))
         return yardsticks
 
@@ -148,14 +165,14 @@ def _finite(samples: Sequence[Sequence[Profile]], index: int) -> list[Profile]:
 
 def _is_zero(found: Profile, moves: Sequence[Profile], largest: float) -> bool:
     """Whether the truth is zero, or only float64's rounding of a zero, which any move changes altogether."""
-    faint = bool(found.true[1][0] <= ENTRY_TOLERANCE * largest and moves)
+    faint = bool(found.true_peak <= ENTRY_TOLERANCE * largest and moves)
     return not found.true_norm or (faint and all(move.error_norm >= found.true_norm / 2 for move in moves))
 
 
 def _excesses(point: Point, yardsticks: Yardsticks) -> list[Excess | None]:
     def excess(found: Profile, yardstick: Yardstick) -> Excess | None:
         declared = point.candidate.accuracy if point.mode else 0.0
-        if found.error[1][0] <= (declared + yardstick.arithmetic.unit) * found.true[1][0] * bool(declared):
+        if found.error_peak <= (declared + yardstick.arithmetic.unit) * found.true_peak * bool(declared):
             return None
         return yardstick.excess(found)
 
@@ -166,7 +183,6 @@ def _excesses(point: Point, yardsticks: Yardsticks) -> list[Excess | None]:
 
 def _summary(point: Point, yardsticks: Yardsticks, moderate: bool) -> Comparison:
     candidate, mode = point.candidate, point.mode
-    largest = max(float(found.true[1][0]) for found in point.profiles)
     resolutions: dict[int, float] = {}
     doubts, notes, warnings = [], [], []
     for index, (leaf, found, yardstick) in enumerate(zip(point.leaves, point.profiles, yardsticks, strict=True)):
@@ -176,7 +192,7 @@ def _summary(point: Point, yardsticks: Yardsticks, moderate: bool) -> Comparison
             continue
         if not found.known:
             doubts += [f"{name} is NaN, infinite or beyond the range of {leaf.dtype} in float64."] * bool(mode)
-        elif _is_zero(found, yardstick.moves, largest):
+        elif _is_zero(found, yardstick.moves, point.largest):
             resolutions[index] = arithmetic.unseen
             notes += [f"{name} is zero"] * bool(mode)
         elif max(resolution, found.error_norm / found.true_norm) > max(COARSEST, candidate.accuracy):

@@ -14,6 +14,7 @@ from .._evaluator import Evaluator, Mode, Sample
 from .._guard import Raised, attempt
 from .._numerics.formats import Host
 from .._numerics.tolerances import COARSEST, ENTRY_TOLERANCE, MARGIN
+from ._kernel_samples import scrambled
 
 FINE = 2.0**-26  # This relative step is the best for a one-sided difference in float64.
 COARSE = 2.0**-12  # This one is for a reference that computes in float32 inside, whatever it is given.
@@ -29,7 +30,7 @@ class Screen:
     def record(self, mode: Mode | None, sample: Sample) -> None:
         """Keep three numbers from a run of the truth that is made anyway."""
         if mode == "reverse" and self._line is None:
-            pairs = zip(sample.derivative, self._direction(), strict=True)
+            pairs = zip(sample.derivative, self._direction, strict=True)
             sums = [self._candidate.reduce(_products, *pair) for pair in pairs if math.prod(pair[0].shape)]
             slope, squares = (sum(float(each[part][0]) for each in sums) for part in (0, 1))
             self._line = self._level(sample.value), slope, math.sqrt(squares)
@@ -49,11 +50,13 @@ class Screen:
             abs((self._level_at(COARSE) - self._level_at(-COARSE)) / (2 * COARSE) - slope) < COARSEST / MARGIN * spread
         )
 
+    @cached_property
     def _direction(self) -> list[Host]:
-        """Each entry moves in proportion to itself. The largest stay, since they may lie at the edge of the domain."""
+        """Equal entries move alike, so ties stay. So do the largest, which may lie at the edge of the domain."""
         own, xp = self._candidate, self._candidate.xp
-        pairs = zip(own.point, own.directions("forward"), strict=True)
-        return [xp.where(xp.abs(x) < (1 - 2 * COARSE) * own.largest(x), x * given, 0) for x, given in pairs]
+        steps = (xp.astype(scrambled(own, x), x.dtype) for x in own.point)
+        pairs = zip(own.point, steps, strict=True)
+        return [xp.where(xp.abs(x) < (1 - 2 * COARSE) * own.largest(x), step, 0) for x, step in pairs]
 
     def _level(self, value: Sequence[Host]) -> float:
         pairs = zip(value, self._candidate.directions("reverse"), strict=True)
@@ -62,7 +65,7 @@ class Screen:
     def _level_at(self, step: float) -> float:
         xp = self._truth.xp
         with self._truth.setting():
-            pairs = zip(self._candidate.point, self._direction(), strict=True)
+            pairs = zip(self._candidate.point, self._direction, strict=True)
             point = [x + step * xp.astype(v, xp.float64) for x, v in pairs]
         value = attempt(lambda: self._truth.evaluate(point))
         return math.nan if isinstance(value, Raised) else self._level(value)
