@@ -224,7 +224,8 @@ class JaxBackend(Backend):
 
     def draws_inside(self, call: Callable[[], object]) -> bool:
         """One key gives other numbers in float64, so even a pure function with dropout has another value there."""
-        token = _CALLS.set(calls := [])
+        calls: list[tuple[Flat, Sequence[Array]]] = []
+        token = _CALLS.set(calls)
         try:
             call()
         finally:

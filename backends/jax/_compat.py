@@ -169,6 +169,7 @@ def _hosts(arrays: Arrays) -> list[Host]:
 
 def _flat(f: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Arrays]:
     """The function from the floating leaves of the arguments to those of the result."""
+    tree: Any
     leaves, tree = jax.tree.flatten(args)
 
     def flat(*xs: Any) -> Arrays:
@@ -194,6 +195,6 @@ def _differentiate(mode: str, f: Callable[..., Any], args: Sequence[Any], direct
     return outputs, list(pullback(fitted(outputs)))
 
 
-def _random_like(x: Any, rng: np.random.Generator) -> jax.Array:
+def _random_like(x: Any, rng: np.random.Generator) -> Any:
     values = random_direction(rng, 2 * np.size(x)).view(np.complex128).reshape(np.shape(x))
     return jax.device_put((values if jnp.iscomplexobj(x) else values.real).astype(jnp.result_type(x)))

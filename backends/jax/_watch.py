@@ -168,7 +168,7 @@ def _is_key(array: Array) -> bool:
     return _is_array(array) and bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
 
 
-def _form(array: Array) -> Hashable:
+def _form(array: Array) -> object:
     return (array.shape, array.dtype) if _is_array(array) else type(array)
 
 

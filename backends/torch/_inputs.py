@@ -54,7 +54,8 @@ def as_function_of_copies(
             source.data.copy_(copies[id(source)].detach())
         if any(forward_ad.unpack_dual(x).tangent is not None for x in xs):
             return on_copies(*xs)
-        return _Bridge.apply(lambda: func(*inputs), sources, *(copies[id(source)] for source in sources))
+        bridge: Callable[..., Any] = _Bridge.apply
+        return bridge(lambda: func(*inputs), sources, *(copies[id(source)] for source in sources))
 
     held = {id(value) for value in reachable((func, *(x for x in inputs if not isinstance(x, torch.Tensor))))}
     if not any(id(x) in held for x in sources) or not all(map(is_writable, sources)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch.autograd.gradcheck import GradcheckError
@@ -64,8 +65,8 @@ class Graph:
             raise GradcheckError("backward not multiplied by grad_output: a zero cotangent gives a gradient.")
         every = range(len(self.outputs))
         for chosen in dict.fromkeys([every, *(every[i : i + 1] for i in every)] if undefined else ()):
-            dropping = torch._C._functions.UndefinedGrad
-            outputs = [dropping()(y) if i in chosen else y for i, y in enumerate(self.outputs)]  # type: ignore[operator]
+            dropping: Any = torch._C._functions.UndefinedGrad
+            outputs = [dropping()(y) if i in chosen else y for i, y in enumerate(self.outputs)]
             advice = "Expected backward function to handle undefined output grads, which stand for zeros"
             try:
                 gives = self._gives_gradient(outputs)

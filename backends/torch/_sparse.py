@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +20,8 @@ def branches(tensor: Tensor) -> Branches | None:
         return None
     pattern = _Pattern(tensor.detach())
     values = pattern.values.detach().requires_grad_(tensor.requires_grad)
-    return [(".values()", values)], lambda children: _Assemble.apply(children[0], pattern)
+    assemble: Callable[..., Tensor] = _Assemble.apply
+    return [(".values()", values)], lambda children: assemble(children[0], pattern)
 
 
 class _Pattern:

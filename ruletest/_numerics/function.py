@@ -103,7 +103,9 @@ class Function:
 
     def outward(self, lengths: Vector) -> Vector:
         """A direction that moves no entry towards zero, where many domains end."""
-        return np.copysign(self.direction(lengths), self.x + 0.0)  # The sum turns a negative zero positive.
+        signs = self.x + 0.0  # The sum turns a negative zero positive.
+        direction: Vector = np.copysign(self.direction(lengths), signs)
+        return direction
 
     @cached_property
     def units(self) -> Vector:
