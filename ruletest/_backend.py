@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ._errors import Unsupported
+from ._errors import Unsupported, UsageError
 from ._training import Training
 
 if TYPE_CHECKING:
@@ -165,6 +165,16 @@ class Backend(Protocol):
     def promotion(self) -> AbstractContextManager[object]:
         """The settings under which a function written for narrower dtypes is most likely to run in float64."""
         return self.session(wide=True)
+
+    def on_device(self, name: str) -> AbstractContextManager[object]:
+        """Inside the context, new arrays lie on a device such as "cuda:1". Raises `UsageError` if it is absent."""
+        if name.partition(":")[0] != "cpu":
+            raise UsageError(f"The {self.name} backend has no device {name!r}: it runs on the CPU alone.")
+        return nullcontext()
+
+    def synchronize(self) -> None:
+        """Wait for the work queued on a device, so that its fault is raised in the call that caused it."""
+        return None
 
     def release(self) -> None:
         """Called between examples: free what piles up over a long run, such as compiled code."""

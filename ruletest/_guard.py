@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from ._errors import SpecError, Unsupported, blame, quote
 
@@ -12,6 +13,12 @@ T = TypeVar("T")
 
 # Engines report exhausted memory as ordinary runtime errors, which only their wording tells apart.
 OUT_OF_MEMORY = ("can't allocate memory", "out of memory", "resource_exhausted", "bad_alloc")
+# After one of these faults of a GPU, every call in the process fails. torch, Triton and XLA each spell them their way.
+BROKEN_DEVICE = re.compile(
+    r"\b(cuda|hip).*(device-side assert|error_assert|illegal.(memory|address|instruction)|misaligned.address"
+    r"|launch.(failure|failed|timed out|timeout)|hardware.stack|uncorrectable)",
+    re.IGNORECASE,
+)
 
 
 class Raised(Exception):
@@ -37,14 +44,46 @@ class OutOfTime(Exception):
     """The time budget ended before this call."""
 
 
+class DeviceLost(Exception):
+    """A device broke with `error`, and nothing more can run on it in this process."""
+
+    count: ClassVar[int] = 0  # The runner reads this to learn that its process needs replacing.
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(error)
+        DeviceLost.count += 1
+        self.error = error
+        self.doing = self.mode = ""  # The innermost experiment that it passes through fills these in.
+
+    def __str__(self) -> str:
+        call = {"forward": "the JVP", "reverse": "the VJP"}.get(self.mode, "a call of the function")
+        doing = f" ({self.doing[:1].lower()}{self.doing[1:]})" if self.doing else ""
+        return f"The device broke during {call}{doing}: {blame(self.error)}"
+
+
 @contextmanager
-def guarded() -> Iterator[None]:
-    """Wrap what is raised inside, but for a mistake in a spec or a lack of time or memory, which are not the rule's."""
+def watching_device() -> Iterator[None]:
+    """A device works ahead of the host, so its fault may come up in ruletest's own arithmetic too."""
     try:
         yield
-    except (Raised, SpecError, OutOfTime, TimeoutError, MemoryError):
+    except DeviceLost:
+        raise
+    except Exception as error:
+        if BROKEN_DEVICE.search(str(error)):
+            raise DeviceLost(error) from error
+        raise
+
+
+@contextmanager
+def guarded() -> Iterator[None]:
+    """Wrap what is raised inside, but for a mistake in a spec, or the end of the time, the memory or the device."""
+    try:
+        yield
+    except (Raised, SpecError, OutOfTime, TimeoutError, MemoryError, DeviceLost):
         raise
     except (Exception, SystemExit) as error:
+        if isinstance(error, Exception) and BROKEN_DEVICE.search(str(error)):
+            raise DeviceLost(error) from error
         if isinstance(error, RuntimeError) and any(words in str(error).lower() for words in OUT_OF_MEMORY):
             raise MemoryError(str(error)) from error
         raise Raised(error) from error

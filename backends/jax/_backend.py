@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ruletest._backend import Array, Backend, Branches, Device, Flat, FlatRule, Pullback, Storage
-from ruletest._errors import Unsupported, quote
+from ruletest._errors import Unsupported, UsageError, quote
 from ruletest._training import Training
 from ruletest._watching import Recorder
 
@@ -194,6 +194,17 @@ class JaxBackend(Backend):
 
     def promotion(self) -> Any:
         return enable_x64(True)
+
+    def on_device(self, name: str) -> AbstractContextManager[object]:
+        platform, _, index = name.partition(":")
+        try:
+            devices = jax.local_devices(backend=platform)
+        except RuntimeError as error:
+            raise UsageError(f"JAX {self.version} cannot use the device {name!r} here. {quote(error)}") from None
+        if int(index or 0) >= len(devices):
+            raise UsageError(f"JAX has no device {name!r} here. The last one is {platform}:{len(devices) - 1}.")
+        chosen: AbstractContextManager[object] = jax.default_device(devices[int(index or 0)])
+        return chosen
 
     def release(self) -> None:
         self._programs.trim()

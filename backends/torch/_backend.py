@@ -17,7 +17,7 @@ from ruletest._errors import Unsupported
 from ruletest._training import Training
 from ruletest._watching import Recorder
 
-from . import _autograd, _modules
+from . import _autograd, _modules, _placing
 from ._bypass import without_rules
 from ._compile import compiled, eagerly, scratch_caches
 from ._device import TorchDevice, span, strided
@@ -64,7 +64,7 @@ class TorchBackend(Backend):
 
     def from_host(self, host: NDArray[Any], dtype: str, like: Array | None = None) -> Array:
         host = np.asarray(host)
-        kind, device = getattr(torch, dtype), "cpu" if like is None else like.device
+        kind, device = getattr(torch, dtype), _placing.chosen() if like is None else like.device
         if host.flags.c_contiguous or min(host.strides) < 0 or not host.size:
             # The copy moves the values into torch's own memory, which the function may resize.
             shareable = host if host.flags.carray and min(host.strides, default=0) >= 0 else np.array(host, order="C")
@@ -154,6 +154,12 @@ class TorchBackend(Backend):
             yield
         finally:
             torch.set_default_dtype(before)
+
+    def on_device(self, name: str) -> AbstractContextManager[object]:
+        return _placing.on_device(name)
+
+    def synchronize(self) -> None:
+        _placing.synchronize()
 
     def checkpoint(self) -> Callable[[], bool]:
         self._thread.checkpoint = checkpoint = Checkpoint()

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ._placing import Generators
+
 
 class Draws(TorchDispatchMode):
     """An operator counts only if it moves the generator: attention is tagged as random even without dropout."""
@@ -16,7 +18,7 @@ class Draws(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.Tag.nondeterministic_seeded not in func.tags:
             return func(*args, **(kwargs or {}))
-        before = torch.get_rng_state()
+        before = Generators()
         result = func(*args, **(kwargs or {}))
-        self.seen |= not torch.equal(before, torch.get_rng_state())
+        self.seen |= before.moved()
         return result

@@ -8,6 +8,7 @@ import torch
 from torch.nn import Module, Parameter
 from torch.nn.parameter import is_lazy
 
+from ._placing import Generators
 from ._reach import reachable
 
 TABLES = ("_parameters", "_buffers", "_modules")
@@ -17,8 +18,7 @@ class Checkpoint:
     """Calling it puts the state back, and tells whether random numbers were drawn."""
 
     def __init__(self) -> None:
-        self._cpu = torch.get_rng_state()
-        self._devices = _device_states()
+        self._generators = Generators()
         self._tables: list[_SavedTable] = []
         self._tensors: dict[int, _SavedTensor] = {}
         self.open = True  # Modules can be added until the state is first put back.
@@ -47,16 +47,12 @@ class Checkpoint:
 
     def __call__(self) -> bool:
         self.open = False
+        if drawn := self._generators.moved():
+            self._generators.restore()
         for table in self._tables:
             table.restore()
         for tensor in self._tensors.values():
             tensor.restore()
-        drawn = not torch.equal(torch.get_rng_state(), self._cpu)
-        if drawn:
-            torch.set_rng_state(self._cpu)
-        if not all(map(torch.equal, _device_states(), self._devices)):
-            torch.cuda.set_rng_state_all(self._devices)
-            drawn = True
         return drawn
 
 
@@ -105,7 +101,3 @@ def _is_initialised(module: Module) -> bool:
 
 def _has_values(tensor: torch.Tensor) -> bool:
     return tensor.layout is torch.strided and not (tensor.is_meta or tensor.is_nested or is_lazy(tensor))
-
-
-def _device_states() -> list[torch.Tensor]:
-    return torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []

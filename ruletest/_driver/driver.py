@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,7 +15,7 @@ from .. import _registry
 from .._checks import Check, Experiment, Target, load
 from .._errors import Untestable, UsageError
 from .._evaluator import MODES, Case, Runtime
-from .._guard import OutOfTime, Raised
+from .._guard import DeviceLost, OutOfTime, Raised, watching_device
 from .._results import Result, Status, Verdict
 from .opening import needs_float64, open_target
 from .statuses import of_exception, result_of, run_check
@@ -42,6 +42,10 @@ class Examination:
         passed = any(result.status is Status.PASS for result in self.results)
         return Verdict.PASS if passed and not self.unverified else Verdict.INCONCLUSIVE
 
+    @property
+    def lost_device(self) -> bool:
+        return any(result.raised == DeviceLost.__name__ for result in self.results)
+
     def marked(self) -> list[Result]:
         """The results, of which one records what is unverified, so that a stored report gives the same verdict."""
         if self.verdict is not Verdict.INCONCLUSIVE:
@@ -66,7 +70,8 @@ def isolated(case: Case) -> Iterator[Runtime]:
         try:
             yield runtime
         finally:
-            runtime.restore()
+            with suppress(DeviceLost), watching_device():  # What lay on a broken device cannot be put back.
+                runtime.restore()
 
 
 def examine_case(case: Case, names: Sequence[str], progress: Progress | None = None) -> Examination:
@@ -74,8 +79,9 @@ def examine_case(case: Case, names: Sequence[str], progress: Progress | None = N
     names = [name for name in _registry.check_names() if name in names]
     with isolated(case) as runtime:
         try:
-            target, left_out = open_target(case, runtime)
-        except (Untestable, Raised, OutOfTime, MemoryError) as error:
+            with watching_device():
+                target, left_out = open_target(case, runtime)
+        except (Untestable, Raised, OutOfTime, MemoryError, DeviceLost) as error:
             return _unopened(case, names, error)
         return _examine(target, names, left_out, progress)
 
@@ -113,11 +119,19 @@ def _running_order(names: Sequence[str]) -> list[Check]:
 def _examine(target: Target, names: Sequence[str], left_out: dict[str, str], progress: Progress | None) -> Examination:
     case, runtime, counted = target.case, target.own.runtime, 0
     found: dict[str, list[Result]] = {}
+    lost = False
     for check in _running_order(names):
+        if lost:
+            found[check.name] = [result_of(case, check.name, Status.SKIPPED, "the device broke in another check")]
+            continue
         runtime.on_call = progress and partial(progress, check.name)
         moot = {r.mode for name in check.after for r in found.get(name, ()) if r.status.failed}
         try:
-            results, target = with_waivers(check, target, partial(run_check, check, moot=moot))
+            with watching_device():
+                results, target = with_waivers(check, target, partial(run_check, check, moot=moot))
+        except DeviceLost as error:
+            lost, details = True, {"raised": DeviceLost.__name__, "dtype": target.dtype, "mode": error.mode}
+            results = [result_of(case, check.name, Status.ERROR, str(error), **details)]
         except (Raised, OutOfTime, MemoryError) as error:  # This came up while a waiver was being earned.
             status, reason, raised = of_exception(error, Experiment(list), required=True)
             results = [result_of(case, check.name, status, reason, raised=raised, dtype=target.dtype)]
@@ -132,7 +146,7 @@ def _examine(target: Target, names: Sequence[str], left_out: dict[str, str], pro
     results = [_strictly(result) if case.options.strict else result for result in results]
     if results and (notes := target.function.notes()):
         results[0] = replace(results[0], notes=(*results[0].notes, *notes))
-    return Examination(results, (*_unverified(target, found), *left_out), bool(target.kernel))
+    return Examination(results, () if lost else (*_unverified(target, found), *left_out), bool(target.kernel))
 
 
 def _unverified(target: Target, found: dict[str, list[Result]]) -> list[str]:

@@ -12,7 +12,7 @@ import numpy as np
 from .._checks import Check, Experiment, Holds, Outcome, Target, Vacuous, Violation
 from .._errors import Misshapen, SpecError, blame
 from .._evaluator import Case
-from .._guard import OutOfTime, Raised
+from .._guard import DeviceLost, OutOfTime, Raised, watching_device
 from .._numerics.tolerances import COARSEST
 from .._references import Comparison
 from .._results import Result, Status
@@ -38,6 +38,8 @@ def of_exception(error: Exception, experiment: Experiment, required: bool) -> tu
         raise error
     if isinstance(error, OutOfTime):
         return Status.INCONCLUSIVE, OUT_OF_TIME, ""
+    if isinstance(error, DeviceLost):
+        return Status.ERROR, str(error), DeviceLost.__name__
     if not isinstance(error, Raised):  # Memory ran out, or the fault is in a check or a backend.
         return Status.ERROR, blame(error), type(error).__name__
     doing, kind = experiment.doing, type(error.error).__name__
@@ -61,15 +63,18 @@ class _Run:
         result = partial(result_of, self.target.case, self.check.name, mode=mode, dtype=dtype)
         found: list[Result] = []
         try:
-            for outcome in experiment.run():
-                new = (
-                    self.results(outcome, mode, dtype) if isinstance(outcome, Experiment) else self._of(outcome, result)
-                )
-                found += new
-                if any(r.status is Status.FAIL and (r.mode, r.dtype) == (mode, dtype) for r in new) and (
-                    not isinstance(outcome, Experiment) or outcome.mode is None
-                ):
-                    break
+            with watching_device():
+                for outcome in experiment.run():
+                    if isinstance(outcome, Experiment):
+                        new, ours = self.results(outcome, mode, dtype), outcome.mode is None
+                    else:
+                        new, ours = self._of(outcome, result), True
+                    found += new
+                    if ours and any(r.status is Status.FAIL and (r.mode, r.dtype) == (mode, dtype) for r in new):
+                        break
+        except DeviceLost as lost:
+            lost.doing, lost.mode = lost.doing or experiment.doing, lost.mode or mode
+            raise
         except Exception as error:
             required = self.check.name in self.target.case.options.require
             status, reason, raised = of_exception(error, experiment, required)

@@ -18,6 +18,7 @@ class Runtime:
     def __init__(self, backend: Backend, budget: float | None = None) -> None:
         self._all = [each.checkpoint() for each in dict.fromkeys((backend, _registry.load("numpy")))]
         self._each_call = self._all
+        self._synchronize = backend.synchronize
         self._deadline = time.monotonic() + (math.inf if budget is None else budget)
         self.on_call: Callable[[int], None] | None = None  # It is told the count of calls so far.
         self.draws = False  # The function draws from a global generator.
@@ -44,4 +45,7 @@ class Runtime:
         if self.on_call:
             self.on_call(self.calls)
         with guarded():
-            yield
+            try:
+                yield
+            finally:  # A broken device may first show as another error, or not until it is waited for.
+                self._synchronize()

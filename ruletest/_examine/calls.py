@@ -148,8 +148,8 @@ def examine(
         case, deadline = _with_rule(case, given) if given else case, time.monotonic() + (options.budget or math.inf)
         with on_terminal(case.label.spec) as progress:
             found = examine_case(case, checks, progress)
-            found = found if given or found.is_kernel else blamed(case, found, deadline)
-            found = explored(case, checks, found, deadline, progress) if explore else found
+            found = found if given or found.is_kernel or found.lost_device else blamed(case, found, deadline)
+            found = explored(case, checks, found, deadline, progress) if explore and not found.lost_device else found
     return _report(case, found)
 
 

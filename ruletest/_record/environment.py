@@ -10,9 +10,10 @@ from .wording import one_line
 
 
 def settings(environment: Mapping[str, Any]) -> dict[str, str]:
-    """Seed, level, strictness and the versions of ruletest, Python and each engine, by name."""
+    """Seed, level, strictness, device and the versions of ruletest, Python and each engine, by name."""
     found = {name: str(environment[name]) for name in ("seed", "level") if name in environment}
     found["strict setting"] = "on" if environment.get("strict") else "off"
+    found["device"] = str(environment.get("device", "default"))
     versions = environment.get("versions")
     if isinstance(versions, Mapping):
         found |= {f"{name} version": str(version) for name, version in versions.items()}

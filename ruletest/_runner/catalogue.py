@@ -26,6 +26,8 @@ class Catalogue:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.backends = settings.backend_names()
+        for name in self.backends if settings.device else ():
+            _require_device(name, settings)
         self.specs: dict[str, Spec] = {}
         self._found_at: dict[
             Path, Path
@@ -120,6 +122,15 @@ class Catalogue:
     def _saw_all(self, scope: Sequence[Path]) -> bool:
         present = files.spec_files(path for path in scope if path.exists())
         return all(file in self._found_at or not files.mentions_ruletest(file) for file in present)
+
+
+def _require_device(backend: str, settings: Settings) -> None:
+    try:
+        with _registry.load(backend).on_device(settings.device):
+            pass
+    except UsageError as error:
+        several = len(settings.backend_names()) > 1
+        raise UsageError(f"{error}" + "\nIf another backend has the device, choose that one alone." * several) from None
 
 
 class SpecFile(pytest.Module):

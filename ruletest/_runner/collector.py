@@ -26,7 +26,7 @@ def environment(settings: Settings, engines: dict[str, str]) -> dict[str, Any]:
     """`engines` holds the version of each engine that was used."""
     versions = {"ruletest": version("ruletest"), "python": platform.python_version(), **dict(sorted(engines.items()))}
     found = {"level": str(settings.level), "seed": settings.seed, "platform": platform.platform(), "versions": versions}
-    return found | ({"strict": True} if settings.strict else {})
+    return found | {name: value for name in ("strict", "device") if (value := getattr(settings, name))}
 
 
 class ResultCollector:

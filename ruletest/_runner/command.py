@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 from collections.abc import Generator, Sequence
 from functools import partial
 from itertools import zip_longest
@@ -13,6 +14,8 @@ import pytest
 from execnet import HostNotFound
 from xdist.scheduler import WorkStealingScheduling
 
+from .._errors import UsageError
+from .._guard import DeviceLost
 from . import project, watchdog
 from .collector import COLLECTOR
 from .hooks import SPEC_HOOKS
@@ -63,8 +66,12 @@ class Command:
             return None
         from .catalogue import SpecFile
 
+        try:
+            catalogue = self.hooks.catalogue()
+        except UsageError as error:
+            return pytest.CollectReport("", "failed", str(error), [])
         found: list[pytest.Item | pytest.Collector] = [
-            SpecFile.from_parent(collector, path=path, name=path.name, catalogue=self.hooks.catalogue())
+            SpecFile.from_parent(collector, path=path, name=path.name, catalogue=catalogue)
             for path in map(Path, self.config.option.ruletest_file)
         ]
         return pytest.CollectReport(collector.nodeid, "passed", None, found)
@@ -93,12 +100,18 @@ class Command:
             self.failed_to_load = True
         if self.failed_to_load:
             items.clear()  # pytest stops after a file fails to load, but xdist would run the other items.
-        if not self.config.option.collectonly:
+        elif not self.config.option.collectonly:
             # Items are grouped by backend, so that a worker imports few engines. NumPy's are the shortest, so they
             # come last, where they keep all the workers busy until the end.
             order = self.hooks.catalogue().backends
             rank = {item: (item.backend == "numpy", order.index(item.backend)) for item in self.hooks.spec_items(items)}
             items[:] = sorted(rank, key=rank.__getitem__)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self) -> None:
+        """A worker whose device broke ends before its next item, which `pytest_handlecrashitem` gives to a new one."""
+        if DeviceLost.count and getattr(self.config, "workerinput", {}).get("ruletest_replaceable"):
+            os._exit(1)
 
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Scheduling:
         return Scheduling(config, log)

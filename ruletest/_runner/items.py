@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,7 @@ import pytest
 from .. import _registry
 from .._checks import checks_at
 from .._errors import UsageError, quote
+from .._guard import watching_device
 from .._record import explain, fails_run
 from .._results import Level, Result, Status
 from .._spec import running
@@ -72,7 +73,11 @@ class SpecItem(FunctionItem):
         payload = payload_of(self)
         try:
             # Special points make engines warn, and a project's `filterwarnings = error` must not change the results.
-            with time_limit(self.config, self.settings.timeout), warnings.catch_warnings(action="ignore"):
+            with (
+                time_limit(self.config, self.settings.timeout),
+                warnings.catch_warnings(action="ignore"),
+                self._placed(),
+            ):
                 found = self.examine()
         except UsageError as error:
             payload.mistakes.append(str(error))
@@ -88,6 +93,19 @@ class SpecItem(FunctionItem):
             payload.results = [self._finish(result) for result in found]
             payload.notices = self._stale_entries(found)
         _conclude(payload.results)
+
+    @contextmanager
+    def _placed(self) -> Iterator[None]:
+        backend, device = _registry.load(self.backend), self.settings.device
+        with watching_device():
+            try:
+                backend.synchronize()
+            except RuntimeError as error:
+                raise RuntimeError(
+                    "The device broke before this item. `ruletest run` would go on in a fresh process."
+                ) from error
+            with backend.on_device(device) if device else nullcontext():
+                yield
 
     def every_cell(self, status: Status, reason: str, raised: str = "") -> list[Result]:
         """The item's results when the checks could not give their own."""

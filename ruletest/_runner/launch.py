@@ -106,6 +106,7 @@ def _arguments(request: Request) -> list[str]:
         f"--ruletest-timeout={settings.timeout}",
         *(f"--ruletest-file={file}" for file in request.files),
         *(f"--ruletest-backend={name}" for name in settings.backend_names()),
+        *([f"--ruletest-device={settings.device}"] if settings.device else []),
         *([f"--ruletest-shard={settings.shard}"] if settings.shard else []),
         *(["--ruletest-strict"] if settings.strict else []),
         *([] if settings.use_known else ["--ruletest-no-known"]),

@@ -41,6 +41,12 @@ def seed(text: str) -> int:
     return int(text)
 
 
+def device(text: str) -> str:
+    if not re.fullmatch(r"[a-z]+(:[0-9]+)?", text):
+        raise ArgumentTypeError(f"{text!r} is no name of a device. Write it as in cpu, cuda or cuda:1.")
+    return text
+
+
 def seconds(text: str) -> float:
     try:
         if float(text) >= 0:
@@ -56,6 +62,11 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "action": "append",
         "metavar": "NAME",
         "help": "check on this backend; repeatable (default: all installed)",
+    },
+    "device": {
+        "type": device,
+        "metavar": "DEVICE",
+        "help": "run the specs on this device, such as cuda or cuda:1 (default: the engine's own default)",
     },
     "level": {"type": level, "metavar": "LEVEL", "help": "quick, standard or deep (default: standard)"},
     "seed": {"type": seed, "metavar": "N", "help": "the seed of the examples (default: 0)"},

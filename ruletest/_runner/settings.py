@@ -31,6 +31,7 @@ class Settings:
     root: Path
     paths: tuple[Path, ...] = ()
     backends: tuple[str, ...] = ()  # If none is named, all the installed ones are used.
+    device: str = ""  # If none is named, each engine uses its default.
     level: Level = Level.STANDARD
     seed: int = 0
     chosen_timeout: float | None = None
@@ -57,7 +58,13 @@ class Settings:
         for name in self.backends:
             _registry.require(name)
         names = _registry.backend_names()
-        return [name for name in names if (name in self.backends if self.backends else _registry.is_installed(name))]
+        if self.backends:
+            return [name for name in names if name in self.backends]
+        on_host = self.device.partition(":")[0] in ("", "cpu")
+        found = [name for name in names if _registry.is_installed(name) and (on_host or name != "numpy")]
+        if not found:
+            raise UsageError(f"The device {self.device!r} needs torch or JAX, and neither is installed.")
+        return found
 
     def under(self, arguments: Namespace, prefix: str, cwd: Path) -> Settings:
         """These settings, overridden by the shared options that were given."""
@@ -70,6 +77,7 @@ class Settings:
         return replace(
             self,
             backends=tuple(given("backend", self.backends)),
+            device=given("device", self.device),
             level=given("level", self.level),
             seed=given("seed", self.seed),
             chosen_timeout=given("timeout", self.chosen_timeout),

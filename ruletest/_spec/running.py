@@ -15,7 +15,7 @@ from .._driver import EVERY_ARGUMENT, examine_case
 from .._errors import SpecError, UsageError
 from .._evaluator import MODES, Case, Options
 from .._evaluator.jit_cache import JitCache
-from .._guard import OutOfTime
+from .._guard import DeviceLost, OutOfTime
 from .._results import Level, Result, Status
 from . import screening
 from .cases import base_case
@@ -129,6 +129,11 @@ class Item:
         self.schedule = Schedule(self.definition, level, self.seed, few_shapes=self.backend.compiles_each_shape)
         self._jit = JitCache()
         self._dropped: list[Dropped] = []
+        self._losses = DeviceLost.count
+
+    @property
+    def lost_device(self) -> bool:
+        return DeviceLost.count > self._losses
 
     def trials(self) -> Iterator[Trial]:
         return restricted(self.definition, self.schedule.trials())
@@ -145,10 +150,12 @@ class Item:
                 continue
             self.backend.release()
             results = list(self.results(trial))
-            if not (trial.example.point or trial.grown) and any(result.raised for result in results):
-                screening.blame_dimensions(self.definition, trial.example, self._base(trial))
             for result in results:
                 found.add(result, trial)
+            if self.lost_device:
+                break
+            if not (trial.example.point or trial.grown) and any(result.raised for result in results):
+                screening.blame_dimensions(self.definition, trial.example, self._base(trial))
         everything = found.merged()
         notes = tuple(
             dict.fromkeys(f"{name}: left out, since {why}" for name, why in self._dropped + self.schedule.dropped)
@@ -188,7 +195,13 @@ class Item:
                 skips.update(dict.fromkeys(exemption.checks, f"{start}: {exemption.reason}"))
         names = [name for name in trial.checks if name not in skips]
         if names:
-            case, objection = self._screened(self.case(trial), trial)
+            try:
+                case, objection = self._screened(self.case(trial), trial)
+            except DeviceLost as lost:
+                yield replace(
+                    self._skipped(example, names[0], str(lost)), status=Status.ERROR, raised=DeviceLost.__name__
+                )
+                return
             if objection and trial.grown:
                 self._dropped.append(Dropped(example.name, objection))
             elif objection:
@@ -232,6 +245,8 @@ class Item:
 
     def _recurs(self, merged: Merged, example: Example) -> Result | None:
         failure = merged.result
+        if self.lost_device:
+            return None
         try:
             results = list(self.results(replace(merged.trial, example=example, checks=(failure.check,))))
         except SpecError:

@@ -12,11 +12,15 @@ import torch
 from torch import Tensor
 
 from ..._portable.dtypes import Function
+from .._placing import chosen
 from .promotion import promote, promoted, result_type
 
 
 def _in_float64(create: Function) -> Function:
-    return lambda *args, dtype=None, **options: create(*args, dtype=dtype or torch.float64, **options)
+    def created(*args: Any, dtype: Any = None, device: Any = None, **options: Any) -> Any:
+        return create(*args, dtype=dtype or torch.float64, device=device or chosen(), **options)
+
+    return created
 
 
 def _holds_tensors(value: object) -> bool:
@@ -30,15 +34,15 @@ def asarray(value: Any, /, *, dtype: Any = None, device: Any = None, copy: bool 
     if _holds_tensors(value):
         parts = [asarray(part) if isinstance(part, list | tuple) else part for part in value]
         return torch.stack(promote(*parts)).to(device=device, dtype=dtype)
-    return torch.from_numpy(np.array(value, order="C")).to(device=device, dtype=dtype)
+    return torch.from_numpy(np.array(value, order="C")).to(device=device or chosen(), dtype=dtype)
 
 
 def arange(start: float, /, stop: float | None = None, step: float = 1, *, dtype: Any = None, **options: Any) -> Any:
-    return base.arange(start, stop, step, dtype=dtype or result_type(start, stop or 0, step), **options)
+    return _in_float64(base.arange)(start, stop, step, dtype=dtype or result_type(start, stop or 0, step), **options)
 
 
 def linspace(start: Any, stop: Any, /, num: int, *, dtype: Any = None, **options: Any) -> Any:
-    return base.linspace(start, stop, num, dtype=dtype or result_type(start, stop, 0.0), **options)
+    return _in_float64(base.linspace)(start, stop, num, dtype=dtype or result_type(start, stop, 0.0), **options)
 
 
 def full(shape: int | Sequence[int], fill_value: Any, *, dtype: Any = None, device: Any = None) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..._portable.dtypes import Function
+from .._placing import chosen
 
 
 def result_type(*items: Any) -> torch.dtype:
@@ -36,7 +37,7 @@ def floating(dtype: torch.dtype) -> torch.dtype:
 def promote(*values: Any, inexact: bool = False) -> list[Tensor]:
     """Tensors of one dtype, from tensors and numbers."""
     dtype = floating(result_type(*values)) if inexact else result_type(*values)
-    device = next((value.device for value in values if isinstance(value, Tensor)), None)
+    device = next((value.device for value in values if isinstance(value, Tensor)), chosen())
     return [v.to(dtype) if isinstance(v, Tensor) else torch.as_tensor(v, dtype=dtype, device=device) for v in values]
 
 
