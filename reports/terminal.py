@@ -43,6 +43,7 @@ SHORT_NAMES = {
     "accumulate": "accum",
     "layout": "lay",
     "repeat": "rep",
+    "training": "train",
     "precision": "prec",
     "higher-order": "high",
     "compiled": "comp",
@@ -109,7 +110,7 @@ def _grid(table: Table, names: dict[str, str], headings: dict[str, str]) -> str:
     totals = {name: [*map(str, counts)] for name, counts in table.column_totals(headings).items()}
     columns = zip(headings.values(), *marks.values(), *totals.values(), strict=True)
     room = max(WIDTH - sum(max(map(_width, column)) + 1 for column in columns), NARROWEST_NAME)
-    # The headings go in as a row, since tabulate pads a real header by more than 15 checks can spare.
+    # The headings go in as a row, since tabulate pads a real header by more than the checks can spare.
     rows = [list(headings.values()), *marks.values(), *totals.values()]
     laid_out = tabulate(rows, tablefmt=simple_separated_format(" "), disable_numparse=True).split("\n")
     # The names are set beside it, since it measures East Asian characters only if wcwidth is installed.
