@@ -79,6 +79,15 @@ SUBJECTS = {
     "native": "the engine's own function and derivative, or the implementation that a spec is bound to",
 }
 
+# A result's waiver is one of these names, which a colon and the paths that it concerns may follow.
+WAIVERS = {
+    "kink": "The function is not smooth there, so any slope between the one-sided ones passes.",
+    "tie": "More than one slope is valid at this point, so a nearby one was judged instead.",
+    "symmetric": "The function is meant for symmetric matrices, so only symmetric directions were judged.",
+    "surface": "The function refuses inputs with another sum, so only directions that keep the sum were judged.",
+    "narrow dtype": "The rule is off in float64, by less than the caller's dtype can show.",
+}
+
 # These are the words by which a cell can be found. Each has the mark that the table shows for it, and its meaning.
 MARKS = {
     "fail": ("FAIL", "a number is wrong, or plain use raises an exception"),

@@ -79,7 +79,7 @@ class Row:
             "warning": bool(_coverage.warnings_of(cell.results)),
             "waiver": any(result.waivers for result in cell.results),
         }
-        doubt = ["inconclusive"] * any(result.status is Status.INCONCLUSIVE for result in cell.results)
+        doubt = ["inconclusive"] * any(map(_is_doubt, cell.results))
         return tuple(dict.fromkeys([*filter(holds.get, holds), *doubt]))
 
 
@@ -111,7 +111,7 @@ class PageData:
         for row in self.rows:
             counts["warning"] += len(_coverage.warnings_of(row.results))
             counts["waiver"] += len({waiver for result in row.results for waiver in result.waivers})
-            counts["doubt"] += sum(result.count for result in row.results if result.status is Status.INCONCLUSIVE)
+            counts["doubt"] += sum(result.count for result in row.results if _is_doubt(result))
         return counts
 
     def index(self) -> dict[str, Any]:
@@ -140,12 +140,8 @@ class PageData:
         found = [("failure", result, _headline(result)) for result in first_of_check.values()]
         found += [("warning", result, text) for text, result in _coverage.warnings_of(row.results).items()]
         waivers = {waiver: result for result in reversed(row.results) for waiver in result.waivers}
-        found += [("waiver", result, text) for text, result in waivers.items()]
-        doubts = {
-            gist(r, LINE_LENGTH): r
-            for r in reversed(row.results)
-            if r.status is Status.INCONCLUSIVE and not fails_run(r)
-        }
+        found += [("waiver", result, _explained(text)) for text, result in waivers.items()]
+        doubts = {gist(result, LINE_LENGTH): result for result in filter(_is_doubt, reversed(row.results))}
         found += [("inconclusive", result, text) for text, result in doubts.items()]
         if row.never_called:
             found.append(("never-called", row.results[0], row.results[0].reason.removeprefix(NEVER_CALLED).strip()))
@@ -162,6 +158,8 @@ class PageData:
                 own = {
                     name: value for name, value in result_to_dict(result).items() if value != "" and name not in hidden
                 }
+                if result.waivers:
+                    own["waivers"] = list(map(_explained, result.waivers))
                 distinct.append(_printable(own | {"variant": variant(result)}))
             return found
 
@@ -178,8 +176,19 @@ class PageData:
         return {"rows": listed, "results": distinct}
 
 
+def _is_doubt(result: Result) -> bool:
+    """An inconclusive result that leaves a derivative unverified is counted among the failures instead."""
+    return result.status is Status.INCONCLUSIVE and not fails_run(result)
+
+
 def _headline(failure: Result) -> str:
-    return gist(failure, LINE_LENGTH) if failure.status.failed else unverified_sentence(failure.unverified)
+    cause = gist(failure, LINE_LENGTH)
+    return cause if failure.status.failed else f"{unverified_sentence(failure.unverified)}\n{cause}".rstrip()
+
+
+def _explained(waiver: str) -> str:
+    meaning = _glossary.WAIVERS.get(waiver.partition(":")[0])
+    return f"{waiver}. {meaning}" if meaning else waiver
 
 
 def _printable(value: Any) -> Any:

@@ -67,7 +67,7 @@ function resultBody(result) {
       ["Expected", evidence.expected !== undefined && code(numberText(evidence.expected, evidence.bar) + estimate)],
       ["Difference", differenceText(evidence)],
       ["Smallest input", code(result.input)],
-      ["Resolution", result.resolution !== undefined && `${brief(result.resolution)}: a larger relative error would have failed`],
+      ["Resolution", result.resolution !== undefined && `${brief(result.resolution)}: about the least error that would have shown, relative to the largest entry`],
       ["Unverified", code(result.unverified?.join(", "))],
       ["Differentiated", code(result.differentiated?.join(", "))],
       ["Computed in", result.computed_in],

@@ -7,6 +7,7 @@ const SECTIONS = {
   doubts: "Inconclusive", waivers: "Waivers", checks: "The checks", run: "This run",
 };
 const WIDE = "(min-width: 701px)"; // On a narrower screen, the legend would fill it.
+const VISITED = "visited"; // This is the state of each entry of the history that the page has shown.
 let drawn = {}; // This is the view that the page shows.
 let typing = false; // The last entry of the history is a search that the reader is still typing.
 
@@ -58,9 +59,17 @@ function jump() {
 }
 
 function go(hash, { replace = false } = {}) {
-  if (hash !== (location.hash || "#")) history[replace ? "replaceState" : "pushState"](null, "", hash);
+  if (hash !== (location.hash || "#")) history[replace ? "replaceState" : "pushState"](VISITED, "", hash);
   typing = false;
   draw();
+}
+
+// A new address leads to its section. After Back or a reload, the browser returns to where the reader was.
+function arrive() {
+  typing = false;
+  draw();
+  if (history.state !== VISITED) jump();
+  history.replaceState(VISITED, "");
 }
 
 document.addEventListener("click", (event) => {
@@ -92,10 +101,6 @@ for (const type of ["cancel", "submit"]) {
   });
 }
 dialog.addEventListener("close", () => dialog.open || go(address({}), { replace: true }));
-addEventListener("hashchange", () => {
-  typing = false;
-  draw();
-});
+addEventListener("hashchange", arrive);
 byId("legend").open = matchMedia(WIDE).matches;
-draw();
-jump();
+arrive();

@@ -44,7 +44,7 @@ class Report:
 
     @property
     def resolution(self) -> float | None:
-        """Of a pass: the smallest relative error in a first derivative that would have failed, in any mode."""
+        """Of a pass: an estimate of the least relative error in a first derivative that would have shown."""
         first = [result.resolution for result in self.results if result.check in ("forward", "reverse")]
         return max(filter(None, first), default=None) if self.verdict is Verdict.PASS else None
 

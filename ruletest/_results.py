@@ -95,7 +95,7 @@ class Result:
     reason: str = ""  # It is never empty unless the status is `pass`.
     point: str = ""  # This names the special point, if the example is one.
     count: int = 1  # The result stands for so many examples with this outcome.
-    resolution: float | None = None  # A relative error of this size would have failed.
+    resolution: float | None = None  # This estimates the least relative error that would have shown.
     evaluations: int = 0  # The function and its rules were called so often.
     notes: tuple[str, ...] = ()
     input: str = ""  # This is the smallest input that shows a failure.

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from ruletest import Result, Status
+from ruletest._driver.waivers import WAIVERS
 from ruletest._record import Record
 from ruletest._results import CHECKS, Evidence
 from ruletest.reports import _glossary
@@ -16,6 +17,7 @@ from ruletest.reports.html import RENDERER
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 PHONE = {"width": 375, "height": 667}
+LAPTOP = {"width": 1280, "height": 720}
 READABLE_CONTRAST = 4.5  # WCAG's level AA for text
 
 
@@ -70,7 +72,7 @@ def in_sight(page, selector):
     })""")
 
 
-@pytest.mark.parametrize(("count", "viewport"), [(3, PHONE), (5, PHONE), (60, {"width": 1280, "height": 720})])
+@pytest.mark.parametrize(("count", "viewport"), [(3, PHONE), (5, PHONE), (60, LAPTOP)])
 def test_the_first_screen_names_every_failing_rule(show, record, failure, count, viewport):
     names = [f"fused_kernel_{n:02}" for n in range(count)]
     results = tuple(replace(failure, spec=name, check=check) for name in names for check in CHECKS[:4])
@@ -134,6 +136,31 @@ def test_every_view_has_an_address_and_back_returns_to_the_last(show, record):
     assert page.is_hidden("#detail") and len(specs(page)) == 3
 
 
+def test_a_pasted_address_leads_to_its_section_and_back_returns_to_the_place(show, record):
+    page = show(record, viewport=PHONE)
+    page.evaluate("scrollTo(0, 50)")
+    page.goto(f"{page.url}#at=checks")
+    page.wait_for_selector("#checks:focus")
+    assert all(in_sight(page, "#checks h2"))
+    page.go_back()
+    page.wait_for_function("scrollY === 50")
+
+
+def test_an_unverified_rule_is_listed_with_its_cause_and_counted_once(show):
+    doubt = Result("f", "numpy", "rule", "reverse", Status.INCONCLUSIVE, reason="Noise hides it.", unverified=("x",))
+    page = show(Record({}, (doubt,)))
+    assert page.inner_text("h1") == "ruletest: unverified"
+    assert page.inner_text(".gist").endswith("derivative in x.\nNoise hides it.")
+    assert "1 unverified" in page.inner_text("#counts") and "inconclusive" not in page.inner_text("#counts")
+
+
+def test_a_laptop_shows_every_column(show, record):
+    skipped = tuple(Result("exp", "torch", "native", check, Status.SKIPPED) for check in CHECKS)
+    page = show(replace(record, results=record.results + skipped), "#at=coverage", viewport=LAPTOP)
+    assert all(in_sight(page, ".matrix thead th"))
+    assert page.locator("#matrix .frame").evaluate("frame => frame.scrollWidth <= frame.clientWidth")
+
+
 def test_a_link_to_what_the_report_lacks_says_so(show, record):
     page = show(record, "#open=gone/torch/rule&cell=%ZZ&page=-3&at=constructor")
     assert "gone/torch/rule, which this run does not have" in page.inner_text("#detail")
@@ -142,6 +169,7 @@ def test_a_link_to_what_the_report_lacks_says_so(show, record):
 
 def test_each_check_and_subject_is_explained_where_it_stands(show, record):
     assert set(CHECKS) <= set(_glossary.CHECKS)
+    assert {waiver.name for waiver in WAIVERS} <= set(_glossary.WAIVERS)
     page = show(record)
     assert "reverse (the gradient)" in page.text_content("#failures")
     page.click(".matrix thead a:text('restore')")
@@ -174,7 +202,8 @@ def test_what_a_run_did_not_show_is_counted_and_listed(show):
     assert page.locator("#counts a").all_inner_texts() == counts
     assert page.inner_text("#left-out").startswith(f"The quick level did not run {rest} checks: mutation, ")
     assert page.locator("#families tbody tr > *").all_inner_texts()[:9] == f"pkg.ops 2 0 0 3 0 0 {rest} 1".split()
-    for section, words in (("warnings", "It is fragile."), ("waivers", "kink: x"), ("uncalled", "pkg/ops.py:9")):
+    lists = {"warnings": "It is fragile.", "waivers": "kink: x. The function is not smooth", "uncalled": "pkg/ops.py:9"}
+    for section, words in lists.items():
         assert words in page.text_content(f"#{section}")
     assert page.inner_text("td.warning") == "pass ! *"
     page.click("#counts .never-called")

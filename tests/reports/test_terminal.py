@@ -61,6 +61,11 @@ def test_long_names_fit_120_columns_and_lose_nothing(checks, status):
     ) == 3 * len(checks)
 
 
+def test_the_built_in_checks_fit_one_table():
+    text = RENDERER.render(Record({}, tuple(Result("softplus", "jax", "rule", c, Status.KNOWN) for c in CHECKS)))
+    assert ["softplus", *["known"] * len(CHECKS)] in words(text)
+
+
 def test_the_order_of_the_run_does_not_matter(record):
     assert RENDERER.render(replace(record, results=record.results[::-1])) == RENDERER.render(record)
 
