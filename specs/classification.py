@@ -154,7 +154,12 @@ def _paths(xp: XP, log_p: Array, labels: Labels, blank: int, unused: int) -> tup
     sizes={"t": (4, 5)},
     native={
         "torch": lambda torch, log_p, labels, blank, unused: torch.nn.functional.ctc_loss(
-            log_p, torch.tensor(labels, dtype=torch.int64), (len(log_p) - unused,), (len(labels),), blank, "sum"
+            log_p,
+            torch.tensor(labels, dtype=torch.int64, device=log_p.device),
+            (len(log_p) - unused,),
+            (len(labels),),
+            blank,
+            "sum",
         ),
         "jax": None,
     },

@@ -138,7 +138,7 @@ def _segments(xp: XP, x: Array) -> Array:
     sizes={"n": 5},
     native={
         "torch": lambda torch, x, initial: torch.segment_reduce(
-            x, "prod", lengths=torch.tensor([2, len(x) - 2]), initial=initial
+            x, "prod", lengths=torch.tensor([2, len(x) - 2], device=x.device), initial=initial
         ),
         "jax": None,
     },

@@ -156,7 +156,7 @@ def _substitute(xp: XP, factors: tuple[Array, Array, Array], b: Array, transpose
     transposed=choice(False, True),
     native={
         "torch": lambda torch, lu, pivots, b, transposed: torch.linalg.lu_solve(
-            lu, torch.tensor(pivots, dtype=torch.int32) + 1, b, adjoint=transposed
+            lu, torch.tensor(pivots, dtype=torch.int32, device=lu.device) + 1, b, adjoint=transposed
         ),
         "jax": lambda jax, lu, pivots, b, transposed: jax.scipy.linalg.lu_solve(
             (lu, np.array(pivots, dtype=np.int32)), b, trans=2 * transposed
