@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ._errors import quote
@@ -63,6 +63,7 @@ class Copy:
     source: object  # This is the function, or the class that it is a method of.
     size: int  # This is in bytes.
     open: Callable[[], AbstractContextManager[Call]]  # Inside, the engine has the settings that the call had.
+    test: str = ""  # This test was running when the call was made.
 
     def is_of(self, fn: object) -> bool:
         return self.source is fn or self.source is getattr(fn, "__self__", None)
@@ -126,7 +127,7 @@ class Log:
     def copy(self, take: Callable[[Callable[[int], None]], Copy]) -> Copy | None:
         """`take` must pass the size of the arrays to its argument before it copies them."""
         with self.shielded():
-            return take(self.recorder.admit)
+            return replace(take(self.recorder.admit), test=self.recorder.test)
         return None
 
     @contextmanager
@@ -165,6 +166,7 @@ class Recorder:
     most_plain_calls: int = MOST_PLAIN_CALLS
     logs: dict[tuple[str, str, str], Log] = field(default_factory=dict)
     used: int = 0
+    test: str = ""  # This is the id of the test that is running.
 
     def log(self, rule: Rule) -> Log | None:
         """The rules that a factory makes have one name, and so one log."""

@@ -17,7 +17,7 @@ import torch
 from torch._library.custom_ops import CustomOpDef
 from torch.autograd.function import Function, _SingleLevelFunction
 from torch.overrides import TorchFunctionMode, resolve_name
-from torch.utils._pytree import tree_unflatten
+from torch.utils._pytree import tree_map, tree_unflatten
 
 from ruletest._importing import after_import
 from ruletest._watching import Log, Recorder, Rule, caller, closed_over, replaced
@@ -27,6 +27,7 @@ from ._copies import copy_call
 Tensor = torch.Tensor
 Callee = Callable[..., Any]
 GENERATED = "GeneratedBackwardFor_"  # The `Function` behind a custom operator has a name that starts with this.
+VMAPPED = "torch._functorch.autograd_function"  # `generate_vmap_rule` calls a `Function` of this module instead.
 _any_requires_grad: Callable[..., bool] = torch._C._any_requires_grad
 _set_frame_hook = torch._C._dynamo.eval_frame.set_eval_frame
 
@@ -120,6 +121,8 @@ def _offer(
 def _function_rule(cls: Any) -> Rule | None:
     if not issubclass(cls, Function):  # `torch.func` makes a class for each of its levels, and then calls the user's.
         return None
+    if cls.__module__ == VMAPPED:
+        return _function_rule(mapped) if (mapped := closed_over(cls.forward).get("autograd_function")) else None
     if cls.__name__.startswith(GENERATED):
         operator, info = _behind(cls)
         if isinstance(info, CustomOpDef):
@@ -144,6 +147,10 @@ def _behind(generated: Any) -> tuple[Any, Any]:
 
 
 def _function_call(cls: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Parts:
+    if cls.__module__ == VMAPPED:  # The first lane stands for all.
+        held = closed_over(cls.forward)
+        lane = tree_map(lambda x, axis: x if axis is None else x.select(axis, 0), tuple(args), tuple(held["in_dims"]))
+        return _function_call(held["autograd_function"], lane, kwargs)
     if not cls.__name__.startswith(GENERATED):
         return cls.apply, args, kwargs
     if (structure := getattr(args[-1], "input_spec", None)) is not None:  # Its lists of tensors were flattened.

@@ -62,9 +62,9 @@ def _checked(log: Log, request: Request) -> list[Result]:
         )
         options = replace(options, most_entries=MOST_ENTRIES[Level.QUICK if thrifty else level])
         try:
-            results += examine_copy(
-                log, copy, selection(level, None, (), frozenset(), request.order if is_first else 1), options
-            ).marked()
+            checks = selection(level, None, (), frozenset(), request.order if is_first else 1)
+            found = examine_copy(log, copy, checks, options).marked()
+            results += (_traceable(result, copy.test and f"Called in {copy.test}.") for result in found)
         except Unrecordable as error:
             left_out[str(error)] = None
         except Exception as error:  # One rule's trouble must not cost the others their results.
@@ -73,11 +73,14 @@ def _checked(log: Log, request: Request) -> list[Result]:
     if not results:
         why = "; ".join(left_out) or "no call returned, or none ran"
         return [_skipped(rule.name, rule.backend, f"{NOT_CHECKED} {why}. {place}".strip())]
-    results = settled(_distinct(results))
-    results = [
-        replace(r, notes=(*r.notes, place)) if place and (r.status.failed or r.unverified) else r for r in results
-    ]
+    results = [_traceable(result, place) for result in settled(_distinct(results))]
     return results + [_skipped(rule.name, rule.backend, f"{NOT_CHECKED} {why}.") for why in left_out]
+
+
+def _traceable(result: Result, note: str) -> Result:
+    """Only what the user has to look into says where it comes from."""
+    is_trouble = result.status.failed or result.unverified
+    return replace(result, notes=(*result.notes, note)) if note and is_trouble else result
 
 
 def _distinct(results: list[Result]) -> list[Result]:

@@ -25,6 +25,7 @@ FUNCTION_BASES = ("Function", "InplaceFunction", "NestedIOFunction")  # These ar
 class Definition:
     name: str  # This is the name that the rule has when it is called.
     backend: str
+    module: str
     place: str
 
 
@@ -57,17 +58,20 @@ def definitions(modules: dict[str, Path]) -> tuple[list[Definition], list[Path]]
     """The rules, and the files that could not be read."""
     found, unread = [], []
     classes: list[tuple[Definition, list[str]]] = []
-    for module, file in modules.items():
+    # The base of a class in a subpackage may lie anywhere in the package above it.
+    tops = sorted({name.partition(".")[0] for name in modules} - modules.keys())
+    around = {name: file for top in tops for name, file in sources(top).items()}
+    for module, file in (around | modules).items():
         try:
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse(file.read_bytes())
         except (OSError, SyntaxError, ValueError):
-            unread.append(file)
+            unread += [file] if module in modules else []
             continue
         reader = _Reader(module, file, tree)
         found += reader.rules
         classes += reader.classes
-    return [*found, *_functions(classes)], unread
+    return [each for each in (*found, *_functions(classes)) if each.module in modules], unread
 
 
 def _functions(classes: list[tuple[Definition, list[str]]]) -> Iterator[Definition]:
@@ -113,12 +117,12 @@ class _Reader:
                         self.rules.append(self._at(node, scope + function.id, backend))
                 case ast.Call(function, [ast.Constant(str(name)), *_]):
                     if self._dotted(function) == "torch.library.register_autograd":
-                        self.rules.append(Definition(name, "torch", f"{self._file}:{node.lineno}"))
+                        self.rules.append(Definition(name, "torch", self._module, f"{self._file}:{node.lineno}"))
                 case ast.stmt() | ast.ExceptHandler() | ast.match_case():
                     pending += ast.iter_child_nodes(node)
 
     def _at(self, node: ast.stmt, name: str, backend: str) -> Definition:
-        return Definition(f"{self._module}.{name}", backend, f"{self._file}:{node.lineno}")
+        return Definition(f"{self._module}.{name}", backend, self._module, f"{self._file}:{node.lineno}")
 
     def _dotted(self, node: ast.expr) -> str:
         match node:

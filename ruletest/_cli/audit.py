@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 
 from .._errors import UsageError
-from .._runner.audit_options import ACCURACY
+from .._runner.audit_options import ACCURACY, ORDER
 from .._runner.options import OPTIONS, seconds
 from ._console import Exit, judge, publish
 
@@ -25,6 +25,7 @@ def configure(parser: ArgumentParser) -> None:
     for name in ("level", "seed", "out", "strict", "no-known"):
         parser.add_argument(f"--{name}", **OPTIONS[name])
     parser.add_argument("--accuracy", **ACCURACY)
+    parser.add_argument("--order", **ORDER)
     limit = "the seconds that one rule's checks may take; 0 for no limit (default: 60)"
     parser.add_argument("--timeout", type=seconds, metavar="SECONDS", help=limit)
     parser.add_argument("script", metavar="SCRIPT", help="a Python file")
@@ -44,7 +45,7 @@ def main(arguments: Namespace) -> int:
         raise UsageError(f"There is no script {arguments.script}. Name a Python file.")
     chosen = settings.find(Path.cwd()).under(arguments, "", Path.cwd())
     sys.argv, sys.path[0] = [arguments.script, *arguments.rest], str(script.resolve().parent)
-    audit = ProjectAudit(chosen, package_names(arguments.package), arguments.accuracy, script)
+    audit = ProjectAudit(chosen, package_names(arguments.package), arguments.accuracy, arguments.order, script)
     audit.modules()
     output.set_aside(out := chosen.out or Path(settings.DEFAULT_OUT).resolve())
 

@@ -27,6 +27,7 @@ class ProjectAudit:
     settings: Settings
     packages: Sequence[str]  # If there are none, every rule that is called is audited.
     accuracy: float
+    order: int | None
     script: Path | None = None
     results: list[Result] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
@@ -53,7 +54,7 @@ class ProjectAudit:
         budget = BUDGET if settings.chosen_timeout is None else settings.chosen_timeout or float("inf")
         for backend in {log.rule.backend for log in self.recorder.logs.values()}:
             self.versions[backend] = _registry.load(backend).version
-        request = Request(settings.level, settings.seed, settings.strict, budget, self.accuracy)
+        request = Request(settings.level, settings.seed, settings.strict, budget, self.accuracy, self.order)
         start = time.perf_counter()
         for row in rows(self.recorder, defined, request):
             entries = [entry for entry in self._entries if entry.holds_for(self.versions.get(entry.backend, ""))]

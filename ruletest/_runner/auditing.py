@@ -28,11 +28,10 @@ class AuditHooks:
         from .._audit.watch import watching
         from .audited import ProjectAudit, package_names
 
-        self._config, self._watch = config, ExitStack()
+        self._config, self._watch, given = config, ExitStack(), config.option
         with _explained():
-            self._audit = ProjectAudit(
-                settings, package_names(config.option.ruletest_audit), config.getoption("ruletest_audit_accuracy", 0.0)
-            )
+            packages = package_names(given.ruletest_audit)
+            self._audit = ProjectAudit(settings, packages, given.ruletest_audit_accuracy, given.ruletest_audit_order)
         self._found: list[WorkerPayload] = []
         self._watch.enter_context(watching(self._audit.recorder))
         config.add_cleanup(self._watch.close)
@@ -42,6 +41,9 @@ class AuditHooks:
         if not hasattr(self._config, "workerinput"):
             with _explained():
                 self._audit.modules()
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._audit.recorder.test = nodeid
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, Any, Any]:
