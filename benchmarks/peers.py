@@ -2,8 +2,9 @@
 
     python benchmarks/peers.py [torch] [jax] [entry] [scaling] [imports] [--repeats N]
 
-Torch times are warm medians, the two sides taking turns. JAX and import times are medians of cold processes, without a
-compile cache or XLA flags; for JAX the clock starts after `import jax` and covers importing the checker.
+Times are CPU time. Those of torch are warm medians, the two sides taking turns. JAX and import times are medians of
+cold processes, without a compile cache or XLA flags; for JAX the clock starts after `import jax` and covers importing
+the checker.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from typing import Any
 from tabulate import tabulate
 
 FUNCTIONS = ("layer norm", "softmax", "matmul")
-Row = tuple[str, str, str, str, str]  # work, ruletest, peer, ratio, target
+Row = tuple[str, str, str, str]  # These are the work, the two times and their ratio.
 
 
 def shapes(function: str, elements: int) -> list[tuple[int, ...]]:
@@ -48,10 +49,15 @@ def torch_case(function: str, elements: int) -> tuple[Callable[..., Any], tuple[
     return functions[function], tuple(arguments)
 
 
+def cpu_clock() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
+    start = cpu_clock()
     work()
-    return time.perf_counter() - start
+    return cpu_clock() - start
 
 
 def in_turns(ours: Callable[[], float], theirs: Callable[[], float], repeats: int) -> tuple[float, float]:
@@ -59,8 +65,8 @@ def in_turns(ours: Callable[[], float], theirs: Callable[[], float], repeats: in
     return statistics.median(a for a, _ in pairs), statistics.median(b for _, b in pairs)
 
 
-def row(work: str, ours: float, theirs: float, target: float) -> Row:
-    return work, f"{ours * 1e3:,.1f} ms", f"{theirs * 1e3:,.1f} ms", f"{ours / theirs:.3g}", f"{target:g}"
+def row(work: str, ours: float, theirs: float) -> Row:
+    return work, f"{ours * 1e3:,.1f} ms", f"{theirs * 1e3:,.1f} ms", f"{ours / theirs:.3g}"
 
 
 def torch_rows(repeats: int) -> Iterator[Row]:
@@ -70,11 +76,11 @@ def torch_rows(repeats: int) -> Iterator[Row]:
 
     fast = partial(torch.autograd.gradcheck, fast_mode=True, check_forward_ad=True)
     plans = (
-        ("quick", 10**6, fast, 1.0, 1),
-        ("quick", 16, fast, 2.0, 20),
-        ("standard", 4096, torch.autograd.gradcheck, 0.01, 0),
+        ("quick", 10**6, fast, 1),
+        ("quick", 16, fast, 20),
+        ("standard", 4096, torch.autograd.gradcheck, 0),
     )
-    for level, elements, peer, target, effort in plans:
+    for level, elements, peer, effort in plans:
         for function in FUNCTIONS:
             fn, args = torch_case(function, elements)
             ours, theirs = partial(ruletest.check, fn, args, level=level), partial(peer, fn, args)
@@ -82,10 +88,9 @@ def torch_rows(repeats: int) -> Iterator[Row]:
             if effort:
                 theirs()
                 times = in_turns(partial(seconds, ours), partial(seconds, theirs), repeats * effort)
-            else:  # the peer takes seconds, and a cold cache is nothing to that
+            else:  # The peer takes seconds, and a cold cache is nothing to that.
                 times = statistics.median(seconds(ours) for _ in range(3 * repeats)), seconds(theirs)
-            floor = f", floor {2 * len(args) + 2}" if level == "quick" else ""
-            yield row(f"torch {function}, {level}, {elements:,} elements ({calls} calls{floor})", *times, target)
+            yield row(f"torch {function}, {level}, {elements:,} elements ({calls} calls)", *times)
 
 
 def child(*arguments: object) -> list[float]:
@@ -123,10 +128,10 @@ def jax_child(function: str, elements: str, checker: str) -> None:
 
 
 def jax_rows(repeats: int) -> Iterator[Row]:
-    for level, order, elements, target in (("quick", 1, 10**6, 1.0), ("quick", 1, 16, 1.0), ("standard", 2, 4096, 2.5)):
+    for level, order, elements in (("quick", 1, 10**6), ("quick", 1, 16), ("standard", 2, 4096)):
         for function in FUNCTIONS:
             sides = (partial(lambda *a: child(*a)[0], "jax", function, elements, checker) for checker in (level, order))
-            yield row(f"JAX {function}, {level}, {elements:,} elements, cold", *in_turns(*sides, repeats), target)
+            yield row(f"JAX {function}, {level}, {elements:,} elements, cold", *in_turns(*sides, repeats))
 
 
 def entry_rows(repeats: int) -> Iterator[Row]:
@@ -143,7 +148,7 @@ def entry_rows(repeats: int) -> Iterator[Row]:
     x = torch.rand(size, dtype=torch.float64, generator=torch.Generator().manual_seed(0), requires_grad=True)
     report = ruletest.examine(faulty, (x,), only="reverse")
     assert f"d out[{wrong}] / d x[{wrong}]" in str(report), report
-    yield "a wrong entry among 1,000,000, named", f"{report.evaluations} calls", "a full Jacobian", "", "200 calls"
+    yield "a wrong entry among 1,000,000, named", f"{report.evaluations} calls", "a full Jacobian", ""
 
 
 def scaling_child(function: str, elements: str) -> None:
@@ -160,8 +165,8 @@ def scaling_child(function: str, elements: str) -> None:
 def scaling_rows(repeats: int) -> Iterator[Row]:
     for function in FUNCTIONS[:2]:
         (large, memory), (small, _) = (child("scaling", function, elements) for elements in (10**7, 10**6))
-        yield row(f"torch {function}, quick, 10^7 against 10^6 elements", large, small, 12)
-        yield f"torch {function}, quick, 10^7: peak memory over arguments and result", "", "", f"{memory:.3g}", "20"
+        yield row(f"torch {function}, quick, 10^7 against 10^6 elements", large, small)
+        yield f"torch {function}, quick, 10^7: peak memory over arguments and result", "", "", f"{memory:.3g}"
 
 
 def import_rows(repeats: int) -> Iterator[Row]:
@@ -173,7 +178,7 @@ def import_rows(repeats: int) -> Iterator[Row]:
         ("import ruletest", (sys.executable, "-c", "import ruletest")),
         ("ruletest --help", (script, "--help")),
     ):
-        yield row(work, *in_turns(timed(*command), timed(sys.executable, "-c", "import pytest"), 3 * repeats), 1.5)
+        yield row(work, *in_turns(timed(*command), timed(sys.executable, "-c", "import pytest"), 3 * repeats))
 
 
 PARTS = {"torch": torch_rows, "jax": jax_rows, "entry": entry_rows, "scaling": scaling_rows, "imports": import_rows}
@@ -192,7 +197,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()!r}")
     rows = [line for part in options.parts or PARTS for line in PARTS[part](options.repeats)]
-    print(tabulate(rows, ("Work", "ruletest", "Peer", "Ratio", "At most"), tablefmt="github", disable_numparse=True))
+    print(tabulate(rows, ("Work", "ruletest", "Peer", "Ratio"), tablefmt="github", disable_numparse=True))
     return 0
 
 
