@@ -126,7 +126,7 @@ def test_it_has_a_column_in_every_format_even_where_it_is_not_installed(python, 
     for terminal, folder in ((output, tmp_path / "ruletest-report"), (capsys.readouterr().out, tmp_path / "again")):
         assert re.search(r"^spec .* leak\n-+\nleaking .* FAIL\nmended .* pass$", terminal, re.MULTILINE)
         assert re.search(r"\| leak \|\n.*\n\| leaking .*\*\*FAIL\*\* \|\n", (folder / "report.md").read_text())
-        assert '<th scope="col">leak</th>' in (folder / "report.html").read_text()
+        assert re.search(r"<th>leak</thead>\s*<tr><th>leaking.*>FAIL\n", (folder / "report.html").read_text())
         case = ElementTree.parse(folder / "junit.xml").find(".//testcase[@name='leak'][failure]")
         assert case.get("classname") == "numpy.rule.leaking"
 
@@ -147,5 +147,6 @@ def test_a_spec_can_require_it(python, tmp_path):
 def test_the_idle_plugin_imports_neither_the_check_nor_numpy(python, tmp_path):
     test = "import sys\n\ndef test_idle():\n    assert not {'numpy', 'ruletest_leak'} & set(sys.modules)\n"
     (tmp_path / "test_idle.py").write_text(test + "    assert 'ruletest._plugin' in sys.modules\n")
-    done = python("-m", "pytest", "-pno:hypothesispytest", cwd=tmp_path)
+    # Other installed plugins import NumPy.
+    done = python("-m", "pytest", "--disable-plugin-autoload", "-p", "ruletest", cwd=tmp_path)
     assert done.returncode == 0, done.stdout
