@@ -24,6 +24,7 @@ BATCHES = (((3, 4), (2,), ()), ((2, 3, 4), (2, 3), (2,)))
 ALIGNED = ((16, 32, 64, 128, 256), (32, 16, 64, 128, 256))
 # Each length is just past a block of 8 to 256 and a multiple of none. The tails are 1 and 3 long in turn.
 PAST_BLOCKS = (9, 19, 33, 67, 129, 257)
+WHOLE_BLOCKS = 64  # At a multiple of the block the tail is empty, and a slice from minus zero takes everything.
 SEARCH_LIMIT = 20_000  # Trying this many assignments of sizes against a condition takes a fraction of a second.
 
 _FUNCTIONS: dict[str, Any] = {"min": min, "max": max, "abs": abs}

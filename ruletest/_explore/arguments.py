@@ -83,6 +83,11 @@ class Arguments:
             return self.graph.path_to((place.node, place.position))
         return self.graph.path(place)
 
+    @property
+    def on_host(self) -> bool:
+        """On a GPU, an index out of range can be fatal to the process, so nothing is guessed there."""
+        return all("cpu" in str(getattr(self.graph.leaves[i], "device", "cpu")).lower() for i in self.hosts)
+
     def shapes(self, changes: Sequence[Change]) -> dict[int, tuple[int, ...]]:
         lengths = {axis: length for change in changes for axis, length in change.lengths.items()}
         return {i: tuple(lengths.get(Axis(i, k), n) for k, n in enumerate(x.shape)) for i, x in self.hosts.items()}

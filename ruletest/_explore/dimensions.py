@@ -5,18 +5,21 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations, count
 
-from .._domains.shapes import PAST_BLOCKS
+from .._domains.shapes import PAST_BLOCKS, WHOLE_BLOCKS
 from .._numerics.tolerances import FEW
 from .._results import Level
 from .arguments import OVERRUN, Axis, Change, Option
+from .resizing import every_third, is_mask, is_sorted, reaching
 from .trials import Trials
 
 # One past the largest block is one past every smaller block too. The second length leaves a longer tail.
 PAST_A_BLOCK = {Level.QUICK: PAST_BLOCKS[-1:], Level.STANDARD: (37, PAST_BLOCKS[-1]), Level.DEEP: (*PAST_BLOCKS, 1031)}
 MOST_ENTRIES = 2**19  # Arguments grow to this many entries in all, or to twice their given count.
+MOST_TOGETHER = 2**16  # They grow to this many when every axis is long at once.
 EVERY_SUBSET = 7  # The subsets of so many axes take 127 tries.
 
 Slot = Axis | Option  # An integer option may state a length too.
@@ -29,12 +32,15 @@ class Dimension:
     name: str
     length: int
     slots: Mapping[Slot, tuple[int, int]]
+    indices: tuple[int, ...] = ()  # These leaves hold positions along it.
 
     def at(self, length: int) -> Resizing:
         lengths = {slot: factor * length + offset for slot, (factor, offset) in self.slots.items()}
+        reach = self.indices if length >= 2 * self.length else ()
         return Resizing(
             f"{self.name} at length {length} instead of {self.length}",
             lengths={slot: n for slot, n in lengths.items() if isinstance(slot, Axis)},
+            edits=dict.fromkeys(reach, partial(reaching, self.length, length)),
             options={slot: n for slot, n in lengths.items() if isinstance(slot, Option)},
             dimension=self,
             length=length,
@@ -65,16 +71,17 @@ class Shapes:
             self._divide(length)
         for length in sorted(self._groups):
             self._relate(length)
+        self.dimensions = [replace(each, indices=tuple(self._indices(each))) for each in self.dimensions]
+        self._joints: dict[frozenset[Dimension], Dimension] = {}
         self.rigid = [self._name([slot]) for n in self._groups for slot in self._left(n) if isinstance(slot, Axis)]
 
     def accepts(self, changes: Sequence[Change]) -> bool:
-        given, entries = (sum(map(math.prod, self.arguments.shapes(some).values())) for some in ((), changes))
-        return entries <= max(MOST_ENTRIES, 2 * given) and self.trials.accepts(changes)
+        return self._entries(changes) <= max(MOST_ENTRIES, 2 * self._entries(())) and self.trials.accepts(changes)
 
     def near(self, dimension: Dimension, length: int, beside: Sequence[Change] = ()) -> Resizing | None:
-        """That length, or one close to it: the function may need an even one, or a multiple of something."""
-        given = dimension.length
-        for n in dict.fromkeys((length, length + 1, math.ceil(length / given) * given)):
+        """That length, or one close to it: the function may need an even one, a multiple, or a power of two."""
+        given, power = dimension.length, 1 << (length - 1).bit_length()
+        for n in dict.fromkeys((length, length + 1, math.ceil(length / given) * given, power)):
             if n != given and self.accepts([*beside, change := dimension.at(n)]):
                 return change
         return None
@@ -85,22 +92,54 @@ class Shapes:
         wanted = []
         for dimension in self.dimensions:
             n = dimension.length
-            ordinary = () if few else (2 * n, 3 * n, *others)
+            ordinary = () if few else (2 * n, 3 * n, WHOLE_BLOCKS, *others)
             lengths = {1, 2, self._unlike(n), *ordinary, *PAST_A_BLOCK[Level.QUICK if few else level]} - {n}
             wanted += [(length, dimension) for length in lengths]
         tried = set()
         for length, dimension in sorted(wanted, key=lambda pair: pair[0]):
-            if (change := self.near(dimension, length)) and (dimension, change.length) not in tried:
-                tried.add((dimension, change.length))
+            found = (self.near(each, length) for each in (dimension, *self._with_others(dimension)))
+            if (change := next(filter(None, found), None)) and (change.dimension, change.length) not in tried:
+                tried.add((change.dimension, change.length))
                 yield change
 
-    def all_longer(self) -> list[Change]:
-        """Every dimension a little longer, and no two of them equal if that can be helped."""
+    def all_past_a_block(self) -> list[Change]:
+        """Every dimension past the largest block that can be afforded, as at the corner of a tiling."""
+        for block in (32, 16, 8):
+            if self._entries([each.at(max(each.length, block + 1)) for each in self.dimensions]) <= MOST_TOGETHER:
+                return self.all_longer(block)
+        return []
+
+    def all_longer(self, block: int = 0) -> list[Change]:
+        """Every dimension past the block, or else past twice its length, and no two equal if that can be helped."""
         found: list[Resizing] = []
         for dimension in self.dimensions:
-            length = max([2 * dimension.length, *(change.length for change in found)]) + 1
+            length = max([block or 2 * dimension.length, *(change.length for change in found)]) + 1
             found += filter(None, [self.near(dimension, length, found)])
         return list(found)
+
+    def _entries(self, changes: Sequence[Change]) -> int:
+        return sum(map(math.prod, self.arguments.shapes(changes).values()))
+
+    def _with_others(self, dimension: Dimension) -> Iterator[Dimension]:
+        """An axis may be free to be shorter than another and not longer. Then they have to grow together."""
+        peers = [each for each in self.dimensions if each.length == dimension.length and each is not dimension]
+        for others in [[peer] for peer in peers[:FEW]] + [peers] * (len(peers) > 1):
+            group = [each for each in self.dimensions if each is dimension or each in others]
+            slots = {slot: relation for each in group for slot, relation in each.slots.items()}
+            yield self._joints.setdefault(frozenset(group), Dimension(self._name(list(slots)), dimension.length, slots))
+
+    def _indices(self, dimension: Dimension) -> Iterator[int]:
+        """The integer arrays in which the function refuses the dimension's length, until the dimension is longer."""
+        arguments, n = self.arguments, dimension.length
+        for leaf, host in arguments.hosts.items() if arguments.on_host else ():
+            if host.dtype.kind not in "iu" or leaf in arguments.parameters or is_mask(host) or is_sorted(host):
+                continue
+            # An array that is resized with the dimension may be a permutation of it, and a narrow one would overflow.
+            resized = any(isinstance(slot, Axis) and slot.leaf == leaf for slot in dimension.slots)
+            if not resized and host.itemsize > 1 and host.max() < n <= OVERRUN * (host.max() + 1):
+                past = Change(f"an index of {n}", edits={leaf: lambda x, rng: every_third(x, n)})
+                if not self.accepts([past]) and self.accepts([dimension.at(2 * n), past]):
+                    yield leaf
 
     def _unlike(self, length: int) -> int:
         """The next length that no axis has, so that no axis fits it by chance."""

@@ -11,7 +11,8 @@ from typing import Any
 
 from .._evaluator import Case
 from .._numerics.tolerances import FEW
-from .arguments import Arguments, Change
+from .arguments import Arguments, Change, Option
+from .trials import Trials
 
 # A factor of 1 hides every power of itself, and a term of 0 hides all that it multiplies. These hide neither.
 FACTORS, INSTEAD_OF_ZERO = (0.7, 2.5), 0.1
@@ -36,15 +37,29 @@ def with_defaults(case: Case) -> Case:
     return replace(case, kwargs={**case.kwargs, **defaults}) if defaults else case
 
 
-def other_options(arguments: Arguments) -> Iterator[Change]:
+def other_options(trials: Trials) -> Iterator[Change]:
+    arguments = trials.arguments
     for option, value in list(arguments.options.items())[: 2 * FEW]:
-        path = arguments.path(option)
-        for other in dict.fromkeys(_others(value, path)):
-            if other != value:
-                yield Change(f"{path} = {other!r} instead of {value!r}", options={option: other})
+        others = _others(value, type(value) is int and _is_axis(trials, option))
+        yield from (_setting(arguments, option, other) for other in dict.fromkeys(others) if other != value)
 
 
-def _others(value: Any, path: str) -> list[Any]:
+def _setting(arguments: Arguments, option: Option, value: Any) -> Change:
+    words = f"{arguments.path(option)} = {value!r} instead of {arguments.options[option]!r}"
+    return Change(words, options={option: value})
+
+
+def _is_axis(trials: Trials, option: Option) -> bool:
+    """Either its name says so, or the function gives the same result when it is counted from the other end."""
+    arguments, axis = trials.arguments, trials.arguments.options[option]
+    if NAMES_AN_AXIS.search(arguments.path(option)):
+        return True
+    ranks = {host.ndim for host in arguments.hosts.values() if host.ndim > 1 and -host.ndim <= axis < host.ndim}
+    twins = [axis + rank if axis < 0 else axis - rank for rank in sorted(ranks) if arguments.on_host]
+    return any(trials.agree([], [_setting(arguments, option, twin)]) for twin in twins)
+
+
+def _others(value: Any, is_axis: bool) -> list[Any]:
     if isinstance(value, Enum):
         return list(type(value))[:FEW]
     if isinstance(value, bool):
@@ -53,5 +68,5 @@ def _others(value: Any, path: str) -> list[Any]:
         return [float(f"{factor * value:.3g}") for factor in FACTORS] if value else [INSTEAD_OF_ZERO]
     if isinstance(value, int):
         # An integer may be the count that some indices stay below, so it only grows.
-        return list(AXES) if NAMES_AN_AXIS.search(path) else [value + 1, max(2 * value, value + 1)]
+        return list(AXES) if is_axis else [value + 1, max(2 * value, value + 1)]
     return list(REDUCTIONS) if value in REDUCTIONS else []

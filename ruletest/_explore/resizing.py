@@ -82,6 +82,16 @@ def resized_integers(x: Host, shape: tuple[int, ...], rng: np.random.Generator, 
     return np.asarray(np.minimum(resized(x, shape, rng), limit))
 
 
+def every_third(x: Host, value: Host | float) -> Host:
+    """The first entry has the value, and so has every third one after it."""
+    return np.where(np.arange(x.size).reshape(x.shape) % 3 == 0, value, x)
+
+
+def reaching(old: int, new: int, x: Host, rng: np.random.Generator) -> Host:
+    """Indices into an axis that has grown, with some moved to its far end. Distinct ones stay distinct."""
+    return every_third(x, np.where(x < 0, x, new - 1 - (x - x.flat[0]) % old))
+
+
 def _resampled(x: Host, shape: tuple[int, ...], rng: np.random.Generator) -> Host:
     """Each entry lies between two of the given ones, unless those are discrete."""
     first, second = rng.choice(x.reshape(-1), (2, *shape))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import combinations, islice
+from itertools import combinations, islice, product
 
 import numpy as np
 
@@ -121,10 +121,18 @@ def _inputs(trials: Trials, shapes: Shapes, values: Values) -> Iterator[tuple[st
     case = trials.arguments.case
     level = case.options.level
     yield from (("values", changes) for changes in values.singly() if trials.accepts(changes))
-    discrete = [*values.discrete(), *_ignored_labels(trials, values), *other_options(trials.arguments)]
+    discrete = [*values.discrete(), *_ignored_labels(trials, values), *other_options(trials)]
     discrete = [change for change in discrete if trials.accepts([change])]
     yield from (("options" if change.options else "values", [change]) for change in discrete)
     yield from (("sizes", [change]) for change in shapes.resizings(level, _few_shapes(case)))
+
+    if not _few_shapes(case) and len(changes := shapes.all_past_a_block()) > 1:
+        yield "sizes", changes
+    # An epsilon or a limit acts only on values of its own size.
+    numbers = {option: c for c in discrete for option, value in c.options.items() if isinstance(value, float)}
+    for number, scaled in product(numbers.values(), values.scaled()):
+        if scaled and trials.accepts(changes := [*scaled, number]):
+            yield "combinations", changes
 
     # One input covers many pairs: every axis longer, every array moved, and then up to two options.
     background = [*shapes.all_longer(), *(change for change in values.ordinary() if trials.accepts([change]))]
@@ -144,7 +152,7 @@ def _few_shapes(case: Case) -> bool:
 
 def _ignored_labels(trials: Trials, values: Values) -> Iterator[Change]:
     for change, clamped in values.ignored_labels():
-        if clamped is None or not np.array_equal(trials.value([change]), trials.value([clamped])):  # type: ignore[arg-type]
+        if clamped is None or not trials.agree([change], [clamped]):
             yield change
 
 

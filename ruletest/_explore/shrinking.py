@@ -30,7 +30,7 @@ class Shrinker:
             # Below the given length the cause would be another: a short axis, and not a long one.
             self._shorten(dimension, dimension.length if length > dimension.length else 0, length, is_cause=True)
         for dimension in dimensions:
-            if dimension not in resized:
+            if not any(dimension.slots.keys() & other.slots.keys() for other in resized):
                 self._shorten(dimension, 0, dimension.length, is_cause=False)
 
     def _shorten(self, dimension: Dimension, low: int, high: int, is_cause: bool) -> None:

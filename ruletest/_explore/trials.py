@@ -75,12 +75,19 @@ class Trials:
 
     def accepts(self, changes: Sequence[Change]) -> bool:
         """Whether the function takes that input, and is finite there."""
-        if (key := frozenset((change.words, *change.lengths) for change in changes)) not in self._accepted:
+        if (
+            key := frozenset((change.words, *change.lengths, *change.edits) for change in changes)
+        ) not in self._accepted:
             value = self.value(changes)
             self._accepted[key] = value is not None and bool(
                 (np.isfinite(value) | (self._infinite & np.isinf(value))).all()
             )
         return self._accepted[key]
+
+    def agree(self, one: Sequence[Change], other: Sequence[Change]) -> bool:
+        """Whether the function takes both inputs, and gives the same numbers."""
+        first, second = self.value(one), self.value(other)
+        return first is not None and second is not None and np.array_equal(first, second)
 
     def overruns(self, changes: Sequence[Change]) -> bool:
         """Whether the value depends on the memory after an argument, as when a kernel trusts two lengths to be equal.

@@ -14,7 +14,17 @@ from numpy.random import Generator
 from .._numerics.formats import SINGLE, Host, largest
 from .._numerics.tolerances import FEW
 from .arguments import Arguments, Change, Edit
-from .resizing import is_constant, is_hermitian, is_mask, is_sorted, is_square, normalised, resized, sums_to_one
+from .resizing import (
+    every_third,
+    is_constant,
+    is_hermitian,
+    is_mask,
+    is_sorted,
+    is_square,
+    normalised,
+    resized,
+    sums_to_one,
+)
 
 SPREAD = 0.5  # An ordinary move changes an entry by up to this share, which keeps its sign.
 SCALES = {"30 times larger": 30.0, "1,000 times larger": 1e3, "1,000 times smaller": 1e-3}
@@ -44,17 +54,12 @@ def _unstructured(x: Host, rng: Generator) -> Host:
 
 def _has_structure(x: Host) -> bool:
     is_real = x.dtype.kind == "c" and not x.imag.any()
-    return is_real or (x.any() and (not x.all() or (is_square(x) and not is_constant(x) and _is_normal(x))))
+    return is_real or bool(x.any() and (not x.all() or (is_square(x) and not is_constant(x) and _is_normal(x))))
 
 
 def _is_normal(x: Host) -> bool:
     """Whether it commutes with its adjoint, as symmetric, orthogonal and circulant matrices do."""
     return is_hermitian(x) or np.allclose(x @ x.conj().mT, x.conj().mT @ x)
-
-
-def _every_other(x: Host, value: Host | float) -> Host:
-    """The first entry has the value, and so has every third one after it."""
-    return np.where(np.arange(x.size).reshape(x.shape) % 3 == 0, value, x)
 
 
 def _first_row(x: Host, value: float) -> Host:
@@ -89,31 +94,32 @@ def _copied(source: Host, x: Host, rng: Generator) -> Host:
 
 
 # Each kind of change has its words, the arrays that it applies to, and the edit.
+SCALINGS: tuple[tuple[str, Applies, Edit], ...] = tuple(
+    (f"{{}} {words}", lambda x: bool(x.any()) and not sums_to_one(x), partial(_scaled, by))
+    for words, by in SCALES.items()
+)
 FLOATING: tuple[tuple[str, Applies, Edit], ...] = (
-    *(
-        (f"{{}} {words}", lambda x: x.any() and not sums_to_one(x), partial(_scaled, by))
-        for words, by in SCALES.items()
-    ),
-    ("some signs of {} flipped", _has_one_sign, lambda x, rng: _every_other(x, -x)),
-    ("some entries of {} next to zero", _is_free, lambda x, rng: _every_other(x, BESIDE * x)),
-    ("some entries of {} next to one", _is_free, lambda x, rng: _every_other(x, 1 - BESIDE)),
-    ("some ones in {}", lambda x: _is_free(x) and not is_constant(x), lambda x, rng: _every_other(x, 1)),
+    *SCALINGS,
+    ("some signs of {} flipped", _has_one_sign, lambda x, rng: every_third(x, -x)),
+    ("some entries of {} next to zero", _is_free, lambda x, rng: every_third(x, BESIDE * x)),
+    ("some entries of {} next to one", _is_free, lambda x, rng: every_third(x, 1 - BESIDE)),
+    ("some ones in {}", lambda x: _is_free(x) and not is_constant(x), lambda x, rng: every_third(x, 1)),
     ("ties in {}", lambda x: x.ndim > 0 and _is_free(x) and not is_constant(x), _tied),
 )
 ZEROS: tuple[tuple[str, Applies, Edit], ...] = (
-    ("some zeros in {}", _is_free, lambda x, rng: _every_other(x, 0)),
+    ("some zeros in {}", _is_free, lambda x, rng: every_third(x, 0)),
     ("a row of zeros in {}", lambda x: x.ndim > 0 and _is_free(x), lambda x, rng: _first_row(x, 0)),
 )
 MASKS: tuple[tuple[str, Applies, Edit], ...] = (
     ("a row of {} all off", lambda x: x.ndim > 0, lambda x, rng: _first_row(x, x.min() if x.min() < 0 else 0)),
     ("a row of {} all on", lambda x: x.ndim > 0, lambda x, rng: _first_row(x, x.max() if x.any() else 1)),
-    ("some entries of {} flipped", lambda x: x.dtype.kind == "b", lambda x, rng: _every_other(x, ~x)),
+    ("some entries of {} flipped", lambda x: x.dtype.kind == "b", lambda x, rng: every_third(x, ~x)),
     ("{} shuffled", lambda x: not is_constant(x), lambda x, rng: rng.permuted(x)),
 )
 INTEGERS: tuple[tuple[str, Applies, Edit], ...] = (
     ("repeats in {}", lambda x: not is_constant(x), lambda x, rng: np.maximum(x, np.sort(x, None)[x.size // 2])),
-    ("some entries of {} halved", lambda x: is_constant(x) and x.max() > 1, lambda x, rng: _every_other(x, x // 2)),
-    ("some zeros in {}", lambda x: bool((x == 1).all()), lambda x, rng: _every_other(x, 0)),
+    ("some entries of {} halved", lambda x: is_constant(x) and x.max() > 1, lambda x, rng: every_third(x, x // 2)),
+    ("some zeros in {}", lambda x: bool((x == 1).all()), lambda x, rng: every_third(x, 0)),
 )
 
 
@@ -130,6 +136,8 @@ class Values:
         self.integers = [i for i, host in free.items() if host.dtype.kind in "iu" and i not in self.masks]
         floating = [i for i, host in hosts.items() if host.dtype.kind in "fc"]
         self.floating = [i for i in floating if i not in constants or not is_mask(hosts[i])]
+        # A module's buffers, such as a running variance, are only moved a little.
+        self.free = [i for i in self.floating if i in arguments.differentiated or i not in arguments.parameters]
 
     def ordinary(self) -> list[Change]:
         """Every floating array moved, in as many parts as a message can name."""
@@ -137,21 +145,21 @@ class Values:
 
     def singly(self) -> Iterator[Sequence[Change]]:
         """Each kind of change in each argument alone, and then in all of them."""
-        arguments, hosts = self.arguments, self.arguments.hosts
-        # A module's buffers, such as a running variance, are only moved a little.
-        free = [i for i in self.floating if i in arguments.differentiated or i not in arguments.parameters]
+        arguments, hosts, free = self.arguments, self.arguments.hosts, self.free
         yield from _alone_and_together(self.ordinary())
         structure = ("the zeros or the symmetry of {} disturbed", self._may_lose_structure, _unstructured)
         for kind in (structure, *FLOATING, *ZEROS):
-            words, applies, edit = kind
-            changes = [self._change(words, part, edit) for part in self._parts([i for i in free if applies(hosts[i])])]
-            yield from _alone_and_together([replace(change, zeroes=kind in ZEROS) for change in changes])
+            yield from _alone_and_together([replace(change, zeroes=kind in ZEROS) for change in self._each(*kind)])
         for i, j in combinations([i for i in free if i not in arguments.parameters and _is_free(hosts[i])][:FEW], 2):
             if (hosts[i].shape, hosts[i].dtype) == (hosts[j].shape, hosts[j].dtype):
                 words = f"{arguments.path(j)} equal to {arguments.path(i)}"
                 yield [Change(words, edits={j: partial(_copied, hosts[i])})]
         for part in self._parts([i for i in arguments.differentiated & set(free) if is_sorted(hosts[i])]):
             yield [self._change("{} shuffled", part, lambda x, rng: rng.permuted(x, axis=-1))]
+
+    def scaled(self) -> list[list[Change]]:
+        """All the arrays at each other scale."""
+        return [self._each(*kind) for kind in SCALINGS]
 
     def discrete(self) -> Iterator[Change]:
         for leaves, kinds in ((self.masks, MASKS), (self.integers, INTEGERS)):
@@ -167,12 +175,15 @@ class Values:
             if arguments.hosts[i].dtype.kind != "i" or arguments.hosts[i].size < 2:
                 continue
             yield from ((self._labelled(i, label), None) for label in sorted(stated))
-            # On a GPU, an index out of range can be fatal to the process.
-            if not stated and "cpu" in str(getattr(arguments.graph.leaves[i], "device", "cpu")).lower():
+            if not stated and arguments.on_host:
                 yield self._labelled(i, IGNORED), self._labelled(i, 0)
 
+    def _each(self, words: str, applies: Applies, edit: Edit) -> list[Change]:
+        leaves = [i for i in self.free if applies(self.arguments.hosts[i])]
+        return [self._change(words, part, edit) for part in self._parts(leaves)]
+
     def _labelled(self, leaf: int, label: int) -> Change:
-        return self._change(f"some entries of {{}} set to {label}", [leaf], lambda x, rng: _every_other(x, label))
+        return self._change(f"some entries of {{}} set to {label}", [leaf], lambda x, rng: every_third(x, label))
 
     def _may_lose_structure(self, x: Host) -> bool:
         return _has_structure(x) and not sums_to_one(x) and not (self.symmetric and is_hermitian(x))

@@ -15,12 +15,11 @@ from typing import NamedTuple
 
 from .._domains.arrays import Floating
 from .._domains.base import Recipe, Rejected
-from .._domains.shapes import PAST_BLOCKS, Dimension, Layout
+from .._domains.shapes import PAST_BLOCKS, WHOLE_BLOCKS, Dimension, Layout
 from .cost import UNLIMITED, Cost, TooCostly, measure
 from .definition import Definition
 from .examples import Example
 
-WHOLE_BLOCKS = 64  # At a multiple of the block the tail is empty, and a slice from minus zero takes everything.
 SLACK = 64  # A length may be so much longer than planned, in order to be a multiple that `sizes=` asks for.
 MOST_CROSSINGS = 32  # So many further examples are spent on the pairs that the others left.
 

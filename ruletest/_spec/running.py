@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 
 import numpy as np
 
@@ -136,7 +137,12 @@ class Item:
         return DeviceLost.count > self._losses
 
     def trials(self) -> Iterator[Trial]:
-        return restricted(self.definition, self.schedule.trials())
+        definition, trials = self.definition, self.schedule.trials()
+        unbound = self.subject == "native" and self.backend.name not in (definition.native or {})
+        if unbound and definition.formulas and any(domain.written for domain in definition.domains.values()):
+            # Beside an in-place rule, this subject is only the engine following assignments, at the dearest checks.
+            trials = takewhile(lambda trial: not trial.grown, trials)
+        return restricted(definition, trials)
 
     def case(self, trial: Trial) -> Case:
         return as_kernel(self.spec._case(self._base(trial), trial.example), trial)

@@ -51,9 +51,10 @@ FAMILIES = {
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_matrix_family_holds_every_example(examples, family):
+    """The point `ignored` leaves the family on purpose, and only a function that does not read the litter gets it."""
     domain, holds = FAMILIES[family]
     for seed in range(3):
-        drawn = examples(x=domain, seed=seed)
+        drawn = [example for example in examples(x=domain, seed=seed) if example.point != "ignored"]
         assert sum(bool(example.point) for example in drawn) > 4
         assert [example.name for example in drawn if not holds(example.values["x"])] == []
 

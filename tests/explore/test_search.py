@@ -153,10 +153,65 @@ def reduction(broken):
     return fn, (normal(3), "sum"), {"grad": grad}, "reduction = 'mean' instead of 'sum'"
 
 
+def gates_at_least_as_long(broken):
+    def vjp(gate, x, w):
+        return w * gate[: len(x)] * (np.arange(len(x)) < (32 if broken else np.inf))
+
+    options = {"vjp": vjp, "wrt": "x"}
+    return (lambda gate, x: gate[: len(x)] * x), (normal(3), normal(3)), options, "(and axis 0 of x) at length 33"
+
+
+def power_of_two(broken):
+    def fn(x):
+        assert len(x).bit_count() == 1
+        return 2 * x
+
+    return fn, (normal(4),), {"vjp": lambda x, w: 2 * w * (len(x) <= 64 or not broken)}, "axis 0 of x at length"
+
+
+def empty_tail(broken):
+    options = {"vjp": lambda x, w: 2 * w * (len(x) % 32 > 0 or not broken), "level": "standard"}
+    return (lambda x: 2 * x), (normal(3),), options, "axis 0 of x at length"
+
+
+def corner_of_a_tiling(broken):
+    def vjp(x, w):
+        found = 2 * w
+        found[16:, 16:] *= not broken
+        return found
+
+    return (lambda x: 2 * x), (normal(2, 3),), {"vjp": vjp, "level": "standard"}, "axis 1 of x at length 17"
+
+
+def narrow_index(broken):
+    def vjp(table, index, w):
+        return np.bincount(index % (128 if broken else len(table)), w, len(table))
+
+    def fn(table, index):
+        assert index.min() >= 0
+        return table[index]
+
+    return fn, (normal(6), np.array([4, 0, 2])), {"vjp": vjp}, "axis 0 of table at length 129"
+
+
+def unnamed_axis(broken):
+    def vjp(x, d, w):
+        d = -1 if broken else d
+        return np.flip(np.flip(w, d).cumsum(d), d)
+
+    return (lambda x, d: x.cumsum(d)), (normal(2, 3), 1), {"vjp": vjp}, "d = 0 instead of 1"
+
+
+def fixed_limit(broken):
+    options = {"grad": lambda x, limit: 1.0 * (abs(x) < (20 if broken else limit))}
+    return (lambda x, limit: x.clip(-limit, limit)), (normal(6), 20.0), options, "30 times larger, and limit = 50.0"
+
+
 RULES = [
     *(chunked_scan, mean_over_the_wrong_axis, squeezed_batch, halves_of_one_axis, stated_length, zero_bias),
     *(positive_example, soft_cap, quotient_for_a_product, every_maximum, equal_arguments, transposed_solve),
-    *(assigned_scatter, masked_row, padding_index, pair_of_options, reduction),
+    *(assigned_scatter, masked_row, padding_index, pair_of_options, reduction, gates_at_least_as_long, power_of_two),
+    *(empty_tail, corner_of_a_tiling, narrow_index, unnamed_axis, fixed_limit),
 ]
 
 
