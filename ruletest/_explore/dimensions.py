@@ -157,6 +157,10 @@ class Shapes:
                 self._try(length, dict.fromkeys(subset, (1, 0)))
         if len(self._groups[length]) > EVERY_SUBSET:
             self._try(length, dict.fromkeys(self._left(length), (1, 0)))
+        # An axis may be unable to move without another that can move alone.
+        for peer in [each for each in self.dimensions if each.length == length > 1][:FEW]:
+            for slot in self._left(length)[:FEW]:
+                self._try(length, {**peer.slots, slot: (1, 0)})
 
     def _subsets(self, slots: list[Slot]) -> list[tuple[Slot, ...]]:
         """Among many axes: a few alone, all of them, and those at one position from the front or the back."""
