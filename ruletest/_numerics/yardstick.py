@@ -92,6 +92,8 @@ class Yardstick:
         # The standard error misses a rounding that all the rows share, and a result that has only one entry.
         chance = [BIAS * _shared(move.bias, move) for move in self.moves]
         chance += [CHANCE * _shared(each.bias - self.plain[0].bias, each, self.plain[0]) for each in self.plain]
+        # Where terms cancel so far that plain code keeps no digit, right code may as well round the result to zero.
+        chance += [each.error_norm / each.true_norm for each in self.plain if each.error_norm > each.true_norm > 0]
         own = self.arithmetic.bias * self.arithmetic.unseen + self._spacing(found.size) / found.true_norm
         return own + max(SIGMAS * found.bias_error, *chance, 0.0)
 

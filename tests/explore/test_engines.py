@@ -50,6 +50,14 @@ def test_parameters_leave_their_initial_values_and_the_module_is_left_alone(torc
     assert explore(scaler(torch, broken=False), (x,), reference=reference)
 
 
+def test_a_limit_is_varied_at_the_scale_where_it_acts(torch):
+    def clamped(x, limit):
+        return x.clamp(-20, 20) + (x.clamp(-limit, limit) - x.clamp(-20, 20)).detach()
+
+    [failure] = explore(clamped, (torch.randn(6, requires_grad=True), 20.0)).failures
+    assert "x 30 times larger, and limit = 50.0" in failure.reason
+
+
 def test_an_option_that_the_call_leaves_at_its_default_is_varied(torch):
     def scaled(x, scale=1.0):
         return x + (scale * x - x).detach()

@@ -202,16 +202,11 @@ def unnamed_axis(broken):
     return (lambda x, d: x.cumsum(d)), (normal(2, 3), 1), {"vjp": vjp}, "d = 0 instead of 1"
 
 
-def fixed_limit(broken):
-    options = {"grad": lambda x, limit: 1.0 * (abs(x) < (20 if broken else limit))}
-    return (lambda x, limit: x.clip(-limit, limit)), (normal(6), 20.0), options, "30 times larger, and limit = 50.0"
-
-
 RULES = [
     *(chunked_scan, mean_over_the_wrong_axis, squeezed_batch, halves_of_one_axis, stated_length, zero_bias),
     *(positive_example, soft_cap, quotient_for_a_product, every_maximum, equal_arguments, transposed_solve),
     *(assigned_scatter, masked_row, padding_index, pair_of_options, reduction, gates_at_least_as_long, power_of_two),
-    *(empty_tail, corner_of_a_tiling, narrow_index, unnamed_axis, fixed_limit),
+    *(empty_tail, corner_of_a_tiling, narrow_index, unnamed_axis),
 ]
 
 

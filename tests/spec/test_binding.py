@@ -11,6 +11,7 @@ from ruletest._spec.running import Item, subjects
 from ruletest.domains import choice
 from ruletest.specs.gated_units import swiglu
 from ruletest.specs.inplace_arrays import scale_in_place
+from ruletest.specs.normalisations import rms_norm
 from ruletest.specs.products import matmul
 from ruletest.specs.token_losses import token_cross_entropy
 
@@ -93,6 +94,15 @@ def test_a_kernel_that_refuses_float64_does_not_pass_and_is_told_what_to_do(run,
 
     first = run(swiglu.bind("fused", torch=refusing), "torch", "native")[0]
     assert (first.status.failed or first.unverified) and ".options(dtypes=" in first.notes[-1]
+
+
+def test_a_gradient_that_cancels_below_the_rounding_of_its_terms_is_no_fault(run):
+    def plain(x, weight, eps):
+        """With one feature, the gradients of the two casts cancel to zero in 16 bits."""
+        return (x.float() * (x.float().square().mean(-1, keepdim=True) + eps).rsqrt()).to(x.dtype) * weight
+
+    bound = rms_norm.bind("one feature", torch=plain).options(dtypes="bfloat16", sizes={"d": 1})
+    assert not failures(run(bound, "torch", "native", checks=["reverse"]))
 
 
 def test_complex_examples_are_for_those_who_ask(run):
