@@ -47,7 +47,7 @@ OPENING = """\
 
 These are the faults that ruletest finds in the engines' own functions, on CPU. Each was held against the engine's
 docstrings and manual, and the sorting is model-labelled. Only wrong numbers and exceptions count as bugs:
-{bugs} in all.
+{bugs} in all. Some may share a cause, so mending them could take fewer changes.
 
 {totals}
 
