@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from .._backend import Array, Flat
 from .._evaluator import Evaluator
-from .._guard import Raised, attempt
+from .._guard import Raised
 from .._numerics.formats import Host
 from .._references import Comparison, compare
 from .._training import Training
@@ -71,8 +72,8 @@ def _overwritten(target: Target, training: Training, what: str) -> Iterator[Outc
                 training.overwrite(array)
             return own.hosts(pullback(own.direction_arrays("reverse", own.directions("reverse"))), "reverse")
 
-    if not isinstance(got := attempt(gradient), Raised):
-        found = compare(own, "reverse", got, own.sample("reverse").derivative, ("after the write", "otherwise"))
+    with suppress(Raised):
+        found = compare(own, "reverse", gradient(), own.sample("reverse").derivative, ("after the write", "otherwise"))
         if found.fault:
             cause = f"A later in-place write to the {what}s changes the gradient without an error"
             yield warning(found, f"{cause}, so keep tensors with save_for_backward and not on ctx.")

@@ -31,7 +31,7 @@ def run(target: Target) -> Iterator[Outcome]:
 
 def _repeats(own: Evaluator, mode: Mode) -> Iterator[Outcome]:
     first, rng = own.sample(mode), own.rng("repeat")
-    other, other_directions = own.nearby(rng), own.draw(mode, rng)
+    other = own.nearby(rng)
 
     def noise() -> list[Vector]:
         # The noise of a rule with state is that very state, so only what another order of summing explains counts.
@@ -43,28 +43,37 @@ def _repeats(own: Evaluator, mode: Mode) -> Iterator[Outcome]:
         labels = "after another call", "when returned"
         return compare(own, kind, later, earlier, labels, lambda: [np.zeros(1)] * len(later), advice=REUSED)
 
-    with own.running(calls=2):
-        outputs, derivative = own.run(mode, own.arguments(), own.direction_arrays(mode, first.directions))
-        value, found = own.hosts(outputs), own.hosts(derivative, mode)
-        own.run(mode, other.arguments(), own.direction_arrays(mode, other_directions))
-        value_later, found_later = own.hosts(outputs), own.hosts(derivative, mode)
-    yield compare(own, mode, found, first.derivative, ("called again", "at first"), noise, advice=STATE)
-    yield same(mode, found_later, found)
-    yield same(None, value_later, value)
+    def called_again() -> Iterator[Outcome]:
+        directions = own.draw(mode, rng)
+        with own.running(calls=2):
+            outputs, derivative = own.run(mode, own.arguments(), own.direction_arrays(mode, first.directions))
+            value, found = own.hosts(outputs), own.hosts(derivative, mode)
+            own.run(mode, other.arguments(), own.direction_arrays(mode, directions))
+            value_later, found_later = own.hosts(outputs), own.hosts(derivative, mode)
+        yield compare(own, mode, found, first.derivative, ("called again", "at first"), noise, advice=STATE)
+        yield same(mode, found_later, found)
+        yield same(None, value_later, value)
+
+    yield from called_again()
     if mode == "forward":
         return
+
+    def pulled() -> list[Host]:
+        return own.hosts(pullback(own.direction_arrays(mode, first.directions)), mode)
 
     with own.running(calls=2):
         pullback = own.backend.vjp(own.f, own.arguments())[1]
         own.backend.vjp(own.f, other.arguments())
-        interleaved = own.hosts(pullback(own.direction_arrays(mode, first.directions)), mode)
+        found = pulled()
     labels = "with another call before the pullback", "without"
-    yield compare(own, mode, interleaved, found, labels, noise, advice=STATE)
+    yield compare(own, mode, found, first.derivative, labels, noise, advice=STATE)
+    del found, other
 
     def second_pullback() -> Iterator[Outcome]:
         with own.running():
-            second = own.hosts(pullback(own.direction_arrays(mode, first.directions)), mode)
-        yield compare(own, mode, second, found, ("from a second pullback", "from the first"), noise, advice=STATE)
+            second = pulled()
+        labels = "from a second pullback", "from the first"
+        yield compare(own, mode, second, first.derivative, labels, noise, advice=STATE)
 
     yield Experiment(second_pullback, "a second pullback", fragile=True)
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from .._backend import Array, Device
+from .._errors import Unsupported
+from .._guard import Raised
 from .._numerics.formats import Vector, epsilon
 from .._numerics.tolerances import MARGIN, NEARBY
 from .evaluator import Directions, Evaluator, Mode, require_fit
@@ -89,6 +91,18 @@ class DeviceEvaluator(Evaluator):
             return self.xp.zeros(shape, dtype=getattr(self.xp, leaf.dtype), device=getattr(leaf.like, "device", None))
         require_fit(array, leaf, shape, mode)
         return self.device.detached(array) if self.trusted else self.snapshot(array)
+
+    def refusal(self, mode: Mode) -> Raised | None:
+        """What is kept for all the checks adds to the peak of memory, so nothing is kept twice or in vain."""
+        if mode not in self._samples:
+            super().refusal(mode)
+            if isinstance(sample := self._samples[mode], Raised):
+                self._directions.pop(mode, None)
+                if sample.declined:  # Its traceback holds the call's arrays.
+                    self._samples[mode] = Raised(Unsupported(str(sample.error)))
+            elif self.known_value and all(map(self.same_bits, sample.value, self.known_value)):
+                self._samples[mode] = replace(sample, value=self.known_value)
+        return super().refusal(mode)
 
     def noise(
         self, mode: Mode | None = None, directions: Directions = (), size: float = 0.0, pooled: bool = True

@@ -163,6 +163,10 @@ class FlatFunction:
             return backend.from_host(leaf.laid(self.point[index]), leaf.dtype, leaf.like)
 
         outputs = backend.call(watched, [fresh(index, leaf) for index, leaf in enumerate(self.inputs())])
+        if device := self.device:  # The first call's graph would keep a copy of each argument.
+            kept = [device.detached(y) if backend.owns(y) else y for y in self.result.leaves]
+            self.result = flatten(self.result.rebuild(kept), "out")
+            outputs = list(map(device.detached, outputs))
         return Survey(outputs, seen["changed"], seen["recorded"])
 
     def changed(self, leaves: Sequence[Any]) -> list[int]:

@@ -6,12 +6,13 @@ The functions that take `xp` run where the arrays are, in any array API namespac
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from array_api_compat import is_lazy_array
 
 from .formats import FORMATS, Table, Vector
 
@@ -20,6 +21,8 @@ Array = Any
 Reduce = Callable[..., list[Vector]]
 
 MOST_GROUPS = 2**16  # Beyond so many rows, neighbours are pooled, so that what leaves a device stays small.
+SLAB = 2**17  # So many entries of float64, and what is computed from them, stay in a processor's cache.
+MOST_SLABS = 32  # Each costs a GPU a dozen launches.
 GRID = (32, 64)  # A heat map has at most so many rows and columns.
 
 
@@ -129,46 +132,63 @@ def _pooled(xp: Any, values: Array) -> Array:
     return xp.sum(xp.reshape(padded, (-1, width)), axis=1)
 
 
-def _by_rows(xp: Any, values: Array) -> Array:
-    return xp.sum(values, axis=-1) if values.ndim > 1 else values
+def slabs(xp: Any, *arrays: Array) -> Iterator[list[Array]]:
+    """Arrays of one shape as matrices, in blocks of rows, so that no wide copy of a whole array is made.
+
+    An engine that compiles the statistic fuses its passes itself, and gets one block.
+    """
+    rows, columns = _as_matrix(arrays[0].shape)
+    matrices = [xp.reshape(array, (rows, columns)) for array in arrays]
+    count = 1 if is_lazy_array(arrays[0]) else min(MOST_SLABS, rows * columns // SLAB + 1)
+    height = -(-rows // count)
+    for start in range(0, rows, height):
+        yield [matrix[start : start + height] for matrix in matrices]
 
 
-def _squares(xp: Any, values: Array) -> tuple[list[Array], Array]:
-    """The squares of a profile's norms, and those of the rows."""
-    squares = values * values
-    rows, leading = _by_rows(xp, squares), tuple(range(values.ndim - 1))
+def _squares(xp: Any, shape: Sequence[int], blocks: Sequence[Sequence[Array]]) -> tuple[list[Array], Array]:
+    """The squares of a profile's norms, and those of the units that count as independent: rows, or else entries."""
+    by_rows, by_columns, peaks = zip(*blocks, strict=True)
+    rows, columns, leading = xp.reshape(xp.concat(by_rows), shape[:-1]), sum(by_columns), tuple(range(len(shape) - 1))
     slices = [xp.sum(rows, axis=(*leading[:axis], *leading[axis + 1 :])) for axis in leading if len(leading) > 1]
     if leading:
-        slices = [*(slices or [rows]), xp.sum(squares, axis=leading), *([rows] if slices else [])]
-    elif values.ndim:
-        slices = [squares]
-    return [xp.sum(rows), xp.max(squares), *(_pooled(xp, each) for each in slices)], _pooled(xp, rows)
+        slices = [*(slices or [rows]), columns, *([rows] if slices else [])]
+    elif shape:
+        slices = [columns]
+    norms = [xp.sum(rows), xp.max(xp.stack(peaks)), *(_pooled(xp, each) for each in slices)]
+    return norms, _pooled(xp, rows if leading else columns)
 
 
-def _of_error(xp: Any, error: Array, true: Array) -> list[Array]:
-    size, rows = _squares(xp, true)
-    return [*_squares(xp, error)[0], *size, _pooled(xp, _by_rows(xp, error * true)), rows]
+def _of_error(xp: Any, shape: Sequence[int], blocks: Iterable[Sequence[Array]]) -> list[Array]:
+    """Each block has the errors of some rows, and their truth."""
+
+    def sums(squares: Array) -> tuple[Array, ...]:
+        return xp.sum(squares, axis=1), xp.sum(squares, axis=0), xp.max(squares)
+
+    found = [(sums(e * e), sums(t * t), xp.sum(e * t, axis=1 if len(shape) > 1 else 0)) for e, t in blocks]
+    errors, truths, products = zip(*found, strict=True)
+    size, units = _squares(xp, shape, truths)
+    return [*_squares(xp, shape, errors)[0], *size, _pooled(xp, xp.concat(products)), units]
 
 
 def _sums(xp: Any, got: Array, true: Array) -> list[Array]:
-    true = xp.astype(true, xp.float64, copy=False)
-    return _of_error(xp, got - true, true)
+    wide = ([xp.astype(part, xp.float64, copy=False) for part in pair] for pair in slabs(xp, got, true))
+    return _of_error(xp, true.shape, ((ours - theirs, theirs) for ours, theirs in wide))
 
 
-def _where_known(xp: Any, got: Array, true: Array, limit: float) -> tuple[Array, Array, Array]:
+def _where_known(xp: Any, got: Array, true: Array, limit: float) -> tuple[Array, Array]:
     got, true = xp.astype(got, xp.float64), xp.astype(true, xp.float64)
     known = xp.abs(true) < limit
     error = xp.where(xp.isfinite(got), got - true, math.inf)
-    return xp.where(known, error, 0.0), xp.where(known, true, 0.0), known
+    return xp.where(known, error, 0.0), xp.where(known, true, 0.0)
 
 
 def _sums_where_known(xp: Any, got: Array, true: Array, limit: float) -> list[Array]:
-    error, true, known = _where_known(xp, got, true, limit)
-    return [*_of_error(xp, error, true), xp.sum(known)]
+    found = _of_error(xp, true.shape, (_where_known(xp, ours, theirs, limit) for ours, theirs in slabs(xp, got, true)))
+    return [*found, sum(xp.sum(xp.abs(xp.astype(part, xp.float64)) < limit) for (part,) in slabs(xp, true))]
 
 
 def _cells(xp: Any, got: Array, true: Array, limit: float) -> list[Array]:
-    error, known_true, _ = _where_known(xp, got, true, limit)
+    error, known_true = _where_known(xp, got, true, limit)
 
     def cells(values: Array) -> Array:
         table = xp.reshape(values * values, _as_matrix(values.shape))

@@ -78,7 +78,7 @@ class KernelReference:
 
     def along(self, candidate: Evaluator, mode: Mode, directions: Directions) -> Comparison:
         point = Point(candidate, self.truth, mode, directions)
-        return self._judge(point.measured(mode, point.true()))
+        return self._judge(point.measured(mode, replace(point.true(), value=[])))
 
     def _judge(self, point: Point) -> Comparison:
         candidate, arithmetic = point.candidate, self.arithmetic or point.candidate.arithmetic

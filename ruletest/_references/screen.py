@@ -13,6 +13,7 @@ from typing import Any
 from .._evaluator import Evaluator, Mode, Sample
 from .._guard import Raised, attempt
 from .._numerics.formats import Host
+from .._numerics.profiles import slabs
 from .._numerics.tolerances import COARSEST, ENTRY_TOLERANCE, MARGIN
 from ._kernel_samples import scrambled
 
@@ -37,9 +38,11 @@ class Screen:
 
     @cached_property
     def passes(self) -> bool:
-        if self._line is None:
-            return False
-        level, slope, spread = self._line
+        passes = self._line is not None and self._fits(*self._line)
+        vars(self).pop("_direction", None)  # It is as large as the arguments.
+        return passes
+
+    def _fits(self, level: float, slope: float, spread: float) -> bool:
         gap = abs((self._level_at(FINE) - level) / FINE - slope)
         if gap < max(self._candidate.epsilon, ENTRY_TOLERANCE) * spread:
             return True
@@ -73,5 +76,6 @@ class Screen:
 
 def _products(xp: Any, wide: Host, weights: Host) -> list[Any]:
     """The sum of the products and of their squares, without those that are not finite."""
-    products = xp.reshape(xp.nan_to_num(wide * weights, nan=0.0, posinf=0.0, neginf=0.0), (-1,))
-    return [xp.sum(products), products @ products]
+    blocks = (xp.nan_to_num(a * b, nan=0.0, posinf=0.0, neginf=0.0) for a, b in slabs(xp, wide, weights))
+    sums = [(xp.sum(products), xp.sum(products * products)) for products in blocks]
+    return [sum(part) for part in zip(*sums, strict=True)]
