@@ -26,9 +26,7 @@ class Training:
     """Subclass it. Every member is optional."""
 
     # Each makes a function of the same value, by name.
-    no_grad: Mapping[str, Wrapper] = MappingProxyType(
-        {}
-    )  # These evaluate without a derivative, and a rule must accept them.
+    no_grad: Mapping[str, Wrapper] = MappingProxyType({})  # These need no derivative, and a rule must accept them.
     inference: Mapping[str, Wrapper] = MappingProxyType({})  # So do these, but a rule that refuses one is only fragile.
     checkpoints: Mapping[str, Wrapper] = MappingProxyType({})  # These compute the function again for its pullback.
 
@@ -43,6 +41,10 @@ class Training:
     def session(self) -> AbstractContextManager[object]:
         """Every experiment runs in this. It raises `Unsupported` for a function that itself needs a derivative."""
         return nullcontext()
+
+    def outside_graph(self, f: Flat, xs: Sequence[Array]) -> list[int]:
+        """The inputs that the recorded graph lacks. Only a side effect of the pullback can give them a gradient."""
+        return []
 
     def hazards(
         self,

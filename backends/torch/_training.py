@@ -20,9 +20,9 @@ from ruletest._errors import Unsupported, quote
 from ruletest._training import Parameters, Training
 
 from ._compile import eagerly
-from ._nodes import nodes
+from ._nodes import leaves, nodes
 from ._refusals import needs_whole_backward
-from ._subclasses import on_plain_tensors
+from ._subclasses import on_plain_tensors, plain, with_class_of
 
 # A function that calls one of these needs its argument to require grad, whatever its rules do.
 NEED_GRAD = {unwrap(f).__code__ for f in (torch.autograd.grad, torch.autograd.backward, torch.Tensor.register_hook)}
@@ -32,7 +32,7 @@ def _within(setting: Callable[[], AbstractContextManager[object]], tracked: bool
     def evaluate(xs: Sequence[Array]) -> list[Array]:
         with setting():
             # A tensor that is made in inference mode has no version counter.
-            return f(xs if tracked else [x.detach().clone() for x in xs])
+            return f(xs if tracked else [with_class_of(x, plain(x).detach().clone()) for x in xs])
 
     return evaluate
 
@@ -95,6 +95,12 @@ class TorchTraining(Training):
                     raise Unsupported(f"the function takes a derivative itself: {quote(error)}") from error
                 raise
 
+    def outside_graph(self, f: Flat, xs: Sequence[Array]) -> list[int]:
+        f, xs = on_plain_tensors(f, xs)
+        inputs = [x.detach().requires_grad_() for x in xs]
+        reached = set(map(id, leaves(f(inputs))))
+        return [i for i, x in enumerate(inputs) if id(x) not in reached]
+
     def hazards(
         self,
         f: Callable[[Sequence[Array], Sequence[Array]], list[Array]],
@@ -124,7 +130,8 @@ class _Parameters(Parameters):
         self._f, self._leaves = f, [x.detach().requires_grad_() for x in xs]
 
     def backward(self, cotangents: Sequence[Array]) -> list[Array | None]:
-        pairs = [(y, w) for y, w in zip(self._f(self._leaves), cotangents, strict=True) if y.requires_grad]
+        outputs = [y if y.layout is torch.strided else y.to_dense() for y in self._f(self._leaves)]
+        pairs = [(y, w) for y, w in zip(outputs, cotangents, strict=True) if y.requires_grad]
         try:
             if pairs:  # `inputs` leaves the gradients of what the function closes over as they are.
                 torch.autograd.backward([y for y, _ in pairs], [w for _, w in pairs], inputs=self._leaves)

@@ -43,12 +43,15 @@ def _repeats(own: Evaluator, mode: Mode) -> Iterator[Outcome]:
         labels = "after another call", "when returned"
         return compare(own, kind, later, earlier, labels, lambda: [np.zeros(1)] * len(later), advice=REUSED)
 
+    def once(copies: list[Host], kept: list[Host]) -> list[Host]:
+        """A large array that is kept already need not be kept again."""
+        return [old if own.same_bits(new, old) else new for new, old in zip(copies, kept, strict=True)]
+
     def called_again() -> Iterator[Outcome]:
-        directions = own.draw(mode, rng)
         with own.running(calls=2):
             outputs, derivative = own.run(mode, own.arguments(), own.direction_arrays(mode, first.directions))
-            value, found = own.hosts(outputs), own.hosts(derivative, mode)
-            own.run(mode, other.arguments(), own.direction_arrays(mode, directions))
+            value, found = once(own.hosts(outputs), first.value), once(own.hosts(derivative, mode), first.derivative)
+            own.run(mode, other.arguments(), own.direction_arrays(mode, own.draw(mode, rng)))
             value_later, found_later = own.hosts(outputs), own.hosts(derivative, mode)
         yield compare(own, mode, found, first.derivative, ("called again", "at first"), noise, advice=STATE)
         yield same(mode, found_later, found)

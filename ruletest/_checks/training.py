@@ -17,6 +17,11 @@ from ._check import Check, Experiment, Outcome, Vacuous, Violation, warning
 from ._constants import Constants
 from ._target import Target
 
+SIDE_EFFECT = (
+    "A gradient that the pullback adds to .grad itself, as a reentrant checkpoint does for its parameters, is lost "
+    "when no argument of that call requires grad."
+)
+
 
 def needs(target: Target) -> str | None:
     if target.case.inplace is not None:
@@ -96,7 +101,14 @@ def _frozen(target: Target, training: Training, mode: Mode, frozen: set[int], la
         return
     yield value
     advice = "The rule must give each gradient whichever of the others are needed."
-    yield compare(own, mode, got, expected, (label, "otherwise"), advice=advice)
+    if (same := compare(own, mode, got, expected, (label, "otherwise"), advice=advice)).fault and mode == "reverse":
+        with part.running():
+            outside = training.outside_graph(own.f, own.arguments())
+        excused = [expected[i] if i in outside else each for i, each in enumerate(got)]
+        if outside and not compare(own, mode, excused, expected, (label, "otherwise")).fault:
+            yield warning(same, SIDE_EFFECT)
+            return
+    yield same
 
 
 def _unused(target: Target, training: Training, unused: set[int], label: str) -> Iterator[Outcome]:

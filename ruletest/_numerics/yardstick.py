@@ -22,6 +22,7 @@ MODERATE = 3  # From so many times the yardstick, the whole gets a warning.
 JITTER = 2  # To redraw every rounding, each input and direction moves by up to so many roundings.
 ONE_ROUNDING = 1 / 4  # One rounding of each would change the result by about this share of what that move does.
 FEW_ENTRIES = 16  # Below this count, the norm of a rounding error is no stable statistic.
+MOST = 0.9  # A single entry's error has a long tail, so it is held against what this share of the entries stay under.
 CHANCE = 2  # One sample of a random error may be so many times the worst of a few others.
 
 
@@ -127,7 +128,7 @@ class Yardstick:
             if norm == 1:
                 common = typical * found.error_norm / self.typical(found, 0)[0]
             elif found.counts[norm] < FEW_ENTRIES:
-                common = CHANCE * np.median(error)
+                common = CHANCE * np.quantile(error, MOST)
             else:
                 common = typical * np.median(error / typical)
             # A single row or entry may have the worst case of a rounding, where the whole has the typical one.

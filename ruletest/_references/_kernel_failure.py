@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._evaluator import Evaluator
+from .._evaluator import Evaluator, direction_name
 from .._guard import Raised, attempt
 from .._numerics.formats import epsilon
 from .._numerics.profiles import heat
 from .._numerics.yardstick import Excess, Yardstick
 from .._results import Evidence
 from ._kernel_samples import Point
-from ._kernel_words import sentence, standard
+from ._kernel_words import name, sentence, standard
 from .base import Comparison
 
 ADVICE = {
@@ -38,7 +38,9 @@ def failure(
     if plain and yardstick.plain and not isinstance(sample := attempt(lambda: point.run(plain)), Raised):
         usual = np.maximum(usual, np.nan_to_num(heat(reduce, sample.derivative[index], true, leaf.dtype)[0], posinf=0))
     cells = np.where(error > 0, error / usual, 0.0)
-    entry = leaf.entry(int(worst))
+    what = name(leaf, point.mode)
+    along = f", for a random {direction_name(point.mode)}" if point.mode else ""
+    entry = what + leaf.entry(int(worst)).removeprefix(leaf.path) + along
     kind = "lost" if math.isinf(excess.ratio) else "bias" if excess.biased else "local" if excess.norm else "whole"
     truth = max((each.dtype for each in point.truth.inputs), key=epsilon)
     lines += [f"At its worst, {entry}:  in {leaf.dtype} {got:.5g}   in {truth} {expected:.5g}", ADVICE[kind]]
@@ -47,7 +49,7 @@ def failure(
         got=got,
         expected=expected,
         discrepancy=abs(got - expected) / abs(expected) if expected else math.inf,
-        leaf=leaf.path,
+        leaf=what,
         shape=leaf.shape,
         heat=tuple(tuple(float(f"{cell:.3g}") for cell in row) for row in cells),
         heat_unit=f"times the error of {standard(yardstick)}",
