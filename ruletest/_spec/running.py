@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -11,7 +12,7 @@ from itertools import takewhile
 import numpy as np
 
 from .. import _registry
-from .._domains.base import Recipe
+from .._domains.base import Recipe, Rejected
 from .._driver import EVERY_ARGUMENT, examine_case
 from .._errors import SpecError, UsageError
 from .._evaluator import MODES, Case, Options
@@ -20,6 +21,7 @@ from .._guard import DeviceLost, OutOfTime
 from .._results import Level, Result, Status
 from . import screening
 from .cases import base_case
+from .centring import centred
 from .examples import Example, make
 from .growth import Dropped
 from .language import Spec
@@ -213,8 +215,18 @@ class Item:
             elif objection:
                 skips = {**dict.fromkeys(names, objection), **skips}
             else:
-                yield from examine_case(case, names, _within_calls if trial.grown else None).marked()
+                yield from self._examined(case, trial, names)
         yield from (self._skipped(example, name, skips[name]) for name in trial.checks if name in skips)
+
+    def _examined(self, case: Case, trial: Trial, checks: Sequence[str]) -> Sequence[Result]:
+        example = trial.example
+        results = examine_case(case, checks, _within_calls if trial.grown else None).marked()
+        if example.recipe.beside and any(result.status.failed for result in results):
+            with suppress(Rejected):
+                exact = make(self.definition, replace(example.recipe, beside=False), example.name)
+                if other := centred(case, self.case(replace(trial, example=exact))):
+                    return examine_case(other, checks).marked()
+        return results
 
     def _screened(self, case: Case, trial: Trial) -> tuple[Case, str | None]:
         example = trial.example

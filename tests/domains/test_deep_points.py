@@ -1,5 +1,7 @@
 """Ties between arguments, triangles that are not read, and points a few roundings beside a special one."""
 
+from importlib import import_module
+
 import numpy as np
 import pytest
 
@@ -49,6 +51,11 @@ def test_a_formula_that_cancels_beside_its_special_case(reach, status):
 
     exprel.derivative(lambda xp, x, y: xp.where(abs(x) <= reach, 0.5 + x / 3, (xp.exp(x) - y) / x))
     assert statuses(exprel, "zero") == {"pass"} and statuses(exprel, "near-zero") == {status}
+
+
+@pytest.mark.parametrize(("module", "name"), [("least_squares", "pinv"), ("resampling", "map_coordinates")])
+def test_rounding_or_a_kink_beside_a_point_is_no_fault(module, name):
+    assert statuses(getattr(import_module(f"ruletest.specs.{module}"), name), "near-identity") == {"pass"}
 
 
 def test_what_is_declined_at_a_point_is_declined_beside_it():
