@@ -16,6 +16,7 @@ from .._guard import Raised, attempt
 from .._numerics.formats import DOUBLE, FORMATS, epsilon, widened
 from .._numerics.tolerances import FEW, GROSS
 from .._references import Comparison, FiniteDifferences, KernelReference
+from .._references._kernel_words import percent
 from .._references.screen import Screen
 from .._results import Level
 
@@ -38,12 +39,13 @@ class Kernel:
         found = self.reference.compare(candidate, mode)
         if mode == "forward" and found.holds:
             found = self._each_input(candidate, found)
-        if not found.holds or self.screen.passes:
+        if not found.holds:
             return found
-        truth = replace(self.on_host, spaces=candidate.spaces)
-        if (own := FiniteDifferences(truth).compare(truth, mode)).fault:
-            return replace(own, fault=f"The rule agrees with its reference, but both are wrong.\n{own.fault}")
-        return found
+        if not self.screen.passes:
+            truth = replace(self.on_host, spaces=candidate.spaces)
+            if (own := FiniteDifferences(truth).compare(truth, mode)).fault:
+                return replace(own, fault=f"The rule agrees with its reference, but both are wrong.\n{own.fault}")
+        return replace(found, notes=(f"a bias above {percent(found.resolution)} would have shown", *found.notes))
 
     def _each_input(self, candidate: Evaluator, together: Comparison) -> Comparison:
         """A large input's share of the tangent hides a small one's. At `quick`, the gradient is left to show those."""

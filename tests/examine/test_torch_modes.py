@@ -133,8 +133,9 @@ def test_a_backward_that_adds_to_a_weights_grad_itself(x, factor, verdict):
 
             @staticmethod
             def backward(ctx, g):
-                with torch.enable_grad():
-                    (ctx.saved_tensors[0].detach() * weight).backward(factor * g)
+                if weight.requires_grad:
+                    with torch.enable_grad():
+                        (ctx.saved_tensors[0].detach() * weight).backward(factor * g)
                 return g * weight
 
         return Recomputed.apply(x)
