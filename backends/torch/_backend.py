@@ -67,7 +67,9 @@ class TorchBackend(Backend):
         kind, device = getattr(torch, dtype), _placing.chosen() if like is None else like.device
         if host.flags.c_contiguous or min(host.strides) < 0 or not host.size:
             # The copy moves the values into torch's own memory, which the function may resize.
-            shareable = host if host.flags.carray and min(host.strides, default=0) >= 0 else np.array(host, order="C")
+            # NumPy lets a complex128 start at any multiple of 8 bytes, where torch's aligned loads crash.
+            fits = host.flags.carray and min(host.strides, default=0) >= 0 and not host.ctypes.data % host.itemsize
+            shareable = host if fits else np.array(host, order="C")
             return with_class_of(like, torch.from_numpy(shareable).to(device, kind, copy=True))
         strides = [step // host.itemsize for step in host.strides]
         tensor = strided(host.shape, strides, kind, device)

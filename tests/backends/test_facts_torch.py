@@ -203,3 +203,9 @@ def test_bfloat16_reaches_the_host_exactly_through_float32():
 def test_the_gradient_of_the_squared_modulus_is_2z():
     z = torch.tensor(1 + 1j, requires_grad=True)
     assert torch.autograd.grad((z * z.conj()).real, z)[0] == 2 + 2j
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_complex_view_of_real_numbers_reaches_torch_wherever_it_starts(start):
+    host = np.arange(1.0, 4.0)[start : start + 2].view(complex).reshape(())
+    assert load("torch").from_host(host, "complex128").item() == complex(start + 1, start + 2)
