@@ -259,7 +259,8 @@ def swiglu_detached_gate():
 def log_gamma_order():
     """Digamma, used by the rule, is itself given polygamma(2) as derivative, not polygamma(1)."""
     digamma = jax.custom_jvp(lambda x: on_host(special.digamma, x, x))
-    digamma.defjvps(lambda t, y, x: t * on_host(partial(special.polygamma, 2), x, x))
+    tetragamma = partial(special.polygamma, 2)
+    digamma.defjvps(lambda t, y, x: t * on_host(tetragamma, x, x))
     fn = jax.custom_jvp(lambda x: on_host(special.gammaln, x, x))
     fn.defjvps(lambda t, y, x: t * digamma(x))
     return fn, (uniform(25, 0.7, 4, 5),)
