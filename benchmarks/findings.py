@@ -67,6 +67,8 @@ derivative by finite differences, and takes a true value from a closed form or m
 is an entry in `specs/known/`, which holds for one release of its engine, at seed 0. Another seed or CPU may meet it at
 a point that the entry does not name, or miss it: at repeated singular values, for one, it shows only if LAPACK's
 rounding leaves them equal. The faults without specs come from [PyTorch's operator samples](figures.md).
+
+The audit's findings in [other libraries](findings/libraries.md) have a page of their own, and are not counted here.
 """
 SCRIPTS = """\
 # Scripts for the findings in {title}

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 PATIENCE = 240  # seconds before a process counts as hung, on a loaded machine
+OTHER_PLUGINS_OFF = "-p no:jaxtyping"  # It comes with Equinox, and imports NumPy into every session.
 HEADER = "from ruletest import array, spec\n"
 
 
@@ -52,7 +53,8 @@ class Project:
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8"} | options
-        environment = inherited | {"PATH": path, "PYTHONUTF8": "1", "COLUMNS": "120"} | (env or {})
+        settings = {"PATH": path, "PYTHONUTF8": "1", "COLUMNS": "120", "PYTEST_ADDOPTS": OTHER_PLUGINS_OFF}
+        environment = inherited | settings | (env or {})
         return subprocess.Popen(shlex.split(command), cwd=self.root / cwd, env=environment, **options)
 
     def run(self, command, expect, **options):

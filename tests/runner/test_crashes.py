@@ -35,7 +35,7 @@ def test_a_dying_rule_costs_only_its_own_cells(project, command):
     if command.startswith("ruletest"):
         for name, (_, cause) in DEATHS.items():
             assert all(cause in reason for reason in reasons(project, name))
-        assert any(f"{project.root}/specs/a.py:" in reason for reason in reasons(project, "segfaults"))
+        assert any(" at specs/a.py:" in reason for reason in reasons(project, "segfaults"))
 
 
 @pytest.mark.parametrize(("workers", "hang"), [("", HANG_IN_C), ("-n 0", "time.sleep(600)")])
