@@ -2,9 +2,9 @@
 
     python benchmarks/kernels.py [time] [memory] [--repeats N] [--only WORD]
 
-The peer for time is the rule in FlashAttention's tests: the kernel's worst error, in its value and gradients, is at most
-twice that of plain code in the same dtype. Times are warm medians, the sides taking turns. The peer for memory is the
-forward and backward of the reference in float64. Each peak is the growth of a fresh process's resident memory.
+The peer for time is the rule in FlashAttention's tests: the kernel's worst error, in its value and gradients, is at
+most twice that of plain code in the same dtype. Times are warm medians, the sides taking turns. The peer for memory is
+the forward and backward of the reference in float64. Each peak is the growth of a fresh process's resident memory.
 """
 
 from __future__ import annotations

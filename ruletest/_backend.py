@@ -94,6 +94,10 @@ class Device(Protocol):
 
     def same_bits(self, one: Array, other: Array) -> bool: ...
 
+    def widened(self, f: Flat) -> Flat:
+        """The function with every floating array inside it in float64, those that it closes over too. Optional."""
+        return f
+
     def reduce(self, statistic: Callable[..., list[Array]], *arrays: Any) -> list[NDArray[Any]]:
         """The results of `statistic(xp, *arrays)` with float64 available, as float64 vectors on the host."""
 

@@ -1,12 +1,13 @@
 """What another package needs to add a check, a reference, a backend or a report format. See docs/extending.md."""
 
-from ._backend import Array, Backend, Branches, Flat, FlatRule, Formula, Pullback, Storage
+from ._backend import Array, Backend, Branches, Device, Flat, FlatRule, Formula, Pullback, Storage
 from ._checks import Check, Experiment, Holds, Outcome, Target, Vacuous, Violation
 from ._errors import Unsupported
 from ._evaluator import Evaluator, Leaf, Mode, Sample
 from ._record import Record, Renderer
 from ._references import Comparison, Computed, FiniteDifferences, Reference, compare
 from ._results import Evidence, Level, Result, Status
+from ._training import Training
 
 __all__ = [
     "Array",
@@ -15,6 +16,7 @@ __all__ = [
     "Check",
     "Comparison",
     "Computed",
+    "Device",
     "Evaluator",
     "Evidence",
     "Experiment",
@@ -36,6 +38,7 @@ __all__ = [
     "Status",
     "Storage",
     "Target",
+    "Training",
     "Unsupported",
     "Vacuous",
     "Violation",

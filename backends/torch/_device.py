@@ -10,8 +10,9 @@ import torch
 from array_api_compat import torch as xp
 from numpy.typing import NDArray
 
-from ruletest._backend import Array, Device
+from ruletest._backend import Array, Device, Flat
 
+from . import _widening
 from ._subclasses import plain, with_class_of
 
 INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -51,6 +52,9 @@ class TorchDevice(Device):
         tensor = self.detached(array).resolve_conj().resolve_neg()
         tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
         return tensor.view(INTEGERS[tensor.element_size()])
+
+    def widened(self, f: Flat) -> Flat:
+        return _widening.widened(f)
 
     def reduce(self, statistic: Callable[..., list[Array]], *arrays: Any) -> list[NDArray[Any]]:
         found = [each.reshape(-1).double() for each in statistic(xp, *arrays)]

@@ -83,12 +83,16 @@ def open_kernel(function: FlatFunction, runtime: Runtime, arrays: Sequence[Array
     truth = replace(own, f=cast(case.backend, reference(widened), wide), known_value=None, trusted=True)
     truth = replace(truth, inputs=function.inputs(widened), outputs=wide, setting=case.backend.promotion)
     plain = replace(own, f=cast(case.backend, reference(str), outputs), known_value=None, trusted=True)
-    screen = Screen(own, truth)
-    judge = KernelReference(truth, lambda: plain, on_truth=screen.record)
-    offered = (mode for mode in reversed(MODES) if mode in options.modes and not own.refusal(mode))
-    if isinstance(failure := attempt(lambda: judge.point(own, next(offered, None))), Raised):
-        return f"in float64 the reference raises {failure}"
-    return Kernel(function, own, judge, screen)
+    mode = next((mode for mode in reversed(MODES) if mode in options.modes and not own.refusal(mode)), None)
+    failures = []
+    # A reference that closes over a narrow matrix cannot multiply a float64 one by it.
+    for wide_enough in truth, replace(truth, f=device.widened(truth.f)):
+        screen = Screen(own, wide_enough)
+        judge = KernelReference(wide_enough, lambda: plain, on_truth=screen.record)
+        if not isinstance(failure := attempt(partial(judge.point, own, mode)), Raised):
+            return Kernel(function, own, judge, screen)
+        failures.append(failure)
+    return f"in float64 the reference raises {failures[0]}"
 
 
 def cast(backend: Backend, f: Flat, leaves: Sequence[Leaf]) -> Flat:

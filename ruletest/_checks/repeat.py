@@ -70,7 +70,7 @@ def _repeats(own: Evaluator, mode: Mode) -> Iterator[Outcome]:
         found = pulled()
     labels = "with another call before the pullback", "without"
     yield compare(own, mode, found, first.derivative, labels, noise, advice=STATE)
-    del found, other
+    del found
 
     def second_pullback() -> Iterator[Outcome]:
         with own.running():

@@ -91,10 +91,10 @@ class Yardstick:
         if not found.true_norm:
             return math.inf
         # The standard error misses a rounding that all the rows share, and a result that has only one entry.
-        chance = [BIAS * _shared(move.bias, move) for move in self.moves]
+        # Among many entries plain code shows that better than the moves, which equal inputs make alike.
+        moves = () if self.plain and found.size >= FEW_ENTRIES else self.moves
+        chance = [BIAS * _shared(move.bias, move) for move in moves]
         chance += [CHANCE * _shared(each.bias - self.plain[0].bias, each, self.plain[0]) for each in self.plain]
-        # Where terms cancel so far that plain code keeps no digit, right code may as well round the result to zero.
-        chance += [each.error_norm / each.true_norm for each in self.plain if each.error_norm > each.true_norm > 0]
         own = self.arithmetic.bias * self.arithmetic.unseen + self._spacing(found.size) / found.true_norm
         return own + max(SIGMAS * found.bias_error, *chance, 0.0)
 

@@ -222,12 +222,14 @@ def coherent(candidate: Evaluator) -> list[Host]:
     """Cotangents that lean towards a constant and towards the result, as those of real losses do.
 
     A rule's terms in the mean of the cotangent, or in its product with the result, shrink with the width of a row if
-    the cotangent is purely random.
+    the cotangent is purely random. Weights of both signs would scatter the constant again, so it is also turned by the
+    sign with which each result depends on the argument's entry in its place.
     """
-    xp, found = candidate.xp, []
-    for given, y, leaf in zip(
-        candidate.draw("reverse", candidate.rng("coherent")), candidate.value, candidate.outputs, strict=True
-    ):
-        lean = xp.where(xp.isfinite(y), 1 + xp.astype(xp.sign(y), given.dtype), 0) / MARGIN
+    xp, found, sample = candidate.xp, [], candidate.sample("reverse")
+    drawn = candidate.draw("reverse", candidate.rng("coherent"))
+    for given, first, y, leaf in zip(drawn, sample.directions, candidate.value, candidate.outputs, strict=True):
+        alike = islice((gradient * first for gradient in sample.derivative if gradient.shape == y.shape), 1)
+        lean = sum(xp.astype(xp.sign(part), given.dtype) for part in (y, *alike)) + 1
+        lean = xp.where(xp.isfinite(y) & xp.isfinite(lean), lean, 0) / MARGIN
         found.append(given if leaf.size == 1 else candidate.rounded(given / 2 + lean, leaf.dtype))
     return found

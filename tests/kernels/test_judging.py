@@ -176,3 +176,28 @@ def test_the_long_tail_of_a_built_in_layer_norm_is_no_failure(normal):
 
     args = tuple(normal(*shape, dtype=torch.float16) for shape in ((32, 256), (256,), (256,)))
     ruletest.check(lambda x, w, b: F.layer_norm(x, (256,), w, b, 1e-6), args, reference=plain, level="quick")
+
+
+def layer_norm(x, w, centre=lambda mean: mean):
+    return rms_norm(x - centre(x.mean(-1, keepdim=True)), w)
+
+
+def test_a_term_that_random_cotangents_average_out_is_found(fused, normal):
+    kernel = fused(lambda x, w: layer_norm(x, w, torch.detach))
+    report = ruletest.examine(kernel, (normal(8, 4096), normal(4096)), reference=layer_norm)
+    assert failure(report).check == "precision"
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1.0, "pass"), (1.02, "fail")])
+def test_inputs_of_few_distinct_values_do_not_excuse_a_bias(fused, normal, factor, verdict):
+    kernel, far = fused(layer_norm, fault=lambda dx, dw: dx.mul_(factor)), (normal(64, 256) + 30).detach()
+    report = ruletest.examine(kernel, (far.requires_grad_(), normal(256)), reference=layer_norm, level="quick")
+    assert report.verdict == verdict, report
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1.0, "pass"), (1.01, "fail")])
+def test_a_reference_may_close_over_a_narrow_matrix(fused, normal, factor, verdict):
+    w = normal(96, 48).detach()
+    kernel = fused(lambda x: x @ w.float(), fault=lambda dx: dx.mul_(factor))
+    report = ruletest.examine(kernel, (normal(40, 96),), reference=lambda x: x @ w, level="quick")
+    assert report.verdict == verdict, report
