@@ -14,6 +14,10 @@ import ruletest
 from ruletest._cli import main
 
 
+def untimed(report):
+    return report | {"items": [item | {"seconds": 0} for item in report["items"]]}
+
+
 def test_a_run_prints_the_table_and_the_failure_and_writes_every_report(sample):
     statuses = sample.statuses("reference")
     assert "fail" in statuses.pop("halved")
@@ -38,7 +42,7 @@ def test_a_run_prints_the_table_and_the_failure_and_writes_every_report(sample):
 )
 def test_results_are_the_same_whatever_the_runner_order_or_workers(sample, command):
     sample.run(command, 1)
-    assert sample.report("again") == sample.report("reference")
+    assert untimed(sample.report("again")) == untimed(sample.report("reference"))
 
 
 def test_merged_shards_equal_one_run_and_a_missing_shard_is_no_success(sample):
@@ -90,7 +94,7 @@ def test_a_run_split_over_two_socket_workers(sample, command):
         for process in servers:
             process.communicate(timeout=60)
     assert [(sample.root / f"worked-{number}").read_text() for number in range(2)] == ["True", "True"]
-    assert sample.report("far") == sample.report("reference")
+    assert untimed(sample.report("far")) == untimed(sample.report("reference"))
 
 
 def test_a_worker_that_cannot_be_reached_is_named_without_a_traceback(sample):
