@@ -1,7 +1,7 @@
 """A model as the function has its parameters checked, and only what its framework would train."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -18,6 +18,7 @@ examine = partial(ruletest.examine, level="quick", only="reverse")
 twins = pytest.mark.parametrize(("factor", "verdict"), [(2, "pass"), (2.1, "fail")])
 
 
+@cache  # A new function would be compiled at each call.
 def square_with(factor):
     square = jax.custom_vjp(lambda w: w * w)
     square.defvjp(lambda w: (w * w, w), lambda w, g: (factor * w * g,))

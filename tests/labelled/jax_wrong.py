@@ -166,15 +166,14 @@ def bfloat16_softmax_temperature():
 def float32_only_scan():
     """The carry is fixed to float32, and the reverse scan decays once too often: 3% off."""
 
-    def run(step, xs, reverse=False):
-        start = jnp.zeros(xs.shape[1:], "float32")
-        return lax.scan(lambda h, x: (step(h, x),) * 2, start, xs, reverse=reverse)[1]
+    def scan(step, reverse=False):
+        def body(h, x):
+            return (step(h, x),) * 2
 
-    fn = jax.custom_vjp(lambda xs: run(lambda h, x: 0.97 * h + x, xs))
-    fn.defvjp(
-        lambda xs: (fn(xs), None),
-        lambda _, gs: (run(lambda h, g: 0.97 * (h + g), gs, reverse=True),),
-    )
+        return lambda xs: lax.scan(body, jnp.zeros(xs.shape[1:], "float32"), xs, reverse=reverse)[1]
+
+    fn, backwards = jax.custom_vjp(scan(lambda h, x: 0.97 * h + x)), scan(lambda h, g: 0.97 * (h + g), reverse=True)
+    fn.defvjp(lambda xs: (fn(xs), None), lambda _, gs: (backwards(gs),))
     return fn, (normal(15, 10, 3, dtype="float32"),)
 
 
