@@ -10,7 +10,7 @@ PARTS := build/suite-sample
 SAMPLE := :tanh: or :softmax: or :matmul: or :cholesky: or :axpy: or :loop_product:
 
 # These reach every dependency and both engines, and rely on no behaviour of one release.
-QUICK := tests/examine tests/spec tests/domains tests/backends/test_install*.py tests/backends/test_releases.py \
+QUICK := tests/audit tests/compat tests/examine tests/spec tests/domains tests/backends/test_install*.py tests/backends/test_releases.py \
     tests/runner/test_plugin.py tests/runner/test_accept.py
 
 .PHONY: run test test-lowest lint suite suite-sample bench install

@@ -7,7 +7,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
 from typing import Any
@@ -28,7 +28,6 @@ Tensor = torch.Tensor
 Callee = Callable[..., Any]
 GENERATED = "GeneratedBackwardFor_"  # The `Function` behind a custom operator has a name that starts with this.
 VMAPPED = "torch._functorch.autograd_function"  # `generate_vmap_rule` calls a `Function` of this module instead.
-_any_requires_grad: Callable[..., bool] = torch._C._any_requires_grad
 _set_frame_hook = torch._C._dynamo.eval_frame.set_eval_frame
 
 
@@ -61,7 +60,7 @@ def watch(recorder: Recorder, built_ins: Recorder | None) -> Iterator[None]:
         """An operator reaches `apply` only if it is differentiated."""
         hook, keep = _set_frame_hook(None), None
         try:
-            if not (torch.is_grad_enabled() and _any_requires_grad(*args, **kwargs)):
+            if not (torch.is_grad_enabled() and _any_requires_grad((*args, *kwargs.values()))):
                 log = logs[operator] if operator in logs else log_of(operator, _operator_rule)
                 keep = log and _offer(log, operator, args, kwargs, _operator_call)
         finally:
@@ -82,6 +81,14 @@ def watch(recorder: Recorder, built_ins: Recorder | None) -> Iterator[None]:
         if built_ins:
             stack.enter_context(_BuiltIns(built_ins))
         yield
+
+
+def _any_requires_grad(values: Iterable[Any]) -> bool:
+    """An operator takes tensors, and lists of them."""
+    return any(
+        x.requires_grad if isinstance(x, Tensor) else isinstance(x, list | tuple) and _any_requires_grad(x)
+        for x in values
+    )
 
 
 def _uncompiled(act: Callable[[], None]) -> None:
@@ -175,12 +182,12 @@ class _BuiltIns(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         kwargs, keep = kwargs or {}, None
-        name = resolve_name(func) if torch.is_grad_enabled() and _any_requires_grad(*args, **kwargs) else None
+        name = resolve_name(func) if torch.is_grad_enabled() and _any_requires_grad((*args, *kwargs.values())) else None
         if name and not name.endswith("__get__"):
             log = self._recorder.log(Rule(name, "torch", "torch", caller=caller("torch")))
             keep = log and _offer(log, func, args, kwargs, lambda *parts: parts)
         result = func(*args, **kwargs)
         # What returns no graph, as `detach` and `item` do, has no derivative to get wrong.
-        if keep and _any_requires_grad(*(result if isinstance(result, tuple) else [result])):
+        if keep and _any_requires_grad([result]):
             keep()
         return result

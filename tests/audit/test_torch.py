@@ -65,6 +65,17 @@ def test_a_custom_op(factor, verdict):
     assert only(found).name.endswith(".square")
 
 
+def test_a_custom_op_on_a_list_of_tensors():
+    @torch.library.custom_op("audit_tests::total", mutates_args=())
+    def total(xs: list[torch.Tensor]) -> torch.Tensor:
+        return xs[0] + xs[1]
+
+    total.register_autograd(lambda ctx, grad: [grad, 2 * grad])
+    with ruletest.audit(level="quick") as found:
+        total([point(3), point(3)]).sum().backward()
+    assert "xs[1]" in only(found).failures[0].reason
+
+
 def test_a_rule_that_is_right_at_its_first_call_alone_fails():
     rule = cube(lambda x: torch.where(x > 2, 2.0, 3.0))
     with ruletest.audit(level="quick") as found:

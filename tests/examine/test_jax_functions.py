@@ -16,7 +16,7 @@ RIGHT_AND_WRONG = pytest.mark.parametrize(("factor", "verdict"), [(1.0, "pass"),
 @pytest.fixture(params=[False, True], ids=["x64 off", "x64 on"])
 def angle(request, x):
     """An array in the default dtype, under a setting that the test must leave as it is."""
-    with jax.enable_x64(request.param):
+    with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(request.param):
         yield jnp.asarray(x)
         assert jax.config.jax_enable_x64 is request.param
 
