@@ -16,7 +16,7 @@ from xdist.scheduler import WorkStealingScheduling
 
 from .._errors import UsageError
 from .._guard import DeviceLost
-from . import project, watchdog
+from . import process, project, watchdog
 from .collector import COLLECTOR
 from .hooks import SPEC_HOOKS
 
@@ -36,9 +36,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(Command(config))
     if getattr(config, "workerinput", {}).get("ruletest_is_child"):
         watchdog.end_with_parent()
-    # An engine keeps so many objects that garbage collection at the default rate takes up to a tenth of a run.
     config.add_cleanup(partial(gc.set_threshold, *gc.get_threshold()))
-    gc.set_threshold(50_000, 20, 20)
+    gc.set_threshold(*process.GC_THRESHOLDS)
 
 
 class Scheduling(WorkStealingScheduling):  # type: ignore[misc]

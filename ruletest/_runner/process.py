@@ -11,6 +11,8 @@ from platformdirs import user_cache_path
 CACHE_VARIABLE = "RULETEST_CACHE_DIR"
 # The arrays are small and the workers already fill the cores: more threads only wait for each other.
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+# An engine keeps so many objects that garbage collection at the default rate takes up to a tenth of a run.
+GC_THRESHOLDS = (50_000, 20, 20)
 # Compiling is nearly all of JAX's cost here, and these cut it to a third.
 XLA_FLAGS = ("--xla_backend_optimization_level=0",)
 XLA_FLAGS_BY_RELEASE = {

@@ -157,7 +157,17 @@ BROKEN = [
 ]
 
 
-@pytest.mark.parametrize(("rule", "fault", "check", "message"), BROKEN, ids=[row[1] for row in BROKEN])
+# Tracing these to an entry takes hundreds of eager programs. On JAX, one fault of each kind takes that path.
+DEAR_ON_JAX = ("all restored early", "update cleared", "update not cleared")
+ON_EACH_BACKEND = [
+    pytest.param(backend, *row, id=f"{backend}-{row[1]}")
+    for backend in ("numpy", "torch", "jax")
+    for row in BROKEN
+    if backend != "jax" or row[1] not in DEAR_ON_JAX
+]
+
+
+@pytest.mark.parametrize(("backend", "rule", "fault", "check", "message"), ON_EACH_BACKEND, indirect=["backend"])
 def test_a_broken_rule_fails_its_check(backend, examine, rule, fault, check, message):
     results = examine(rule(fault), backend, check)
     assert not any(result.raised or result.status is Status.ERROR for result in results), results

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -37,6 +38,7 @@ class Project:
     def write(self, name, text):
         file = self.root / name
         file.parent.mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(file.parent / "__pycache__", ignore_errors=True)  # Python misses an edit within one second.
         file.write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).encode())
         return file
 

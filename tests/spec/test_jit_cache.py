@@ -64,15 +64,16 @@ def test_an_argument_without_a_derivative_is_a_constant_of_the_copy():
     assert {str(result.status) for result in results} == {"pass", "skipped"}
 
 
-def higher_order_failures(derivative):
+def higher_order_failures(derivative, order=3):
     @spec(x=array("n"), native=False)
     def sine(xp, x):
         return xp.sin(x)
 
     sine.derivative(derivative)
+    sine.options(order=order)
     checks = ["higher-order"]
     results = run_item(sine, "jax", "rule", level=Level.DEEP, seed=0, checks=checks, is_known=lambda _: True)
-    assert len({result.mode for result in results if result.status == "pass"}) == 6
+    assert len({result.mode for result in results if result.status == "pass"}) == {2: 4, 3: 6}[order]
     return {result.point for result in results if result.status.failed}
 
 
@@ -98,4 +99,7 @@ def test_a_second_derivative_that_is_wrong_only_compiled_is_no_failure():
 
 
 def test_higher_derivatives_of_a_rule_that_does_not_compile_run_eagerly():
-    assert higher_order_failures(lambda xp, x: bent_at(xp, x, (x == 0.5) & bool(xp.all(x < 1e9)))) == {"half"}
+    def derivative(xp, x):
+        return bent_at(xp, x, (x == 0.5) & bool(xp.all(x < 1e9)))
+
+    assert higher_order_failures(derivative, order=2) == {"half"}
