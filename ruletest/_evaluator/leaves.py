@@ -77,7 +77,10 @@ class Leaf:
 
     def shaped(self, vector: Vector) -> Host:
         """The inverse of `reals`."""
-        return (vector.view(np.complex128) if self.complex else vector).reshape(self.shape)
+        if not self.complex:
+            return vector.reshape(self.shape)
+        # Pairs may start at an odd place in a longer vector. NumPy reads those, but an engine's vector loads crash.
+        return vector.copy().view(np.complex128).reshape(self.shape)
 
     def laid(self, host: Host) -> Host:
         """The same values with the leaf's strides, unless they are a chunk of such arrays."""

@@ -1,6 +1,7 @@
 """The audit of a torch program: what it finds, and that the program cannot tell that it is watched."""
 
 import random
+from typing import Sequence  # noqa: UP035  # torch 2.6 knows no other spelling.
 
 import numpy as np
 import pytest
@@ -67,7 +68,7 @@ def test_a_custom_op(factor, verdict):
 
 def test_a_custom_op_on_a_list_of_tensors():
     @torch.library.custom_op("audit_tests::total", mutates_args=())
-    def total(xs: list[torch.Tensor]) -> torch.Tensor:
+    def total(xs: Sequence[torch.Tensor]) -> torch.Tensor:
         return xs[0] + xs[1]
 
     total.register_autograd(lambda ctx, grad: [grad, 2 * grad])

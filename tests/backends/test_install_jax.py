@@ -187,6 +187,7 @@ def test_integer_outputs_have_float0_tangents():
 
 
 @pytest.mark.parametrize("rows", [2, 3])
+@pytest.mark.skipif(not hasattr(jax, "new_ref"), reason="This release of JAX has no references.")
 def test_a_program_on_references_maps_along_any_axis(rows):
     storage = load("jax").storage()
 

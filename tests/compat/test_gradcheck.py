@@ -203,3 +203,15 @@ SECOND = {
 def test_second_derivatives(fn, options, expected):
     for checker in (torch.autograd.gradgradcheck, compat.gradgradcheck):
         assert outcome(checker, fn, (point(3),), **options) is expected
+
+
+@pytest.mark.parametrize("missed", [0.0, 0.01])
+def test_a_complex_tensor_after_an_odd_count_of_reals(missed):
+    """In the flat vector its numbers lie off the 16-byte boundary, and copying them from there crashes torch."""
+    x = torch.ones(3, dtype=torch.float64, requires_grad=True)
+    z = torch.full((16,), 1 + 2j, dtype=torch.complex128, requires_grad=True)
+
+    def f(x, z):
+        return x.sin(), z * z + missed * z.detach()
+
+    assert compat.gradcheck(f, (x, z), fast_mode=True, raise_exception=False) == (not missed)

@@ -97,6 +97,7 @@ def test_the_projects_warning_filters_do_not_change_results(project):
     assert "1 passed" in project.run("pytest -W error", 0)
 
 
+@pytest.mark.skipif(pytest.version_tuple < (8, 3), reason="Before 8.3, -m takes no keyword arguments.")
 def test_markers_select_and_skip_specs(project):
     project.write("pytest.ini", "[pytest]\nmarkers = slow\n")
     project.specs(
