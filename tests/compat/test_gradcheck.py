@@ -209,7 +209,7 @@ def test_second_derivatives(fn, options, expected):
 def test_a_complex_tensor_after_an_odd_count_of_reals(missed):
     """In the flat vector its numbers lie off the 16-byte boundary, and copying them from there crashes torch."""
     x = torch.ones(3, dtype=torch.float64, requires_grad=True)
-    z = torch.full((16,), 1 + 2j, dtype=torch.complex128, requires_grad=True)
+    z = torch.full((17,), 1 + 2j, dtype=torch.complex128, requires_grad=True)
 
     def f(x, z):
         return x.sin(), z * z + missed * z.detach()
