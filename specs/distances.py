@@ -162,3 +162,10 @@ def _(xp: XP, x: Args) -> dict[str, Array]:
     active = (x.margin + p_norm(xp, near, x.p) > p_norm(xp, far, x.p))[:, None]
     pull, push = (xp.where(active, _norm_gradient(xp, v, x.p), 0.0) for v in (near, far))
     return {"anchor": pull - push, "positive": -pull, "negative": push}
+
+
+triplet_margin_loss.kink(
+    "near-zero",
+    when=lambda anchor, positive, negative, eps: max(abs(v).max() for v in (anchor, positive, negative)) < eps,
+    reason="both norms are within eps of their cones, and what is left of their difference is lost beside the margin",
+)

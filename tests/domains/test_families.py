@@ -71,6 +71,7 @@ def test_a_tangent_space_is_an_orthogonal_projection_that_keeps_the_values(examp
 
 def test_the_triangle_follows_its_option(examples):
     drawn = examples(x=d.triangular(upper="upper"), upper=d.choice(False, True))
+    drawn = [example for example in drawn if example.point != "ignored"]
     assert set(values(drawn, "upper")) == {False, True}
     for example in drawn:
         keep, x = np.triu if example.values["upper"] else np.tril, example.values["x"]
