@@ -81,10 +81,10 @@ def measure(loop: Work, chunk: Work, repeats: int) -> list[float]:
     times: list[list[float]] = [[], []]
     for _ in range(repeats):
         for work, taken in zip((loop, chunk), times, strict=True):
-            start = time.perf_counter()
+            start = time.process_time()
             for result in work():
                 getattr(result, "block_until_ready", lambda: None)()  # JAX returns before it has computed
-            taken.append(time.perf_counter() - start)
+            taken.append(time.process_time() - start)
     return [statistics.median(taken) for taken in times]
 
 

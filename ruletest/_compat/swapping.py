@@ -7,14 +7,13 @@ imported is left so, since a conftest.py may still set the variables that it rea
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial, update_wrapper
-from importlib.abc import MetaPathFinder
-from importlib.machinery import ModuleSpec, PathFinder
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
+from .._importing import after_import
 from .requests import ORIGINALS
 
 # It is called with the function's name, the function as it was, and the call's arguments and keyword arguments.
@@ -25,15 +24,12 @@ Handler = Callable[[str, Callable[..., Any], tuple[Any, ...], dict[str, Any]], A
 def diverted(handler: Handler) -> Iterator[None]:
     with ExitStack() as undo:
 
-        def divert(module: ModuleType) -> None:
-            for name in (name for name, original in ORIGINALS.items() if original.module == module.__name__):
-                undo.enter_context(_swapped(getattr(module, name), partial(handler, name)))
+        def divert(module: str) -> None:
+            for name in (name for name, original in ORIGINALS.items() if original.module == module):
+                undo.enter_context(_swapped(getattr(sys.modules[module], name), partial(handler, name)))
 
-        modules = {original.module for original in ORIGINALS.values()}
-        for name in modules & sys.modules.keys():
-            divert(sys.modules[name])
-        sys.meta_path.insert(0, finder := _AfterImport(modules, divert))
-        undo.callback(sys.meta_path.remove, finder)
+        for module in {original.module for original in ORIGINALS.values()}:
+            undo.enter_context(after_import(module, partial(divert, module)))
         yield
 
 
@@ -57,22 +53,3 @@ def _swapped(function: FunctionType, handler: Callable[..., Any]) -> Iterator[No
         function.__code__, function.__defaults__ = original.__code__, original.__defaults__
         function.__kwdefaults__ = original.__kwdefaults__
         del vars(function)["__wrapped__"]
-
-
-class _AfterImport(MetaPathFinder):
-    """Calls back with each of these modules as soon as it has run."""
-
-    def __init__(self, names: set[str], callback: Callable[[ModuleType], None]) -> None:
-        self._names, self._callback = names, callback
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path, target) if name in self._names else None
-        if spec and spec.loader:
-            run = spec.loader.exec_module
-
-            def run_and_call_back(module: ModuleType) -> None:
-                run(module)
-                self._callback(module)
-
-            vars(spec.loader)["exec_module"] = run_and_call_back
-        return spec
