@@ -113,7 +113,8 @@ class Finding:
         imports = [line for name, line in IMPORTS[self.engine].items() if re.search(rf"\b{name}\b", body)]
         if transforms := sorted(set(re.findall(TRANSFORMS, body)) - {"jacobian"}):
             imports.append(f"from {TRANSFORM_MODULES[self.engine]} import {', '.join(transforms)}")
-        return "\n".join([*imports, "", FLOAT64[self.engine], body])
+        gap = "\n\n" if body.startswith(("def ", "@")) else ""  # The formatter sets a definition apart.
+        return "\n".join([*imports, "", FLOAT64[self.engine] + gap, body])
 
     def covers(self, fault: Sequence[known.Entry]) -> bool:
         return any((e.backend, e.spec) == (self.engine, self.spec) and self.listed in e.reason for e in fault)
