@@ -95,6 +95,10 @@ class Yardstick:
         moves = () if self.plain and found.size >= FEW_ENTRIES else self.moves
         chance = [BIAS * _shared(move.bias, move) for move in moves]
         chance += [CHANCE * _shared(each.bias - self.plain[0].bias, each, self.plain[0]) for each in self.plain]
+        # Where terms cancel so far that plain code keeps no digit, right code may as well round the result to zero.
+        chance += [each.error_norm / each.true_norm for each in self.plain if each.error_norm >= each.true_norm > 0]
+        if self.plain and found.size < FEW_ENTRIES:  # The errors of a few entries can agree by luck.
+            chance.append(SIGMAS * float(np.median([each.bias_error for each in self.plain])))
         own = self.arithmetic.bias * self.arithmetic.unseen + self._spacing(found.size) / found.true_norm
         return own + max(SIGMAS * found.bias_error, *chance, 0.0)
 
@@ -103,7 +107,7 @@ class Yardstick:
         if math.isinf(found.error_norm):
             return self._lost(found)
         limit, shared = self.bias_limit(found), [each.bias for each in self.plain[:1] if _shared(each.bias, each)]
-        biased = all(abs(found.bias - centre) > limit for centre in (0.0, *shared))
+        biased = not min([0.0, *shared]) - limit <= found.bias <= max([0.0, *shared]) + limit
         if biased and abs(found.bias) * found.true_norm > found.error_norm / math.sqrt(2):
             return Excess(abs(found.bias) / limit, biased=True)
         every = [self._groups(found, norm, 0.0 if biased else found.bias) for norm in range(len(found.error))]

@@ -27,7 +27,7 @@ def test_precision_with_an_overflow(on, mode, kind):
     on.passes(naive, mode, on.array(LARGE))
     assert "in float32 nan" in on.fails(naive, mode, x)
     reason = on.fails(naive, "precision", x, mode=mode)
-    assert "[2, 2]:  in float32 nan" in reason and "Look for an overflow" in reason
+    assert "[2, 2], for a random" in reason and "in float32 nan" in reason and "Look for an overflow" in reason
 
 
 def test_precision_with_a_cancellation_in_the_value(on):

@@ -102,7 +102,7 @@ def test_a_gradient_that_cancels_below_the_rounding_of_its_terms_is_no_fault(run
         return (x.float() * (x.float().square().mean(-1, keepdim=True) + eps).rsqrt()).to(x.dtype) * weight
 
     bound = rms_norm.bind("one feature", torch=plain).options(dtypes="bfloat16", sizes={"d": 1})
-    assert not failures(run(bound, "torch", "native", checks=["reverse"]))
+    assert not failures(run(bound, "torch", "native", checks=["forward", "reverse"]))
 
 
 def test_complex_examples_are_for_those_who_ask(run):
