@@ -82,7 +82,7 @@ class Point:
     def jittered(self, key: float, size: float, within: Evaluator) -> Point:
         """With inputs and directions moved by up to that share, in the dtypes of `within`. Ties and zeros stay.
 
-        A scale or a loss's cotangent stays too, since its move would pass for a bias.
+        A scale or a loss's cotangent stays too, since its move would pass for a bias, unless all is scalar.
         """
         here = replace(within, point=self.candidate.point, spaces=self.candidate.spaces)
         least = min(FEW_ENTRIES, max(leaf.size for leaf in here.inputs))
@@ -90,7 +90,7 @@ class Point:
         moved = here.moved_inside([scrambled(here, x, key) * (size * (leaf.size >= least)) for x, leaf in pairs])
         directions = [
             given
-            if given is None or leaf.size == 1
+            if given is None or leaf.size == 1 < least
             else here.rounded(given + size * scrambled(here, given, key), leaf.dtype)
             for given, leaf in zip(self.directions, here.sources(self.mode), strict=True)
         ]

@@ -51,11 +51,16 @@ class KernelReference:
         return self._points[candidate, mode]
 
     def rounding(self, candidate: Evaluator, mode: Mode | None) -> list[float]:
-        """The root mean square error of an entry in each result. A few entries can be exact by luck."""
-        point = self.point(candidate, mode)
-        errors = [[found.error_norm] for found in point.profiles]
+        """The root mean square error of an entry in each result.
+
+        The candidate can be exact by luck, so a rounding of the result and plain code's error count too.
+        """
+        point, arithmetic = self.point(candidate, mode), self.arithmetic or candidate.arithmetic
+        errors = [[found.error_norm, arithmetic.typical * found.true_norm] for found in point.profiles]
+        for some, found in zip(errors, point.of_plain(self.plain).plain if self.plain else (), strict=False):
+            some.append(found.error_norm)
         if any(found.size < FEW_ENTRIES for found in point.profiles):
-            for sample in islice(point.resamples(None, self.arithmetic or candidate.arithmetic), MARGIN):
+            for sample in islice(point.resamples(None, arithmetic), MARGIN):
                 for some, move in zip(errors, sample.moves, strict=True):
                     some += [move.error_norm] * (move.size < FEW_ENTRIES)
         pairs = zip(errors, point.profiles, strict=True)
