@@ -86,6 +86,17 @@ def _scores(xp: XP, query: Array, key: Array, bias: Array | None, causal: bool, 
     return scores if bias is None else scores + bias
 
 
+def attend(xp: XP, scores: Array, value: Array) -> Array:
+    """softmax(scores) @ value, divided last as in a fused kernel, so that in 16 bits it is a fair yardstick for one.
+
+    The derivative then uses the rounded result, which costs many digits where one weight is nearly 1.
+    """
+    if not scores.shape[-1]:
+        return scores @ value
+    weights = xp.exp(scores - xp.stop_gradient(xp.max(scores, axis=-1, keepdims=True)))
+    return weights @ value / xp.sum(weights, axis=-1, keepdims=True)
+
+
 def _torch_attention(
     torch: Any, query: Array, key: Array, value: Array, bias: Array | None, causal: bool, scale: float | None
 ) -> Array:
@@ -115,7 +126,7 @@ def attention(
     xp: XP, query: Array, key: Array, value: Array, bias: Array | None, causal: bool, scale: float | None
 ) -> Array:
     """Scaled dot-product attention, with two heads."""
-    return xp.special.softmax(_scores(xp, query, key, bias, causal, scale), axis=-1) @ value
+    return attend(xp, _scores(xp, query, key, bias, causal, scale), value)
 
 
 attention.transform(lambda bias, causal: {"causal": causal and bias is None})  # torch takes one or the other

@@ -10,6 +10,7 @@ from ruletest.formulas import XP, Args, Array
 
 from ._networks import LOW
 from .activations import softmax, softmax_times
+from .layers import attend
 
 
 def _rotated(xp: XP, x: Array, cos: Array, sin: Array, interleaved: bool) -> Array:
@@ -61,7 +62,7 @@ def _masked_scores(xp: XP, query: Array, key: Array, window: int | None) -> Arra
 
 
 def _attended(xp: XP, query: Array, key: Array, value: Array, window: int | None) -> Array:
-    return xp.special.softmax(_masked_scores(xp, query, key, window), axis=-1) @ _for_each_head(xp, value, query)
+    return attend(xp, _masked_scores(xp, query, key, window), _for_each_head(xp, value, query))
 
 
 def _state_attention_rules(attention: Spec, window: Callable[[Args], int | None]) -> None:

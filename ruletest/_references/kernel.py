@@ -56,15 +56,17 @@ class KernelReference:
         The candidate can be exact by luck, so a rounding of the result and plain code's error count too.
         """
         point, arithmetic = self.point(candidate, mode), self.arithmetic or candidate.arithmetic
-        errors = [[found.error_norm, arithmetic.typical * found.true_norm] for found in point.profiles]
-        for some, found in zip(errors, point.of_plain(self.plain).plain if self.plain else (), strict=False):
-            some.append(found.error_norm)
-        if any(found.size < FEW_ENTRIES for found in point.profiles):
-            for sample in islice(point.resamples(None, arithmetic), MARGIN):
-                for some, move in zip(errors, sample.moves, strict=True):
-                    some += [move.error_norm] * (move.size < FEW_ENTRIES)
-        pairs = zip(errors, point.profiles, strict=True)
-        return [max(filter(math.isfinite, some), default=0.0) / math.sqrt(found.size or 1) for some, found in pairs]
+        samples = [point.of_plain(self.plain)] if self.plain else []
+        if any(found.size < FEW_ENTRIES or _is_faint(found, point.largest) for found in point.profiles):
+            samples += islice(point.resamples(None, arithmetic), MARGIN)
+
+        def typical(found: Profile, stick: Yardstick) -> float:
+            moves = stick.moves if found.size < FEW_ENTRIES else ()
+            errors = [each.error_norm for each in (found, *stick.plain, *moves)]
+            norm = max(arithmetic.typical * found.true_norm, *filter(math.isfinite, errors), 0.0)
+            return max(norm / math.sqrt(found.size or 1), stick.slack)
+
+        return list(map(typical, point.profiles, self._yardsticks(point, arithmetic, samples)))
 
     def compare(self, candidate: Evaluator, mode: Mode | None) -> Comparison:
         if (candidate, mode) not in self._found:
@@ -127,7 +129,7 @@ class KernelReference:
         """The first yardsticks that explain the errors, as samples are added, or else those with every sample."""
         # A pass states its resolution, which for a few entries depends on their conditioning.
         least = MARGIN if point.mode and any(0 < found.size < FEW_ENTRIES for found in point.profiles) else 0
-        if any(0 < found.true_peak <= ENTRY_TOLERANCE * point.largest for found in point.profiles):
+        if any(_is_faint(found, point.largest) for found in point.profiles):
             least = max(least, 1)  # Only a move tells a small result from a zero.
         for count, yardsticks in self._widening(point, arithmetic):
             pairs = zip(yardsticks, point.profiles, strict=True)
@@ -168,9 +170,13 @@ def _finite(samples: Sequence[Sequence[Profile]], index: int) -> list[Profile]:
     return [sample[index] for sample in samples if sample and math.isfinite(sample[index].error_norm)]
 
 
+def _is_faint(found: Profile, largest: float) -> bool:
+    return 0 < found.true_peak <= ENTRY_TOLERANCE * largest
+
+
 def _is_zero(found: Profile, moves: Sequence[Profile], largest: float) -> bool:
     """Whether the truth is zero, or only float64's rounding of a zero, which any move changes altogether."""
-    faint = bool(found.true_peak <= ENTRY_TOLERANCE * largest and moves)
+    faint = _is_faint(found, largest) and bool(moves)
     return not found.true_norm or (faint and all(move.error_norm >= found.true_norm / 2 for move in moves))
 
 

@@ -11,9 +11,10 @@ from ruletest._spec.running import Item, subjects
 from ruletest.domains import choice
 from ruletest.specs.gated_units import swiglu
 from ruletest.specs.inplace_arrays import scale_in_place
-from ruletest.specs.normalisations import rms_norm
+from ruletest.specs.normalisations import layer_norm, rms_norm
 from ruletest.specs.products import matmul
 from ruletest.specs.token_losses import token_cross_entropy
+from ruletest.specs.transformers import grouped_query_attention
 
 torch = pytest.importorskip("torch")
 FIRST_ORDER = ("primal", "reverse")
@@ -201,3 +202,20 @@ def test_mistakes(statement, words):
 def test_the_shipped_losses_do_ignore_labels():
     examples = [trial.example.values for trial in Item(token_cross_entropy, "numpy", "rule", "quick", 0).trials()]
     assert all(np.any(values["label"] == values["ignore_index"]) for values in examples if len(values["label"]) > 2)
+
+
+def test_a_fused_attention_may_use_its_rounded_result_in_the_backward(run):
+    def fused(query, key, value, causal):
+        return torch.nn.functional.scaled_dot_product_attention(query, key, value, is_causal=causal, enable_gqa=True)
+
+    sizes = {"b": 1, "h": 1, "r": 1, "n": 2, "d": 4}
+    bound = grouped_query_attention.bind("fused", torch=fused).options(dtypes="bfloat16", sizes=sizes)
+    assert not failures(run(bound, "torch", "native", checks=["reverse"]))
+
+
+def test_lanes_may_differ_in_what_rounding_leaves_of_a_zero(run):
+    def fused(x, weight, bias, eps):
+        return torch.nn.functional.layer_norm(x.float(), weight.shape, weight.float(), bias.float(), eps).to(x.dtype)
+
+    bound = layer_norm.bind("fused", torch=fused).options(dtypes="bfloat16", sizes={"d": 1})
+    assert not failures(run(bound, "torch", "native", checks=["chunks"]))
