@@ -201,3 +201,15 @@ def test_a_reference_may_close_over_a_narrow_matrix(fused, normal, factor, verdi
     kernel = fused(lambda x: x @ w.float(), fault=lambda dx: dx.mul_(factor))
     report = ruletest.examine(kernel, (normal(40, 96),), reference=lambda x: x @ w, level="quick")
     assert report.verdict == verdict, report
+
+
+def test_lanes_may_differ_in_what_rounding_leaves_of_a_zero():
+    def plain(x, w, b):
+        centred = x - x.mean(-1, keepdim=True)
+        return centred * torch.rsqrt(centred.square().mean(-1, keepdim=True) + 0.1) * w + b
+
+    def one_feature(x, w, b):
+        return F.layer_norm(x.float(), w.shape, w.float(), b.float(), 0.1).to(x.dtype)
+
+    args = [torch.tensor(v, dtype=torch.bfloat16, requires_grad=True) for v in ([[[1.0], [1.0]]], [-0.3117], [1.0])]
+    ruletest.check(one_feature, args, reference=plain, require="chunks", skip=["training", "layout"])

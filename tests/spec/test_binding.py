@@ -11,7 +11,7 @@ from ruletest._spec.running import Item, subjects
 from ruletest.domains import choice
 from ruletest.specs.gated_units import swiglu
 from ruletest.specs.inplace_arrays import scale_in_place
-from ruletest.specs.normalisations import layer_norm, rms_norm
+from ruletest.specs.normalisations import rms_norm
 from ruletest.specs.products import matmul
 from ruletest.specs.token_losses import token_cross_entropy
 from ruletest.specs.transformers import grouped_query_attention
@@ -211,11 +211,3 @@ def test_a_fused_attention_may_use_its_rounded_result_in_the_backward(run):
     sizes = {"b": 1, "h": 1, "r": 1, "n": 2, "d": 4}
     bound = grouped_query_attention.bind("fused", torch=fused).options(dtypes="bfloat16", sizes=sizes)
     assert not failures(run(bound, "torch", "native", checks=["reverse"]))
-
-
-def test_lanes_may_differ_in_what_rounding_leaves_of_a_zero(run):
-    def fused(x, weight, bias, eps):
-        return torch.nn.functional.layer_norm(x.float(), weight.shape, weight.float(), bias.float(), eps).to(x.dtype)
-
-    bound = layer_norm.bind("fused", torch=fused).options(dtypes="bfloat16", sizes={"d": 1})
-    assert not failures(run(bound, "torch", "native", checks=["chunks"]))
