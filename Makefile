@@ -13,13 +13,16 @@ SAMPLE := :tanh: or :softmax: or :matmul: or :cholesky: or :axpy: or :loop_produ
 QUICK := tests/audit tests/compat tests/examine tests/spec tests/domains tests/backends/test_install*.py tests/backends/test_releases.py \
     tests/runner/test_plugin.py tests/runner/test_accept.py
 
-.PHONY: run test test-lowest lint suite suite-sample bench install
+.PHONY: run test test-slow test-lowest lint suite suite-sample bench install
 
 run: install  ## Check a sample of the shipped suite on NumPy, JAX and Torch
 	$(BIN)/ruletest run specs -n 2 -k '$(SAMPLE)'
 
-test: install  ## Run the tests
-	$(BIN)/pytest tests -n 2 --dist worksteal
+test: install  ## Run the tests, but for the slow ones
+	$(BIN)/pytest tests -n 2 --dist worksteal -m 'not slow'
+
+test-slow: install  ## Run the slow tests: the labelled rules, crashes, mutants and whole example projects
+	$(BIN)/pytest tests -n 2 --dist worksteal -m slow
 
 test-lowest:  ## Run the quick tests on the lowest version of every dependency, in an environment of their own
 	test -x $(LOWEST)/bin/python || $(PYTHON) -m venv $(LOWEST)

@@ -111,7 +111,8 @@ def _with_notes(results: list[Result], notes: tuple[str, ...]) -> list[Result]:
 
 def _undecided(trial: Trial, failing: Collection[str]) -> tuple[str, ...]:
     """A failure would only be counted again at a larger example, and a wrong derivative leaves no check to trust."""
-    return () if set(failing) & set(MODES) else tuple(name for name in trial.checks if name not in failing)
+    settled = {*failing, *["restore"] * ("accumulate" in failing)}  # The programs of `restore` rely on `accumulate`.
+    return () if settled & set(MODES) else tuple(name for name in trial.checks if name not in settled)
 
 
 def _within_calls(check: str, calls: int) -> None:

@@ -56,6 +56,7 @@ WAYS = {
 
 @pytest.mark.parametrize("make", [by_vjp, by_jvp])
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.slow
 def test_a_wrong_rule_is_found_and_the_result_is_unchanged(make, way):
     program = WAYS[way](make(lambda x: 2))
     plain = program(jnp.asarray(X))  # This leaves a compiled program in JAX's cache, which must not hide the rule.

@@ -6,6 +6,8 @@ from ruletest import Level, array, spec
 from ruletest._spec import schedule
 from ruletest._spec.running import run_item
 
+pytestmark = pytest.mark.slow
+
 jax = pytest.importorskip("jax")
 transfer = pytest.importorskip("ruletest.backends.jax._transfer")
 

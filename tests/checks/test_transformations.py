@@ -76,6 +76,7 @@ def sine(on, through):
 
 
 @pytest.mark.parametrize("cut", ["x", "cotangent(out)"])
+@pytest.mark.slow
 def test_higher_order_with_a_cut_graph(on, cut):
     stop = on.xp.stop_gradient
     rule = sine(on, lambda x, g: (stop(x), g) if cut == "x" else (x, stop(g)))

@@ -11,6 +11,8 @@ import pytest
 
 import ruletest
 
+pytestmark = pytest.mark.slow
+
 torch = pytest.importorskip("torch")
 
 README = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")

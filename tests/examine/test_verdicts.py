@@ -141,6 +141,7 @@ FUNCTIONS = {
 
 @pytest.mark.parametrize("spoil", SPOILS)
 @pytest.mark.parametrize("function", FUNCTIONS)
+@pytest.mark.slow
 def test_a_worse_fault_never_gets_a_milder_status(function, spoil):
     (fn, dtype), severities = FUNCTIONS[function], []
     x = np.random.default_rng(1).standard_normal(20).astype(dtype)

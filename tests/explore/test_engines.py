@@ -5,6 +5,8 @@ import pytest
 
 import ruletest
 
+pytestmark = pytest.mark.slow
+
 
 def explore(fn, args, **options):
     return ruletest.examine(fn, args, explore=True, **{"level": "quick", "skip": "forward", **options})

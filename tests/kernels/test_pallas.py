@@ -7,6 +7,8 @@ from jax.experimental import pallas
 
 import ruletest
 
+pytestmark = pytest.mark.slow
+
 BLOCK = 32
 
 

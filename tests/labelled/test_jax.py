@@ -6,6 +6,8 @@ import ruletest
 
 from ._labels import labelled
 
+pytestmark = pytest.mark.slow
+
 jax = pytest.importorskip("jax")
 
 

@@ -8,6 +8,8 @@ from ruletest._mutate.mutation_run import run_mutants
 from ruletest._mutate.outcomes import Fate, Kind
 from ruletest.domains import fixed, symmetric
 
+pytestmark = pytest.mark.slow
+
 
 def fates(subject, backend="numpy", level=Level.STANDARD, **options):
     """By kind, mode and argument: the check that killed the mutant, or else its fate."""

@@ -15,6 +15,7 @@ def attention(query, key, value, factor=1.0):
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("kind", ["equal keys", "saturated", "ordinary"])
+@pytest.mark.slow
 def test_a_softmax_in_float32_inside(kind, seed):
     torch = pytest.importorskip("torch")
     query, key, value = np.random.default_rng(seed).standard_normal((3, 3, 4))
@@ -41,6 +42,7 @@ def cancelling(kind, seed):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("kind", ["equal values", "all equal", "wide"])
+@pytest.mark.slow
 def test_a_derivative_that_is_only_the_rounding_of_its_terms_does_not_fail(kind, seed):
     torch = pytest.importorskip("torch")
     args = tuple(torch.tensor(x, requires_grad=True) for x in cancelling(kind, seed))

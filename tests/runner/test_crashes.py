@@ -9,6 +9,8 @@ from functools import partial
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 PRELUDE = "import ctypes, os, pathlib, resource, signal, sys, time\nresource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
 DEATHS = {
     "segfaults": ("ctypes.string_at(0)", "Segmentation fault"),

@@ -54,6 +54,7 @@ def test_a_test_that_allows_an_unverified_report_still_passes(project):
 
 
 @pytest.mark.parametrize(("command", "prefix"), [("ruletest run", "--"), ("pytest", "--ruletest-")])
+@pytest.mark.slow
 def test_a_warning_is_shown_and_fails_only_a_strict_run(project, command, prefix):
     project.specs("specs/a.py", project.rule("flushes", body=FLUSHES))
     command += f" -k 'not native' {prefix}level standard {prefix}out out"

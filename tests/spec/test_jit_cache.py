@@ -7,6 +7,8 @@ from ruletest._registry import load
 from ruletest._spec.running import run_item
 from ruletest.domains import mask
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("jax")
 
 

@@ -31,6 +31,7 @@ def wrong_at_zero(xp, x):
     return xp.where(x == 0, 1.0, 2 * x)
 
 
+@pytest.mark.slow
 def test_the_specs_of_the_manual_pass(run):
     page = (Path(__file__).parents[2] / "docs" / "specs.md").read_text(encoding="utf-8")
     namespace = {"__name__": "manual"}
