@@ -8,8 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from .. import _registry
+from .._alarm import raising_after
 from .._backend import Backend
 from .._guard import OutOfTime, guarded
+
+GRACE = 10.0  # A call that is under way at the deadline gets so many more seconds.
 
 
 class Runtime:
@@ -36,15 +39,18 @@ class Runtime:
     @contextmanager
     def running(self, calls: int = 1) -> Iterator[None]:
         """Every use of the user's code goes inside this."""
-        if self.calls and time.monotonic() > self._deadline:
+        left = self._deadline - time.monotonic()
+        if self.calls and left < 0:
             raise OutOfTime
+        # One step off the given point, a solver may never converge.
+        limit = left + GRACE if self.calls and math.isfinite(left) else 0.0
         # A backend may add to its checkpoint at the first call, so nothing is put back before that.
         for rewind in self._each_call if self.calls else ():
             rewind()
         self.calls += calls
         if self.on_call:
             self.on_call(self.calls)
-        with guarded():
+        with guarded(), raising_after(limit, OutOfTime()):
             try:
                 yield
             finally:  # A broken device may first show as another error, or not until it is waited for.

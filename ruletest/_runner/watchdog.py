@@ -13,15 +13,12 @@ import re
 import signal
 import sys
 import tempfile
-import threading
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import NoReturn
 
-RETRY = 1.0  # The signal is repeated after this many seconds, in case the rule swallowed the exception.
-_AT_ONCE = 1e-6  # An overdue timer gets this delay, because a delay of zero would cancel it.
+from .._alarm import raising_after
+
 _PR_SET_PDEATHSIG = 1  # This is the number of the request in <linux/prctl.h>.
 _FRAME = re.compile(r'^ +File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _NOT_THE_RULE = re.compile(r"[/\\](site-packages|dist-packages|[Ll]ib[/\\]python[\d.]*)[/\\]|^<")
@@ -65,30 +62,8 @@ def ending_after(limit: float, dump: Path) -> Iterator[None]:
             dump.unlink(missing_ok=True)
 
 
-@contextmanager
-def interrupting_after(limit: float) -> Iterator[None]:
-    """Raise `TimeIsUp` when the time is up, where the platform and the thread allow it.
-
-    A process has one such timer. If the caller has set it to an earlier time, as pytest-timeout does, it stays theirs.
-    """
-    possible = hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
-    if not limit or not possible or 0 < signal.getitimer(signal.ITIMER_REAL)[0] <= limit:
-        yield
-        return
-
-    def interrupt(*_: object) -> NoReturn:
-        raise TimeIsUp(f"{_overdue(limit)}.")
-
-    handler = signal.signal(signal.SIGALRM, interrupt)
-    delay, interval = signal.setitimer(signal.ITIMER_REAL, limit, RETRY)
-    deadline = time.monotonic() + delay
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, handler)
-        if delay:
-            signal.setitimer(signal.ITIMER_REAL, max(deadline - time.monotonic(), _AT_ONCE), interval)
+def interrupting_after(limit: float) -> AbstractContextManager[None]:
+    return raising_after(limit, TimeIsUp(f"{_overdue(limit)}."))
 
 
 def cause_of_death(dump: Path) -> str:

@@ -259,3 +259,17 @@ def test_tied_maxima_must_share_the_cotangent_on_every_seed(seed):
         return ruletest.examine(lambda x: x.max(-1), (x,), vjp=vjp, level="quick", seed=seed).verdict
 
     assert (verdict(True), verdict(False)) == ("pass", "fail")
+
+
+def test_the_budget_ends_a_call_that_never_returns(monkeypatch):
+    monkeypatch.setattr("ruletest._evaluator.runtime.GRACE", 0.1)
+    given = np.array([0.3, 0.7])
+
+    def solve(x):
+        while not np.array_equal(x, given):
+            pass
+        return 2 * x
+
+    report = ruletest.examine(solve, (given,), vjp=lambda x, w: 2 * w, budget=0.2)
+    assert report.verdict == "inconclusive"
+    assert "budget" in str(report)
