@@ -51,6 +51,7 @@ def copy_call(
         ]
     stored = flatten(graph.rebuild(hosts))
     positions = {id(host): i for i, host in enumerate(hosts)}
+    originals = {id(x) for x, moving in zip(graph.leaves, moves, strict=True) if moving}
     default_dtype, fn = torch.get_default_dtype(), _under_autocast(fn, {x.device.type for x in tensors.values()})
 
     def revived(host: Any) -> Any:
@@ -72,11 +73,17 @@ def copy_call(
                 if id(host) in positions and moves[positions[id(host)]]
             ]
             positional, named = stored.rebuild(leaves)
+            if any(id(x) in originals and _is_tracked(x) for x in reachable((positional, named))):
+                raise Unrecordable("a function among its arguments closes over another, and would not see the copy")
             call = Call(fn, positional, named, [x.requires_grad_() for x in moving])
             stack.enter_context(_keeping_gradients(call))
             yield call
 
     return Copy(source, size, opened)
+
+
+def _is_tracked(x: Any) -> bool:
+    return issubclass(type(x), torch.Tensor) and bool(x.requires_grad)
 
 
 def _is_dense(x: torch.Tensor) -> bool:
@@ -114,8 +121,8 @@ def _under_autocast(fn: Callable[..., Any], devices: set[str]) -> Callable[..., 
 @contextmanager
 def _keeping_gradients(call: Call) -> Iterator[None]:
     """A backward that runs a backward pass of its own adds to the `.grad` of the tensors that it closes over."""
-    reached: list[Any] = [x for x in reachable(call) if issubclass(type(x), torch.Tensor)]
-    saved = [(x, x.grad) for x in reached if x.is_leaf and x.requires_grad]
+    reached: list[Any] = list(filter(_is_tracked, reachable(call)))
+    saved = [(x, x.grad) for x in reached if x.is_leaf]
     for x, _ in saved:
         x.grad = None
     try:

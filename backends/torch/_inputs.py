@@ -32,7 +32,8 @@ def as_function_of_copies(
     """A function of copies of the tensors among the inputs, and their places. The other inputs are passed as they are.
 
     A function may ignore what it is given and read the caller's tensors, as `lambda *_: model(x)` reads the model's
-    parameters. Then the values of the copies are written into those, until the block ends.
+    parameters. Or it may put a `Parameter` into a module, which would not register a copy. Then the values of the
+    copies are written into the caller's tensors, until the block ends.
     """
     places = [i for i, x in enumerate(inputs) if isinstance(x, torch.Tensor)]
     tensors = [inputs[i] for i in places]
@@ -58,7 +59,8 @@ def as_function_of_copies(
         return bridge(lambda: func(*inputs), sources, *(copies[id(source)] for source in sources))
 
     held = {id(value) for value in reachable((func, *(x for x in inputs if not isinstance(x, torch.Tensor))))}
-    if not any(id(x) in held for x in sources) or not all(map(is_writable, sources)):
+    needs_own = any(id(x) in held or isinstance(x, torch.nn.Parameter) for x in sources)
+    if not needs_own or not all(map(is_writable, sources)):
         yield on_copies, places
         return
     with holding(sources, sources):

@@ -227,3 +227,23 @@ def test_a_declared_accuracy(accuracy, verdict):
 def test_a_mistake_is_told_before_the_program_runs(packages, options, words):
     with pytest.raises(ruletest.UsageError, match=words), ruletest.audit(*packages, **options):
         pytest.fail("The program ran.")
+
+
+def test_a_call_whose_function_closes_over_an_argument_is_not_checked():
+    class Implicit(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, f, weight):
+            ctx.f, ctx.weight = f, weight
+            return f()
+
+        @staticmethod
+        def backward(ctx, grad):
+            with torch.enable_grad():
+                return None, *torch.autograd.grad(ctx.f(), ctx.weight, grad)
+
+    weight = point(3)
+    with ruletest.audit() as found:
+        Implicit.apply(lambda: weight**2, weight).sum().backward()
+    [report] = found.reports.values()
+    assert [result.status for result in report.results] == ["skipped"]
+    assert "closes over another" in report.results[0].reason

@@ -215,3 +215,15 @@ def test_a_complex_tensor_after_an_odd_count_of_reals(missed):
         return x.sin(), z * z + missed * z.detach()
 
     assert compat.gradcheck(f, (x, z), fast_mode=True, raise_exception=False) == (not missed)
+
+
+@pytest.mark.parametrize("factor", [2, 3])
+def test_a_parameter_stays_one_for_a_module_that_is_made_of_it(factor):
+    rule = square(lambda x, dy: factor * x * dy)
+
+    def loss(weight):
+        module = torch.nn.Module()
+        module.weight = weight
+        return rule(*module.parameters())
+
+    assert compat.gradcheck(loss, (torch.nn.Parameter(point(3)),), raise_exception=False) == (factor == 2)
