@@ -24,7 +24,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--package", action="append", default=[], metavar="NAME", help=about)
     own = {"seed": "the seed of the random directions (default: 0)", "strict": "make every warning a failure"}
     for name in ("level", "seed", "out", "strict", "no-known"):
-        parser.add_argument(f"--{name}", **OPTIONS[name] | {"help": own.get(name, OPTIONS[name]["help"])})
+        parser.add_argument(f"--{name}", **OPTIONS[name]).help = own.get(name, OPTIONS[name]["help"])
     parser.add_argument("--accuracy", **ACCURACY)
     parser.add_argument("--order", **ORDER)
     limit = "the seconds that one rule's checks may take; 0 for no limit (default: 60)"

@@ -52,6 +52,7 @@ def _setting(arguments: Arguments, option: Option, value: Any) -> Change:
 def _is_axis(trials: Trials, option: Option) -> bool:
     """Either its name says so, or the function gives the same result when it is counted from the other end."""
     arguments, axis = trials.arguments, trials.arguments.options[option]
+    assert isinstance(axis, int)
     if NAMES_AN_AXIS.search(arguments.path(option)):
         return True
     ranks = {host.ndim for host in arguments.hosts.values() if host.ndim > 1 and -host.ndim <= axis < host.ndim}

@@ -39,7 +39,7 @@ def bound(original: Definition, name: str, given: Mapping[str, Any]) -> Definiti
         raise place.mistake(f"{name} is bound to no function", "Give one by backend, as in torch=my_kernel.")
     changed = {word: as_domain(domain) for word, domain in given.items() if word not in targets}
     # What is added to the new spec must not reach the old one, so it gets lists of its own.
-    own = {field: copy(value) for field, value in vars(original).items() if isinstance(value, list | set)}
+    own: dict[str, Any] = {key: copy(value) for key, value in vars(original).items() if isinstance(value, list | set)}
     own |= {"formulas": dict(original.formulas), "domains": original.domains | changed}
     own |= {field: [named for named in own[field] if _agrees(named, given)] for field in ("examples", "points")}
     found = replace(original, name=name, place=place, require=frozenset(), origin=original, **own)
