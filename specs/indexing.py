@@ -184,7 +184,7 @@ def _(xp: XP, x: Args, dy: Array) -> dict[str, Array]:
 
 
 def _slice_scatter(torch: ModuleType, x: Array, update: Array, start: int) -> Array:
-    if x.is_complex():
+    if x.is_complex() or update.is_complex():
         raise Unsupported("torch.slice_scatter has no complex derivative")
     return torch.slice_scatter(x, update, 0, start, start + len(update))
 

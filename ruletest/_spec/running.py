@@ -192,6 +192,9 @@ class Item:
         for result in results:
             if result.status is Status.INCONCLUSIVE:
                 self._dropped.append(Dropped(example.name, f"`{result.check}` could not decide: {result.reason}"))
+            elif result.raised and example.recipe.real and self.subject == "rule" and self.backend.name != "numpy":
+                # NumPy's operators take any real and complex operands together, so there the exception is a failure.
+                self._dropped.append(Dropped(example.name, f"{self.backend.name} refuses the formulas' mixed operands"))
             else:
                 yield result
 

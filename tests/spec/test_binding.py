@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from ruletest import SpecError, array, spec
+from ruletest import Level, SpecError, array, spec
 from ruletest._spec.loading import load
 from ruletest._spec.running import Item, subjects
 from ruletest.domains import choice
@@ -211,3 +211,14 @@ def test_a_fused_attention_may_use_its_rounded_result_in_the_backward(run):
     sizes = {"b": 1, "h": 1, "r": 1, "n": 2, "d": 4}
     bound = grouped_query_attention.bind("fused", torch=fused).options(dtypes="bfloat16", sizes=sizes)
     assert not failures(run(bound, "torch", "native", checks=["reverse"]))
+
+
+def test_formulas_may_use_an_operator_that_torch_refuses_for_real_and_complex(run):
+    @spec(a=array("n", complex=True), b=array("n", complex=True), native=False)
+    def outer(xp, a, b):
+        return a[:, None] * b
+
+    outer.vjp(lambda xp, x, dy: {"a": dy @ xp.conj(x.b), "b": xp.conj(x.a) @ dy})
+    results = run(outer, "torch", level=Level.STANDARD, checks=["reverse"])
+    assert not failures(results)
+    assert any("mixed operands" in note for result in results for note in result.notes)
