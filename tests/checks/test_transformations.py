@@ -87,11 +87,13 @@ def test_higher_order_with_a_cut_graph(on, cut):
     assert "order=1" in on.skips(rule, "higher-order", order=1)
 
 
+@pytest.mark.slow
 def test_higher_order_to_one_part_in_a_million(on):
     on.passes(sine(on, lambda x, g: (x, g)), "higher-order")
     on.fails(sine(on, lambda x, g: (x + 1e-6 * (x - on.xp.stop_gradient(x)), g)), "higher-order")
 
 
+@pytest.mark.slow
 def test_higher_order_differentiates_the_jvp_at_the_deep_level(on):
     xp = on.xp
     rule = on.rule(xp.sin, jvp=lambda x, t: xp.cos(xp.stop_gradient(x)) * t, vjp=lambda x, g: xp.cos(x) * g)

@@ -57,6 +57,7 @@ ALIKE = {
 
 
 @pytest.mark.parametrize(("f", "order", "options", "raises"), ALIKE.values(), ids=ALIKE)
+@pytest.mark.slow
 def test_returns_and_raises_what_the_original_does(f, order, options, raises):
     if options.get("modes") == ["lin"] and '"lin"' not in inspect.getsource(original):
         pytest.skip("The original has no such mode in this release.")

@@ -8,6 +8,8 @@ import pytest
 
 import ruletest
 
+pytestmark = pytest.mark.slow
+
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
 
@@ -99,7 +101,6 @@ def test_a_float_beside_arrays_is_a_hyperparameter_only_if_it_gets_no_gradient()
 
 
 @twins
-@pytest.mark.slow
 def test_dropout_draws_another_mask_in_float64(factor, verdict):
     @jax.jit
     def dropped(w):

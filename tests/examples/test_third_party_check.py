@@ -12,6 +12,8 @@ import pytest
 from ruletest._cli import main
 from ruletest._registry import check_names
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 NUMPY = """

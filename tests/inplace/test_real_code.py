@@ -124,6 +124,7 @@ def test_a_dirty_view_that_is_not_the_first_argument_gets_a_warning(backend, exa
 
 @pytest.mark.parametrize("backend", ["jax"], indirect=True)
 @pytest.mark.parametrize("keeps_state", [False, True])
+@pytest.mark.slow
 def test_a_function_on_refs(backend, examine, keeps_state):
     import jax
 

@@ -13,6 +13,8 @@ import pytest
 import ruletest
 from ruletest._cli import main
 
+pytestmark = pytest.mark.slow
+
 
 def untimed(report):
     return report | {"items": [item | {"seconds": 0} for item in report["items"]]}

@@ -6,6 +6,8 @@ import pytest
 
 from ruletest._cli import main
 
+pytestmark = pytest.mark.slow
+
 # The domain is a slip: every value is NaN there, so no example can show that the rule is nonsense.
 UNVERIFIED = """
 @spec(x=array("n", within="(0, 1)"))
@@ -54,7 +56,6 @@ def test_a_test_that_allows_an_unverified_report_still_passes(project):
 
 
 @pytest.mark.parametrize(("command", "prefix"), [("ruletest run", "--"), ("pytest", "--ruletest-")])
-@pytest.mark.slow
 def test_a_warning_is_shown_and_fails_only_a_strict_run(project, command, prefix):
     project.specs("specs/a.py", project.rule("flushes", body=FLUSHES))
     command += f" -k 'not native' {prefix}level standard {prefix}out out"
