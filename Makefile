@@ -50,7 +50,7 @@ suite-sample: install  ## Check the whole suite on NumPy, and the changed specs 
 	$(BIN)/ruletest merge $(PARTS)/numpy $(PARTS)/torch $(PARTS)/jax >/dev/null && exit $$status
 
 bench: install  ## Measure speed and memory against the peers; wants an idle machine
-	for name in peers kernels leaves chunking chains suite; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in peers kernels audit leaves chunking chains growth suite; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 install: $(INSTALLED)
 
