@@ -1,7 +1,7 @@
 """The budget of compiled programs for an item. Compiling is most of JAX's cost.
 
-An eager operation is compiled once for each shape, dtype and transformation, and later items reuse it. So the budget has
-two parts: the programs in a new process, and those that are the item's own.
+An eager operation is compiled once for each shape, dtype and transformation, and later items reuse it. So the budget
+has two parts: the programs in a new process, and those that are the item's own.
 """
 
 import pytest
