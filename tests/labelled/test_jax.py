@@ -1,4 +1,4 @@
-"""Every wrong JAX rule fails, and under the defaults no right one does. The labels are model-labelled."""
+"""Every wrong JAX rule fails, and under the defaults every right one passes. The labels are model-labelled."""
 
 import pytest
 
@@ -21,12 +21,15 @@ def x64():
 
 
 @pytest.mark.parametrize("build", labelled("jax", "wrong"))
-def test_a_wrong_rule_fails(build):
+def test_a_wrong_rule_fails(build, as_recorded):
     # The standard level only adds checks, whose compiling is wasted on a rule that has failed already.
-    assert any(ruletest.examine(*build(), level=level).verdict == "fail" for level in ("quick", "standard"))
+    report = ruletest.examine(*build(), level="quick") and ruletest.examine(*build())
+    as_recorded(f"jax {build.__name__}", report)
+    assert report.verdict == "fail", str(report)
 
 
 @pytest.mark.parametrize("build", labelled("jax", "right"))
-def test_a_right_rule_does_not_fail(build):
+def test_a_right_rule_passes(build, as_recorded):
     report = ruletest.examine(*build())
-    assert report.verdict != "fail", str(report)
+    as_recorded(f"jax {build.__name__}", report)
+    assert report.verdict == "pass", str(report)

@@ -1,4 +1,4 @@
-"""Under the defaults, every wrong PyTorch rule fails and no right one does. The labels are model-labelled."""
+"""Under the defaults, every wrong PyTorch rule fails and every right one passes. The labels are model-labelled."""
 
 import pytest
 
@@ -12,12 +12,14 @@ pytest.importorskip("torch")
 
 
 @pytest.mark.parametrize("build", labelled("torch", "wrong"))
-def test_a_wrong_rule_fails(build):
+def test_a_wrong_rule_fails(build, as_recorded):
     report = ruletest.examine(*build())
+    as_recorded(f"torch {build.__name__}", report)
     assert report.verdict == "fail", str(report)
 
 
 @pytest.mark.parametrize("build", labelled("torch", "right"))
-def test_a_right_rule_does_not_fail(build):
+def test_a_right_rule_passes(build, as_recorded):
     report = ruletest.examine(*build())
-    assert report.verdict != "fail", str(report)
+    as_recorded(f"torch {build.__name__}", report)
+    assert report.verdict == "pass", str(report)
