@@ -10,7 +10,6 @@ from functools import partial
 from itertools import combinations, count
 
 from .._domains.shapes import PAST_BLOCKS, WHOLE_BLOCKS
-from .._numerics.tolerances import FEW
 from .._results import Level
 from .arguments import OVERRUN, Axis, Change, Option
 from .resizing import every_third, is_mask, is_sorted, reaching
@@ -21,6 +20,10 @@ PAST_A_BLOCK = {Level.QUICK: PAST_BLOCKS[-1:], Level.STANDARD: (37, PAST_BLOCKS[
 MOST_ENTRIES = 2**19  # Arguments grow to this many entries in all, or to twice their given count.
 MOST_TOGETHER = 2**16  # They grow to this many when every axis is long at once.
 EVERY_SUBSET = 7  # The subsets of so many axes take 127 tries.
+MOST_ALONE = 8  # Among more axes of one length than that, only this many are tried alone.
+MOST_PARTNERS = 8  # Pairs grow as the square of the count, so an axis is tried together with at most this many others.
+MOST_BORROWED = 8  # Each costs a check, so a dimension is given at most this many of the other dimensions' lengths.
+MOST_NAMED = 8  # A dimension's name lists this many of its axes, so that a message stays short.
 
 Slot = Axis | Option  # An integer option may state a length too.
 
@@ -88,7 +91,7 @@ class Shapes:
 
     def resizings(self, level: Level, few: bool) -> Iterator[Resizing]:
         """One dimension at a time, the short lengths first. With `few`, each new shape costs a compilation."""
-        others = sorted({dimension.length for dimension in self.dimensions})[:FEW]
+        others = sorted({dimension.length for dimension in self.dimensions})[:MOST_BORROWED]
         wanted = []
         for dimension in self.dimensions:
             n = dimension.length
@@ -123,7 +126,7 @@ class Shapes:
     def _with_others(self, dimension: Dimension) -> Iterator[Dimension]:
         """An axis may be free to be shorter than another and not longer. Then they have to grow together."""
         peers = [each for each in self.dimensions if each.length == dimension.length and each is not dimension]
-        for others in [[peer] for peer in peers[:FEW]] + [peers] * (len(peers) > 1):
+        for others in [[peer] for peer in peers[:MOST_PARTNERS]] + ([peers] if len(peers) > 1 else []):
             group = [each for each in self.dimensions if each is dimension or each in others]
             slots = {slot: relation for each in group for slot, relation in each.slots.items()}
             yield self._joints.setdefault(frozenset(group), Dimension(self._name(list(slots)), dimension.length, slots))
@@ -131,7 +134,9 @@ class Shapes:
     def _indices(self, dimension: Dimension) -> Iterator[int]:
         """The integer arrays in which the function refuses the dimension's length, until the dimension is longer."""
         arguments, n = self.arguments, dimension.length
-        for leaf, host in arguments.hosts.items() if arguments.on_host else ():
+        if not arguments.on_host:
+            return
+        for leaf, host in arguments.hosts.items():
             if host.dtype.kind not in "iu" or leaf in arguments.parameters or is_mask(host) or is_sorted(host):
                 continue
             # An array that is resized with the dimension may be a permutation of it, and a narrow one would overflow.
@@ -158,8 +163,8 @@ class Shapes:
         if len(self._groups[length]) > EVERY_SUBSET:
             self._try(length, dict.fromkeys(self._left(length), (1, 0)))
         # An axis may be unable to move without another that can move alone.
-        for peer in [each for each in self.dimensions if each.length == length > 1][:FEW]:
-            for slot in self._left(length)[:FEW]:
+        for peer in [each for each in self.dimensions if each.length == length > 1][:MOST_PARTNERS]:
+            for slot in self._left(length)[:MOST_PARTNERS]:
                 self._try(length, {**peer.slots, slot: (1, 0)})
 
     def _subsets(self, slots: list[Slot]) -> list[tuple[Slot, ...]]:
@@ -171,7 +176,8 @@ class Shapes:
             if isinstance(slot, Axis):
                 alike[slot.axis].append(slot)
                 alike[slot.axis - self.arguments.hosts[slot.leaf].ndim].append(slot)
-        return list(dict.fromkeys([*((slot,) for slot in slots[:FEW]), *map(tuple, alike.values()), tuple(slots)]))
+        alone = [(slot,) for slot in slots[:MOST_ALONE]]
+        return list(dict.fromkeys([*alone, *map(tuple, alike.values()), tuple(slots)]))
 
     def _relate(self, length: int) -> None:
         """Axes that cannot move alone may move with those that are one longer, or some times as long."""
@@ -193,4 +199,5 @@ class Shapes:
     def _name(self, slots: Sequence[Slot]) -> str:
         path = self.arguments.path
         names = [f"axis {slot.axis} of {path(slot.leaf)}" if isinstance(slot, Axis) else path(slot) for slot in slots]
-        return names[0] + (f" (and {', '.join(names[1:FEW])}{', ...' * (len(names) > FEW)})" if names[1:] else "")
+        more = ", ..." if len(names) > MOST_NAMED else ""
+        return names[0] + (f" (and {', '.join(names[1:MOST_NAMED])}{more})" if names[1:] else "")

@@ -10,7 +10,6 @@ from enum import Enum
 from typing import Any
 
 from .._evaluator import Case
-from .._numerics.tolerances import FEW
 from .arguments import Arguments, Change, Option
 from .trials import Trials
 
@@ -19,6 +18,8 @@ FACTORS, INSTEAD_OF_ZERO = (0.7, 2.5), 0.1
 AXES = (0, 1, 2, -1, -2)
 NAMES_AN_AXIS = re.compile(r"\b(dims?|ax[ie]s)\b")
 REDUCTIONS = ("mean", "sum", "none")
+MOST_OPTIONS = 16  # Each other value costs a check, so only this many options are varied.
+MOST_MEMBERS = 8  # An enum may have hundreds of members, of which this many are tried.
 
 
 def with_defaults(case: Case) -> Case:
@@ -39,7 +40,7 @@ def with_defaults(case: Case) -> Case:
 
 def other_options(trials: Trials) -> Iterator[Change]:
     arguments = trials.arguments
-    for option, value in list(arguments.options.items())[: 2 * FEW]:
+    for option, value in list(arguments.options.items())[:MOST_OPTIONS]:
         others = _others(value, type(value) is int and _is_axis(trials, option))
         yield from (_setting(arguments, option, other) for other in dict.fromkeys(others) if other != value)
 
@@ -62,7 +63,7 @@ def _is_axis(trials: Trials, option: Option) -> bool:
 
 def _others(value: Any, is_axis: bool) -> list[Any]:
     if isinstance(value, Enum):
-        return list(type(value))[:FEW]
+        return list(type(value))[:MOST_MEMBERS]
     if isinstance(value, bool):
         return [not value]
     if isinstance(value, float):

@@ -7,15 +7,15 @@ from collections.abc import Set
 import numpy as np
 
 from .._numerics.formats import Host, epsilon, largest, rounded, wide_copy
-from .._numerics.tolerances import MARGIN
 
 BY_CHANCE = 5  # Fewer entries than this are too often in order by chance.
+STRUCTURE_ROUNDINGS = 4  # A symmetry or a sum of one that was computed may be off by this many roundings.
 
 
 def _rounding(x: Host) -> float:
     """How far a structure may be off: a few roundings in the narrowest dtype that the entries can have come from."""
     narrow = (dtype for dtype in ("bfloat16", "float16") if (rounded(wide_copy(x), dtype) == x).all())
-    return MARGIN * epsilon(next(narrow, "float32"))
+    return STRUCTURE_ROUNDINGS * epsilon(next(narrow, "float32"))
 
 
 def is_square(x: Host) -> bool:

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.random import Generator
 
 from .._numerics.formats import SINGLE, Host, largest
-from .._numerics.tolerances import FEW
 from .arguments import Arguments, Change, Edit
 from .resizing import (
     every_third,
@@ -31,6 +30,8 @@ SCALES = {"30 times larger": 30.0, "1,000 times larger": 1e3, "1,000 times small
 BESIDE = 2 * SINGLE  # This is the spacing of float32 at one, and float64 has digits left to judge a rule there.
 IGNORED = -100  # By convention, a loss leaves out the entries that have this label.
 NAMES_A_LABEL = re.compile("ignor|pad|blank|mask", re.IGNORECASE)
+MOST_ALONE = 8  # Each change of one array costs a check, so only this many arrays of a kind are changed alone.
+MOST_PAIRED = 8  # Pairs grow as the square of the count, so only this many arrays are made equal to each other.
 
 Applies = Callable[[Host], bool]
 
@@ -150,7 +151,8 @@ class Values:
         structure = ("the zeros or the symmetry of {} disturbed", self._may_lose_structure, _unstructured)
         for kind in (structure, *FLOATING, *ZEROS):
             yield from _alone_and_together([replace(change, zeroes=kind in ZEROS) for change in self._each(*kind)])
-        for i, j in combinations([i for i in free if i not in arguments.parameters and _is_free(hosts[i])][:FEW], 2):
+        paired = [i for i in free if i not in arguments.parameters and _is_free(hosts[i])][:MOST_PAIRED]
+        for i, j in combinations(paired, 2):
             if (hosts[i].shape, hosts[i].dtype) == (hosts[j].shape, hosts[j].dtype):
                 words = f"{arguments.path(j)} equal to {arguments.path(i)}"
                 yield [Change(words, edits={j: partial(_copied, hosts[i])})]
@@ -164,14 +166,15 @@ class Values:
     def discrete(self) -> Iterator[Change]:
         for leaves, kinds in ((self.masks, MASKS), (self.integers, INTEGERS)):
             for words, applies, edit in kinds:
-                yield from (self._change(words, [i], edit) for i in leaves[:FEW] if applies(self.arguments.hosts[i]))
+                chosen = (i for i in leaves[:MOST_ALONE] if applies(self.arguments.hosts[i]))
+                yield from (self._change(words, [i], edit) for i in chosen)
 
     def ignored_labels(self) -> Iterator[tuple[Change, Change | None]]:
         """Labels that may mean "leave this out". A guess comes with the change that it is if the engine clamps it."""
         arguments = self.arguments
         integers = {arguments.path(option): value for option, value in arguments.options.items() if type(value) is int}
         stated = {value for path, value in integers.items() if value == IGNORED or NAMES_A_LABEL.search(path)}
-        for i in [*self.integers, *self.masks][:FEW]:
+        for i in [*self.integers, *self.masks][:MOST_ALONE]:
             if arguments.hosts[i].dtype.kind != "i" or arguments.hosts[i].size < 2:
                 continue
             yield from ((self._labelled(i, label), None) for label in sorted(stated))
@@ -190,7 +193,7 @@ class Values:
 
     def _parts(self, leaves: Sequence[int]) -> list[Sequence[int]]:
         """A few arrays are changed one at a time. The parameters of modules go together, as do any further arrays."""
-        alone = [i for i in leaves if i not in self.arguments.parameters][:FEW]
+        alone = [i for i in leaves if i not in self.arguments.parameters][:MOST_ALONE]
         rest = [i for i in leaves if i not in alone]
         return [*([i] for i in alone), *([rest] if rest else [])]
 

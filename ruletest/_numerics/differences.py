@@ -16,7 +16,12 @@ from .plateaus import COLUMNS
 from .precision import Precision
 from .quotients import LONG_STEP, STEP, Quotients
 from .steps import Line
-from .tolerances import ENTRY_TOLERANCE, MARGIN, RELATIVE_TOLERANCE, ROUNDINGS
+from .tolerances import ENTRY_TOLERANCE, RELATIVE_TOLERANCE
+
+LEAST_UNCERTAINTY = 16  # No slope counts as known better than this many roundings in a plain quotient allow.
+SHARP_MARGIN = 4  # The short steps suffice if their error estimate is this many times within the goal.
+NARROW_GOAL = 16  # A narrow dtype cannot reach the tolerance, so its goal is this many square roots of its epsilon.
+HIDDEN_KINK_RANGE = 4  # At a kink that only all entries together show, one may have this many times their slope.
 
 
 def key(array: Vector | Mask) -> int:
@@ -59,7 +64,7 @@ class Differences:
     @cached_property
     def uncertainty(self) -> Vector:
         """For each output, the error that its slopes are known to within. Its inverse weights the outputs alike."""
-        return np.asarray(finite(self.whole.error) + ROUNDINGS * self.f.output_epsilon / self.step * self.terms)
+        return np.asarray(finite(self.whole.error) + LEAST_UNCERTAINTY * self.f.output_epsilon / self.step * self.terms)
 
     @cached_property
     def narrow_everywhere(self) -> Precision | None:
@@ -108,8 +113,8 @@ class Differences:
             & (found.error > max(ENTRY_TOLERANCE, f.epsilon**0.25) * found.size)
         ).any():
             return False
-        goal = max(RELATIVE_TOLERANCE, MARGIN**2 * f.epsilon**0.5) * block_max(finite(found.size), f.outputs)
-        return bool((MARGIN * block_max(np.where(found.moves, found.error, 0.0), f.outputs) <= goal).all())
+        goal = max(RELATIVE_TOLERANCE, NARROW_GOAL * f.epsilon**0.5) * block_max(finite(found.size), f.outputs)
+        return bool((SHARP_MARGIN * block_max(np.where(found.moves, found.error, 0.0), f.outputs) <= goal).all())
 
     def coupling(self, direction: Vector, alone: Estimate) -> Vector:
         """For each output, a bound on its slopes if it has a kink that this direction alone does not show, else zero.
@@ -120,7 +125,7 @@ class Differences:
         f, bound = self.f, np.zeros(self.f.y.size)
         # The least of several |x| at zero ignores each entry on both sides, while all of them together bend it.
         idle = ~alone.moves & self.whole.usable & ~self.whole.smooth
-        bound[idle] = MARGIN * self.whole.size[idle]
+        bound[idle] = HIDDEN_KINK_RANGE * self.whole.size[idle]
         # Entries that move together may tie again, so the other direction differs from this one in every entry.
         others = LONG_STEP * f.relative * (direction == 0 if np.count_nonzero(direction) == 1 else 1)
         for aside in (others, -others) if others.any() else ():

@@ -12,9 +12,28 @@ from .estimates import Estimate
 from .findings import Mismatch
 from .formats import DOUBLE, SINGLE, Vector, finite, largest
 from .function import Function, block_of
-from .quotients import STEP
+from .quotients import SHARP_BEND, STEP
 from .residuals import Derivative, Residual
-from .tolerances import CANCELLATION, DISTINCT, ENTRY_TOLERANCE, FEW, MARGIN, RELATIVE_TOLERANCE, ROUNDINGS
+from .tolerances import ENTRY_TOLERANCE, RELATIVE_TOLERANCE
+
+NOISE_GROWTH = 2**14  # A cancellation in the rule may enlarge the noise of an output by this factor.
+NARROW_ROUNDINGS = 4  # A rule for a narrower dtype may be off by this many times the noise that this dtype would have.
+NOISE_DISCOUNT = 4  # The measured noise is the largest of many samples, and so about this many times the usual one.
+SMALL_ENTRY_ERRORS = 4  # An error estimate also samples the noise, so a small entry may be off by this many more.
+ZERO_ROUNDINGS = 16  # Where the slope is zero, a rule may leave this many roundings of the block's largest slope.
+MOST_SEQUENCES = 16  # A step sequence costs dozens of evaluations, so at most this many columns get one in a screening.
+QUOTIENT_MARGIN = 4  # A plain quotient has no error estimate, so it must agree this many times within the tolerance.
+SIDE_ROUNDING = 4 * DOUBLE / STEP  # Rounding alone can set the one-sided quotients apart by this share of the output.
+KINK_RANGE = 1 / 2 + 64 * STEP  # A slope at a kink may be half the gap from its middle, plus a little for curvature.
+TINY_ENTRY = 64  # An entry this many times smaller than its reach may move an output too little to show.
+ONE_SIDED_NOISE = 2**10  # The one-sided quotient for a tiny entry is allowed this many times the outputs' noise.
+BACKGROUND_SPREAD = 16  # The errors that an iteration leaves in one row may differ by this factor.
+VISIBLE_CHANGE = 4  # A gap in the slope shows only over a step at which it changes the value by this many noises.
+LONGEST_RIPPLE = 2.0**-10  # Over a longer step than this, a slope that swings is the function's shape and no ripple.
+RIPPLE_SAMPLES = 5  # A quadratic trend takes up three samples of the slope, which leaves two to show a swing.
+LEAST_SWING = 1 / 8  # So few samples miss the crests of a ripple, so a swing of this share of the gap is enough.
+HIDDEN_ROUNDING = 2**14 * DOUBLE  # A cancellation in an output may hide a slope of this share of the largest input.
+CLEAR_SLOPE = 2**14  # An output whose slope is this many times its error estimate follows its inputs smoothly.
 
 
 @dataclass(frozen=True)
@@ -34,9 +53,8 @@ def tolerance(f: Function, size: Vector, steepest: Vector, noise: Vector, whole:
     never finer than the noise of its output, as a cancellation in the rule may enlarge that.
     """
     relative = max(RELATIVE_TOLERANCE, f.unseen)
-    own = np.maximum(
-        ENTRY_TOLERANCE * np.maximum(size, whole), max(CANCELLATION, MARGIN * f.unseen / f.epsilon) * noise
-    )
+    growth = max(NOISE_GROWTH, NARROW_ROUNDINGS * f.unseen / f.epsilon)
+    own = np.maximum(ENTRY_TOLERANCE * np.maximum(size, whole), growth * noise)
     floor = np.minimum(relative * steepest, own)
     return np.asarray(np.maximum(np.maximum(relative * size, floor), f.accuracy * np.maximum(size, steepest)))
 
@@ -44,7 +62,7 @@ def tolerance(f: Function, size: Vector, steepest: Vector, noise: Vector, whole:
 def screen(differences: Differences, derivative: Derivative, entries: Sequence[int]) -> dict[int, Column]:
     """Judge the columns that plain quotients settle, and as many of the others as step sequences can be spared for."""
     columns = {entry: _by_quotients(differences, derivative, entry) for entry in entries}
-    for entry in [entry for entry, column in columns.items() if column is None][: 2 * FEW]:
+    for entry in [entry for entry, column in columns.items() if column is None][:MOST_SEQUENCES]:
         columns[entry] = judge(differences, derivative, entry)
     return {entry: column for entry, column in columns.items() if column}
 
@@ -55,14 +73,14 @@ def _by_quotients(differences: Differences, derivative: Derivative, entry: int) 
     quotients, claimed = differences.quotients(direction), derivative.claimed(direction)
     steepest = _steepest(derivative, entry)
     noise = derivative.spread(f.output_epsilon * f.y_size)
-    allowed = tolerance(f, np.abs(claimed), steepest, noise) / MARGIN
+    allowed = tolerance(f, np.abs(claimed), steepest, noise) / QUOTIENT_MARGIN
     if f.epsilon > DOUBLE or (differences.first.dormant & (quotients.change(STEP) == 0)).any():
         return None
     right, left = quotients.change(STEP) / STEP, quotients.change(-STEP) / -STEP
-    bent = np.abs(right - left) > np.abs(right + left) / DISTINCT + MARGIN * DOUBLE / STEP * f.y_size
+    bent = np.abs(right - left) > SHARP_BEND * np.abs(right + left) + SIDE_ROUNDING * f.y_size
     # Plain quotients cannot tell a kink from curvature, but the step sequence along all the entries can.
     if bent.any() and (differences.whole.usable & ~differences.whole.smooth)[bent].all():
-        width = derivative.total(np.where(bent, np.abs(right - left) * (1 / 2 + DISTINCT * STEP), 0.0))
+        width = derivative.total(np.where(bent, np.abs(right - left) * KINK_RANGE, 0.0))
         if (np.abs(claimed - derivative.project((right + left) / 2)) <= allowed + width).all():
             return Column(derivative.by_group(allowed) / abs(direction[entry]), irregular=True)
     if not any((np.abs(claimed - derivative.project(quotient.slope)) <= allowed).all() for quotient in quotients):
@@ -70,10 +88,10 @@ def _by_quotients(differences: Differences, derivative: Derivative, entry: int) 
 
     # The outputs that a small entry hardly moved may yet depend on it, as on a term added to larger ones.
     faint = np.abs(claimed) * RELATIVE_TOLERANCE * STEP <= noise
-    if (growth := f.reach[entry] / f.scale[entry]) > DISTINCT and faint.any():
+    if (growth := f.reach[entry] / f.scale[entry]) > TINY_ENTRY and faint.any():
         longer = f.outward(np.abs(direction) * growth)
         factor = longer[entry] / direction[entry]
-        most = tolerance(f, np.abs(claimed * factor), steepest * abs(factor), ROUNDINGS * DISTINCT * noise)
+        most = tolerance(f, np.abs(claimed * factor), steepest * abs(factor), ONE_SIDED_NOISE * noise)
         slope = differences.quotients(longer, one_sided=True).slope(STEP)
         if not (np.abs(claimed * factor - derivative.project(slope)) <= most)[faint].all():
             return None
@@ -132,7 +150,7 @@ def _is_background(differences: Differences, derivative: Derivative, entry: int,
     estimate = differences.estimate(direction)
     there = derivative.residual(direction, estimate, residual.outputs & estimate.smooth)
     gap = there.gaps[row] * (2 * there.error[row] < there.gaps[row] <= RELATIVE_TOLERANCE * there.size[row])
-    return bool(residual.gaps[row] <= ROUNDINGS * gap)
+    return bool(residual.gaps[row] <= BACKGROUND_SPREAD * gap)
 
 
 def _is_ripple(derivative: Derivative, entry: int, estimate: Estimate, residual: Residual, row: int) -> bool:
@@ -141,16 +159,16 @@ def _is_ripple(derivative: Derivative, entry: int, estimate: Estimate, residual:
     It is then the slope of a ripple below the value's rounding, as that of sin(x) is in 1e20 + sin(x) at x = 1e7.
     """
     direction, gap = derivative.f.unit(entry), residual.gaps[row]
-    step = MARGIN * derivative.spread(estimate.noise, residual.outputs)[row] / gap
-    if not derivative.f.epsilon < step < ROUNDINGS / CANCELLATION:
+    step = VISIBLE_CHANGE * derivative.spread(estimate.noise, residual.outputs)[row] / gap
+    if not derivative.f.epsilon < step < LONGEST_RIPPLE:
         return False
     # The steps lie on one side, so that a kink at the point makes no swing, and a steady trend is no swing either.
-    multiples = np.arange(1, MARGIN + 2) ** np.sqrt(2)
+    multiples = np.arange(1, RIPPLE_SAMPLES + 1) ** np.sqrt(2)
     slopes = np.array(
         [derivative.claimed_after(step * t * direction, direction, residual.outputs, row) for t in multiples]
     )
     trend = np.polynomial.Polynomial.fit(multiples, finite(slopes), 2)(multiples)
-    return bool(np.ptp(slopes - trend) > gap / FEW)
+    return bool(np.ptp(slopes - trend) > LEAST_SWING * gap)
 
 
 def _steepest(derivative: Derivative, entry: int) -> Vector:
@@ -171,8 +189,7 @@ def _wrong_rows(
             continue
         steepest = np.maximum(_steepest(derivative, entry), derivative.by_row(derivative.by_group(residual.size)))
         noise = derivative.spread(np.where(estimate.converged, estimate.noise, np.inf), outputs)
-        # The measured noise already has its margin, and the error estimate is another sample of it.
-        noise = np.maximum(noise / MARGIN, MARGIN * residual.error / CANCELLATION)
+        noise = np.maximum(noise / NOISE_DISCOUNT, SMALL_ENTRY_ERRORS * residual.error / NOISE_GROWTH)
         # The size of one part of a complex slope is that of the whole.
         whole = derivative.total(f.other_parts(estimate.size), outputs)
         # What is declared holds for ordinary directions, and not for the weighted ones that find the suspects.
@@ -181,7 +198,7 @@ def _wrong_rows(
         if not suspect:
             hidden = _hidden_slopes(differences, estimate)
             allowed += np.minimum(derivative.spread(hidden, outputs), hidden.max()) * abs(f.units[entry])
-            allowed += np.where(residual.size <= residual.error, ROUNDINGS * f.epsilon * steepest, 0.0)
+            allowed += np.where(residual.size <= residual.error, ZERO_ROUNDINGS * f.epsilon * steepest, 0.0)
         if (wrong := residual.gaps > allowed if suspect else residual.beyond(allowed)).any():
             worst = (np.where(wrong, excess, -1.0) for excess in (residual.gaps, residual.gaps / allowed))
             yield from ((residual, row) for row in dict.fromkeys(int(np.argmax(excess)) for excess in worst))
@@ -194,7 +211,7 @@ def _hidden_slopes(differences: Differences, estimate: Estimate) -> Vector:
     largest in the problem stands in for them. One that follows its other inputs smoothly is on no such level.
     """
     f, whole = differences.f, differences.whole
-    rounding = CANCELLATION * DOUBLE * max(1.0, largest(f.x))
-    follows = whole.smooth & ~whole.on_level & (whole.size > CANCELLATION * whole.error)
+    rounding = HIDDEN_ROUNDING * max(1.0, largest(f.x))
+    follows = whole.smooth & ~whole.on_level & (whole.size > CLEAR_SLOPE * whole.error)
     blind = estimate.on_level & (estimate.level <= rounding) | (estimate.size <= estimate.error) & ~follows
     return np.asarray(np.maximum(f.cancelled, blind * rounding))

@@ -17,7 +17,19 @@ from .function import Function, block_peaks
 from .plateaus import COLUMNS, Jump, Plateau
 from .precision import FINE, MOST_NOISE, Precision
 from .steps import StepSequence
-from .tolerances import CANCELLATION, COARSEST, DISTINCT, MARGIN, ROUNDINGS
+
+LEVEL_EDGE = 4  # Past a kink a quotient keeps its size, but past the edge of a level it grows by more than this factor.
+SETTLED = 16  # Quotients have settled past a jump if their error is this many times smaller than its disturbance.
+STEEP_LEVEL = 16  # A slope within a level that is this many times the slope across levels may be the intended one.
+BLURRED = 64  # Plateaus that are fewer short error estimates apart than this may differ only by low levels.
+TOOTH_ROUNDINGS = 4  # A sawtooth that rounding leaves is at most this many roundings of the largest input high.
+TOOTH_STEPS = 4  # A sawtooth is no higher than its slope climbs over this many times the step that finds its edge.
+LOST_TERM_ROUNDINGS = 16  # A jump or a noise of at most this many roundings can come from a term that is rounded away.
+LARGEST_COUNT = 1 / (64 * DOUBLE)  # Larger floating-point numbers are often whole by chance, whatever the function is.
+STILL_ROUNDINGS = 4  # An output that never moved may hide a change of this many times its noise.
+CANCELLED_ROUNDINGS = 2**14  # An output that is a difference of larger terms may carry this many roundings.
+MOST_ROUNDING = 1 / 64  # Even in a narrow dtype, an error above this share of the block's largest value is no rounding.
+USABLE_ERROR = 0.05  # A slope that has not converged still counts if its error is within this share of the steepest.
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +75,7 @@ def estimate(f: Function, sequence: StepSequence, precision: Precision, terms: V
         zeros = np.zeros(counts.size)
         flat = replace(short, left=zeros, right=zeros, error=zeros, side_error=zeros, converged=counts)
         first, second = flat.where(counts, first), second and flat.where(counts, second)
-    # Past a kink the slope is of the size that it was. Past the edge of a level the quotient is far larger.
-    on_level = jump.straight & (first.value == short.value) & (jump.disturbance > MARGIN * np.abs(short.value))
+    on_level = jump.straight & (first.value == short.value) & (jump.disturbance > LEVEL_EDGE * np.abs(short.value))
     level = np.where(on_level, jump.disturbance * jump.step, 0.0)
     found = _for_all_outputs(f, sequence, first, precision, level)
     other = _for_all_outputs(f, sequence, second, precision, level) if second else None
@@ -79,20 +90,21 @@ def _choose(short: Plateau, long: Plateau, jump: Jump, ulp: float, summed: Vecto
     size, apart = np.abs(long.value), np.abs(short.value - long.value)
     jumps, conflict, height = np.isfinite(jump.step), apart > short.error + long.error, jump.disturbance * jump.step
     # Past the edge of a level the quotients settle again, far below the disturbance. Past a kink they do not.
-    settles = jumps & (jump.disturbance >= ROUNDINGS * long.error)
+    settles = jumps & (jump.disturbance >= SETTLED * long.error)
     rounding = settles & long.sloped & (jump.step <= FINE * jump.scale)
     # The nearest edge can be close by chance. Its height, over the slope, tells how wide the levels are.
     coarse = jump.still & (height > 2 * FINE * jump.scale * size)
-    meant = rounding & (coarse | short.converged & (np.abs(short.value) > ROUNDINGS * size))
+    meant = rounding & (coarse | short.converged & (np.abs(short.value) > STEEP_LEVEL * size))
     # Outside a guard the function is smooth, so it converges better than any quantised function does.
     guard = settles & long.sloped & jump.still & (long.error <= MOST_NOISE["float32"] * size)
     # Levels that are too low to stand out from the noise leave the shortest steps vague, whereas a ripple is sharp.
-    blurred = ~jumps & conflict & long.sloped & (DISTINCT * short.error > apart)
+    blurred = ~jumps & conflict & long.sloped & (BLURRED * short.error > apart)
     # What rounding takes from a term, as in x - ((x + big) - big), is a sawtooth of one rounding's height and no slope.
-    teeth = jump.straight & (height <= np.minimum(MARGIN * ulp, np.maximum(1, MARGIN * jump.step) * abs(short.value)))
+    climb = np.maximum(1, TOOTH_STEPS * jump.step) * abs(short.value)
+    teeth = jump.straight & (height <= np.minimum(TOOTH_ROUNDINGS * ulp, climb))
     flat = teeth & (long.left == long.right) & (size <= long.error)
     # Plateaus that only rounding sets apart mean that the short steps lose one term, as x does in x * sin(big + x).
-    low = jump.straight & (height <= ROUNDINGS * ulp) | (long.noise <= ROUNDINGS * summed)
+    low = jump.straight & (height <= LOST_TERM_ROUNDINGS * ulp) | (long.noise <= LOST_TERM_ROUNDINGS * summed)
     either = meant | conflict & (long.sloped & (settles | low) | settles & flat)
     first = long.where((rounding | guard | blurred) & ~meant, short)
     return first, long.where(either, first) if either.any() else None
@@ -101,8 +113,7 @@ def _choose(short: Plateau, long: Plateau, jump: Jump, ulp: float, summed: Vecto
 def _counts(f: Function, sequence: StepSequence) -> Mask:
     """The live outputs that step through the whole numbers, as a floor does. However finely, zero is their slope."""
     values = f.y[sequence.live]
-    # The largest floating-point numbers are whole too, whatever the function is.
-    counts: Mask = (values % 1 == 0) & (np.abs(values) < 1 / (DISTINCT * DOUBLE))
+    counts: Mask = (values % 1 == 0) & (np.abs(values) < LARGEST_COUNT)
     changes = np.vstack([sequence.up[:, counts], sequence.down[:, counts]])
     counts[counts.copy()] = ~(changes % 1 > 0).any(axis=0) & (changes % 2 == 1).any(axis=0)
     return counts
@@ -121,13 +132,13 @@ def _for_all_outputs(
     zeros = np.zeros(f.y.size)
     left, right, side_error = (filled(values, zeros) for values in (plateau.left, plateau.right, plateau.side_error))
     noise = filled(plateau.noise, precision.noise)
-    error = filled(plateau.error, MARGIN * noise / sequence.steps[0])
+    error = filled(plateau.error, STILL_ROUNDINGS * noise / sequence.steps[0])
     converged = filled(plateau.converged, ~f.left_out).astype(bool)
-    rounding = np.minimum(CANCELLATION * precision.epsilon, 1 / DISTINCT) * block_peaks(f.y_size, f.outputs)
+    rounding = np.minimum(CANCELLED_ROUNDINGS * precision.epsilon, MOST_ROUNDING) * block_peaks(f.y_size, f.outputs)
     # A derivative that is nothing but rounding has no size of its own to measure that rounding by.
     converged |= (np.maximum(error, side_error) * sequence.steps[2] <= np.maximum(rounding, f.cancelled)) & ~f.left_out
     steepest = block_peaks(finite(np.maximum(np.abs(left), np.abs(right))) * converged, f.outputs)
-    usable = (converged | (error <= COARSEST * steepest / 2) & (side_error <= steepest / 2)) & ~f.left_out
+    usable = (converged | (error <= USABLE_ERROR * steepest) & (side_error <= steepest / 2)) & ~f.left_out
     moves = filled(np.ones(level.size), zeros) > 0
     return Estimate(left, right, error, noise, converged, usable, moves, filled(level, zeros))
 

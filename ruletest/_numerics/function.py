@@ -67,6 +67,7 @@ class Function:
     accuracy: float = 0.0  # The rule is declared to be off by this share of its largest entry at most.
     unseen: float = 0.0  # An error of this share is too small to show in the dtype that the function is used in.
     cancelled: float = 0.0  # If the function is itself a derivative, its slopes may carry this much rounding.
+    coarsest: float = 0.1  # A resolution coarser than this has shown nothing.
 
     @cached_property
     def epsilon(self) -> float:

@@ -10,9 +10,13 @@ from .findings import Mismatch
 from .formats import Mask, Vector, largest, rounded
 from .function import block_max, block_of, expand
 from .residuals import Derivative, Gradients
-from .tolerances import FEW, GROSS, MARGIN, ROUNDINGS
 
 OVERFLOWING = 1e290  # A slope so near the end of the range may well be infinite in a right rule.
+TIE_TOLERANCE = 1e-3  # The rule's noise cannot be measured at a tie, so only an error above this share counts there.
+TIE_ROUNDINGS = 16  # In a narrow dtype, the sum of the slopes at a tie may be off by this many roundings instead.
+TIE_ERRORS = 8  # No single entry confirms an error at a tie, so it must exceed this many error estimates.
+MOST_NON_FINITE_ENTRIES = 4  # Each costs a long step sequence, so only this many entries of a gradient are examined.
+MOST_NON_FINITE_BLOCKS = 8  # A tangent does not tell which input block is at fault, so up to this many are examined.
 
 
 def check_ties(differences: Differences, derivative: Derivative, movable: Mask) -> None:
@@ -41,12 +45,11 @@ def _gross_error(
     outputs = estimate.smooth & estimate.converged & ~estimate.on_level & differences.whole.usable
     residual, shares = derivative.residual(direction, estimate, outputs), derivative.shares(direction)
     largest_share = np.maximum(shares, derivative.shares(f.relative)).max(axis=1)
-    allowed = max(GROSS, f.declared, ROUNDINGS * f.epsilon) * np.maximum(
-        derivative.by_row(largest_share), residual.size
-    )
+    relative = max(TIE_TOLERANCE, f.declared, TIE_ROUNDINGS * f.epsilon)
+    allowed = relative * np.maximum(derivative.by_row(largest_share), residual.size)
     allowed += f.cancelled * np.abs(direction).sum()
     # The rule's measured noise takes no part, since the moves that measure it break the ties.
-    if not (wrong := residual.gaps > FEW * residual.error + allowed).any():
+    if not (wrong := residual.gaps > TIE_ERRORS * residual.error + allowed).any():
         return None
     row, block = int(np.argmax(np.where(wrong, residual.gaps, -1.0))), int(shares.max(axis=0).argmax())
     return Mismatch(derivative, direction, estimate, residual, row, block, None, at_tie=True)
@@ -60,13 +63,15 @@ def check_finite(differences: Differences, derivative: Derivative, blocks: Mask)
         derivative = derivative if np.isfinite(derivative.matrix()).all() else derivative.plain
         entries = ~np.isfinite(derivative.matrix()).all(axis=0) & (f.tangent != 0) & expand(blocks, f.inputs)
         found = block_max(entries * 1.0, f.inputs) > 0
-        probes = [(f.unit(entry), entry) for entry in map(int, np.flatnonzero(entries)[:MARGIN])]
+        probes = [(f.unit(entry), entry) for entry in map(int, np.flatnonzero(entries)[:MOST_NON_FINITE_ENTRIES])]
     else:
         found = blocks & ~np.isfinite(derivative.claimed(f.relative))[~f.left_out].all()
-        probes = [(f.within(int(block)), None) for block in np.flatnonzero(found)[:FEW]]
+        probes = [(f.within(int(block)), None) for block in np.flatnonzero(found)[:MOST_NON_FINITE_BLOCKS]]
 
     # Zero times infinity spreads a NaN from a singular output to any other.
-    for direction, entry in probes if whole.usable.all() else ():
+    if not whole.usable.all():
+        return found
+    for direction, entry in probes:
         estimate = differences.estimate(direction, long=True)
         smooth = whole.smooth & whole.converged & estimate.smooth & estimate.converged
         smooth &= np.maximum(estimate.size, estimate.error) < OVERFLOWING * largest(direction)

@@ -9,18 +9,24 @@ import numpy as np
 
 from .formats import DOUBLE, SINGLE, Table, Vector, epsilon, finite, has_few_bits, largest
 from .precision import MOST_NOISE, rounding_inside
-from .tolerances import COARSEST, FEW, MARGIN, ROUNDINGS
 
 Results = Sequence[Vector]
 # This gives the result with each argument moved by up to the given share of itself, in the numbered random way.
 Perturbed = Callable[[float, int], Results]
 
 UNROUND = (1.37, 0.71)  # These factors change every bit of a direction.
+JITTER = 4  # A move of this many roundings changes the last bits of most entries.
+DOUBLE_JITTER = 32  # float64 can afford a move of this many roundings, which leaves a tie for certain.
+SAMPLES = 4  # This many samples still have a range when the farthest is left out.
+ZERO_SAMPLES = 12  # What rounding leaves of a zero is often exactly zero, so it takes this many samples to see.
+MOST_SAMPLES = 64  # A cancellation that leaves few bits scatters rarely, so it gets up to this many samples.
+ROUNDED_DIRECTION = 16 * SINGLE  # A direction rounded to float32 may leave this share of the largest entry anywhere.
+POOLED_QUANTILE = 0.9  # This quantile stands for a block's noise, so that a few very noisy entries excuse no others.
 
 
 def jitter(rounding: float) -> float:
-    """A relative move that changes the last bits of most entries. float64 can afford to leave a tie for certain."""
-    return rounding * (2 * ROUNDINGS if rounding <= DOUBLE else MARGIN)
+    """A relative move that changes the last bits of most entries."""
+    return rounding * (DOUBLE_JITTER if rounding <= DOUBLE else JITTER)
 
 
 def scatter(perturbed: Perturbed, centre: Results, size: float, faint: float, linear: bool) -> list[Vector]:
@@ -29,15 +35,14 @@ def scatter(perturbed: Perturbed, centre: Results, size: float, faint: float, li
     The result at the point itself takes no part, or a rule that is wrong only at a special point would pass for a
     noisy one. `linear` says that the result is a derivative.
     """
-    samples = [perturbed(size, turn) for turn in range(MARGIN)]
-    # What rounding leaves of a zero is often exactly zero, so it takes more samples to see, and every one counts.
+    samples = [perturbed(size, turn) for turn in range(SAMPLES)]
     if any(block.size and largest(block) <= faint for sample in (centre, *samples) for block in sample):
-        samples += [perturbed(size, turn) for turn in range(MARGIN, MARGIN + FEW)]
-    while linear and len(samples) < FEW**2 and any(map(_unsampled, centre, zip(*samples, strict=True))):
+        samples += [perturbed(size, turn) for turn in range(SAMPLES, ZERO_SAMPLES)]
+    while linear and len(samples) < MOST_SAMPLES and any(map(_unsampled, centre, zip(*samples, strict=True))):
         samples.append(perturbed(size, len(samples)))
     found = [_range(np.stack(values)) for values in zip(*samples, strict=True)]
     for most, *values in zip(found, centre, *samples, strict=True):
-        if max(map(largest, values)) <= faint:
+        if max(map(largest, values)) <= faint:  # Few samples of a zero show its rounding, so every one counts.
             np.maximum(most, finite(np.ptp(values, axis=0)), out=most)
 
     # Narrower arithmetic may hide inside, within whose levels so small a move changes nothing.
@@ -61,14 +66,14 @@ def direction_rounding(scaled: Callable[[float], Results], centre: Results, whol
     found = []
     for own, doubled, *others in zip(centre, *map(scaled, (2, *UNROUND)), strict=True):
         gaps = finite(np.abs(np.stack(others) - own)).max(axis=0)
-        limit = max(ROUNDINGS * SINGLE * whole, max(MOST_NOISE.values()) * largest(own))
+        limit = max(ROUNDED_DIRECTION * whole, max(MOST_NOISE.values()) * largest(own))
         found.append(gaps / 2 * (np.array_equal(doubled, own, equal_nan=True) and largest(gaps) <= limit))
     return found
 
 
 def pooled(noise: Vector) -> Vector:
     """The noise that most entries of a block have is allowed in any, since a few samples of its own can be lucky."""
-    return np.maximum(noise, np.quantile(noise, 1 - COARSEST)) if noise.size else noise
+    return np.maximum(noise, np.quantile(noise, POOLED_QUANTILE)) if noise.size else noise
 
 
 def _unsampled(centre: Vector, samples: Sequence[Vector]) -> bool:

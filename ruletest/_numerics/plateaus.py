@@ -13,12 +13,19 @@ import numpy as np
 
 from .formats import SINGLE, Mask, Table, Vector
 from .regression import fit
-from .richardson import POOLED, Extrapolant, Tableau, extrapolate, from_short
+from .richardson import ERROR_MARGIN, POOLED, Extrapolant, Tableau, extrapolate, from_short
 from .steps import StepSequence
-from .tolerances import COARSEST, DISTINCT, MARGIN, ROUNDINGS
 
 SMOOTH_POWER = 5  # A smooth function leaves its tangent as the square of the step, or at worst as the fourth power.
 COLUMNS = 2**12  # So many outputs are read at once, so that the tables stay in the cache.
+LEAST_JUMP = 64  # However close two steps are, a departure from the line must grow this many times to be a jump.
+CONVERGED_ERROR = 0.1  # Quotients have converged if their error estimate is within this share of their size.
+SLOPED_ERROR = 0.1  # A slope is clear of zero if its error estimate is within this share of it.
+CLEAR_STEP = 16 * SINGLE  # Steps of this length or more are clear of the quantisation of float32 arithmetic.
+EXCESS_NOISE = 64  # Short steps that are this many times noisier than long ones suffer from a cancellation.
+PAST_OWN_SCALE = 16  # A function that is still straight at this many times an entry's size varies on a larger scale.
+SIDE_NOISE = 1 / 4  # A central difference has at least this share of the noise that the one-sided ones show.
+STRAIGHT = 1 / 4  # An output is nearly linear while it departs from its line by at most this share of its change.
 
 
 class Columns:
@@ -54,7 +61,7 @@ class Plateau(Columns):
     @property
     def sloped(self) -> Mask:
         """Whether there is one slope, and it is clear of zero."""
-        return self.converged & np.equal(self.left, self.right) & (self.error <= COARSEST * np.abs(self.value))
+        return self.converged & np.equal(self.left, self.right) & (self.error <= SLOPED_ERROR * np.abs(self.value))
 
 
 @dataclass(frozen=True)
@@ -88,13 +95,13 @@ def _find(sequence: StepSequence, noise: Vector, epsilon: Vector, columns: slice
         never = np.full(live.size, np.inf)
         return short, short, Jump(never, never, never < 0, never < 0, never)
 
-    clear = steps >= ROUNDINGS * SINGLE  # These steps are clear of the quantisation of float32 arithmetic.
+    clear = steps >= CLEAR_STEP
     outer = int(np.count_nonzero(clear))
-    if POOLED + 2 < outer < steps.size and (short.noise > DISTINCT * floor[outer]).any():
+    if POOLED + 2 < outer < steps.size and (short.noise > EXCESS_NOISE * floor[outer]).any():
         # Beside a removable singularity, cancellation makes noise that dies away as the step grows.
         far = _plateau(overall, *(side.consistent() for side in _tableaus(sequence, up, down, floor, outer)))
         agrees = np.abs(far.value - short.value) <= short.error
-        short = far.where(far.converged & agrees & (far.noise * DISTINCT < short.noise), short)
+        short = far.where(far.converged & agrees & (far.noise * EXCESS_NOISE < short.noise), short)
     jump = _jump(steps, up, down, floor)
     jumps = np.isfinite(jump.step)
     beyond = steps[2:, None] >= np.where(jumps, jump.step, 0.0)
@@ -113,7 +120,7 @@ def _find(sequence: StepSequence, noise: Vector, epsilon: Vector, columns: slice
 
 def _own_scale(sequence: StepSequence, up: Table, down: Table, jump: Jump, slope: Vector) -> Vector:
     """A tiny entry may be lost beside a 1, as in 1 + x, unless the function bends on the entry's own scale."""
-    beyond = np.count_nonzero(sequence.steps[:, None] >= ROUNDINGS * np.maximum(1.0, jump.step), axis=0) - 1
+    beyond = np.count_nonzero(sequence.steps[:, None] >= PAST_OWN_SCALE * np.maximum(1.0, jump.step), axis=0) - 1
     there, step = (beyond, np.arange(beyond.size)), sequence.steps[beyond]
     gap = np.maximum(np.abs(up[there] / step - slope), np.abs(down[there] / step + slope))
     straight = (beyond < 0) | (gap <= np.abs(slope) / 2)
@@ -126,7 +133,7 @@ def _tableaus(sequence: StepSequence, up: Table, down: Table, floor: Table, coun
     right, left = method(steps, up[:count], floor, 1), method(steps, -down[:count], floor, 1)
     if not sequence.dense:  # At a stationary point both sides round alike, so that their difference looks exact.
         shown = np.minimum(right.noise[-1], left.noise[-1])
-        floor = np.maximum(floor, np.where(np.isfinite(shown), shown, 0.0) / MARGIN)
+        floor = np.maximum(floor, SIDE_NOISE * np.where(np.isfinite(shown), shown, 0.0))
     return [method(steps, (up - down)[:count] / 2, floor, 2), right, left]
 
 
@@ -136,23 +143,23 @@ def _plateau(overall: Vector, centre: Extrapolant, right: Extrapolant, left: Ext
     apart = np.abs(right.value - left.value)
     kinked = apart > 2 * (left.error + right.error)
     # A kink that is too slight to be sure of still moves the central quotient by half of itself.
-    doubt = np.maximum(apart / 2 - (left.error + right.error) / MARGIN, 0)
+    doubt = np.maximum(apart / 2 - (left.error + right.error) / ERROR_MARGIN, 0)
     sides = np.where(kinked, left.value, centre.value), np.where(kinked, right.value, centre.value)
     error = np.where(kinked, side_error, centre.error + doubt)
     size = np.maximum(np.maximum(*map(np.abs, sides)), overall)
-    return Plateau(*sides, error, side_error, centre.noise, (error <= COARSEST * size) & (side_error <= size))
+    return Plateau(*sides, error, side_error, centre.noise, (error <= CONVERGED_ERROR * size) & (side_error <= size))
 
 
 def _jump(steps: Vector, up: Table, down: Table, floor: Table) -> Jump:
     ratios = (steps[:-1] / steps[1:])[:, None]
     departure = np.nan_to_num(np.fmax(*(np.abs(side[:-1] - side[1:] * ratios) for side in (up, down))))
     before = from_short(np.maximum, np.maximum(departure, np.nan_to_num(floor[1:]) * ratios))
-    abrupt = departure[:-1] > np.maximum(ratios[:-1] ** SMOOTH_POWER, DISTINCT) * before[1:]
+    abrupt = departure[:-1] > np.maximum(ratios[:-1] ** SMOOTH_POWER, LEAST_JUMP) * before[1:]
     abrupt[-(POOLED - 2) :] = False
     row = len(abrupt) - 1 - np.argmax(abrupt[::-1], axis=0)
     found, columns = abrupt.any(axis=0), np.arange(up.shape[1])
     still = ~from_short(np.logical_or, (up != 0) | (down != 0))[row + 1, columns]
     disturbance = np.where(found, departure[row, columns] / steps[row], np.inf)
     change = np.fmax(np.abs(up), np.abs(down))[row + 1, columns]
-    straight = departure[row + 1, columns] <= change / MARGIN + floor[row + 1, columns]
+    straight = departure[row + 1, columns] <= STRAIGHT * change + floor[row + 1, columns]
     return Jump(np.where(found, steps[row], np.inf), disturbance, found & still, found & straight, np.ones(found.size))

@@ -15,7 +15,6 @@ import numpy as np
 from .formats import DOUBLE, SINGLE, Vector, epsilon, finite, has_few_bits, largest, rounded
 from .function import Blocks, Function, block_max, block_peaks, expand, typical
 from .quotients import LONG_STEP
-from .tolerances import DISTINCT, FEW, MARGIN, ROUNDINGS
 
 # Noise above this share of a block's largest entry is no rounding in that format.
 MOST_NOISE = {"float32": 1e-4, "bfloat16": 2.0**-4}
@@ -23,6 +22,17 @@ MOST_NOISE = {"float32": 1e-4, "bfloat16": 2.0**-4}
 ACROSS_LEVELS = (13, 29)
 # A quantisation finer than this share of the entries is rounding. A coarser one may be what the function means.
 FINE = 2.0**-16
+LEAST_NOISE = 1 / 64  # A second difference below this share of one rounding in a format is no sign of that format.
+FAR_ACROSS = 16 * max(ACROSS_LEVELS)  # Over this many roundings, curvature or a kink would bend a result far more.
+MOST_BEND_GROWTH = 4  # Rounding does not grow with the step, but its samples may differ by this factor.
+LEVEL_FLATNESS = 64  # Within one level, the second difference is at least this many times smaller than across levels.
+WITHIN_LEVEL = (1 / 16, 1 / 64)  # Steps of these shares of a rounding show whether a bend falls as the step's square.
+DOUBLE_BEND = 64 * DOUBLE  # A second difference below this share of the values may be only the rounding of float64.
+UNROUND_MOVE = 1 / 64  # A move by this share takes the inputs off round values, and stays within most domains.
+DERIVATIVE_TERMS = 4  # The terms that cancel in a derivative are taken to be this many times its largest entry.
+ACROSS_HALF = 16 * epsilon("float16")  # A step of this share crosses enough levels of float16 to average them out.
+AGREEMENT = 1 / 4  # Quotients across so few levels are rough, so two agree if they differ by less than this share.
+SHRINK = 8  # A second probe lies this many times nearer to zero, where a saturated function moves again.
 
 
 @dataclass(frozen=True)
@@ -49,24 +59,25 @@ def rounding_inside(
 
     noise = np.maximum(*map(bend, ACROSS_LEVELS))
     near, size = block_max(noise, blocks), block_max(np.abs(finite(centre)), blocks)
-    shown = (epsilon(dtype) * size < DISTINCT * near) & (near <= MOST_NOISE[dtype] * size)
+    shown = (LEAST_NOISE * epsilon(dtype) * size < near) & (near <= MOST_NOISE[dtype] * size)
     if shown.any():
-        shown &= block_max(bend(ROUNDINGS * max(ACROSS_LEVELS)), blocks) <= MARGIN * near
+        shown &= block_max(bend(FAR_ACROSS), blocks) <= MOST_BEND_GROWTH * near
     if shown.any() and levels:
-        shown &= DISTINCT * block_max(bend(FINE), blocks) < near
+        shown &= LEVEL_FLATNESS * block_max(bend(FINE), blocks) < near
         # A ripple of the same height is smooth between its crests, so its bend falls as the step's square.
-        longer, shorter = (block_max(bend(1 / share), blocks) for share in (ROUNDINGS, DISTINCT))
-        shown &= (np.abs(longer / shorter - (DISTINCT / ROUNDINGS) ** 2) > 1) | (shorter <= DISTINCT * DOUBLE * size)
+        longer, shorter = (block_max(bend(share), blocks) for share in WITHIN_LEVEL)
+        smooth_ratio = (WITHIN_LEVEL[0] / WITHIN_LEVEL[1]) ** 2
+        shown &= (np.abs(longer / shorter - smooth_ratio) > 1) | (shorter <= DOUBLE_BEND * size)
     return np.asarray(noise * expand(shown, blocks))
 
 
 def apparent(f: Function) -> Precision:
     """The precision that the outputs' values show, here and at a point whose values are not round by design."""
-    nearby = f.displaced(f.relative / DISTINCT)
+    nearby = f.displaced(UNROUND_MOVE * f.relative)
     shown = expand([_narrowest_format(np.concatenate([f.y[block], nearby[block]])) for block in f.outputs], f.outputs)
     effective = np.maximum(f.output_epsilon, shown)
     # A derivative's small entries are mostly what is left of terms as large as its largest.
-    terms = MARGIN * block_peaks(f.y_size, f.outputs) if f.cancelled else 0.0
+    terms = DERIVATIVE_TERMS * block_peaks(f.y_size, f.outputs) if f.cancelled else 0.0
     return Precision(effective, np.maximum(effective * f.y_size, DOUBLE * terms))
 
 
@@ -105,14 +116,13 @@ def _has_short_operands(f: Function, step: Vector) -> bool:
     Its quotients then agree with each other across many levels of that format, and not within one.
     """
     along = f.direction(np.abs(finite(f.x + step)))
-    across = ROUNDINGS * epsilon("float16")
-    lengths = FINE / 2, FINE, across, 2 * across
+    lengths = FINE / 2, FINE, ACROSS_HALF, 2 * ACROSS_HALF
     shortest, short, long, longest = (
         (f.displaced(step + t * along) - f.displaced(step - t * along)) / t for t in lengths
     )
 
     def agree(one: Vector, other: Vector) -> bool:
-        return bool(np.mean(np.abs(one - other) < np.abs(other) / MARGIN) > 1 / 2)
+        return bool(np.mean(np.abs(one - other) < AGREEMENT * np.abs(other)) > 1 / 2)
 
     return agree(long, longest) and not agree(short, long) and not agree(shortest, short)
 
@@ -123,23 +133,24 @@ def around(f: Function, known: Precision, direction: Vector) -> Precision | None
     Terms that cancel can leave the same noise at such points, so only the outputs that show it are counted.
     """
     aside = f.x + LONG_STEP * f.relative
-    return _probe(f, known, direction, [aside, aside / FEW], whole_blocks=False)
+    return _probe(f, known, direction, [aside, aside / SHRINK], whole_blocks=False)
 
 
 def _probe(
     f: Function, known: Precision, direction: Vector, points: list[Vector], whole_blocks: bool
 ) -> Precision | None:
+    if known.epsilon.min() > SINGLE:
+        return None
     narrow, witnesses = np.zeros(f.y.size, bool), []
-    for point in points if known.epsilon.min() <= SINGLE else ():
+    for point in points:
         step = np.where(f.tangent != 0, point - f.x, 0.0)
         along = np.where(direction != 0, f.direction(np.abs(finite(point))), 0.0)
 
         def result(share: float, step: Vector = step, along: Vector = along) -> Vector:
             return f.displaced(step + share * along)
 
-        shown = DISTINCT * rounding_inside(result, centre := result(0.0), f.outputs, "float32") > SINGLE * np.abs(
-            centre
-        )
+        centre = result(0.0)
+        shown = rounding_inside(result, centre, f.outputs, "float32") > LEAST_NOISE * SINGLE * np.abs(centre)
         if shown.any():
             narrow |= block_peaks(shown * 1.0, f.outputs) > 0 if whole_blocks else shown
             witnesses.append(step)

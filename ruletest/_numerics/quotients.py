@@ -10,7 +10,6 @@ import numpy as np
 
 from .formats import DOUBLE, Mask, Vector
 from .function import Function, block_max
-from .tolerances import CANCELLATION, DISTINCT, MARGIN, ROUNDINGS
 
 # A central difference errs by about step**2 + epsilon / step, which is least near the cube root of epsilon.
 STEP = 2.0**-17
@@ -18,6 +17,13 @@ STEP = 2.0**-17
 SHORTER = (2.0**-22, 2.0**-27)
 # This step crosses any guard around a removable singularity, and any quantisation that could be rounding.
 LONG_STEP = 2.0**-2
+QUIET_STEP = 64 * STEP  # Extrapolation from this longer step removes most of the noise.
+SHARP_BEND = 1 / 64  # A second difference above this share of the first means a kink, where no central quotient holds.
+CURVED_BEND = 64 * STEP  # Ordinary curvature leaves a second difference of at most this share of the first.
+BEND_ROUNDING = 16 * DOUBLE  # Rounding alone can leave a second difference of this share of the output.
+RAGGED = 2**14 * DOUBLE  # A bend that departs from a parabola's by this share of the terms is more than cancellation.
+CENTRAL_ROUNDING = 16 * DOUBLE  # The values in a central quotient may be off by this share of their terms.
+ONE_SIDED_ROUNDING = 4 * CENTRAL_ROUNDING  # A one-sided quotient weights its values four times as heavily.
 
 
 @dataclass(frozen=True)
@@ -58,14 +64,14 @@ class Quotients:
     def _is_straight(self, step: float, share: float) -> bool:
         """Whether in each output block the second difference is at most that share of the first."""
         if step not in self._sizes:
-            bend = np.abs(self._bend(step)) - ROUNDINGS * DOUBLE * self.f.y_size
+            bend = np.abs(self._bend(step)) - BEND_ROUNDING * self.f.y_size
             self._sizes[step] = block_max(np.abs(self.change(step)), self.f.outputs), block_max(bend, self.f.outputs)
         first, second = self._sizes[step]
         return bool((second <= 2 * share * first).all())
 
     def _quotient(self, slope: Vector, step: float) -> Quotient:
         self.latest = step
-        rounding = ROUNDINGS * (MARGIN if self.one_sided else 1) * DOUBLE / step
+        rounding = (ONE_SIDED_ROUNDING if self.one_sided else CENTRAL_ROUNDING) / step
         return Quotient(slope, self.f.terms(slope), rounding, STEP / step)
 
     def _extrapolated(self, step: float) -> Quotient:
@@ -77,23 +83,24 @@ class Quotients:
         if self.f.epsilon > DOUBLE:
             return
         usual = self.longest == STEP
-        if usual and (self.one_sided or self._is_straight(STEP, 1 / DISTINCT)):
+        if usual and (self.one_sided or self._is_straight(STEP, SHARP_BEND)):
             yield self._quotient(self.slope(STEP), STEP)
         if usual and self.one_sided:
-            yield self._extrapolated(DISTINCT * STEP)  # This removes most of the noise.
+            yield self._extrapolated(QUIET_STEP)
         # More bend than ordinary curvature gives means that the step has crossed a kink, as in a network of ReLUs.
-        if curved := usual and not self.one_sided and self._is_straight(STEP, DISTINCT * STEP):
+        if curved := usual and not self.one_sided and self._is_straight(STEP, CURVED_BEND):
             yield self._extrapolated(STEP)  # This removes the truncation error.
         # Shorter steps have more rounding, so they are only for a second difference that is not that of curvature.
-        for step in (step for step in SHORTER if step <= self.longest) if not curved or self._is_ragged() else ():
-            if self.one_sided or self._is_straight(step, 1 / DISTINCT):
-                yield self._quotient(self.slope(step), step)
+        if not curved or self._is_ragged():
+            for step in SHORTER:
+                if step <= self.longest and (self.one_sided or self._is_straight(step, SHARP_BEND)):
+                    yield self._quotient(self.slope(step), step)
         if curved:
-            yield self._extrapolated(DISTINCT * STEP)  # This removes most of the noise.
+            yield self._extrapolated(QUIET_STEP)
 
     def _is_ragged(self) -> bool:
         departure = np.abs(self._bend(2 * STEP) - 4 * self._bend(STEP))
-        return bool((departure > CANCELLATION * DOUBLE * self.f.terms(self.slope(STEP))).any())
+        return bool((departure > RAGGED * self.f.terms(self.slope(STEP))).any())
 
     @cached_property
     def dormant(self) -> Mask:

@@ -10,18 +10,41 @@ import numpy as np
 from . import entries, kinks
 from .bisection import bisect
 from .differences import Differences
-from .directional import equal_shares
 from .entries import Column
 from .estimates import Estimate
 from .findings import Coverage, Mismatch
-from .formats import Mask, Vector, finite, largest
-from .function import block_max, block_of, expand, starts
+from .formats import Mask, Table, Vector, finite, largest, norms
+from .function import Function, block_max, block_of, expand, starts
 from .quotients import STEP, Quotients
 from .residuals import Derivative, Gradients, LinearMap, Residual, Tangents
-from .tolerances import CANCELLATION, COARSEST, DISTINCT, FEW, GROSS, MARGIN, NEARBY, RELATIVE_TOLERANCE, ROUNDINGS
+from .tolerances import RELATIVE_TOLERANCE
 
 BAND = 2.0**10  # Entries whose shares lie within this factor of each other are probed together.
+LAST_BAND = 4  # Each band costs a step sequence, so all the entries below this many bands are probed together.
+MOST_LEFT_OUT = 4  # Each costs a bisection, so at most this many dominant entries are taken out of a tangent.
+MOST_PROBES = 16  # Groups of input blocks are halved only up to this many probes, which bounds the evaluations.
+DROWNED = 64  # A block that is resolved this many times worse than the best of its group is probed again without it.
+GROWTH = 2.0**8  # An entry's step may grow by this factor, and a short step then still leaves it on its side of zero.
+CURVATURE_STEP = 2.0**-8  # This step is long enough to show curvature, yet stays within most domains.
+STATIONARY = 64  # At a stationary point, the second difference is at least this many times the first.
+CLEAR_BEND = 2**14  # A second difference of this many times the noise is more than any cancellation leaves.
+NEGLIGIBLE_ERROR = RELATIVE_TOLERANCE / 64  # A smaller relative gap is worth neither a search nor a note.
+SUSPECT_NOISES = 2**14  # A gap of this many times the noise is searched, however small beside the other slopes.
+SHARED_ERRORS = 8  # No single entry confirms an error that all share, so it must exceed this many error estimates.
+NOT_ADDITIVE = 1e-3  # Right entries whose sum is off by this share of the largest mean a kink, and not rounding.
+FLAT_ROUNDINGS = 16  # Where the function is flat, a rule may leave this many roundings of its largest term.
 NARROW_INSIDE = "the function computes in float32 inside"
+
+
+def equal_shares(f: Function, slopes: Table) -> Vector:
+    """Step lengths that give each block, and each entry in it, about the same share of the claimed change."""
+    rows = norms(slopes * f.scale, [0])
+    slope = (slopes / np.where(rows > 0, rows, 1.0)).max(axis=0)
+    blocks = norms(slope * f.scale, starts(f.inputs))
+    counts = [block.stop - block.start for block in f.inputs]
+    goal = expand(np.maximum(blocks, np.sort(blocks)[blocks.size // 2]) / np.sqrt(counts), f.inputs)
+    wanted = np.fmin(np.maximum(goal / slope, f.scale), f.reach)  # An entry without a slope gets its reach.
+    return np.asarray(np.minimum(wanted, GROWTH * f.scale))
 
 
 class Refinement:
@@ -48,12 +71,12 @@ class Refinement:
             group = pending.pop()
             rough = self._probe_blocks(group)
             resolution = self._by_block()[0]
-            left = group & (rough | (resolution > max(RELATIVE_TOLERANCE, DISTINCT * resolution[group].min())))
+            left = group & (rough | (resolution > max(RELATIVE_TOLERANCE, DROWNED * resolution[group].min())))
             left |= group & np.isinf(resolution)
             members, probed = np.flatnonzero(left), probed + 1
             if members.size and not np.array_equal(left, group):
                 pending.append(left)
-            elif members.size > 1 and probed + len(pending) < 2 * FEW:
+            elif members.size > 1 and probed + len(pending) < MOST_PROBES:
                 pending += [np.isin(np.arange(left.size), half) for half in np.array_split(members, 2)]
             elif members.size:
                 self.irregular |= left & rough
@@ -63,22 +86,22 @@ class Refinement:
 
     def coverage(self) -> Coverage:
         resolution, weakest = self._by_block()
+        coarse = resolution > self.f.coarsest
         overall = self._by_block(np.minimum(self.resolution, self.overall))[0]
-        for block in np.flatnonzero((overall <= COARSEST) & (resolution > COARSEST)):
+        for block in np.flatnonzero(coarse & (overall <= self.f.coarsest)):
             self._note(
                 block, f"the function is too noisy to show an error in one entry of less than {resolution[block]:.0%}"
             )
-        resolution = np.where(resolution > COARSEST, overall, resolution)
-        stationary = np.array([coarse and self._is_stationary(b) for b, coarse in enumerate(resolution > COARSEST)])
+        resolution = np.where(coarse, overall, resolution)
+        stationary = np.array([r > self.f.coarsest and self._is_stationary(b) for b, r in enumerate(resolution)])
         constant = np.isfinite(resolution) & ~self.scale.any(axis=0)
         return Coverage(resolution, constant, self.irregular, weakest, self.notes, self.not_finite, stationary)
 
     def _is_stationary(self, block: int) -> bool:
         """Whether the function curves in a block far more than it slopes, so that a nearby point shows the slope."""
-        up, down = (self.f.change(self.f.within(block), step) for step in (NEARBY, -NEARBY))
-        return bool(
-            largest(up + down) > DISTINCT * largest(up - down) + CANCELLATION * largest(self.differences.whole.noise)
-        )
+        up, down = (self.f.change(self.f.within(block), step) for step in (CURVATURE_STEP, -CURVATURE_STEP))
+        noise = largest(self.differences.whole.noise)
+        return bool(largest(up + down) > STATIONARY * largest(up - down) + CLEAR_BEND * noise)
 
     def take_columns(self, columns: dict[int, Column], derivative: Derivative) -> None:
         """Count the blocks whose columns were all judged, which may have been more sharply than their sum."""
@@ -94,8 +117,8 @@ class Refinement:
         """Each block's resolution, and the group of outputs that sets it."""
         table = self.resolution if table is None else table
         # An effect that is below the tolerance beside a block's other effects does not leave the block in doubt.
-        strongest = np.where(table <= COARSEST, self.scale, 0.0).max(axis=0)
-        table = np.where((table > COARSEST) & (self.scale < RELATIVE_TOLERANCE * strongest), 0.0, table)
+        strongest = np.where(table <= self.f.coarsest, self.scale, 0.0).max(axis=0)
+        table = np.where((table > self.f.coarsest) & (self.scale < RELATIVE_TOLERANCE * strongest), 0.0, table)
         return np.maximum(table.max(axis=0), RELATIVE_TOLERANCE), table.argmax(axis=0) * 1.0
 
     def _note(self, block: SupportsInt, note: str) -> None:
@@ -106,7 +129,7 @@ class Refinement:
         self.irregular[block] |= column.irregular
         if column.narrow:
             self._note(block, NARROW_INSIDE)
-        if RELATIVE_TOLERANCE / DISTINCT < column.discrepancy <= RELATIVE_TOLERANCE and block not in self.notes:
+        if NEGLIGIBLE_ERROR < column.discrepancy <= RELATIVE_TOLERANCE and block not in self.notes:
             self._note(block, f"the rule is off by {column.discrepancy:.0e}, as a float32 constant would be")
 
     def _column(self, entry: int) -> Column:
@@ -133,7 +156,7 @@ class Refinement:
             slopes = finite(derivative.matrix()) * movable
             if slopes.any() and not (exact and self._by_block()[0][blocks].max() <= RELATIVE_TOLERANCE):
                 # Along the gradient's own signs, errors of scale add up.
-                self._probe(np.copysign(f.direction(equal_shares(f, np.abs(slopes))[0]), slopes.sum(axis=0)) * movable)
+                self._probe(np.copysign(f.direction(equal_shares(f, np.abs(slopes))), slopes.sum(axis=0)) * movable)
         for band in self._bands(movable):
             self._probe(f.relative * band, record=False)
         return rough
@@ -145,11 +168,13 @@ class Refinement:
         if isinstance(derivative, Gradients):
             shares = np.abs(finite(derivative.matrix())) * f.scale * movable
             sizes = finite(shares / shares.max(axis=1, keepdims=True)).max(axis=0)
-        bands = np.floor(np.minimum(np.log(sizes[movable].max() / sizes) / np.log(BAND), MARGIN))
+        bands = np.floor(np.minimum(np.log(sizes[movable].max() / sizes) / np.log(BAND), LAST_BAND))
         yield from (movable & (bands == band) for band in np.unique(bands[movable & (bands > 0)]))
+        if not derivative.rule.forward:
+            return
         # A JVP does not tell the shares, but a tangent that dwarfs its output comes from a few entries, which can go.
         rest = movable.copy()
-        for _ in range(MARGIN * derivative.rule.forward):
+        for _ in range(MOST_LEFT_OUT):
             excess = finite(np.abs(derivative.claimed(f.relative * rest)) / f.y_size)
             if excess.max() <= BAND or np.count_nonzero(rest) == 1:
                 return
@@ -193,9 +218,7 @@ class Refinement:
         derivative = self.derivative
         residual = derivative.residual(direction, estimate, outputs)
         size = derivative.by_row(derivative.by_group(residual.size))
-        floor = np.minimum(
-            CANCELLATION * derivative.spread(estimate.noise, outputs), RELATIVE_TOLERANCE / DISTINCT * size
-        )
+        floor = np.minimum(SUSPECT_NOISES * derivative.spread(estimate.noise, outputs), NEGLIGIBLE_ERROR * size)
         return residual, residual.beyond(residual.error + floor)
 
     def _suspects(self, direction: Vector, estimate: Estimate, residual: Residual, rows: Mask) -> Iterator[int]:
@@ -222,7 +245,7 @@ class Refinement:
         count, length = np.count_nonzero(direction), float(np.abs(direction).sum())
         largest_share = derivative.by_row(shares.max(axis=1))
         summed = count if isinstance(derivative, Gradients) else 1
-        allowed = FEW * residual.error + max(RELATIVE_TOLERANCE, f.declared) * summed * largest_share
+        allowed = SHARED_ERRORS * residual.error + max(RELATIVE_TOLERANCE, f.declared) * summed * largest_share
         wrong = residual.beyond(allowed + f.cancelled * length)
         unseen = derivative.by_row(np.min([c.unseen * abs(direction[e]) for e, c in columns.items()], axis=0)) * count
         hidden = wrong & (residual.gaps < unseen) & np.isfinite(unseen) & (residual.size > residual.error)
@@ -232,7 +255,7 @@ class Refinement:
             row = int(np.argmax(np.where(hidden, residual.gaps, -1.0)))
             block = int(np.argmax(derivative.by_row(shares)[row] if summed > 1 else shares.max(axis=0)))
             raise Mismatch(derivative, direction, estimate, residual, row, block, None)
-        return bool((wrong & (residual.gaps > np.maximum(unseen, GROSS * largest_share))).any())
+        return bool((wrong & (residual.gaps > np.maximum(unseen, NOT_ADDITIVE * largest_share))).any())
 
     def _record(self, direction: Vector, blocks: Mask, residual: Residual) -> None:
         derivative, f = self.derivative, self.f
@@ -245,11 +268,11 @@ class Refinement:
         resolution, overall = (1 if derivative.rule.forward else 2) * unseen / shares, np.full(shares.shape, np.inf)
         if isinstance(derivative, Gradients):
             sums = np.add.reduceat(finite(derivative.matrix()) * direction, starts(f.inputs), axis=1)
-            overall = (unseen + FEW * error[:, None]) / np.abs(sums)
+            overall = (unseen + SHARED_ERRORS * error[:, None]) / np.abs(sums)
         # Where the function is flat, a rule that gives only rounding agrees, but not a slope that the error hides.
         if (flat := judged & (derivative.by_group((valid & (residual.size > residual.error)) * 1.0) == 0)).any():
             claimed = derivative.by_group(np.where(valid, np.abs(residual.got), 0.0))
-            beside = ROUNDINGS * self.differences.precision.epsilon.max() * derivative.shares(f.relative).max()
+            beside = FLAT_ROUNDINGS * self.differences.precision.epsilon.max() * derivative.shares(f.relative).max()
             if (flat & (claimed > np.minimum(beside, error))).any():
                 flat &= claimed <= np.maximum(
                     np.minimum(beside, error), derivative.by_group(residual.noise(derivative.by_row(flat * 1.0) > 0))
@@ -262,7 +285,7 @@ class Refinement:
     def _probe_entries(self, blocks: Mask) -> None:
         """Where a direction shows little, judge each of a few entries, or else those at which an output bends."""
         f, derivative, movable = self.f, self.derivative, self._movable(blocks)
-        if np.count_nonzero(movable) <= 2 * FEW:
+        if np.count_nonzero(movable) <= entries.MOST_SEQUENCES:
             self.take_columns(
                 entries.screen(self.differences, derivative, np.flatnonzero(movable).tolist()), derivative
             )

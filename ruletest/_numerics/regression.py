@@ -5,9 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from .formats import Table, Vector
-from .richardson import Tableau
+from .richardson import ERROR_MARGIN, Tableau
 from .steps import MOST_STEPS
-from .tolerances import MARGIN
 
 
 def fit(steps: Vector, changes: Table, floor: Table, power: int) -> Tableau:
@@ -25,6 +24,6 @@ def fit(steps: Vector, changes: Table, floor: Table, power: int) -> Tableau:
         truncation = np.abs(richer[0] @ samples - coefficients[0])
         offset = abs(plain[0].sum()) * floor[-1] if power == 1 else 0.0
         values.append(coefficients[0] / reach)
-        errors.append((MARGIN * noise * np.linalg.norm(plain[0]) + truncation + offset) / reach)
+        errors.append((ERROR_MARGIN * noise * np.linalg.norm(plain[0]) + truncation + offset) / reach)
         noises.append(noise)
     return Tableau(np.nan_to_num(values), np.nan_to_num(errors, nan=np.inf), np.nan_to_num(noises, nan=np.inf))

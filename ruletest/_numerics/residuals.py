@@ -18,8 +18,11 @@ from .differences import key
 from .estimates import Estimate
 from .formats import FORMATS, Mask, Table, Vector, finite, largest, norm, norms, power_of_two
 from .function import Blocks, Function, block_max, block_of, expand, starts, typical
-from .steps import HUGE
-from .tolerances import FEW
+
+MOST_GROUPS = 8  # Each group of outputs costs a gradient, so more output blocks than this form one group.
+MOST_SEPARATE_BLOCKS = 8  # An input block's share costs a JVP, so it is measured for at most this many blocks.
+MOST_SEPARATE_ENTRIES = 8  # In a larger block, bisection finds the steepest entry with fewer JVPs than trying each.
+MOST_CACHED = 2**24  # Cached results hold about this many entries, so that a long search does not fill the memory.
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ class Residual:
 
 def output_groups(f: Function) -> Blocks:
     """The sets of outputs that get a resolution each, and in reverse mode a gradient each."""
-    return f.outputs if len(f.outputs) <= FEW else [slice(0, f.y.size)]
+    return f.outputs if len(f.outputs) <= MOST_GROUPS else [slice(0, f.y.size)]
 
 
 class Derivative(ABC):
@@ -73,9 +76,7 @@ class Derivative(ABC):
         """The rule always gets a direction of ordinary size, since the `linearity` check judges the extreme ones."""
         if (name := key(direction)) not in self._results:
             unit = power_of_two(largest(direction))
-            if (
-                len(self._results) * direction.size > HUGE * FEW
-            ):  # A search through a large array must not fill the memory.
+            if len(self._results) * direction.size > MOST_CACHED:
                 self._results.clear()
             self._results[name] = self.rule.apply(direction / unit) * unit
         return self._results[name]
@@ -187,7 +188,7 @@ class Tangents(Derivative):
     def shares(self, direction: Vector) -> Table:
         """A JVP shows one block's share only by a call of its own, so many blocks are each credited with the sum."""
         moved = block_max(np.abs(direction), self.f.inputs) > 0
-        if np.count_nonzero(moved) > FEW:
+        if np.count_nonzero(moved) > MOST_SEPARATE_BLOCKS:
             return np.outer(self.by_group(np.abs(finite(self._apply(direction)))), moved)
         shares = np.zeros((len(self.groups), moved.size))
         for block in map(int, np.flatnonzero(moved)):
@@ -200,7 +201,7 @@ class Tangents(Derivative):
             f, span = self.f, self.f.inputs[block]
             alone = f.within(block)
             entries = np.flatnonzero(alone).tolist()
-            if span.stop - span.start > FEW and entries:
+            if span.stop - span.start > MOST_SEPARATE_ENTRIES and entries:
                 entries = [self.largest_term(alone, group) for group in self.groups]
             slopes = (np.abs(finite(self._apply(f.unit(entry))) / f.units[entry]) for entry in entries)
             self._steepest[block] = self.by_group(reduce(np.maximum, slopes, np.zeros(f.y.size)))
@@ -233,12 +234,12 @@ class Gradients(Derivative):
         self.rows, self._beside, self._weighted = rows or self.groups, beside, sizes is not None
         self._groups = np.array([block_of(row.start, self.groups) for row in self.rows])
         self.cotangent = f.cotangent.copy()
-        for row in self.rows if sizes is not None else ():
-            assert sizes is not None
-            own = sizes[row] if sizes[row].all() else np.where(sizes[row] > 0, sizes[row], typical(sizes[row]))
-            # Powers of two keep the weights exact, and half of the exponents are left for the rule's own products.
-            exponents = np.frexp(own)[1]
-            self.cotangent[row] = np.ldexp(f.cotangent[row], np.maximum(exponents.min() - exponents, self._lowest))
+        if sizes is not None:
+            for row in self.rows:
+                own = sizes[row] if sizes[row].all() else np.where(sizes[row] > 0, sizes[row], typical(sizes[row]))
+                # Powers of two keep the weights exact, and half of the exponents are left for the rule's own products.
+                exponents = np.frexp(own)[1]
+                self.cotangent[row] = np.ldexp(f.cotangent[row], np.maximum(exponents.min() - exponents, self._lowest))
         self._matrices: dict[int | None, Table] = {}
 
     @property

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from .formats import Mask, Table, Vector
-from .tolerances import MARGIN
 
 POOLED = 4  # So many of the shortest steps share their samples of the noise, since one alone can be small by chance.
+ERROR_MARGIN = 4  # A few samples of the noise can understate it, so an error estimate is this many times wider.
 
 
 @dataclass(frozen=True)
@@ -77,5 +77,5 @@ def extrapolate(steps: Vector, changes: Table, floor: Table, power: int) -> Tabl
     residuals[-POOLED:] = np.fmax.reduce(residuals[-POOLED:], axis=0)
     residuals[lost] = np.inf
     noise = np.fmax(from_short(np.maximum, residuals), floor[2:])
-    errors = noise * (MARGIN * np.hypot(longer[1:], shorter[1:]) / t[2:])
+    errors = noise * (ERROR_MARGIN * np.hypot(longer[1:], shorter[1:]) / t[2:])
     return Tableau(np.where(lost, 0.0, extrapolants[1:]), errors, noise)

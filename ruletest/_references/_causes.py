@@ -16,8 +16,19 @@ from .._numerics.findings import Mismatch
 from .._numerics.formats import Mask, Vector, largest
 from .._numerics.function import block_of
 from .._numerics.residuals import Derivative, Gradients, LinearMap, Residual, Tangents
-from .._numerics.tolerances import CANCELLATION, DISTINCT, FEW, MARGIN, RELATIVE_TOLERANCE, ROUNDINGS
+from .._numerics.tolerances import RELATIVE_TOLERANCE
 from ._vectors import VectorFunction
+
+RULE_ROUNDINGS = 16  # In a narrow dtype, a right rule may be off by this many roundings.
+SMALLEST_SIZE = 2.0**-14  # A slope below this share of the largest may be a cancellation, and is held to that share.
+MOST_LISTED = 32  # Each entry of a gradient costs a quotient, so the wrong ones are listed only in a block this small.
+SOLE_ERROR = 4  # An entry is called the only wrong one if its gap is this many times what the others could hide.
+PLAIN_ERRORS = 128  # A plain quotient may be off by this many error estimates of an extrapolated one.
+IMPROVEMENT = 32  # A mend must shrink the gap by this factor, or it may fit by chance.
+MOST_SWAPPED = 8  # Each swap of two arguments costs calls of the rule, so none is tried among more than this many.
+OTHER_ENTRIES = 64  # Other entries test a factor only if their slope is this many times the allowed error.
+LARGEST_DENOMINATOR = 16  # A fraction with a larger denominator is no likely slip in a formula.
+FRACTION_ERROR = 2.0**-10  # A factor that is further than this share from a simple fraction is near it by chance.
 
 Map = Callable[[Vector], Vector]
 
@@ -35,7 +46,7 @@ class Diagnosis:
         self.kind = "tangent" if self.rule.forward else "gradient"
         self.direction = self.f.within(mismatch.block)
         self.derivative = self._derivative(self.rule)
-        self.tolerance = max(RELATIVE_TOLERANCE, ROUNDINGS * self.f.epsilon)
+        self.tolerance = max(RELATIVE_TOLERANCE, RULE_ROUNDINGS * self.f.epsilon)
 
     def _derivative(self, rule: LinearMap, rows: slice | None = None) -> Derivative:
         if rule.forward:
@@ -63,7 +74,7 @@ class Diagnosis:
         size = (
             residual.size if self.rule.forward else np.maximum(residual.size, derivative.shares(self.direction).max())
         )
-        return 2 * residual.error + self.tolerance * np.maximum(size, largest(size) / CANCELLATION)
+        return 2 * residual.error + self.tolerance * np.maximum(size, SMALLEST_SIZE * largest(size))
 
     def wrong_entries(self) -> tuple[Mask, bool]:
         """A mask over `result`, and whether every entry was judged."""
@@ -75,17 +86,16 @@ class Diagnosis:
         wrong = entries == mismatch.entry
         if mismatch.entry is None or not smooth:
             return wrong, False
-        if entries.size > MARGIN * FEW:  # The entry is the only one if the others together leave no gap.
+        if entries.size > MOST_LISTED:  # The entry is the only one if the others together leave no gap.
             alone = derivative.residual(mismatch.direction, mismatch.estimate, residual.outputs)
             own = (alone.got - alone.centre) * self._share
             allowed = self._allowed(residual, derivative) + 2 * alone.error
-            return wrong, bool(np.abs(residual.got - residual.centre - own) <= allowed < np.abs(own) / MARGIN)
+            return wrong, bool(np.abs(residual.got - residual.centre - own) <= allowed < np.abs(own) / SOLE_ERROR)
         units = [self.f.unit(int(entry)) for entry in entries]
         slopes = (self.differences.quotients(unit).slope(estimate.step) for unit in units)
         true = np.concatenate([derivative.project(slope, residual.outputs) for slope in slopes])
         gaps = np.abs(self.result * self.f.units[self.inputs] - true)
-        # A plain quotient is much worse than an extrapolated one.
-        rough = min(2 * DISTINCT * float(residual.error[0]), float(gaps[wrong][0]) / 2)
+        rough = min(PLAIN_ERRORS * float(residual.error[0]), float(gaps[wrong][0]) / 2)
         return wrong | (gaps > np.maximum(rough, self.tolerance * np.abs(true))), True
 
     def cause(self) -> str:
@@ -103,7 +113,7 @@ class Diagnosis:
         if not after.valid.any() or (after.gaps > self._allowed(after, mended)).any():
             return False
         # A mend must do far better than chance, and than an error estimate within which any small result would do.
-        if DISTINCT / 2 * max(largest(after.gaps), largest(after.error)) > min(
+        if IMPROVEMENT * max(largest(after.gaps), largest(after.error)) > min(
             largest(before.gaps), largest(after.size)
         ):
             return False
@@ -114,7 +124,7 @@ class Diagnosis:
             self._derivative(each, span).residual(mismatch.direction, mismatch.estimate, mismatch.residual.outputs)
             for each in (self.rule, rule)
         )
-        return bool(there.gaps[row] <= 2 * there.error[row] + was.gaps[row] * 2 / DISTINCT)
+        return bool(there.gaps[row] <= 2 * there.error[row] + was.gaps[row] / IMPROVEMENT)
 
     def _mends(self) -> Iterator[tuple[str, Map]]:
         mismatch, apply, kind = self.mismatch, self.rule.apply, self.kind
@@ -146,8 +156,9 @@ class Diagnosis:
             yield f"The rule is right for the transpose of its {direction_kind}.", lambda v: apply(flip_direction(v))
 
         leaves, own = self.vectors.inputs.leaves, self.vectors.inputs.leaves[mismatch.block]
-        # Any argument without effect would match a slope of zero.
-        for other, span in zip(leaves, self.f.inputs, strict=True) if true and len(leaves) <= FEW else ():
+        if not true or len(leaves) > MOST_SWAPPED:  # Any argument without effect would match a slope of zero.
+            return
+        for other, span in zip(leaves, self.f.inputs, strict=True):
             if other is not own and (other.shape, other.size) == (own.shape, own.size):
                 words = (
                     f"The rule has the derivative in {own.path} where that in {other.path} belongs: they are swapped."
@@ -163,15 +174,15 @@ class Diagnosis:
             span = mismatch.derivative.outputs_of(mismatch.row)
             own[span] = mismatch.estimate.value[span] * self._share
         rest = whole.centre - self.derivative.project(own, whole.outputs)
-        return bool((np.abs(rest) > DISTINCT * self._allowed(whole, self.derivative)).any())
+        return bool((np.abs(rest) > OTHER_ENTRIES * self._allowed(whole, self.derivative)).any())
 
 
 def _fraction(factor: float, error: float) -> Fraction | None:
     """A simple fraction that the factor equals, as far as it is known."""
     small = abs(factor) < 1
-    near = Fraction(1 / factor if small else factor).limit_denominator(2 * FEW)
+    near = Fraction(1 / factor if small else factor).limit_denominator(LARGEST_DENOMINATOR)
     near = 1 / near if small else near
-    return near if near != 1 and abs(float(near) / factor - 1) <= min(error, 1 / (2 * FEW * DISTINCT)) else None
+    return near if near != 1 and abs(float(near) / factor - 1) <= min(error, FRACTION_ERROR) else None
 
 
 def _factor_words(factor: float, fraction: Fraction | None) -> str:

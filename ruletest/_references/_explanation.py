@@ -10,7 +10,6 @@ from .._numerics.differences import Differences
 from .._numerics.findings import Mismatch
 from .._numerics.formats import Mask, largest
 from .._numerics.residuals import Gradients
-from .._numerics.tolerances import COARSEST, GROSS, MARGIN
 from .._results import Evidence
 from ._causes import Diagnosis
 from ._vectors import VectorFunction
@@ -28,7 +27,10 @@ APPROXIMATE = (
     "The rule is off by {:.0e} of its largest entry. If it is approximate, as a solver's adjoint is, "
     "tighten the solver's tolerance or declare it with accuracy=."
 )
-NEARBY = "The function is not smooth at the given point, so this was found at a point close to it."
+FOUND_NEARBY = "The function is not smooth at the given point, so this was found at a point close to it."
+APPROXIMATE_ERROR = 4e-3  # A smaller relative error may be that of a loose solver, so the message suggests one.
+NEARLY_RIGHT = 0.1  # A rule that is within this share of the true entry can be trusted for the size of its largest.
+MOST_NAMED = 4  # A message names this many wrong entries, so that it stays short.
 
 
 def explain(vectors: VectorFunction, differences: Differences, mismatch: Mismatch, nearby: bool) -> Comparison:
@@ -44,11 +46,13 @@ def explain(vectors: VectorFunction, differences: Differences, mismatch: Mismatc
         wrong, complete = diagnosis.wrong_entries()
         lines.append(diagnosis.cause() or (_which(diagnosis, wrong) if complete else ""))
         even = not complete or np.count_nonzero(wrong) > 1 or wrong.size == 1
-        if even and evidence.discrepancy is not None and evidence.discrepancy < MARGIN * GROSS:
+        if even and evidence.discrepancy is not None and evidence.discrepancy < APPROXIMATE_ERROR:
             lines.append(APPROXIMATE.format(evidence.discrepancy))
+    if nearby:
+        lines.append(FOUND_NEARBY)
     leaf = diagnosis.target
     evidence = replace(evidence, leaf=leaf.path, shape=leaf.shape, wrong=places(leaf, wrong), wrong_complete=complete)
-    return Comparison(fault="\n".join(filter(None, [*lines, NEARBY * nearby])), evidence=evidence)
+    return Comparison(fault="\n".join(filter(None, lines)), evidence=evidence)
 
 
 def _headline(vectors: VectorFunction, mismatch: Mismatch) -> tuple[str, Evidence]:
@@ -72,8 +76,7 @@ def _headline(vectors: VectorFunction, mismatch: Mismatch) -> tuple[str, Evidenc
     words = f"{centre - width:.10g} to {centre + width:.10g} (a kink)" if width else f"{centre:.10g}"
     true = float(np.clip(got, centre - width, centre + width)) if mismatch.is_finite else centre
     steepest = 0.0 if entry is None else largest(derivative.by_row(derivative.steepest(mismatch.block))[row, None])
-    # The rule's own largest entry sets the scale only as far as the true one bears it out.
-    scale = max(abs(true), steepest if abs(got - true) < COARSEST * abs(true) else 0.0) or abs(got)
+    scale = max(abs(true), steepest if abs(got - true) < NEARLY_RIGHT * abs(true) else 0.0) or abs(got)
     evidence = Evidence(where, got, true, error, abs(got - true) / scale, mismatch.estimate.profile)
     return f"{where}:  rule {got:.10g}   finite differences {words} +- {error:.0e}", evidence
 
@@ -85,7 +88,8 @@ def _which(diagnosis: Diagnosis, wrong: Mask) -> str:
         return ""
     if indices.size == leaf.size:
         return f"Every entry of {what} is wrong."
-    names = ", ".join(leaf.entry(int(index)) for index in indices[:MARGIN]) + (", ..." if indices.size > MARGIN else "")
+    names = ", ".join(leaf.entry(int(index)) for index in indices[:MOST_NAMED])
+    names += ", ..." if indices.size > MOST_NAMED else ""
     return (
         f"Of the {leaf.size} entries of {what}, {indices.size} {'is' if indices.size == 1 else 'are'} wrong: {names}."
     )

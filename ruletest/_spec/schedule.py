@@ -18,7 +18,6 @@ from .._domains.base import Recipe, Rejected
 from .._domains.shapes import Layout
 from .._errors import SpecError
 from .._guard import Raised, attempt
-from .._numerics.tolerances import FEW
 from .._places import raised_at
 from .._results import QUICK_CHECKS, Level
 from . import drawing
@@ -34,6 +33,7 @@ RANDOM = {Level.QUICK: 3, Level.STANDARD: 3, Level.DEEP: 6}
 FROM_STRATEGY = {Level.QUICK: 5, Level.STANDARD: 10, Level.DEEP: 30}
 OPTION_SETS = 24  # The deep level draws this many random examples for combinations of options.
 ATTEMPTS = 50  # With this many seeds, an assumption that holds one time in five fails once in 70,000.
+GROWN_ATTEMPTS = 8  # A grown example is costly to draw and may be dropped, so it gets only this many seeds.
 # These compile every operation again for several more shapes: half of the time on an engine that compiles.
 FIRST_ONLY = ("chunks", "compiled", "training")
 # These run wherever an option or a length changes, since a kernel's other paths keep their own account of memory.
@@ -121,8 +121,9 @@ class Schedule:
 
     def _beyond(self, recipe: Recipe, name: str, point: str) -> Example:
         """A domain's own functions need not cope with every length."""
+        seed = mix(self.seed, name, *recipe.picks.values())
         try:
-            return self._drawn(replace(recipe, seed=mix(self.seed, name, *recipe.picks.values())), name, point, FEW)
+            return self._drawn(replace(recipe, seed=seed), name, point, GROWN_ATTEMPTS)
         except SpecError as error:
             raise Rejected(error.problem) from None
 
