@@ -6,7 +6,7 @@ the adjoint under Re<u, v>. `None` stands for an absent tangent or cotangent, wh
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
@@ -78,10 +78,30 @@ class Storage(Protocol):
         return f
 
 
+@dataclass(frozen=True)
+class Inside:
+    """What a call shows of a function's insides. The defaults are for one that cannot be looked into."""
+
+    narrowest: str = "float64"  # No array that the results are computed from is known to have a narrower dtype.
+    has_rules: bool = True  # It may apply a custom rule.
+    has_inner_rules: bool = False  # It is known to apply one of the user's, and to do more than that.
+    may_be_narrow: bool = False  # It has narrow arrays inside, or a part that may have them unseen.
+    needs_compiler: bool = False  # It has control flow that works only through the engine's compiler.
+
+
+@dataclass(frozen=True)
+class Widened:
+    """A function that computes in a wider dtype than it was written for, as do its rules."""
+
+    f: Flat
+    setting: Callable[[], AbstractContextManager[object]]  # The function and its derivatives run inside this.
+
+
 class Device(Protocol):
-    """The checker's arithmetic on an engine's arrays, wherever they lie. With it, a kernel's never reach the host."""
+    """The checker's arithmetic on an engine's arrays, wherever they lie. With it, large arrays stay off the host."""
 
     xp: Any  # This is a plain array API namespace.
+    most_host_entries: int = 2**14  # Up to this count of entries on a CPU, NumPy's arithmetic is the quicker.
 
     def detached(self, array: Array) -> Array:
         """The values as a dense array that no derivative flows through. It may share the memory."""
@@ -94,12 +114,31 @@ class Device(Protocol):
 
     def same_bits(self, one: Array, other: Array) -> bool: ...
 
-    def widened(self, f: Flat) -> Flat:
-        """The function with every floating array inside it in float64, those that it closes over too. Optional."""
-        return f
-
     def reduce(self, statistic: Callable[..., list[Array]], *arrays: Any) -> list[NDArray[Any]]:
         """The results of `statistic(xp, *arrays)` with float64 available, as float64 vectors on the host."""
+
+    def apply(self, formula: Callable[..., Array], *arrays: Any) -> Array:
+        """The result of `formula(xp, *arrays)` with float64 available, on the device. Optional, as is the rest."""
+        return formula(self.xp, *arrays)
+
+    def is_accelerator(self, array: Array) -> bool:
+        """Whether the array lies where a call outside the function's domain can be fatal."""
+        return False
+
+    def repeatable(self) -> AbstractContextManager[object]:
+        """Turns off what lets one operation round differently from one route to the next, as TF32 does."""
+        return nullcontext()
+
+    def inside(self, f: Flat, xs: Sequence[Array], outputs: Sequence[Array]) -> Inside:
+        """`outputs` are what `Backend.call` has just returned for the function at `xs`."""
+        return Inside()
+
+    def widenings(self, f: Callable[[bool], Flat], dtypes: Sequence[str], dtype: str) -> Iterable[Widened]:
+        """Ways to run a function with every floating array inside it in `dtype` at least, the best first.
+
+        The caller's inputs have `dtypes`. `f(True)` widens the other arguments too, and `f(False)` leaves them.
+        """
+        return ()
 
 
 class Backend(Protocol):

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from html import escape
 
 from ._record import describe, printable
-from ._results import Result, Status, Verdict
+from ._record.failures import unverified_sentence
+from ._results import Result, Status, Verdict, is_undecided_check
 
 NAMED = 8  # One sentence names so many arguments.
 WIDTH = 120  # A row in a terminal is cut to this width, and `results` has the full text.
@@ -62,7 +63,9 @@ class Report:
         first = [result for result in self.results if result.check in ("forward", "reverse")]
         unsure = [result for result in self.results if result.status is Status.INCONCLUSIVE]
         doubts = [describe(result) for result in unsure or first if result.status is not Status.PASS]
-        if self.unverified:
+        if any(map(is_undecided_check, self.unverified)):
+            doubts.append(unverified_sentence(self.unverified))
+        elif self.unverified:
             doubts.append(printable(f"No mode verified the first derivative in {', '.join(self.unverified[:NAMED])}."))
         return doubts or ["No check could run."]
 

@@ -61,6 +61,15 @@ QUICK_CHECKS = ("primal", "forward", "reverse")
 HIGHEST_ORDER = 6  # Each order doubles the arguments.
 
 
+def undecided_check(name: str) -> str:
+    """What stands among the unverified paths for a check that was asked for and could not decide."""
+    return f"`{name}`"
+
+
+def is_undecided_check(path: str) -> bool:
+    return path.startswith("`")
+
+
 @dataclass(frozen=True)
 class Evidence:
     """The numbers behind a result, for plots. Floats may be NaN or infinite."""

@@ -38,6 +38,10 @@ class Training:
     # It writes to an array in place, as a later operation may, and tells the engine so.
     overwrite: Callable[[Array], None] | None = None
 
+    def with_compiler(self) -> Training:
+        """The same, for a function that needs the engine's compiler, which a session may otherwise turn off."""
+        return self
+
     def session(self) -> AbstractContextManager[object]:
         """Every experiment runs in this. It raises `Unsupported` for a function that itself needs a derivative."""
         return nullcontext()

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,11 +13,18 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from ruletest._backend import Array, Device
+from ruletest._backend import Array, Device, Flat, Inside, Widened
+from ruletest._numerics.formats import DOUBLE, FORMATS, epsilon, widened
+
+from . import _jaxprs, _widening
+from ._internals import enable_x64, function_of_rule, inner_jaxprs, program_parts
+
+JAX_FOLDER = str(Path(jax.__file__).parent / "_src")  # The rules that are defined there are built-ins.
 
 
 class JaxDevice(Device):
     xp = jnp
+    most_host_entries = 2**22  # Each statistic is compiled for each shape, which takes as long as NumPy does here.
 
     def __init__(self, float64: Callable[[], AbstractContextManager[object]]) -> None:
         self._float64 = float64
@@ -25,12 +33,14 @@ class JaxDevice(Device):
         return array
 
     def copy(self, array: Array, dtype: str, strides: Sequence[int] | None = None, like: Array | None = None) -> Array:
-        return jnp.array(array, dtype)  # A function may donate its arguments, so even these arrays need a copy.
+        with self._float64():
+            return jnp.array(array, dtype)  # A function may donate its arguments, so even these arrays need a copy.
 
     def direction(self, seed: int, shape: Sequence[int], dtype: str, like: Array) -> Array:
         placed = like is not None and like.committed and len(like.devices()) == 1
         given = jax.device_put(np.uint32(seed), next(iter(like.devices())) if placed else None)
-        return _direction(given, tuple(shape), dtype)
+        with self._float64():
+            return _direction(given, tuple(shape), dtype)
 
     def same_bits(self, one: Array, other: Array) -> bool:
         return (one.shape, one.dtype) == (other.shape, other.dtype) and bool(self.reduce(_equal, one, other)[0][0])
@@ -39,10 +49,56 @@ class JaxDevice(Device):
         with self._float64():
             return [np.asarray(each, np.float64).reshape(-1) for each in jax.device_get(_run(statistic, *arrays))]
 
+    def apply(self, formula: Callable[..., Array], *arrays: Any) -> Array:
+        with self._float64():
+            return _run(formula, *arrays)
+
+    def is_accelerator(self, array: Array) -> bool:
+        return not isinstance(array, jax.core.Tracer) and any(each.platform != "cpu" for each in array.devices())
+
+    def repeatable(self) -> AbstractContextManager[object]:
+        """A GPU uses TF32 for a product with a matrix and not with a vector, and `vmap` turns one into the other."""
+        return nullcontext() if _has_x64() and _on_cpu() else jax.default_matmul_precision("highest")
+
+    def inside(self, f: Flat, xs: Sequence[Array], outputs: Sequence[Array]) -> Inside:
+        if (program := _jaxprs.traced(f, xs)) is None:
+            return Inside()
+        equations = list(_equations(program))
+        names = FORMATS.keys() & {str(getattr(y.aval, "dtype", "")) for each in equations for y in each.outvars}
+        narrowest = max(sorted(names), key=epsilon, default="float64")
+        rules = [program_parts(body)[0] for body in map(function_of_rule, equations) if body is not None]
+        of_user = any(JAX_FOLDER not in str(rule.debug_info.func_src_info) for rule in rules)
+        while len(program.eqns) == 1 and program.eqns[0].primitive.name in ("jit", "pjit"):
+            program = next(inner_jaxprs(program.eqns[0]))
+        is_one_rule = len(program.eqns) == 1 and function_of_rule(program.eqns[0]) is not None
+        return Inside(narrowest, bool(rules), of_user and not is_one_rule, epsilon(narrowest) > DOUBLE)
+
+    def widenings(self, f: Callable[[bool], Flat], dtypes: Sequence[str], dtype: str) -> Iterator[Widened]:
+        """Traced in float64, a function has exact constants. Traced as it is called, it has the caller's branches."""
+        if dtype == "float64":
+            as_called = partial(enable_x64, _has_x64())
+            yield Widened(_widening.widened(f(True), list(map(widened, dtypes)), self._float64), self._float64)
+            yield Widened(_widening.widened(f(False), dtypes, as_called), self._float64)
+
+
+def _has_x64() -> bool:
+    return bool(jax.dtypes.canonicalize_dtype(np.float64) == np.float64)
+
+
+def _on_cpu() -> bool:
+    return bool(jax.default_backend() == "cpu")
+
+
+def _equations(jaxpr: Any) -> Iterator[Any]:
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in inner_jaxprs(equation):
+            yield from _equations(inner)
+
 
 @partial(jax.jit, static_argnums=0)
-def _run(statistic: Callable[..., list[Array]], *arrays: Any) -> list[Array]:
-    return statistic(jnp, *arrays)
+def _run(function: Callable[..., Any], *arrays: Any) -> Any:
+    return function(jnp, *arrays)
 
 
 @partial(jax.jit, static_argnums=(1, 2))

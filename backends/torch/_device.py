@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from array_api_compat import torch as xp
 from numpy.typing import NDArray
+from torch.autograd.function import BackwardCFunction
 
-from ruletest._backend import Array, Device, Flat
+from ruletest._backend import Array, Device, Flat, Inside, Widened
+from ruletest._numerics.formats import DOUBLE, FORMATS, PERIOD, epsilon
 
-from . import _widening
+from ._nodes import nodes
+from ._rounding import repeatable
 from ._subclasses import plain, with_class_of
+from ._widening import widening
 
+# The names of the nodes that only keep or rearrange a gradient end in these.
+NO_ARITHMETIC = ("AccumulateGrad", "CloneBackward0", "TransposeBackward0", "PermuteBackward0", "ViewBackward0")
 INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -31,7 +40,7 @@ class TorchDevice(Device):
 
     def copy(self, array: Array, dtype: str, strides: Sequence[int] | None = None, like: Array | None = None) -> Array:
         tensor, kind = self.detached(array), getattr(torch, dtype)
-        if strides is None or not tensor.numel():
+        if strides is None or not tensor.numel() or (tensor.is_contiguous() and tuple(strides) == tensor.stride()):
             return with_class_of(like, tensor.to(kind, copy=True, memory_format=torch.contiguous_format))
         made = strided(tensor.shape, strides, kind, tensor.device)
         distinct = tuple(slice(None) if step else slice(1) for step in strides)
@@ -39,9 +48,10 @@ class TorchDevice(Device):
         return with_class_of(like, made)
 
     def direction(self, seed: int, shape: Sequence[int], dtype: str, like: Array) -> Array:
-        generator = torch.Generator(like.device).manual_seed(seed)
-        values = torch.rand(tuple(shape), generator=generator, dtype=torch.float32, device=like.device).sub_(0.5)
-        return values.add_(torch.copysign(values.new_tensor(0.5), values)).to(getattr(torch, dtype))
+        generator, size = torch.Generator(like.device).manual_seed(seed), math.prod(shape)
+        values = torch.rand(min(size, PERIOD), generator=generator, dtype=torch.float32, device=like.device).sub_(0.5)
+        values = values.add_(torch.copysign(values.new_tensor(0.5), values)).to(getattr(torch, dtype))
+        return (values if size <= PERIOD else values.repeat(size // PERIOD + 1)[:size]).view(tuple(shape))
 
     def same_bits(self, one: Array, other: Array) -> bool:
         if (one.shape, one.dtype) != (other.shape, other.dtype):
@@ -53,8 +63,26 @@ class TorchDevice(Device):
         tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
         return tensor.view(INTEGERS[tensor.element_size()])
 
-    def widened(self, f: Flat) -> Flat:
-        return _widening.widened(f)
+    def is_accelerator(self, array: Array) -> bool:
+        return not array.is_cpu
+
+    def repeatable(self) -> AbstractContextManager[object]:
+        return repeatable()
+
+    def inside(self, f: Flat, xs: Sequence[Array], outputs: Sequence[Array]) -> Inside:
+        graph = list(nodes(outputs))
+        dtypes = {result.dtype for node in graph for result in node._input_metadata}
+        names = FORMATS.keys() & {str(dtype).removeprefix("torch.") for dtype in dtypes}
+        rules = [node._forward_cls for node in graph if isinstance(node, BackwardCFunction)]
+        control_flow = any(rule.__module__.startswith("torch._higher_order_ops") for rule in rules)
+        narrowest = max(sorted(names), key=epsilon, default="float64")
+        steps = [node for node in graph if not node.name().endswith(NO_ARITHMETIC)]
+        is_narrow = bool(rules) or epsilon(narrowest) > DOUBLE
+        return Inside(narrowest, bool(rules), bool(rules) and len(steps) > 1, is_narrow, control_flow)
+
+    def widenings(self, f: Callable[[bool], Flat], dtypes: Sequence[str], dtype: str) -> Iterator[Widened]:
+        callers = getattr(torch, max(dtypes, key=epsilon)).to_real()
+        yield Widened(f(True), partial(widening, callers, getattr(torch, dtype)))
 
     def reduce(self, statistic: Callable[..., list[Array]], *arrays: Any) -> list[NDArray[Any]]:
         found = [each.reshape(-1).double() for each in statistic(xp, *arrays)]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from inspect import unwrap
 from itertools import pairwise
@@ -52,6 +53,13 @@ class TorchTraining(Training):
         "checkpoint(use_reentrant=True)": partial(_checkpointed, True),
     }
 
+    def __init__(self, compiling: Callable[[], AbstractContextManager[object]] = eagerly) -> None:
+        # Each experiment would compile the function again, and use up the caller's limit of recompilations.
+        self._compiling = compiling
+
+    def with_compiler(self) -> Training:
+        return TorchTraining(nullcontext)
+
     @staticmethod
     def autocast(f: Flat) -> Flat:
         def mixed(xs: Sequence[Array]) -> list[Array]:
@@ -68,6 +76,9 @@ class TorchTraining(Training):
             torch.is_deterministic_algorithms_warn_only_enabled(),
         )
         flags: Any = deterministic
+        # That setting is also the one of Inductor, once it is imported.
+        inductor: Any = sys.modules.get("torch._inductor.config")
+        for_inductor = getattr(inductor, "deterministic", None)
         filled, flags.fill_uninitialized_memory = flags.fill_uninitialized_memory, True
         torch.use_deterministic_algorithms(True, warn_only=lenient or not mode)
         try:
@@ -75,6 +86,8 @@ class TorchTraining(Training):
         finally:
             torch.use_deterministic_algorithms(mode, warn_only=lenient)
             flags.fill_uninitialized_memory = filled
+            if for_inductor is not None:
+                inductor.deterministic = for_inductor
 
     @staticmethod
     def parameters(f: Flat, xs: Sequence[Array]) -> Parameters:
@@ -86,8 +99,7 @@ class TorchTraining(Training):
 
     @contextmanager
     def session(self) -> Iterator[None]:
-        # Each experiment would compile the function again, and use up the caller's limit of recompilations.
-        with eagerly():
+        with self._compiling():
             try:
                 yield
             except RuntimeError as error:

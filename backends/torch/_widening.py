@@ -1,39 +1,127 @@
-"""Runs plain code in float64 although it closes over narrow tensors, or names a narrow dtype."""
+"""Runs a function and its rules in a wide dtype, although they cast to narrow ones or close over narrow tensors."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from ruletest._backend import Array, Flat
+from ruletest._errors import Unsupported
 
 from ._compile import eagerly
 
-CASTS = (Tensor.float, Tensor.half, Tensor.bfloat16)
+aten = torch.ops.aten
+HALVES = (torch.float16, torch.bfloat16)
+# For each dtype to widen to, this says what becomes of the narrower ones. Eight bits quantise on purpose, and stay.
+WIDER: Mapping[torch.dtype, Mapping[torch.dtype, torch.dtype]] = {
+    torch.float32: dict.fromkeys(HALVES, torch.float32),
+    torch.float64: dict.fromkeys((*HALVES, torch.float32), torch.float64) | {torch.complex64: torch.complex128},
+}
+# In another dtype these draw other numbers. The first make a tensor, and the second fill one.
+SAMPLERS = (aten.rand, aten.randn, aten.rand_like, aten.randn_like)
+FILLERS = (aten.uniform_, aten.normal_, aten.exponential_)
 
 
-def _wide(value: Any) -> Any:
-    if isinstance(value, Tensor) and value.is_floating_point():
-        return value.double()
-    return torch.float64 if isinstance(value, torch.dtype) and value.is_floating_point else value
+@contextmanager
+def widening(callers: torch.dtype, wide: torch.dtype) -> Iterator[None]:
+    """`callers` is the dtype that the function's arguments had."""
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(WIDER[wide].get(default, default))
+    try:
+        with eagerly(), _Functions(callers, wide), _Operators(callers, wide, default):
+            yield
+    finally:
+        torch.set_default_dtype(default)
 
 
-class _Widening(TorchFunctionMode):
+def _widened(value: Any, wider: Mapping[torch.dtype, torch.dtype]) -> Any:
+    if isinstance(value, Tensor):
+        return value.to(wider[value.dtype]) if value.dtype in wider else value
+    if type(value) in (list, tuple):
+        return type(value)(_widened(member, wider) for member in value)
+    return wider.get(value, value) if isinstance(value, torch.dtype) else value
+
+
+@cache
+def _written(operator: Any) -> frozenset[int | str]:
+    """The positions and names of the arguments that an operator writes to."""
+    arguments = enumerate(operator._schema.arguments)
+    return frozenset(key for i, a in arguments if a.alias_info and a.alias_info.is_write for key in (i, a.name))
+
+
+class _Operators(TorchDispatchMode):
+    """It acts below autograd, and so reaches the bodies of custom rules and every backward pass."""
+
+    def __init__(self, callers: torch.dtype, wide: torch.dtype, default: torch.dtype) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._callers, self._wide, self._default, self._wider = callers, wide, default, WIDER[wide]
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, wider = kwargs or {}, self._wider
+        if operator.is_view:
+            if operator is aten.view.dtype and args[0].dtype == self._wide and args[1].itemsize < self._wide.itemsize:
+                raise Unsupported("the function reads the bits of a narrow dtype")
+            return operator(*args, **kwargs)
+        if torch.Tag.nondeterministic_seeded in operator.tags and (draw := self._draw(operator, args, kwargs)):
+            return draw()
+        written = _written(operator)
+        args = [value if i in written else _widened(value, wider) for i, value in enumerate(args)]
+        kwargs = {name: value if name in written else _widened(value, wider) for name, value in kwargs.items()}
+        if operator.namespace in ("aten", "prims"):
+            return operator(*args, **kwargs)
+        return self._enter(operator, args, kwargs)
+
+    def _draw(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Callable[[], Any] | None:
+        """The draw that gives the numbers which the caller's function gets, if those depend on the dtype."""
+        first = args[0] if isinstance(args[0], Tensor) else None
+        dtype = kwargs.get("dtype") or (self._default if first is None else first.dtype)
+        dtype = self._callers if dtype == self._wide != self._default else dtype
+        if dtype not in self._wider:
+            return None
+        if operator.overloadpacket in SAMPLERS:
+            return lambda: operator(*args, **{**kwargs, "dtype": dtype}).to(self._wider[dtype])
+        if first is not None and operator.overloadpacket in FILLERS:
+            return lambda: first.copy_(operator(torch.empty_like(first, dtype=dtype), *args[1:], **kwargs))
+        if first is not None and operator is aten.native_dropout.default and args[2] is not False and args[1] < 1:
+            mask = operator(first.to(dtype), *args[1:])[1]
+            return lambda: (first * mask / (1 - args[1]), mask)
+        return None
+
+    def _enter(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Run the kernel of a custom operator under this mode, which by default would see only its call."""
+        tensor = next((value for value in args if isinstance(value, Tensor)), None)
+        if tensor is None or tensor.is_meta:
+            return operator(*args, **kwargs)
+        key = getattr(torch._C.DispatchKey, tensor.device.type.upper())
+        with self:
+            return operator.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
+
+
+class _Functions(TorchFunctionMode):
+    """Some functions look at their arguments' dtypes before they reach an operator."""
+
+    def __init__(self, callers: torch.dtype, wide: torch.dtype) -> None:
+        super().__init__()
+        self._callers, self._wide = callers, wide
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
-        writes = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
-        given = (*args[:writes], *tree_map(_wide, args[writes:]))
-        return (Tensor.double if func in CASTS else func)(*given, **tree_map(_wide, kwargs or {}))
-
-
-def widened(f: Flat) -> Flat:
-    def wide(xs: Sequence[Array]) -> list[Array]:
-        with eagerly(), _Widening():
-            return f(xs)
-
-    return wide
+        kwargs, wider = kwargs or {}, WIDER[self._wide]
+        if func is torch.nn.functional.rms_norm and kwargs.get("eps") is None and len(args) < 4:
+            # By default it adds the epsilon of the dtype that it computes in.
+            kwargs = {**kwargs, "eps": torch.finfo(torch.promote_types(self._callers, torch.float32)).eps}
+        dtypes = {value.dtype for value in (*args, *kwargs.values()) if isinstance(value, Tensor)}
+        writes = getattr(func, "__name__", "").endswith("_") or "out" in kwargs
+        if self._wide in dtypes and not dtypes.isdisjoint(wider) and not writes:
+            args = [_widened(value, wider) for value in args]
+            kwargs = {name: _widened(value, wider) for name, value in kwargs.items()}
+        return func(*args, **kwargs)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from itertools import combinations, islice
 from typing import Any
@@ -15,15 +15,17 @@ from typing import Any
 import numpy as np
 
 from .. import tangents
-from .._backend import Array, Flat
-from .._evaluator import Directions, Evaluator, Leaf, Mode
+from .._evaluator import Evaluator, Mode, Stored
 from .._evaluator.leaves import strides_of
+from .._evaluator.widening import wider
 from .._graph import Graph, memory, sharing
-from .._numerics.formats import Host, Vector, widened
-from .._references import FiniteDifferences, compare
+from .._numerics.formats import Host, epsilon
+from .._references import FiniteDifferences, Noise, compare
+from .._references.directional import is_large
+from .._references.noise import times
 from .._results import Level
 from ._check import Experiment, Outcome, Vacuous
-from ._target import Target
+from ._target import Target, customary_bounds
 
 PAIRS, DEEP_PAIRS = 3, 10  # So many pairs of arguments are made one array: every pair among three, or among five.
 NAMED = 3  # A message lists so many arrays.
@@ -31,7 +33,7 @@ NAMED = 3  # A message lists so many arrays.
 
 def tied(target: Target, mode: Mode) -> Iterator[Outcome]:
     """f(x, x) against the sum over separate copies: for the caller's own ties, and for pairs of like arguments."""
-    evaluator, function = target.widest(mode), target.function
+    evaluator, function = target.truth.widest(mode), target.function
     free = _unwritten(target)
     graph, repeats = sharing.untied(function.graph, {function.active[i] for i in free})
     if repeats:
@@ -39,21 +41,20 @@ def tied(target: Target, mode: Mode) -> Iterator[Outcome]:
         originals = [inputs[leaf] for leaf in repeats.values()]
         extra = [replace(evaluator.inputs[inputs[leaf]], name=partial(graph.path, i)) for i, leaf in repeats.items()]
         apart = replace(
-            evaluator,
-            f=_flat(target, evaluator, graph),
+            _over(target, evaluator, graph, originals),
             inputs=(*evaluator.inputs, *extra),
             point=[*evaluator.point, *(evaluator.point[i] for i in originals)],
-            spaces=[*evaluator.spaces, *(evaluator.spaces[i] for i in originals)],
+            tangent_spaces=[*evaluator.tangent_spaces, *(evaluator.tangent_spaces[i] for i in originals)],
             known_value=None,
         )
         yield _tie(mode, apart, dict(enumerate(originals, start=len(evaluator.inputs))))
-    evaluator = evaluator.computing(_flat(target, evaluator, function.graph))
+    evaluator = _over(target, evaluator, function.graph, [])
     for pair in islice(
         _like_pairs(target, evaluator, free), DEEP_PAIRS if target.case.options.level is Level.DEEP else PAIRS
     ):
         for kept, replaced in (pair, pair[::-1]):  # The values of one may lie outside the other's domain.
             apart = evaluator.at([evaluator.point[kept if i == replaced else i] for i in range(len(evaluator.point))])
-            if _runs(apart, mode):
+            if _admits(evaluator, replaced, evaluator.point[kept]) and _runs(apart, mode):
                 yield _tie(mode, apart, {replaced: kept})
                 break
         else:
@@ -85,18 +86,29 @@ def _like_pairs(target: Target, evaluator: Evaluator, free: list[int]) -> Iterat
     leaves, active = target.function.graph.leaves, target.function.active
     identical = list(islice(_pairs(target, free, lambda i: id(leaves[active[i]])), DEEP_PAIRS))
     alike = _pairs(
-        target, free, lambda i: (evaluator.inputs[i].shape, evaluator.inputs[i].dtype, id(evaluator.spaces[i]))
+        target, free, lambda i: (evaluator.inputs[i].shape, evaluator.inputs[i].dtype, id(evaluator.tangent_spaces[i]))
     )
     yield from identical
     yield from (pair for pair in alike if pair not in identical)
 
 
-def _flat(target: Target, evaluator: Evaluator, graph: Graph) -> Flat:
-    return target.function.over(graph, str if evaluator is target.own else widened)
+def _over(target: Target, evaluator: Evaluator, graph: Graph, originals: Sequence[int]) -> Evaluator:
+    """The function for arguments in which sharing differs. Its further inputs are copies of these."""
+    retype = str if evaluator is target.own else partial(wider, max((x.dtype for x in evaluator.inputs), key=epsilon))
+    return evaluator.computing(target.function.over(graph, retype))
+
+
+def _admits(evaluator: Evaluator, index: int, values: Stored) -> bool:
+    """Whether an input may get those values. A probability stays one, and a size too."""
+    if evaluator.inputs[index].complex:
+        return True
+    low, high = customary_bounds(*evaluator.space.ends(evaluator.point[index]))
+    least, greatest = evaluator.space.ends(values)
+    return not (least < low or greatest > high)
 
 
 def _runs(evaluator: Evaluator, mode: Mode) -> bool:
-    return evaluator.refusal(mode) is None and all(np.isfinite(y).all() for y in evaluator.sample(mode).value)
+    return evaluator.refusal(mode) is None and all(map(evaluator.space.is_finite, evaluator.sample(mode).value))
 
 
 def _no_value(condition: str) -> Vacuous:
@@ -117,7 +129,10 @@ def _tie(mode: Mode, apart: Evaluator, copies: Mapping[int, int]) -> Experiment:
     def summed(parts: Sequence[Any]) -> list[Any]:
         sums = list(parts)
         for copied, original in copies.items() if mode == "reverse" else ():
-            sums[original], sums[copied] = np.asarray(sums[original] + sums[copied]), np.zeros_like(sums[copied])
+            sums[original], sums[copied] = (
+                apart.space.apply(_sum, sums[original], sums[copied]),
+                apart.space.apply(times, sums[copied], 0.0),
+            )
         return sums
 
     def run() -> Iterator[Outcome]:
@@ -126,7 +141,7 @@ def _tie(mode: Mode, apart: Evaluator, copies: Mapping[int, int]) -> Experiment:
         given = [given[copies.get(i, i)] for i in range(len(given))] if mode == "forward" else given
         heading = f"With {names} as one array, the derivative is not the sum over separate copies."
         results, labels = (one.derive(mode, given), summed(apart.derive(mode, given))), ("one array", "copies")
-        found = compare(apart, mode, *results, labels, lambda: summed(apart.noise(mode, given)), heading=heading)
+        found = compare(apart, mode, *results, labels, Noise(apart, mode, given, then=summed), heading=heading)
         if not found.fault:
             yield found
         # A function may test identity and take another route, with another value or another valid slope at a kink.
@@ -143,20 +158,19 @@ def _tie(mode: Mode, apart: Evaluator, copies: Mapping[int, int]) -> Experiment:
     return Experiment(run, f"with {names} as one array the function")
 
 
-class _Overlapped(Evaluator):
-    """Its inputs share memory as the hosts of its point do."""
-
-    def arrays(self, hosts: Directions, leaves: Sequence[Leaf]) -> list[Array]:
-        made = super().arrays(hosts, leaves)
-        return memory.lay_out(hosts, made) if hosts is self.point else made
+def _sum(xp: Any, one: Stored, other: Stored) -> Stored:
+    return one + other
 
 
 def overlapping(target: Target, mode: Mode) -> Iterator[Outcome]:
     """Views that overlap, the caller's or else two made to, against copies with the same values and strides."""
-    evaluator, free = target.widest(mode), _unwritten(target)
+    evaluator, free = target.truth.widest(mode), _unwritten(target)
     if not target.backend.mutable:
         return
     yield from _written_views(target)
+    if is_large(evaluator) and not memory.overlaps(target.function.graph.leaves):
+        return  # Views are made on the host, which is not worth it for a large function whose caller has none.
+    evaluator = evaluator.on_host
     if not (views := _callers_views(target, evaluator, free) or _made_views(target, evaluator, free)):
         return
     members, names = list(views), _names(evaluator, list(views))
@@ -168,8 +182,8 @@ def overlapping(target: Target, mode: Mode) -> Iterator[Outcome]:
         ),
         known_value=None,
     )
-    one = _Overlapped(**{field.name: getattr(apart, field.name) for field in fields(apart) if field.init})
-    if not memory.overlaps(one.arrays(one.point, one.inputs)):
+    one = replace(apart, laid_out=memory.lay_out)
+    if not memory.overlaps(memory.lay_out(one.point, one.arrays(one.point, one.inputs))):
         return  # The engine has no such views.
     if not _runs(apart, mode):
         yield _no_value(f"{names} overlapping")
@@ -184,18 +198,14 @@ def overlapping(target: Target, mode: Mode) -> Iterator[Outcome]:
         sums = dict(zip(members, total, strict=True))
         return [sums.get(i, gradient) for i, gradient in enumerate(gradients)]
 
-    def derivative_noise() -> list[Vector]:
-        each = apart.noise(mode, directions)
-        most = sum(each[i].max() for i in members) if mode == "reverse" else 0
-        return [amount + most * (i in views) for i, amount in enumerate(each)]
-
     def run() -> Iterator[Outcome]:
         got = one.measure(mode, directions)
         expected = apart.sample(mode) if mode == "reverse" else apart.measure(mode, directions)
         ours, theirs = (on_memory(s.derivative) if mode == "reverse" else s.derivative for s in (got, expected))
+        noise = Noise(apart, mode, directions, then=on_memory if mode == "reverse" else list)
         heading = f"With {names} overlapping in memory, the result is not that of separate copies."
         yield compare(apart, None, got.value, expected.value, ("views", "copies"), heading=heading)
-        yield compare(apart, mode, ours, theirs, ("views", "copies"), derivative_noise, heading=heading)
+        yield compare(apart, mode, ours, theirs, ("views", "copies"), noise, heading=heading)
 
     yield Experiment(run, f"with {names} overlapping the function")
 
@@ -222,10 +232,12 @@ def _callers_views(target: Target, evaluator: Evaluator, free: list[int]) -> dic
 def _made_views(target: Target, evaluator: Evaluator, free: list[int]) -> dict[int, Host]:
     """Two inputs from one address with different strides, which is what fools a test of the pointers."""
     fixed = target.function.parameters()
-    roomy = (i for i in free if i not in fixed and evaluator.spaces[i] is None and evaluator.point[i].size > 1)
+    roomy = (i for i in free if i not in fixed and evaluator.tangent_spaces[i] is None and evaluator.point[i].size > 1)
     if (pair := next(_pairs(target, roomy, lambda i: evaluator.inputs[i].dtype), None)) is None:
         return {}
     dense, sparse = (evaluator.point[i] for i in pair)
+    if not _admits(evaluator, pair[1], dense):  # The second takes some of the first's values.
+        pair, dense, sparse = pair[::-1], sparse, dense
     shared = np.zeros(max(dense.size, 2 * sparse.size), dense.dtype)
     first, second = shared[: dense.size].reshape(dense.shape), shared[::2][: sparse.size].reshape(sparse.shape)
     second[...], first[...] = sparse, dense

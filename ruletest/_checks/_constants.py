@@ -49,5 +49,5 @@ class Constants:
     def laid_out(self, leaves: Sequence[Leaf]) -> Flat:
         """The flat function, with fresh constants that have the strides of these leaves."""
         own = self.target.own
-        values = [own.snapshot(array) for array in self.arrays]
+        values = [own.space.stored(array) for array in self.arrays]
         return lambda xs: self.call(xs, own.arrays(values, leaves))

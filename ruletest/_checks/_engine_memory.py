@@ -19,7 +19,7 @@ from .._inplace.differences import change
 from .._inplace.harness import Harness
 from .._inplace.uses import AROUND, STRIDED, VIEWS, Buffers, Use, reuses
 from .._numerics.formats import Host
-from .._references import SpecFormula
+from .._references import Computed
 from .._rule_adapter import is_floating
 from ._check import Experiment, Holds, Outcome, Vacuous, Violation
 from ._target import Target
@@ -68,7 +68,7 @@ def _program(target: Target, harness: Harness, use: Use, mode: Mode) -> Iterator
         yield Vacuous(f"a program that {use.doing} leaves the function's domain")
         return
     own.sample(mode)
-    reference = SpecFormula(twin, ("in place", "pure"))
+    reference = Computed(twin, ("in place", "pure"))
     found = reference.compare(own, None)
     if found.fault:
         yield replace(found, fault=f"{heading}, the values are not those of the pure function.\n{found.fault}")
@@ -77,11 +77,11 @@ def _program(target: Target, harness: Harness, use: Use, mode: Mode) -> Iterator
     if harness.is_twin_independent and not twin.refusal(mode) and (found := reference.compare(own, mode)).holds:
         yield found
         return
-    found = replace(program.first_order(mode), notes=(), warnings=(), verified=frozenset())
+    found = replace(program.truth.first_order(mode), notes=(), warnings=(), verified=frozenset())
     fault = f"{heading}, the {derivative_name(mode)} is wrong, and nothing raises."
     if not found.fault:
         yield found
-    elif target.first_order(mode).fault:
+    elif target.truth.first_order(mode).fault:
         yield Vacuous(f"the first derivative in {mode} mode is wrong")
     elif use is VIEWS:
         yield Violation(f"{fault} {VIEW_ADVICE}", fragile=True)

@@ -16,7 +16,7 @@ from .._inplace.differences import change
 from .._inplace.harness import STAGES, Harness
 from .._inplace.view import packed
 from .._numerics.formats import FORMATS
-from .._references import Comparison, SpecFormula, compare
+from .._references import Comparison, Computed, compare
 from . import _engine_memory
 from ._check import Experiment, Holds, Outcome, Violation
 from ._target import Target
@@ -60,7 +60,7 @@ def _in_mode(harness: Harness, target: Target, twin: Evaluator | None, mode: Mod
 
 def _against_twin(harness: Harness, target: Target, twin: Evaluator, mode: Mode | None) -> Comparison:
     heading = f"The {derivative_name(mode) or 'value'} is not that of {_pure_name(harness)}."
-    return SpecFormula(twin, ("in place", "pure"), heading).compare(target.own, mode)
+    return Computed(twin, ("in place", "pure"), heading).compare(target.own, mode)
 
 
 def _primal_faults(harness: Harness) -> Iterator[str]:
@@ -122,7 +122,7 @@ def _without_contents(harness: Harness, target: Target, name: str) -> Comparison
         pairs = zip(harness.view.names, arrays, strict=True)
         return target.case.fn(*(xp.full_like(array, np.nan) if each == name else array for each, array in pairs))
 
-    value = attempt(lambda: target.computing(own, poisoned).value)
+    value = attempt(lambda: target.truth.computing(own, poisoned).value)
     if isinstance(value, Raised):
         if value.declined:
             raise value

@@ -7,18 +7,19 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._numerics.formats import FORMATS, Host, epsilon
-from .._numerics.tolerances import COARSEST, ROUNDINGS
-from .._numerics.yardstick import Arithmetic
-from .._references import KernelReference, compare
+from .._evaluator import Stored
+from .._numerics.allowance import Arithmetic
+from .._numerics.formats import FORMATS, epsilon
+from .._references import OwnDtype, compare
 from .._training import Training
 from ._check import Holds, Outcome, Violation, warning
-from ._kernel import cast, without_rules
 from ._steps import in_session
 from ._target import Target
 
 SCALE = 2.0**10  # A dynamic loss scale settles near this, and a cotangent of that size still fits in float16.
 SMALLEST = 2.0 ** FORMATS["float16"].lowest * epsilon("float16") * 2  # This is float16's least positive number.
+HELD = 16 * SMALLEST  # A gradient of this size survives the few roundings on its way.
+MOST_FLUSHED = 0.05  # This share of a gradient may be flushed to zero in right code, where terms cancel.
 
 
 def scaled_loss(target: Target) -> Iterator[Outcome]:
@@ -31,9 +32,9 @@ def scaled_loss(target: Target) -> Iterator[Outcome]:
         advice = "The gradient must be in proportion to the cotangent."
         yield compare(own, "reverse", [g / SCALE for g in got], own.sample("reverse").derivative, labels, advice=advice)
         return
-    truth = target.kernel.reference.truth if target.kernel else target.widest("reverse")
+    truth = target.truth.evaluator("reverse")
     for leaf, ours, true in zip(own.inputs, got, truth.derive("reverse", scaled), strict=True):
-        if leaf.size and (share := own.reduce(_flushed, ours, true)[0][0] / leaf.size) > COARSEST / 2:
+        if leaf.size and (share := own.space.reduce(_flushed, ours, true)[0][0] / leaf.size) > MOST_FLUSHED:
             yield Violation(
                 f"With the loss scaled by {SCALE:g}, {share:.0%} of d/d{leaf.path} is zero although float16 could hold "
                 "it. Look for a gradient that is rounded to float16 before the cotangent multiplies it.",
@@ -42,24 +43,25 @@ def scaled_loss(target: Target) -> Iterator[Outcome]:
     yield Holds()
 
 
-def _flushed(xp: Any, got: Host, true: Host) -> list[Any]:
-    return [xp.sum((got == 0) & (xp.abs(true) > ROUNDINGS * SMALLEST))]
+def _flushed(xp: Any, got: Stored, true: Stored) -> list[Any]:
+    return [xp.sum((got == 0) & (xp.abs(true) > HELD))]
 
 
 def autocast(target: Target, training: Training) -> Iterator[Outcome]:
     """The function in float32 is the truth, and the engine's own derivative of it under autocast is the yardstick."""
     assert training.autocast
     own = target.own
-    mixed = in_session(own, training, cast(own.backend, training.autocast(own.f), own.outputs))
-    mixed.share_directions(own)
+    mixed = in_session(own, training, target.function.cast(training.autocast(own.f), own.outputs))
+    mixed = replace(mixed, inside=lambda: Arithmetic.of("bfloat16")).sharing_directions(own)
     pairs = zip(mixed.sample("reverse").derivative, own.sample("reverse").derivative, strict=True)
-    if all(own.same_bits(*pair) for pair in pairs) or target.random or any(leaf.complex for leaf in own.outputs):
+    if all(own.space.same_bits(*pair) for pair in pairs) or any(leaf.complex for leaf in own.outputs):
         yield Holds()
         return
-    truth = replace(own, setting=training.session)
-    reference = KernelReference(truth, partial(without_rules, mixed, truth), Arithmetic.of("bfloat16"))
-    if (found := reference.compare(mixed, "reverse")).fault:
+    truth = replace(own, setting=training.session).sharing_directions(own)
+    reference = OwnDtype(truth, partial(target.truth.without_rules, mixed, truth))
+    if (found := reference.compare(mixed, "reverse")).fault and not target.truth.random:
         found = replace(found, fault=f"Under autocast: {found.fault}")
         # Without plain code to compare with, the function itself may be what bfloat16 does not suit.
-        yield found if reference.plain else warning(found)
+        is_beyond_plain_code = reference.plain and found.evidence and found.evidence.heat
+        yield found if is_beyond_plain_code else warning(found)
     yield Holds()

@@ -9,9 +9,8 @@ from functools import partial
 from typing import Any
 
 from .._backend import Array, Flat
-from .._evaluator import Evaluator
+from .._evaluator import Evaluator, Stored
 from .._guard import Raised
-from .._numerics.formats import Host
 from .._references import Comparison, compare
 from .._training import Training
 from ._check import Experiment, Outcome, Violation, warning
@@ -31,12 +30,12 @@ def accumulation(target: Target, training: Training) -> Iterator[Outcome]:
     given, base = own.directions("reverse"), own.sample("reverse").derivative
     parameters = training.parameters(own.f, own.arguments())
 
-    def backward(factor: float = 1.0) -> list[Host]:
+    def backward(factor: float = 1.0) -> list[Stored]:
         with loop.running():
             cotangents = own.direction_arrays("reverse", [factor * each for each in given])
-            return own.hosts(parameters.backward(cotangents), "reverse")
+            return own.results(parameters.backward(cotangents), "reverse")
 
-    def after_step(there: Evaluator, expected: list[Host], recorded: bool) -> Comparison:
+    def after_step(there: Evaluator, expected: list[Stored], recorded: bool) -> Comparison:
         parameters.update(there.arguments(), recorded=recorded)
         labels = "after a step of the optimiser", "on fresh arrays"
         return compare(own, "reverse", backward(), expected, labels, advice=STALE)
@@ -63,14 +62,14 @@ def later_writes(target: Target, training: Training) -> Iterator[Outcome]:
 def _overwritten(target: Target, training: Training, what: str) -> Iterator[Outcome]:
     own, loop = target.own, in_session(target.own, training, target.own.f)
 
-    def gradient() -> list[Host]:
+    def gradient() -> list[Stored]:
         assert training.overwrite
         with loop.running():
             xs = own.arguments()
             outputs, pullback = own.backend.vjp(own.f, xs)
             for array in xs if what == "argument" else outputs:
                 training.overwrite(array)
-            return own.hosts(pullback(own.direction_arrays("reverse", own.directions("reverse"))), "reverse")
+            return own.results(pullback(own.direction_arrays("reverse", own.directions("reverse"))), "reverse")
 
     with suppress(Raised):
         found = compare(own, "reverse", gradient(), own.sample("reverse").derivative, ("after the write", "otherwise"))
@@ -92,9 +91,11 @@ def state_in_pullback(target: Target) -> Iterator[Outcome]:
         return
     with own.running():
         pullback = own.backend.vjp(f, own.arguments())[1]  # type: ignore[arg-type]
-        before = {i: own.snapshot(leaves[i]) for i in state}
+        before = {i: own.space.stored(leaves[i]) for i in state}
         pullback(own.direction_arrays("reverse", own.directions("reverse")))
-    if twice := [function.graph.path(i) for i in state if not own.same_bits(own.snapshot(leaves[i]), before[i])]:
+    if twice := [
+        function.graph.path(i) for i in state if not own.space.same_bits(own.space.stored(leaves[i]), before[i])
+    ]:
         words = (
             f"The pullback updates {', '.join(twice)} a second time in each step, as a checkpointed batch norm does."
         )

@@ -1,24 +1,20 @@
-"""What a check is given: a case's function, called once, in the caller's dtypes and in float64."""
+"""What a check is given: a case's function, called once, and the truth that it is held against."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from .._backend import Array, Backend
+from .._backend import Backend, Widened
 from .._errors import Untestable
-from .._evaluator import MODES, Case, Evaluator, FlatFunction, Mode, Runtime
+from .._evaluator import MODES, Case, Evaluator, FlatFunction, Leaf, Mode, Runtime, Space, Stored
 from .._evaluator.flat import Retype, Survey
-from .._guard import Raised, attempt
-from .._numerics.formats import Host, epsilon, largest, reals, rounded, widened
-from .._numerics.tolerances import MARGIN
-from .._references import Comparison, FiniteDifferences
-from ._kernel import Kernel, open_kernel
+from .._evaluator.widening import retyped
+from .._numerics.formats import epsilon
+from .._numerics.tolerances import coarsest_pass
+from .._references import Truth
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +25,7 @@ class Target:
     function: FlatFunction
     survey: Survey
     own: Evaluator  # It computes in the caller's dtypes.
-    kernel: Kernel | None = None  # With this, the function runs in those alone, and its arrays stay on the device.
-    why_no_kernel: str = ""  # This says why a narrow function with a reference is not judged as a kernel.
+    excuses_ties: bool = False  # In the caller's dtypes, the rule may break a tie otherwise than the truth does.
 
     @classmethod
     def open(cls, case: Case, runtime: Runtime) -> Target:
@@ -43,21 +38,41 @@ class Target:
         runtime.settle()
         if case.needs_rule and rules is not None and rules == backend.rules_applied:
             raise Untestable(f"A {backend.name} function has no derivative of its own: pass grad=, vjp= or jvp=.")
-        outputs = function.outputs(survey.outputs)
-        if not any(leaf.size for leaf in function.inputs()):
+        inputs, outputs = function.inputs(), function.outputs(survey.outputs)
+        if not any(leaf.size for leaf in inputs):
             raise Untestable("Every differentiable argument is empty.")
         if not outputs:
             raise Untestable(f"The function returns no floating {backend.name} array to differentiate.")
         if not any(leaf.size for leaf in outputs):
             raise Untestable("Every differentiable result is empty.")
-        arrays, survey = survey.outputs, replace(survey, outputs=[])
-        if isinstance(kernel := open_kernel(function, runtime, arrays), Kernel):
-            return cls(case, function, survey, kernel.candidate, kernel)
-        return cls(case, function, survey, _evaluator(function, runtime, str, arrays, function.point), None, kernel)
+        space = function.space_with(survey.outputs)
+        point = function.point(space)
+        own = Evaluator(
+            backend,
+            space,
+            function.flat(),
+            _fenced(function, inputs, point, space),
+            outputs,
+            point,
+            function.by_input(case.spaces),
+            case.options.seed,
+            runtime,
+            coarsest=coarsest_pass(max(epsilon(leaf.dtype) for leaf in (*inputs, *outputs))),
+            accuracy=case.options.accuracy,
+            cancelled=case.options.absolute,
+            jit=case.jit and case.jit.under((*function.active, *(leaf.dtype for leaf in inputs))),
+        )
+        target = cls(case, function, replace(survey, outputs=[]), own)
+        own.known_value, own.inside = own.results(survey.outputs), target.truth.arithmetic
+        return target
 
     def variant(self, **changes: Any) -> Target:
         """Another function or other arguments, with the given fields of the case changed."""
         return Target.open(replace(self.case, jit=None, **changes), self.own.runtime)
+
+    def on_host(self) -> Target:
+        """With NumPy arrays in every evaluator."""
+        return self if self.own.on_host is self.own else replace(self, own=self.own.on_host)
 
     @property
     def backend(self) -> Backend:
@@ -74,106 +89,38 @@ class Target:
         return tuple(mode for mode in MODES if mode in self.case.options.modes and self.own.refusal(mode) is None)
 
     @cached_property
-    def random(self) -> bool:
-        """Whether the function draws random numbers, perhaps under a seed of its own. This may cost a call."""
-        if self.kernel:
-            return False
-        return self.own.runtime.draws or self.backend.draws_inside(lambda: self.own.evaluate(self.own.point))
-
-    def retyped(self, retype: Retype, promote: bool = False) -> Evaluator:
-        """The function with every floating argument in another dtype."""
-        own, inputs = self.own, self.function.inputs(retype)
-        setting = self.backend.promotion if promote else nullcontext
-        point = [rounded(x, leaf.dtype) for x, leaf in zip(own.point, inputs, strict=True)]
-        with own.running(), setting():
-            outputs = self.backend.call(self.function.flat(retype=retype), own.arrays(point, inputs))
-            found = _evaluator(self.function, own.runtime, retype, outputs, point)
-        return replace(found, setting=setting, spaces=own.spaces, unseen=own.unseen)
-
-    @cached_property
-    def _promotion(self) -> Evaluator | str:
-        own = self.own
-        if all(leaf.dtype == widened(leaf.dtype) for leaf in own.inputs):
-            return own
-        if self.kernel:
-            return "a kernel that has a reference runs only in its own dtype"
-        if isinstance(wide := attempt(lambda: self.retyped(widened, promote=True)), Raised):
-            return f"in float64 the function raises {wide}"
-        if not all(map(_is_like, wide.value, own.value, [own] * len(own.value))) and not self.random:
-            return "in float64 the function has quite another value"
-        wide.share_directions(own)
-        return wide
+    def truth(self) -> Truth:
+        return Truth(self.function, self.own, self.survey.inside, self.excuses_ties)
 
     @property
     def wide(self) -> Evaluator:
-        """The function in float64 where it runs there, and otherwise as it is."""
-        return self.own if isinstance(self._promotion, str) else self._promotion
+        """The function in the widest dtype that it runs in, which may be the caller's."""
+        return self.truth.wide
 
-    @property
-    def why_narrow(self) -> str:
-        """Why the function cannot be run in float64, if it cannot."""
-        return self._promotion if isinstance(self._promotion, str) else ""
-
-    def widest(self, mode: Mode) -> Evaluator:
-        """`wide`, unless the rule alone refuses float64."""
-        return self.own if self.wide.refusal(mode) else self.wide
-
-    def computing(self, evaluator: Evaluator, fn: object) -> Evaluator:
-        """Another function that is called like the case's, in the dtypes and at the point of `own` or `wide`."""
-        assert callable(fn)
-        return evaluator.computing(self.function.flat(fn, str if evaluator is self.own else widened))
-
-    @cached_property
-    def _differences(self) -> dict[Evaluator, FiniteDifferences]:
-        return {}
-
-    def differences(self, evaluator: Evaluator) -> FiniteDifferences:
-        """The finite differences that `own` or `wide` is held against, whose evaluations all checks share."""
-        if evaluator not in self._differences:
-            surrogate = self.case.surrogate
-            truth = evaluator if surrogate is None else self.computing(evaluator, surrogate)
-            self._differences[evaluator] = FiniteDifferences(truth, self.case.options.most_entries)
-        return self._differences[evaluator]
-
-    def first_order(self, mode: Mode) -> Comparison:
-        """The first derivative against a kernel's reference, or else finite differences in float64 if it runs there."""
-        self.own.sample(mode)
-        if self.kernel:
-            return self.kernel.first_order(self.own, mode)
-        evaluator = self.own if any(np.isnan(y).any() for y in self.own.value) else self.widest(mode)
-        return self.differences(evaluator).compare(evaluator, mode)
+    def retyped(self, retype: Retype) -> Evaluator:
+        """The function with every floating argument in another dtype."""
+        own = self.own.on_host if retype("float64").startswith("complex") else self.own
+        other = retyped(self.function, own, retype, Widened(self.function.flat(retype=retype), own.setting))
+        other.coarsest = coarsest_pass(other.epsilon)
+        return other
 
 
-def _evaluator(
-    function: FlatFunction, runtime: Runtime, retype: Retype, outputs: Sequence[Array], point: Sequence[Host]
-) -> Evaluator:
-    case, inputs = function.case, function.inputs(retype)
-    evaluator = Evaluator(
-        case.backend,
-        function.flat(retype=retype),
-        inputs,
-        function.outputs(outputs),
-        point,
-        function.spaces(),
-        case.options.seed,
-        runtime,
-        accuracy=case.options.accuracy,
-        cancelled=case.options.absolute,
-        jit=case.jit and case.jit.under((*function.active, *(leaf.dtype for leaf in inputs))),
-    )
-    return replace(evaluator, known_value=evaluator.hosts(outputs))
+def customary_bounds(least: float, greatest: float) -> tuple[float, float]:
+    """What an array with that range may be meant for: probabilities, sizes or any numbers. Kernels assert those."""
+    if least < 0:
+        return -math.inf, math.inf
+    return 0.0, 1.0 if greatest <= 1 else math.inf
 
 
-def _is_like(wide: Host, narrow: Host, own: Evaluator) -> bool:
-    """Whether a float64 value is the same function's. A kernel that misreads float64 memory returns garbage.
-
-    A sum in 16 bits can fall short by any factor, which `precision` must then report, so the same sign throughout
-    and a size within the dtype's range of digits count as the same function too.
-    """
-    if wide.shape != narrow.shape:
-        return False
-    wide, narrow = (reals(host)[np.isfinite(reals(narrow))] for host in (wide, narrow))
-    cancelled = MARGIN * own.epsilon * max(1.0, *map(largest, own.point))
-    close = np.abs(wide - narrow) <= max(largest(narrow), largest(wide)) / MARGIN + cancelled
-    stalled = (narrow / wide > own.epsilon) & (narrow / wide < 1)
-    return not close.size or bool(np.mean(close) > 1 / 2 or (close | stalled).all())
+def _fenced(function: FlatFunction, inputs: tuple[Leaf, ...], point: list[Stored], space: Space) -> tuple[Leaf, ...]:
+    """The inputs with the bounds of a spec's domains, or with customary ones where a failed assertion is fatal."""
+    device, parameters, fenced = function.backend.device, None, []
+    for index, (leaf, x, bounds) in enumerate(zip(inputs, point, function.by_input(function.case.bounds), strict=True)):
+        if leaf.size and not leaf.complex:
+            if bounds is None and device and leaf.like is not None and device.is_accelerator(leaf.like):
+                parameters = function.parameters() if parameters is None else parameters
+                bounds = None if index in parameters else customary_bounds(*space.ends(x))
+            if bounds and (bounded := replace(leaf, bounds=bounds)).admits(*space.ends(x)):
+                leaf = bounded
+        fenced.append(leaf)
+    return tuple(fenced)

@@ -18,6 +18,7 @@ from .._guard import Raised, attempt
 from .._numerics.formats import Vector, finite
 from .._references import Comparison, FiniteDifferences
 from .._references._vectors import Blocks
+from .._references.directional import is_large, is_network
 
 
 def in_own_numbers(found: Comparison, derived: Evaluator, mode: Mode, starts: Sequence[int]) -> Comparison:
@@ -26,9 +27,9 @@ def in_own_numbers(found: Comparison, derived: Evaluator, mode: Mode, starts: Se
     `derived` is itself a derivative, and the directions of each order begin at one of `starts` among its inputs.
     """
     words = f"for a random {' and '.join(derived.inputs[start].path for start in starts)}"
-    # A unit vector need not lie in a tangent space.
-    if not any(derived.spaces[starts[0] :]):
-        at_unit = attempt(lambda: _at_unit_directions(derived, mode, starts))
+    # A unit vector need not lie in a tangent space, and the search is too slow for many entries.
+    if not any(derived.tangent_spaces[starts[0] :]) and not (is_network(derived) or is_large(derived)):
+        at_unit = attempt(lambda: _at_unit_directions(derived.on_host, mode, starts))
         if not isinstance(at_unit, Raised) and at_unit[0].fault:
             found, words = at_unit
     evidence = found.evidence and replace(found.evidence, where=f"{found.evidence.where}, {words}")

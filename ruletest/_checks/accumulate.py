@@ -129,7 +129,7 @@ def _reverse(target: Target, harness: Harness) -> Outcome:
         if reason := _verdict(cotangent_faults(target, harness, lanes), lanes):
             return Violation(reason)
     # How often the cotangent of an output was used shows only against the true gradient.
-    single = target.first_order("reverse")
+    single = target.truth.first_order("reverse")
     if single.fault and (cause := _miscounted(target, harness, both)):
         return Violation(cause)
     if both and not single.holds:
@@ -179,7 +179,7 @@ def _miscounted(target: Target, harness: Harness, both: list[str]) -> str:
     """A cause of a wrong gradient, if mending it makes the gradient right."""
 
     def mends(program: Program) -> bool:
-        return target.variant(fn=harness.running(program)).first_order("reverse").holds
+        return target.variant(fn=harness.running(program)).truth.first_order("reverse").holds
 
     view = harness.view
     returned = [name for name in view.rule.returns or () if name]

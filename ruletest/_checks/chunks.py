@@ -5,16 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 
 from .._backend import Array, Flat
-from .._evaluator import Directions, Evaluator, Mode
-from .._numerics.comparison import together
-from .._numerics.formats import Host, same_bits
-from .._references import Comparison, compare
+from .._evaluator import Directions, Evaluator, Mode, Stored
+from .._references import Comparison, Noise, compare
 from .._results import Level
 from ._check import Check, Experiment, Holds, Outcome, Vacuous
 from ._target import Target
@@ -25,13 +24,13 @@ WIDTHS = (LANES, 2, 1)  # The last two are also three lanes with a ragged last c
 PAST_BLOCKS = 19  # A rule that takes 8 or 16 lanes at a time has some left over.
 MOST_LANES = 512  # An engine may serve each lane by a call of its own.
 MOST_ENTRIES = 2**22  # A chunk that is wider than WIDTHS holds at most so many, in all its lanes together.
+MOST_STACKED = 2**22  # Even the narrow ones hold no more, since an engine keeps all the activations of every lane.
 MAPPED_ALONE = 4  # So many inputs are each mapped while the others are not.
 
 
 def needs(target: Target) -> str | None:
-    entries = sum(leaf.size for leaf in (*target.own.inputs, *target.own.outputs))
-    if target.kernel and LANES * entries > MOST_ENTRIES:
-        return "a kernel's arrays are not stacked at this size, so check a smaller one too"
+    if LANES * target.own.size > MOST_STACKED:
+        return "arrays are not stacked at this size, so check a smaller function too"
     return None
 
 
@@ -59,8 +58,8 @@ def _widths(target: Target, mode: Mode) -> list[int]:
     return [*WIDTHS, *sorted(width for width in wide if LANES < width <= most)]
 
 
-def _stacked(own: Evaluator, lanes: Sequence[Sequence[Host]], axis: int = 0) -> list[Host]:
-    return [own.xp.stack(hosts, axis=axis) for hosts in zip(*lanes, strict=True)]
+def _stacked(own: Evaluator, lanes: Sequence[Sequence[Stored]], axis: int = 0) -> list[Stored]:
+    return [own.space.xp.stack(hosts, axis=axis) for hosts in zip(*lanes, strict=True)]
 
 
 def _chunked(target: Target, mode: Mode) -> Iterator[Outcome]:
@@ -69,7 +68,7 @@ def _chunked(target: Target, mode: Mode) -> Iterator[Outcome]:
         return
     own, rng, widths = target.own, target.own.rng("chunks"), _widths(target, mode)
     lanes = [own.directions(mode), *(own.draw(mode, rng) for _ in range(LANES - 1))]
-    singles: list[list[Host]] = []
+    singles: list[list[Stored]] = []
     for width in widths:
         chunk = partial(_at_width, own, mode, lanes, singles, width)
         if width > LANES:  # A rule may have a limit, and has then passed at the widths below it.
@@ -81,7 +80,7 @@ def _chunked(target: Target, mode: Mode) -> Iterator[Outcome]:
 
 
 def _at_width(
-    own: Evaluator, mode: Mode, lanes: Sequence[list[Host]], singles: list[list[Host]], width: int
+    own: Evaluator, mode: Mode, lanes: Sequence[list[Stored]], singles: list[list[Stored]], width: int
 ) -> Iterator[Outcome]:
     """`singles` is filled with the derivatives one at a time, once a chunk has run."""
     backend = own.backend
@@ -92,24 +91,24 @@ def _at_width(
         chunk = own.arrays([stack[np.arange(width) % LANES] for stack in distinct], own.sources(mode))
         if mode == "forward":
             outputs, arrays = backend.jvp(own.f, own.arguments(), chunk, chunked=True)
-            redrawn = own.runtime.draws and not all(map(same_bits, own.hosts(outputs), own.value))
+            redrawn = own.runtime.draws and not all(map(own.space.same_bits, own.results(outputs), own.value))
         else:
             arrays, redrawn = backend.vjp(own.f, own.arguments())[1](chunk, chunked=True), False
-        stacks = own.hosts(arrays, mode, (width,))
+        stacks = own.results(arrays, mode, (width,))
     if redrawn:
         yield Vacuous("with a chunk the function draws other random numbers")
         return
     singles += [own.derive(mode, lane) for lane in lanes[len(singles) :]]
     # A gradient counts only within its input's space, into which a single one has been projected.
     for i, stack in enumerate(stacks):
-        if mode == "reverse" and own.spaces[i] is not None:
-            stacks[i] = own.xp.stack([own.project(i, lane) for lane in stack])
-    for lane in range(width) if width <= LANES else _farthest(own.xp, stacks, singles):
+        if mode == "reverse" and own.tangent_spaces[i] is not None:
+            stacks[i] = own.space.xp.stack([own.project(i, lane) for lane in stack])
+    for lane in range(width) if width <= LANES else _farthest(own.space.xp, stacks, singles):
         got = [stack[lane, ...] for stack in stacks]
         yield _lane(own, mode, lanes[lane % LANES], got, singles, lane, width)
 
 
-def _farthest(xp: Any, stacks: Sequence[Host], singles: Sequence[list[Host]]) -> list[int]:
+def _farthest(xp: Any, stacks: Sequence[Stored], singles: Sequence[list[Stored]]) -> list[int]:
     """For each direction and each array, the lane that is farthest from the single result. A NaN is the farthest."""
     lanes = set()
     for first, single in enumerate(singles):
@@ -124,17 +123,17 @@ def _lane(
     own: Evaluator,
     mode: Mode | None,
     given: Directions,
-    got: list[Host],
-    singles: Sequence[list[Host]],
+    got: list[Stored],
+    singles: Sequence[list[Stored]],
     lane: int,
     width: int,
 ) -> Comparison:
     labels = f"in lane {lane} of {width}", "alone"
-    found = compare(own, mode, got, singles[lane % LANES], labels, lambda: own.noise(mode, given))
+    found = compare(own, mode, got, singles[lane % LANES], labels, Noise.of(own, mode, given))
     if not found.fault:
         return found
     for other, single in enumerate(singles[:width]):
-        if not compare(own, mode, got, single, labels, lambda: [np.zeros(1)] * len(got)).fault:
+        if not compare(own, mode, got, single, labels, Noise.of(own, mode).at_most(0.0)).fault:
             return replace(found, fault=f"{found.fault}\nLane {lane} holds what belongs in lane {other}.")
     advice = "The lanes must not affect each other: look for a sum or an axis that takes in the batch."
     if width > LANES:
@@ -164,12 +163,12 @@ def _maps(target: Target) -> Iterator[Outcome]:
 
 
 def _mapped_alone(
-    lanes: Sequence[Evaluator], index: int, mode: Mode, directions: Sequence[list[Host]]
+    lanes: Sequence[Evaluator], index: int, mode: Mode, directions: Sequence[list[Stored]]
 ) -> Iterator[Comparison]:
     """A rule for maps may take every input to have the batch axis, or broadcast one that lacks it wrongly."""
     own = lanes[0]
 
-    def only(moved: Sequence[Host], rest: Sequence[Host]) -> list[Host]:
+    def only(moved: Sequence[Stored], rest: Sequence[Stored]) -> list[Stored]:
         return [moved[i] if i == index else host for i, host in enumerate(rest)]
 
     moved = [own, *(own.at(only(lane.point, own.point)) for lane in lanes[1:])]
@@ -192,35 +191,38 @@ def _map(own: Evaluator, chosen: Sequence[int], axis: int) -> Flat:
 
 
 def _mapped(
-    lanes: Sequence[Evaluator], chosen: Sequence[int], axis: int, mode: Mode | None, directions: Sequence[list[Host]]
+    lanes: Sequence[Evaluator], chosen: Sequence[int], axis: int, mode: Mode | None, directions: Sequence[list[Stored]]
 ) -> Iterator[Comparison]:
     """A map over the chosen inputs against a loop: its value, and with a mode its derivative."""
     own, f = lanes[0], _map(lanes[0], chosen, axis)
 
-    def batched(each: Sequence[Sequence[Host]]) -> list[Host]:
+    def batched(each: Sequence[Sequence[Stored]]) -> list[Stored]:
         return [stack if i in chosen else each[0][i] for i, stack in enumerate(_stacked(own, each, axis))]
 
     points = batched([lane.point for lane in lanes])
     with own.running():
-        values = own.hosts(own.backend.call(f, own.arrays(points, own.inputs)), None, (LANES,))
+        values = own.results(own.backend.call(f, own.arrays(points, own.inputs)), None, (LANES,))
     for k, lane in enumerate(lanes):
         yield _lane(lane, None, (), [y[k, ...] for y in values], [each.value for each in lanes], k, LANES)
-    if mode is None or any(own.spaces):
+    if mode is None or any(own.tangent_spaces):
         return
     # The gradient of an input that is not mapped is the sum over the lanes.
     summed = [i for i in range(len(own.inputs)) if i not in chosen and mode == "reverse"]
     with own.running():
         given = own.arrays(batched(directions) if mode == "forward" else _stacked(own, directions), own.sources(mode))
         arrays = own.computing(f).run(mode, own.arrays(points, own.inputs), given)[1]
-        stacks = own.hosts([None if i in summed else array for i, array in enumerate(arrays)], mode, (LANES,))
-        totals = own.hosts([array if i in summed else None for i, array in enumerate(arrays)], mode) if summed else []
+        stacks = own.results([None if i in summed else array for i, array in enumerate(arrays)], mode, (LANES,))
+        totals = own.results([array if i in summed else None for i, array in enumerate(arrays)], mode) if summed else []
     singles = [lane.derive(mode, each) for lane, each in zip(lanes, directions, strict=True)]
     for k, lane in enumerate(lanes):
         got = [singles[k][i] if i in summed else stack[k, ...] for i, stack in enumerate(stacks)]
         yield _lane(lane, mode, directions[k], got, singles, k, LANES)
     if summed:
-        sums = [stack.sum(axis=0) if i in summed else totals[i] for i, stack in enumerate(_stacked(own, singles))]
-        noise = together(*(partial(lane.noise, mode, each) for lane, each in zip(lanes, directions, strict=True)))
+        sums = [
+            own.space.xp.sum(stack, axis=0) if i in summed else totals[i]
+            for i, stack in enumerate(_stacked(own, singles))
+        ]
+        noise = reduce(add, (Noise.of(lane, mode, each) for lane, each in zip(lanes, directions, strict=True)))
         yield compare(own, mode, totals, sums, ("mapped", "summed over a loop"), noise)
 
 

@@ -31,8 +31,8 @@ def run(target: Target) -> Iterator[Outcome]:
 
 def each_mode(target: Target, mode: Mode) -> Iterator[Outcome]:
     outcomes = list(_where_shared(target, mode))
-    # An in-place spec's view copies its arguments into buffers of its own. A kernel may not survive other inputs.
-    if target.case.inplace is None and not target.kernel:
+    # An in-place spec's view copies its arguments into buffers of its own.
+    if target.case.inplace is None:
         outcomes += [*tied(target, mode), *overlapping(target, mode)]
     yield from outcomes or [
         Vacuous("nothing is shared or cyclic here, and no two arguments could be made to share memory")
@@ -70,7 +70,7 @@ def _where_shared(target: Target, mode: Mode) -> Iterator[Outcome]:
         *sharing.shared(function.result, function.kept).items(),
     ]
     if any(child >= 0 for child, _ in shared):
-        found, where = target.first_order(mode), " and ".join(phrase for _, phrase in shared)
+        found, where = target.truth.first_order(mode), " and ".join(phrase for _, phrase in shared)
         fault = found.fault and f"The derivative is wrong on a graph in which {where}.\n{found.fault}"
         yield replace(found, fault=fault, notes=(), warnings=(), verified=frozenset())
 

@@ -6,22 +6,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from .._backend import Array
 from .._errors import Unsupported
-from .._evaluator import MODES, Directions, Evaluator, Leaf, Mode, derivative_name, direction_name
+from .._evaluator import MODES, Directions, Evaluator, Leaf, Mode, Stored, derivative_name, direction_name
 from .._evaluator.leaves import joined
 from .._guard import Raised
-from .._numerics.formats import Host, largest
-from .._numerics.tolerances import CANCELLATION, DISTINCT, MARGIN, RELATIVE_TOLERANCE
-from .._references import Comparison, FiniteDifferences, KernelReference
+from .._numerics.formats import largest
+from .._references import Comparison, FiniteDifferences, Noise, OwnDtype
 from .._references._vectors import same_compiled
+from .._references.base import COMPILED
+from .._references.comparing import Error
+from .._references.noise import FAINT
 from .._results import Level
 from ._check import Check, Experiment, Outcome, Vacuous
 from ._target import Target
 from ._unit_direction import in_own_numbers
 
+FEWER_ENTRIES = 4  # A derivative is dearer to evaluate, so so many times fewer of its entries are judged alone.
+SAME_EAGERLY = 5e-9  # A compiled derivative that is this close to the eager one has the eager one's faults.
+CANCELLED_ROUNDINGS = 2**12  # A derivative may be what is left of terms of the value's size, with so many roundings.
 ORDINALS = {2: "second", 3: "third"}
 
 
@@ -32,11 +35,12 @@ def needs(target: Target) -> str | None:
 def each_mode(target: Target, inner: Mode) -> Iterator[Outcome]:
     """The pullback is differentiated where there is one. The JVP is too only at the deep level, and only once."""
     deep, main = target.case.options.level is Level.DEEP, inner == target.modes[-1]
-    if target.kernel:
+    evaluator = target.truth.widest(inner) if main or deep else None
+    if evaluator is target.own and (wider := target.truth.own_dtype(inner)):
         if main:
-            yield Experiment(partial(_of_kernel, target, inner), "a differentiable derivative", f"reverse-over-{inner}")
-    elif main or deep:
-        evaluator = target.widest(inner)
+            run = partial(_in_own_dtype, target.own, wider, inner)
+            yield Experiment(run, "a differentiable derivative", f"reverse-over-{inner}")
+    elif evaluator:
         last = (target.case.options.order or (3 if deep else 2)) if main else 2
         yield _differentiate(target, evaluator, (inner,), last, compiled=evaluator.jit is not None)
 
@@ -55,11 +59,11 @@ def _differentiate(
 
     def both_modes() -> Iterator[Outcome]:
         derived = derivative(evaluator, modes[0], compiled)
-        reference, right = FiniteDifferences(derived, target.case.options.most_entries // MARGIN), set()
+        reference, right = FiniteDifferences(derived, target.case.options.most_entries // FEWER_ENTRIES), set()
 
         def judge(outer: Mode) -> Iterator[Outcome]:
             found = _compare(reference, derived, outer)
-            if found.doubt and not all(np.isfinite(y).all() for y in derived.value):
+            if found.doubt and not all(map(derived.space.is_finite, derived.value)):
                 yield Vacuous(f"the derivative of order {order - 1} is not finite here")
                 return
             right.update([outer] * found.holds)
@@ -77,34 +81,33 @@ def _differentiate(
     return Experiment(both_modes, "a differentiable derivative", f"reverse-over-{inner}")
 
 
-def _of_kernel(target: Target, mode: Mode) -> Iterator[Outcome]:
-    """Finite differences cannot resolve a kernel, so its second derivative is held against the reference's."""
-    assert target.kernel
-    first, own = target.kernel.reference, target.own
+def _in_own_dtype(own: Evaluator, wider: OwnDtype, mode: Mode) -> Iterator[Outcome]:
+    """Where only the truth runs in float64, the function's second derivative is held against the truth's."""
     present = [i for i, dtype in enumerate(own.sample(mode).dtypes) if dtype]
-    derived = _derived(own, mode, present, own.directions(mode))
-    derived = replace(derived, known_value=_value(derived))
 
     def like(other: Evaluator) -> Evaluator:
         return _derived(other, mode, present, own.directions(mode))
 
-    reference = KernelReference(like(first.truth), lambda: first.plain and like(first.plain))
-    found = reference.compare(derived, "reverse")
+    derived = like(own)
+    derived.known_value = _value(derived)
+    second = replace(wider, truth=like(wider.truth), find_plain=lambda: wider.plain and like(wider.plain))
+    found = second.compare(derived, "reverse")
     yield replace(found, fault=found.fault and f"{found.fault}\n{_remedy(2)}", warnings=(), verified=frozenset())
 
 
 def _compare(reference: FiniteDifferences, derived: Evaluator, mode: Mode) -> Comparison:
-    """A fault of compiled code counts only if the derivative is the same eagerly."""
+    """A fault of compiled code earns an eager run, unless the derivative is the same eagerly."""
     found = reference.compare(derived, mode)
     if not found.fault or not derived.compiled:
         return found
     eager = replace(derived, compiled=False, known_value=None)
-    pairs = zip(derived.sample(mode).derivative, eager.sample(mode).derivative, strict=True)
-    if all(
-        np.allclose(a, b, rtol=0, atol=RELATIVE_TOLERANCE / DISTINCT * largest(b), equal_nan=True) for a, b in pairs
-    ):
-        return found
-    return FiniteDifferences(eager).compare(eager, mode)
+    triples = zip(derived.targets(mode), derived.sample(mode).derivative, eager.sample(mode).derivative, strict=True)
+    errors = (Error(derived.space, *each) for each in triples if each[0].size)
+    return (
+        found
+        if all(each.gap <= SAME_EAGERLY * each.scale for each in errors)
+        else replace(found, waivers=(*found.waivers, COMPILED))
+    )
 
 
 def _remedy(order: int) -> str:
@@ -115,12 +118,15 @@ def _remedy(order: int) -> str:
     )
 
 
-def _only_rounding(evaluator: Evaluator, mode: Mode, index: int) -> bool:
-    """Whether a leaf of the derivative is what rounding left of a zero. Its own derivative then means nothing."""
-    sample = evaluator.sample(mode)
-    size = largest(sample.derivative[index])
-    faint = 0 < size <= CANCELLATION * evaluator.epsilon * max(map(largest, sample.derivative))
-    return faint and size <= largest(evaluator.noise(mode, sample.directions)[index])
+def _only_rounding(evaluator: Evaluator, mode: Mode) -> list[int]:
+    """The leaves of the derivative that are what rounding left of a zero. Their own derivatives mean nothing."""
+    sizes = list(map(evaluator.space.largest, evaluator.sample(mode).derivative))
+    faint = [i for i, size in enumerate(sizes) if 0 < size <= FAINT * evaluator.epsilon * max(sizes)]
+    return [
+        i
+        for i, noise in zip(faint, Noise.of(evaluator, mode).per_entry(faint), strict=True)
+        if sizes[i] <= largest(noise)
+    ]
 
 
 def _derived(evaluator: Evaluator, mode: Mode, present: Sequence[int], given: Directions) -> Evaluator:
@@ -137,7 +143,7 @@ def _derived(evaluator: Evaluator, mode: Mode, present: Sequence[int], given: Di
         return [found[i] for i in present]
 
     def renamed(kind: str, leaf: Leaf) -> Leaf:
-        return replace(leaf, name=partial(lambda leaf: f"{kind}({leaf.path})", leaf))
+        return replace(leaf, name=partial(lambda leaf: f"{kind}({leaf.path})", leaf), bounds=None)
 
     directions = [evaluator.project(i, d) if forward else d for i, d in enumerate(given) if d is not None]
     return replace(
@@ -146,21 +152,25 @@ def _derived(evaluator: Evaluator, mode: Mode, present: Sequence[int], given: Di
         inputs=(*evaluator.inputs, *(renamed(direction_name(mode), leaf) for leaf in evaluator.sources(mode))),
         outputs=tuple(renamed(derivative_name(mode), evaluator.targets(mode)[i]) for i in present),
         point=[*evaluator.point, *directions],
-        spaces=[*evaluator.spaces, *(evaluator.spaces if forward else [None] * len(directions))],
+        tangent_spaces=[
+            *evaluator.tangent_spaces,
+            *(evaluator.tangent_spaces if forward else [None] * len(directions)),
+        ],
         seed=evaluator.seed + 1,  # With the same seed, its directions would be its own arguments.
         known_value=None,
         order=evaluator.order + 1,
+        arrays_of=evaluator.arrays_of or len(evaluator.inputs),
         jit=evaluator.jit and evaluator.jit.under((mode, *present)),
     )
 
 
-def _value(derived: Evaluator) -> list[Host]:
+def _value(derived: Evaluator) -> list[Stored]:
     """Raises if the derivative cannot be differentiated again."""
     with derived.running():
         outputs = derived.call(derived.arguments())
         if why := derived.backend.first_order_only([y for y in outputs if y is not None]):
             raise Unsupported(why)
-        return derived.hosts(outputs)
+        return derived.results(outputs)
 
 
 def derivative(evaluator: Evaluator, mode: Mode, compiled: bool = False) -> Evaluator:
@@ -169,16 +179,19 @@ def derivative(evaluator: Evaluator, mode: Mode, compiled: bool = False) -> Eval
     With `compiled`, it and its derivatives are compiled, unless that changes its value.
     """
     sample = evaluator.sample(mode)
-    present = [i for i, dtype in enumerate(sample.dtypes) if dtype and not _only_rounding(evaluator, mode, i)]
+    noise, size = _only_rounding(evaluator, mode), evaluator.space.largest
+    present = [i for i, dtype in enumerate(sample.dtypes) if dtype and i not in noise]
     # The derivative may be what is left of terms of the value's size, as 1 - tanh(17)**2 is.
-    terms = max(map(largest, evaluator.value)) / max(1.0, *map(largest, evaluator.point))
-    cancelled = max(evaluator.cancelled, CANCELLATION / MARGIN * evaluator.epsilon * terms)
+    terms = max(map(size, evaluator.value)) / max(1.0, *map(size, evaluator.point))
+    cancelled = max(evaluator.cancelled, CANCELLED_ROUNDINGS * evaluator.epsilon * terms)
     derived = replace(_derived(evaluator, mode, present, sample.directions), cancelled=cancelled, compiled=compiled)
     value = _value(derived)
     if compiled:
         pairs = zip(present, value, strict=True)
         found = value if mode == "forward" else [evaluator.project(i, host) for i, host in pairs]
-        if not same_compiled(joined(found), joined([sample.derivative[i] for i in present]), evaluator.epsilon):
+        to_host = derived.space.to_host
+        eager = joined([to_host(sample.derivative[i]) for i in present])
+        if not same_compiled(joined(list(map(to_host, found))), eager, evaluator.epsilon):
             return derivative(evaluator, mode)
     return replace(derived, known_value=value)
 

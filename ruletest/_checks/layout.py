@@ -10,12 +10,12 @@ from typing import Any
 from .._evaluator import Directions, Evaluator, Leaf, Mode
 from .._evaluator.leaves import Strides, dense_strides
 from .._evaluator.models import in_models
-from .._numerics.tolerances import FEW
 from .._references import FiniteDifferences, Route
 from ._check import Check, Experiment, Outcome, Vacuous
 from ._constants import Constants
 from ._target import Target
 
+MOST_ALONE = 8  # So many arguments, and so many constants, each get another layout while the rest keep theirs.
 ADVICE = "Look for code that takes memory to be contiguous: a view or reshape written through, or a raw pointer."
 
 Layout = Callable[[Sequence[int]], Strides]
@@ -85,7 +85,7 @@ def _against_plain(target: Target, mode: Mode, label: str, variant: Evaluator, g
     value, derivative = Route(target.own, (f"with {label}", "otherwise"), advice=ADVICE).compare_call(
         variant, mode, given
     )
-    if not (value.fault and target.random):
+    if not (value.fault and target.truth.random):
         yield from (value, derivative)
     elif (found := FiniteDifferences(variant).compare(variant, mode)).fault:  # Another layout draws another mask.
         yield replace(found, fault=f"With {label}: {found.fault}")
@@ -97,9 +97,9 @@ def _variants(target: Target, mode: Mode) -> Iterator[tuple[str, Evaluator, Dire
     leaves = (*own.inputs, *constants.leaves)
     plans = [(f"{name} inputs", layout, range(count)) for name, layout in INPUTS.items()]
     if mode == target.modes[-1]:  # A kernel may take its arguments to lie alike, or look at only some of them.
-        alone = [*(range(count) if 1 < count <= FEW else ()), *range(count, len(leaves))[:FEW]]
+        alone = [*(range(count) if 1 < count <= MOST_ALONE else ()), *range(count, len(leaves))[:MOST_ALONE]]
         plans += [(f"only {leaves[i].path} {name}", INPUTS[name], range(i, i + 1)) for i in alone for name in ALONE]
-        plans += [(f"{name} constants", INPUTS[name], range(count + FEW, len(leaves))) for name in ALONE]
+        plans += [(f"{name} constants", INPUTS[name], range(count + MOST_ALONE, len(leaves))) for name in ALONE]
     seen, owned = {_signature(leaves)}, in_models(target.function.graph, target.backend)
     places = [*target.function.active, *constants.indices]
     for label, layout, chosen in plans:
@@ -124,7 +124,7 @@ def _variants(target: Target, mode: Mode) -> Iterator[tuple[str, Evaluator, Dire
 
 
 def _uniform(own: Evaluator, array: Any) -> Any:
-    return own.xp.zeros_like(array) + array[(0,) * array.ndim] if 0 not in array.shape else array
+    return own.space.xp.zeros_like(array) + array[(0,) * array.ndim] if 0 not in array.shape else array
 
 
 def _signature(leaves: Sequence[Leaf]) -> tuple[Strides, ...]:

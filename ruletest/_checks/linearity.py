@@ -4,33 +4,31 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial, reduce
+from functools import reduce
 from operator import add
 from typing import Any
 
-from .._evaluator import Directions, Evaluator, Leaf, Mode, derivative_name, direction_name
-from .._numerics.comparison import together
-from .._numerics.formats import FORMATS, Host, Vector
-from .._numerics.tolerances import FEW, ROUNDINGS
-from .._references import Comparison, compare
+from .._evaluator import Directions, Evaluator, Leaf, Mode, Stored, derivative_name, direction_name
+from .._numerics.formats import FORMATS
+from .._references import Comparison, Noise, compare
 from ._check import Check, Outcome, Violation
 from ._target import Target
 
+MOST_PARTS = 8  # Beyond so many directions, they are given in groups and not one at a time.
+NEGLIGIBLE_ROUNDINGS = 16  # A derivative below so many roundings of the largest array may underflow without harm.
 HEADROOM = 0.3  # This share of the exponents' range is kept free for the rule's intermediate results.
 ORDINARY = 16  # A mean over a batch shrinks a cotangent by about so many powers of two, and a scaled loss enlarges it.
 
 
 def each_mode(target: Target, mode: Mode) -> Iterator[Outcome]:
-    own, xp = target.own, target.own.xp
+    own, xp = target.own, target.own.space.xp
     directions, base, name = own.directions(mode), own.sample(mode).derivative, direction_name(mode)
 
     def against_base(
-        got: Sequence[Host], label: str, advice: str, *used: Directions, factor: float = 1.0
+        got: Sequence[Stored], label: str, advice: str, *used: Directions, factor: float = 1.0
     ) -> Comparison:
-        def rescaled(given: Directions) -> list[Vector]:
-            return [found / factor for found in own.noise(mode, given)]
-
-        noise = together(partial(own.noise, mode, directions), *(partial(rescaled, given) for given in used))
+        others = (Noise(own, mode, given, then=lambda found: [each / factor for each in found]) for given in used)
+        noise = reduce(add, others, Noise.of(own, mode))
         return compare(own, mode, got, base, (label, "expected"), noise, advice=advice)
 
     def scaled_by(exponent: int) -> Comparison:
@@ -40,7 +38,7 @@ def each_mode(target: Target, mode: Mode) -> Iterator[Outcome]:
         triples = zip(own.derive(mode, scaled), base, own.targets(mode), strict=True)
         got = [xp.where(_subnormal(min(1, -factor) * b, leaf), b, d / factor) for d, b, leaf in triples]
         advice = f"The rule is not linear in its {name}: look for a clip, a threshold, or a {name} that is not used."
-        return against_base(got, f"at {factor:.0e} times the {name}, rescaled,", advice, scaled, factor=-factor)
+        return against_base(got, f"at {factor:.0e} times the {name}, rescaled,", advice, scaled, factor=factor)
 
     for exponent in _exponents(own, base):
         found = scaled_by(exponent)
@@ -60,7 +58,7 @@ def each_mode(target: Target, mode: Mode) -> Iterator[Outcome]:
     advice = f"The rule is not additive in its {name}."
     yield against_base(_summed(own, mode, [others, rest]), "in two parts", advice, others, rest)
 
-    if (count := min(len(directions), FEW)) > 1:
+    if (count := min(len(directions), MOST_PARTS)) > 1:
         alone = [[given if i % count == turn else None for i, given in enumerate(directions)] for turn in range(count)]
         # An absent direction spares a product of zero and infinity that a present one meets, or the reverse.
         got = [xp.where(xp.isfinite(d), d, b) for d, b in zip(_summed(own, mode, alone), base, strict=True)]
@@ -68,22 +66,21 @@ def each_mode(target: Target, mode: Mode) -> Iterator[Outcome]:
         yield against_base(got, f"one {name} at a time", advice, *alone)
 
 
-def _subnormal(values: Host, leaf: Leaf) -> Any:
+def _subnormal(values: Stored, leaf: Leaf) -> Any:
     return (values != 0) & (abs(values) < 2.0 ** FORMATS[leaf.dtype].lowest)
 
 
-def _summed(own: Evaluator, mode: Mode, shares: Sequence[Directions]) -> list[Host]:
+def _summed(own: Evaluator, mode: Mode, shares: Sequence[Directions]) -> list[Stored]:
     return [reduce(add, parts) for parts in zip(*(own.derive(mode, given) for given in shares), strict=True)]
 
 
-def _exponents(own: Evaluator, base: Sequence[Host]) -> list[int]:
+def _exponents(own: Evaluator, base: Sequence[Stored]) -> list[int]:
     """The tiniest and the hugest powers of two that keep everything within the normal range."""
     # The range of float32 binds float64 too, which may compute in float32 inside.
     formats = [FORMATS[dtype] for dtype in {"float32", *(leaf.dtype for leaf in (*own.inputs, *own.outputs))}]
     lowest, highest = max(form.lowest for form in formats), min(form.highest for form in formats)
-    sizes = [math.log2(size) for size in map(own.largest, (*base, *own.point, *own.value)) if size]
-    # A derivative that is only rounding may underflow without harm.
-    floor = max(sizes, default=0.0) + math.log2(ROUNDINGS * own.epsilon)
+    sizes = [math.log2(size) for size in map(own.space.largest, (*base, *own.point, *own.value)) if size]
+    floor = max(sizes, default=0.0) + math.log2(NEGLIGIBLE_ROUNDINGS * own.epsilon)
     tiny = lowest * (1 - HEADROOM) - min(0, *(max(size, min(floor, 0)) for size in sizes), 0) * 2
     huge = highest * (1 - HEADROOM) - max(0, *sizes, 0) * 2
     return sorted({math.ceil(min(tiny, -1)), math.floor(max(huge, 1))}, key=abs)

@@ -7,8 +7,7 @@ from functools import partial
 from typing import Any
 
 from .._backend import Array
-from .._evaluator import Mode
-from .._numerics.formats import Host
+from .._evaluator import Mode, Stored
 from . import _in_place_mutation
 from ._check import Check, Experiment, Holds, Outcome, Vacuous, Violation
 from ._target import Target
@@ -70,12 +69,14 @@ class _Watched:
         return [f"the argument {self.function.graph.path(i)}" for i in changed if i not in allowed]
 
 
-def _snapshot(target: Target, arrays: Sequence[Array]) -> list[Host]:
-    return [target.own.snapshot(array) for array in arrays]
+def _snapshot(target: Target, arrays: Sequence[Array]) -> list[Stored]:
+    return [target.own.space.stored(array) for array in arrays]
 
 
-def _changed(target: Target, arrays: Sequence[Array], before: Sequence[Host]) -> list[int]:
-    return [i for i, array in enumerate(arrays) if not target.own.same_bits(target.own.snapshot(array), before[i])]
+def _changed(target: Target, arrays: Sequence[Array], before: Sequence[Stored]) -> list[int]:
+    return [
+        i for i, array in enumerate(arrays) if not target.own.space.same_bits(target.own.space.stored(array), before[i])
+    ]
 
 
 def _forward(target: Target, allowed: set[int]) -> Iterator[str]:

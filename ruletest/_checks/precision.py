@@ -1,35 +1,36 @@
-"""In a narrow dtype, value and derivative are those of float64 at the same rounded inputs, but for rounding."""
+"""In a narrow dtype, value and derivative are those of the truth at the same rounded inputs, but for rounding."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
-from .._evaluator import MODES, Evaluator, Mode
+from .._evaluator import MODES, Evaluator, Mode, Stored
 from .._numerics.formats import COMPLEX_OF, SINGLE, epsilon, is_complex
-from .._references import FiniteDifferences, Float64, KernelReference
-from .._references.kernel import coherent
+from .._references import FiniteDifferences, OwnDtype
+from .._references.directional import is_large, is_network
 from ._check import Check, Experiment, Outcome, Vacuous
-from ._kernel import without_rules
 from ._target import Target
+
+LEAN = 1 / 4  # A cotangent leans this far towards each of three things, so that its entries stay about as large.
 
 
 def needs(target: Target) -> str | None:
-    if target.kernel:
-        return None
-    if target.why_narrow:
-        return f"there is nothing to hold it against: {target.why_narrow}"
-    if target.wide is target.own and not target.case.options.dtypes:
+    if target.truth.why_narrow:
+        return f"there is nothing to hold it against: {target.truth.why_narrow}"
+    if target.truth.own_dtype(None) is None and not target.case.options.dtypes:
         return "the arguments are float64, and no narrower dtype was asked for"
     return None
 
 
+def each_mode(target: Target, mode: Mode) -> Iterator[Outcome]:
+    if reference := target.truth.own_dtype(mode):
+        yield from _against(target, target.own, reference, mode)
+
+
 def run(target: Target) -> Iterator[Outcome]:
-    if target.kernel:
-        return
-    if target.wide is not target.own:
-        yield from _each_mode(target, target.own, Float64(target.wide, target.dtype), statistics=True)
     for dtype in target.case.options.dtypes:
         yield Experiment(partial(_narrowed, target, dtype), f"in {dtype} the function", dtype=dtype)
 
@@ -39,43 +40,60 @@ def _narrowed(target: Target, dtype: str) -> Iterator[Outcome]:
         yield Vacuous(f"{dtype} has no complex form")
         return
     narrow = target.retyped(lambda given: COMPLEX_OF[dtype] if is_complex(given) else dtype)
+    wide = target.wide.at(narrow.point).sharing_directions(narrow)
     # A spec's examples are tiny, so in float32 their statistics would add nothing to the entries.
-    yield from _each_mode(target, narrow, Float64(target.wide.at(narrow.point), dtype), epsilon(dtype) > SINGLE)
-
-
-def _each_mode(target: Target, narrow: Evaluator, reference: Float64, statistics: bool) -> Iterator[Outcome]:
-    plain = KernelReference(reference.wide, partial(without_rules, narrow, reference.wide))
-    statistics &= not any(leaf.complex for leaf in (*narrow.inputs, *narrow.outputs))
-
-    def against_float64(mode: Mode) -> Iterator[Outcome]:
-        narrow.sample(mode)
-        if (value := reference.compare(narrow, None)).fault and target.random:  # Another dtype draws other numbers.
-            yield FiniteDifferences(narrow).compare(narrow, mode)
-            return
-        yield value
-        if statistics and not target.random and (found := plain.compare(narrow, mode)).fault:
-            yield found
-        yield reference.compare(narrow, mode)
-        if statistics and not target.random:
-            # The entries have been judged, so what the statistics cannot resolve leaves no doubt.
-            yield from [replace(found, verified=frozenset())] * found.holds
-            yield from _coherent(plain, narrow, mode)
-
+    reference = OwnDtype(wide, partial(target.truth.without_rules, narrow, wide), statistics=epsilon(dtype) > SINGLE)
+    reference.excuses_ties = target.excuses_ties
     for mode in target.modes:
-        yield Experiment(partial(against_float64, mode), "in one of the two dtypes the rule", mode)
+        yield Experiment(partial(_against, target, narrow, reference, mode), CHECK.doing, mode)
 
 
-def of_kernel(target: Target, mode: Mode) -> Iterator[Outcome]:
-    """`forward` and `reverse` judge a kernel in its own dtype already, so this only adds another cotangent."""
-    if target.kernel:
-        yield replace(target.kernel.reference.compare(target.own, mode), verified=frozenset(), notes=())
-        yield from _coherent(target.kernel.reference, target.own, mode)
-
-
-def _coherent(reference: KernelReference, narrow: Evaluator, mode: Mode) -> Iterator[Outcome]:
-    leans = mode == "reverse" and any(leaf.size > 1 for leaf in narrow.outputs)
-    if leans and (found := reference.along(narrow, mode, coherent(narrow))).fault:
+def _against(target: Target, narrow: Evaluator, reference: OwnDtype, mode: Mode) -> Iterator[Outcome]:
+    narrow.sample(mode)
+    if (value := reference.compare(narrow, None)).fault and target.truth.random:
+        if is_network(narrow) or is_large(narrow):
+            yield Vacuous("in another dtype the function draws other random numbers")
+        else:
+            yield replace(FiniteDifferences(narrow).compare(narrow, mode), verified=frozenset())
+        return
+    if value.fault:
+        yield value
+    yield replace(reference.compare(narrow, mode), verified=frozenset(), notes=())
+    real_arrays = not any(leaf.complex for leaf in narrow.outputs) and any(leaf.size > 1 for leaf in narrow.outputs)
+    leans = mode == "reverse" and reference.statistics and real_arrays
+    if leans and (found := reference.along(narrow, mode, _coherent(narrow))).fault:
         yield replace(found, fault=f"With a cotangent that leans towards the result: {found.fault}")
 
 
-CHECK = Check("precision", run, of_kernel, needs=needs, after=MODES, doing="the reference", compares_routes=True)
+def _coherent(narrow: Evaluator) -> list[Stored]:
+    """Cotangents that lean towards a constant and towards the result, as those of real losses do.
+
+    A rule's terms in the mean of the cotangent, or in its product with the result, shrink with the width of a row if
+    the cotangent is purely random. Weights of both signs would scatter the constant again, so it is also turned by the
+    sign with which each result depends on the argument's entry in its place.
+    """
+    space, sample, cotangents = narrow.space, narrow.sample("reverse"), []
+    drawn = narrow.draw("reverse", narrow.rng("coherent"))
+    for given, first, y, leaf in zip(drawn, sample.directions, narrow.value, narrow.outputs, strict=True):
+        alike = (
+            g for g, x in zip(sample.derivative, narrow.inputs, strict=True) if x.shape == leaf.shape and not x.complex
+        )
+        leaning = space.apply(_leaning, given, y, first, next(alike, 0.0))
+        cotangents.append(given if leaf.size == 1 else space.rounded(leaning, leaf.dtype))
+    return cotangents
+
+
+def _leaning(xp: Any, drawn: Stored, value: Stored, cotangent: Stored, gradient: Stored) -> Stored:
+    lean = xp.sign(value) + xp.sign(gradient * cotangent) + 1
+    return drawn / 2 + xp.where(xp.isfinite(value) & xp.isfinite(lean), lean, 0) * LEAN
+
+
+CHECK = Check(
+    "precision",
+    run,
+    each_mode,
+    needs=needs,
+    after=MODES,
+    doing="in one of the two dtypes the rule",
+    compares_routes=True,
+)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from .._errors import Misshapen
@@ -10,7 +11,7 @@ from .._evaluator import MODES, Evaluator, Mode, derivative_name
 from .._evaluator.flat import MODULE_ROOT
 from .._guard import Raised, attempt
 from .._numerics.formats import FORMATS, epsilon
-from .._references import GivenReference, Reference, SpecFormula, compare
+from .._references import Computed, GivenReference, Reference, compare
 from .._results import Level
 from ._check import Check, Experiment, Outcome, Violation
 from ._target import Target
@@ -30,8 +31,8 @@ def run(target: Target) -> Iterator[Outcome]:
                 )
         labels = f"in {mode} mode", "plain call"
         yield compare(own, None, sample.value, own.value, labels, advice="The rule returns another value.")
-    if target.kernel:
-        yield target.kernel.reference.compare(own, None)
+    if target.truth.reference and (wider := target.truth.own_dtype(None)):
+        yield replace(wider.compare(own, None), doubt="")
     elif case.reference or case.formula:
         yield Experiment(partial(_against_reference, target), "the reference", plain=case.reference is not None)
 
@@ -39,13 +40,13 @@ def run(target: Target) -> Iterator[Outcome]:
 def _against_reference(target: Target) -> Iterator[Outcome]:
     """In float64, if both the function and its reference run there."""
     for candidate in dict.fromkeys((target.wide, target.own)):
-        plain = target.computing(candidate, target.case.reference or target.case.formula)
+        plain = target.truth.computing(candidate, target.case.reference or target.case.formula)
         if not isinstance(found := attempt(lambda plain=plain: plain.value), Raised):  # type: ignore[misc]
             break
     if isinstance(found, Raised) and isinstance(found.error, Misshapen):
         yield Violation(f"The reference's result does not fit the function's. {found.error}")
     if target.case.reference is None:
-        yield SpecFormula(plain).compare(candidate, None)
+        yield Computed(plain).compare(candidate, None)
         return
     parameters = set(target.function.graph.under(MODULE_ROOT))
     shared = frozenset(i for i, leaf in enumerate(target.function.active) if leaf not in parameters)

@@ -5,22 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
-
-from .._evaluator import Evaluator, Mode
-from .._numerics.formats import Host, Vector
+from .._evaluator import Evaluator, Mode, Stored
 from .._numerics.precision import MOST_NOISE
-from .._numerics.tolerances import CANCELLATION
-from .._references import Comparison, compare
+from .._references import Comparison, Noise, compare
 from ._check import Check, Experiment, Outcome
 from ._target import Target
 
+REORDERED = 2**14  # Another order of summing can move a result that cancels by so many roundings.
 STATE = "The rule keeps state between calls: look for a shared workspace, or a saved value that it uses up."
 REUSED = "A later call overwrote an earlier result: the rule returns a buffer that it uses again."
 
 
 def run(target: Target) -> Iterator[Outcome]:
-    if not target.own.is_repeatable() and all(target.first_order(mode).doubt for mode in target.modes):
+    if not target.own.is_repeatable() and all(target.truth.first_order(mode).doubt for mode in target.modes):
         yield Comparison(
             doubt="the function gives another value at each call, as it would with a random generator of its own"
         )
@@ -33,26 +30,27 @@ def _repeats(own: Evaluator, mode: Mode) -> Iterator[Outcome]:
     first, rng = own.sample(mode), own.rng("repeat")
     other = own.nearby(rng)
 
-    def noise() -> list[Vector]:
-        # The noise of a rule with state is that very state, so only what another order of summing explains counts.
-        share = min(max(CANCELLATION * own.epsilon, MOST_NOISE["float32"]), MOST_NOISE["bfloat16"])
-        limit = share * max(map(own.largest, first.derivative))
-        return [np.minimum(found, limit) for found in own.noise(mode, first.directions)]
+    # The noise of a rule with state is that very state, so only what another order of summing explains counts.
+    share = min(max(REORDERED * own.epsilon, MOST_NOISE["float32"]), MOST_NOISE["bfloat16"])
+    noise = Noise.of(own, mode).at_most(share * max(map(own.space.largest, first.derivative)))
 
-    def same(kind: Mode | None, later: list[Host], earlier: list[Host]) -> Comparison:
+    def same(kind: Mode | None, later: list[Stored], earlier: list[Stored]) -> Comparison:
         labels = "after another call", "when returned"
-        return compare(own, kind, later, earlier, labels, lambda: [np.zeros(1)] * len(later), advice=REUSED)
+        return compare(own, kind, later, earlier, labels, Noise.of(own, kind).at_most(0.0), advice=REUSED)
 
-    def once(copies: list[Host], kept: list[Host]) -> list[Host]:
+    def once(copies: list[Stored], kept: list[Stored]) -> list[Stored]:
         """A large array that is kept already need not be kept again."""
-        return [old if own.same_bits(new, old) else new for new, old in zip(copies, kept, strict=True)]
+        return [old if own.space.same_bits(new, old) else new for new, old in zip(copies, kept, strict=True)]
 
     def called_again() -> Iterator[Outcome]:
         with own.running(calls=2):
             outputs, derivative = own.run(mode, own.arguments(), own.direction_arrays(mode, first.directions))
-            value, found = once(own.hosts(outputs), first.value), once(own.hosts(derivative, mode), first.derivative)
+            value, found = (
+                once(own.results(outputs), first.value),
+                once(own.results(derivative, mode), first.derivative),
+            )
             own.run(mode, other.arguments(), own.direction_arrays(mode, own.draw(mode, rng)))
-            value_later, found_later = own.hosts(outputs), own.hosts(derivative, mode)
+            value_later, found_later = own.results(outputs), own.results(derivative, mode)
         yield compare(own, mode, found, first.derivative, ("called again", "at first"), noise, advice=STATE)
         yield same(mode, found_later, found)
         yield same(None, value_later, value)
@@ -61,8 +59,8 @@ def _repeats(own: Evaluator, mode: Mode) -> Iterator[Outcome]:
     if mode == "forward":
         return
 
-    def pulled() -> list[Host]:
-        return own.hosts(pullback(own.direction_arrays(mode, first.directions)), mode)
+    def pulled() -> list[Stored]:
+        return own.results(pullback(own.direction_arrays(mode, first.directions)), mode)
 
     with own.running(calls=2):
         pullback = own.backend.vjp(own.f, own.arguments())[1]

@@ -22,7 +22,6 @@ from .._inplace.program import Program
 from .._inplace.tape import Tape
 from .._inplace.view import packed
 from .._numerics.formats import Host, largest, same_bits, wide_copy
-from .._numerics.tolerances import MARGIN, RELATIVE_TOLERANCE
 from .._references import Comparison
 from .._tape import Lanes
 from . import _engine_memory
@@ -33,6 +32,7 @@ from .accumulate import cotangent_faults
 # Arithmetic often undoes a write exactly by luck. Other contents give it more chances to slip, and a sum swallows
 # the tiny ones whole.
 RESCALINGS = (1e-9, 0.3, 0.7, 1.9)
+INEXACT = 1.2e-6  # A buffer that is restored to within this share was computed back, and not saved.
 
 
 def needs(target: Target) -> str | None:
@@ -77,7 +77,7 @@ def _diagnosed(target: Target, harness: Harness, twice: _Twice, found: Compariso
         )
     elif any(cotangent_faults(target, harness, ())):
         return Comparison(doubt="the bits come back, but a program needs `accumulate` to pass")
-    elif target.first_order("reverse").fault:
+    elif target.truth.first_order("reverse").fault:
         return Comparison(doubt="the bits come back, but even one call has a wrong gradient")
     else:
         cause = f"One call has the right gradient, but two on the same {listed(harness.view.rule.written)} do not."
@@ -132,7 +132,7 @@ def _unrestored(harness: Harness, call: Call, name: str, before: Host, written: 
             f"with memory.{name}.restore()", "by writing the old contents back, or pass restores=False"
         )
         cause = f"It still holds what the call wrote: end the pullback {remedy}."
-    elif largest(wide_copy(after) - wide_copy(before)) <= MARGIN * RELATIVE_TOLERANCE * max(
+    elif largest(wide_copy(after) - wide_copy(before)) <= INEXACT * max(
         largest(wide_copy(a)) for a in (before, written)
     ):
         cause = "That is rounding: arithmetic cannot undo a write exactly, so save a copy and restore it."
@@ -175,7 +175,7 @@ class _Twice:
     def compare(self, put_off: Collection[str] = ()) -> Comparison:
         rule = self._program(put_off).rule(self.harness.view.rule.name)
         installed = self.target.backend.install(replace(rule, primal=self._value))
-        return self.variant(fn=lambda *arrays: installed(arrays)).first_order("reverse")
+        return self.variant(fn=lambda *arrays: installed(arrays)).truth.first_order("reverse")
 
     def _rounds(self, given: Sequence[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         names = self.harness.view.names

@@ -9,14 +9,16 @@ from functools import partial
 
 from .._backend import Array, Flat
 from .._evaluator import Evaluator, Mode
-from .._numerics.tolerances import FEW, MARGIN
-from .._references import Comparison, Route, compare
+from .._references import Comparison, Noise, Route, compare
 from .._training import Training
 from . import _mixed_precision, _steps
 from ._check import Check, Experiment, Outcome, Vacuous, Violation, warning
 from ._constants import Constants
 from ._target import Target
 
+MOST_SUBSETS = 8  # Beyond so many arguments or results, they are frozen or left unused in groups.
+MOST_COMPLEMENTS = 4  # Among so many, each is also the only one that is live or used.
+NAMED = 3  # A label lists so many of them.
 SIDE_EFFECT = (
     "A gradient that the pullback adds to .grad itself, as a reentrant checkpoint does for its parameters, is lost "
     "when no argument of that call requires grad."
@@ -31,6 +33,8 @@ def needs(target: Target) -> str | None:
 
 def run(target: Target) -> Iterator[Outcome]:
     own, training, mode = target.own, target.backend.training, target.modes[-1]
+    if target.survey.inside.needs_compiler:
+        training = training.with_compiler()
 
     def experiment(
         doing: str, body: Callable[..., Iterator[Outcome]], *args: object, fragile: bool = False
@@ -66,14 +70,14 @@ def run(target: Target) -> Iterator[Outcome]:
 
 
 def _subsets(count: int) -> list[set[int]]:
-    """Each one alone, and among a few also all but one. Beyond `FEW`, they are taken in groups."""
-    groups = [set(range(turn, count, FEW)) for turn in range(min(count, FEW))] if count > 1 else []
-    return groups + [set(range(count)) - group for group in groups if 2 < count <= MARGIN]
+    """Each one alone, and among a few also all but one."""
+    groups = [set(range(turn, count, MOST_SUBSETS)) for turn in range(min(count, MOST_SUBSETS))] if count > 1 else []
+    return groups + [set(range(count)) - group for group in groups if 2 < count <= MOST_COMPLEMENTS]
 
 
 def _names(own: Evaluator, mode: Mode | None, chosen: set[int]) -> str:
     paths = [own.targets(mode)[i].path for i in sorted(chosen)]
-    return ", ".join(paths[: MARGIN - 1]) + (", ..." if len(paths) >= MARGIN else "")
+    return ", ".join(paths[:NAMED]) + (", ..." if len(paths) > NAMED else "")
 
 
 def _frozen(target: Target, training: Training, mode: Mode, frozen: set[int], label: str) -> Iterator[Outcome]:
@@ -86,8 +90,8 @@ def _frozen(target: Target, training: Training, mode: Mode, frozen: set[int], la
         constants = own.arrays([x if i in frozen else None for i, x in enumerate(own.point)], own.inputs)
         return own.f([given.get(i, constant) for i, constant in enumerate(constants)])
 
-    inputs, point, spaces = zip(*((own.inputs[i], own.point[i], own.spaces[i]) for i in live), strict=True)
-    part = replace(_steps.in_session(own, training, f), inputs=inputs, point=point, spaces=spaces)
+    inputs, point, spaces = zip(*((own.inputs[i], own.point[i], own.tangent_spaces[i]) for i in live), strict=True)
+    part = replace(_steps.in_session(own, training, f), inputs=inputs, point=point, tangent_spaces=spaces)
     if mode == "forward":
         whole = [given if i in live else None for i, given in enumerate(sample.directions)]
         found, expected = part.measure(mode, [whole[i] for i in live]), own.derive(mode, whole)
@@ -96,7 +100,7 @@ def _frozen(target: Target, training: Training, mode: Mode, frozen: set[int], la
         found, expected = part.measure(mode, sample.directions), sample.derivative
         gradients = dict(zip(live, found.derivative, strict=True))
         got = [gradients.get(i, each) for i, each in enumerate(expected)]
-    if (value := compare(own, None, found.value, sample.value, (label, "otherwise"))).fault and target.random:
+    if (value := compare(own, None, found.value, sample.value, (label, "otherwise"))).fault and target.truth.random:
         yield Vacuous(f"{label} the function draws other random numbers")
         return
     yield value
@@ -113,7 +117,7 @@ def _frozen(target: Target, training: Training, mode: Mode, frozen: set[int], la
 
 def _unused(target: Target, training: Training, unused: set[int], label: str) -> Iterator[Outcome]:
     own, used = target.own, [j for j in range(len(target.own.outputs)) if j not in unused]
-    given = [each if j in used else own.xp.zeros_like(each) for j, each in enumerate(own.directions("reverse"))]
+    given = [each if j in used else own.space.xp.zeros_like(each) for j, each in enumerate(own.directions("reverse"))]
 
     def f(xs: Sequence[Array]) -> list[Array]:
         outputs = own.f(xs)
@@ -123,14 +127,18 @@ def _unused(target: Target, training: Training, unused: set[int], label: str) ->
     got, expected = part.derive("reverse", [given[j] for j in used]), own.derive("reverse", given)
     advice = "The cotangent of an unused result may be None or a symbolic zero, and must count as a zero."
     labels = label, "with a zero cotangent"
-    yield compare(own, "reverse", got, expected, labels, lambda: own.noise("reverse", given), advice=advice)
+    yield compare(own, "reverse", got, expected, labels, Noise(own, "reverse", given), advice=advice)
 
 
 def _evaluated(target: Target, training: Training, wrap: Callable[[Flat], Flat], name: str) -> Iterator[Outcome]:
     own, advice = target.own, "Look for work that is done only when a gradient is needed."
     value = _steps.in_session(own, training, wrap(own.f)).value
     found = compare(own, None, value, own.value, (f"under {name}:", "otherwise"), advice=advice)
-    yield Vacuous(f"under {name} the function draws other random numbers") if found.fault and target.random else found
+    yield (
+        Vacuous(f"under {name} the function draws other random numbers")
+        if found.fault and target.truth.random
+        else found
+    )
 
 
 def _uncleared(target: Target, training: Training) -> Iterator[Outcome]:

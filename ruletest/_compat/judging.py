@@ -8,26 +8,26 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .. import _registry
 from .._driver import examine_case
-from .._evaluator import Case, Leaf
+from .._evaluator import Case, Directions, Evaluator, HostSpace, Leaf, Mode, Runtime
 from .._evaluator.leaves import joined
 from .._examine.calls import MOST_ENTRIES
-from .._guard import Raised, attempt
-from .._numerics import directional
-from .._numerics.differences import Differences
+from .._guard import attempt
 from .._numerics.findings import Coverage
-from .._numerics.formats import DOUBLE, Host, Vector
+from .._numerics.formats import DOUBLE, Host, wide_copy
 from .._numerics.refinement import BAND
-from .._numerics.residuals import LinearMap
-from .._numerics.tolerances import CANCELLATION, COARSEST, MARGIN
-from .._references._vectors import Blocks, Side, function_between
+from .._references._vectors import Evaluations
+from .._references.directional import Directional
 from .._report import Report
 from .._results import Level, Status, Verdict
 from .requests import Answer
 
 Hosts = Sequence[Host]
-HostMap = Callable[[Hosts], Hosts]
+HostMap = Callable[[Hosts], list[Host]]
 
+CANCELLED = 2**12 * DOUBLE  # A derivative may be what is left of terms of the value's size, with this much rounding.
+APPROXIMATE = 0.1  # A rule that is off by more than this share is no approximation, whatever tolerance is stated.
 ADVICE = "If the rule is meant to be approximate, state rtol= or atol= in the call."
 
 
@@ -42,7 +42,7 @@ def rounding_of_derivative(values: Iterable[float], point: Iterable[float]) -> f
 
     The derivative may be what is left of terms of the value's size, as 1 - tanh(17)**2 is.
     """
-    return CANCELLATION / MARGIN * DOUBLE * max(values, default=0.0) / max([1.0, *point])
+    return CANCELLED * max(values, default=0.0) / max([1.0, *point])
 
 
 def most_entries(point: Hosts, whole_jacobian: bool) -> int:
@@ -65,28 +65,31 @@ def passes_directionally(point: Hosts, value: Hosts, evaluate: HostMap, pullback
     """
     if not all(np.isfinite(host).all() for host in (*point, *value)):
         return False
-    rng = np.random.default_rng(0)
-    inputs, outputs = _side(point, rng), _side(value, rng)
-
-    def displaced(step: Vector) -> Vector:
-        found = attempt(lambda: joined(evaluate(inputs.blocks.split(f.x + step))))
-        return np.full(f.y.size, np.nan) if isinstance(found, Raised) else found
-
-    def gradient(cotangent: Vector) -> Vector:
-        return joined(pullback(outputs.blocks.split(cotangent)))
-
-    def unused(*_: Vector) -> Vector:
-        raise NotImplementedError("Only a refinement measures the rule's noise, or moves the point.")
-
-    f, rule = function_between(inputs, outputs, displaced), LinearMap(gradient, unused, False, unused)
+    backend = _registry.load("numpy")
+    space, runtime, spaces = HostSpace(backend), Runtime(backend), [None] * len(point)
+    function = _Direct(backend, space, evaluate, _leaves(point), _leaves(value), point, spaces, 0, runtime)
+    function.known_value, function.pullback = list(map(wide_copy, value)), pullback
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        found = attempt(lambda: directional.check(Differences(f), rule))
-    return isinstance(found, Coverage) and bool(found.resolution.max() <= COARSEST)
+        found = attempt(lambda: Directional(Evaluations(function)).check(function, "reverse"))
+    return isinstance(found, Coverage) and bool(found.resolution.max() <= function.coarsest)
 
 
-def _side(hosts: Hosts, rng: np.random.Generator) -> Side:
-    leaves = [Leaf(str, host.shape, "complex128" if host.dtype.kind == "c" else "float64") for host in hosts]
-    return Side(Blocks(leaves), hosts, [leaf.random(rng) for leaf in leaves])
+@dataclass(eq=False)
+class _Direct(Evaluator):
+    """Its function and pullback take NumPy arrays as they are, with no copies and no state to replay."""
+
+    pullback: HostMap = list
+
+    def evaluate(self, point: Iterable[Host]) -> list[Host]:
+        return self.f(list(point))
+
+    def derive(self, mode: Mode | None, directions: Directions) -> list[Host]:
+        pairs = zip(directions, self.value, strict=True)
+        return self.pullback([np.zeros_like(y) if given is None else given for given, y in pairs])
+
+
+def _leaves(hosts: Hosts) -> tuple[Leaf, ...]:
+    return tuple(Leaf(str, host.shape, "complex128" if host.dtype.kind == "c" else "float64") for host in hosts)
 
 
 def judge(
@@ -112,10 +115,10 @@ def judge(
         # An error that is tolerated still coarsens the resolution, so it is enough that none is shown beyond that.
         if not lenient.failures:
             worst = max(filter(None, gaps), default=0.0)
-            why = f"the rule is off by {worst:.0%}, which the stated tolerances allow" if worst > COARSEST else ""
+            why = f"the rule is off by {worst:.0%}, which the stated tolerances allow" if worst > APPROXIMATE else ""
             return Answer(vacuous=why)
         report = lenient
-    advice = ADVICE if gaps and not stated and all(gap and gap < COARSEST for gap in gaps) else ""
+    advice = ADVICE if gaps and not stated and all(gap and gap < APPROXIMATE for gap in gaps) else ""
     return Answer(rejection(report, advice), report)
 
 

@@ -26,6 +26,7 @@ class Floating(Domain):
 
     differentiable = True
     space: Callable[[Host], Host] | None = None
+    bounds: tuple[float, float] | None = None
 
     def __init__(self, shape: str, complex: Complex) -> None:
         if complex not in (True, False, "only"):
@@ -59,7 +60,7 @@ class Floating(Domain):
         if ctx.is_at("ignored") and (littered := self.littered(ordinary, rng)):
             return ctx.keep(ctx.special(ordinary, lambda point: littered), self.admits, self.littered_space)
         value = ctx.special(ordinary, lambda point: [v for v in self.forms(point, ordinary, rng) if self.admits(v)])
-        return ctx.keep(value, self.admits, self.space)
+        return ctx.keep(value, self.admits, self.space, self.bounds)
 
 
 def _cycle(values: Host, like: Host, rng: np.random.Generator) -> list[Host]:
@@ -134,6 +135,7 @@ class Entries(Floating):
     def __init__(self, shape: str, within: str, complex: Complex, space: Callable[[Host], Host] | None) -> None:
         super().__init__(shape, complex)
         self.within, self.space = Interval(within), space
+        self.bounds = self.within.bounds
 
     def ordinary(self, shape: tuple[int, ...], rng: np.random.Generator, complex: bool) -> Host:
         value = anywhere(shape, rng, complex=True) if complex else self.within.draw(shape, rng)

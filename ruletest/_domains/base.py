@@ -106,6 +106,7 @@ class Drawn:
     array: Host  # The array is held so that its id stays its own.
     admits: Callable[[Host], bool]
     space: Callable[[Host], Host] | None = None
+    bounds: tuple[float, float] | None = None  # Its entries lie between these.
 
 
 class Context:
@@ -118,6 +119,7 @@ class Context:
         self.arrays: dict[int, Drawn] = {}  # The key is the array's id.
         self.fixed: list[Any] = []  # These values are not to be differentiated.
         self.spaces: dict[str, Callable[[Host], Host]] = {}  # The key is the array's path.
+        self.bounds: dict[str, tuple[float, float]] = {}  # So it is here.
         self.fixed_paths: set[str] = set()
         self.reached: set[str] = set()  # These arguments had the special point that was asked of them.
         self._open: list[str] = []
@@ -144,8 +146,9 @@ class Context:
         for index, leaf in enumerate(graph.leaves):
             if id(leaf) in fixed:
                 self.fixed_paths.add(graph.path(index))
-            elif (known := self.arrays.get(id(leaf))) and known.space is not None:
-                self.spaces[graph.path(index)] = known.space
+            elif known := self.arrays.get(id(leaf)):
+                self.spaces |= {graph.path(index): known.space} if known.space else {}
+                self.bounds |= {graph.path(index): known.bounds} if known.bounds else {}
 
     def _given(self, name: str, drawn: Any) -> Any:
         value = self.recipe.given[name]
@@ -182,13 +185,19 @@ class Context:
                 return moved
         return value
 
-    def keep(self, value: Host, admits: Callable[[Host], bool], space: Callable[[Host], Host] | None) -> Host:
+    def keep(
+        self,
+        value: Host,
+        admits: Callable[[Host], bool],
+        space: Callable[[Host], Host] | None,
+        bounds: tuple[float, float] | None = None,
+    ) -> Host:
         """Note a floating array, simplified if the recipe says so and the domain allows it."""
         if (level := self.recipe.plain.get(self._open[-1])) is not None:
             simple = np.asarray(SIMPLIFICATIONS[level](value))
             value = simple if admits(simple) else value
         value = self._beside(value, admits, space)
-        self.arrays[id(value)] = Drawn(value, admits, space)
+        self.arrays[id(value)] = Drawn(value, admits, space, bounds)
         return value
 
     def ask(self, asking: Asking, key: str) -> Any:

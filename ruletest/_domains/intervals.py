@@ -42,6 +42,11 @@ class Interval:
         closed = ((self.low, form[1] == "["), (self.high, form[4] == "]"))
         self.edges = tuple(end for end, included in closed if included and math.isfinite(end))
 
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        """The ends, unless it is the whole line."""
+        return None if (self.low, self.high) == (-math.inf, math.inf) else (self.low, self.high)
+
     def holds(self, values: Host) -> Host:
         return np.asarray(((self.low < values) & (values < self.high)) | np.isin(values, self.edges))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,7 +16,7 @@ from .._checks import Check, Experiment, Target, load
 from .._errors import Untestable, UsageError
 from .._evaluator import MODES, Case, Runtime
 from .._guard import DeviceLost, OutOfTime, Raised, watching_device
-from .._results import Result, Status, Verdict
+from .._results import Result, Status, Verdict, undecided_check
 from .opening import needs_float64, open_target
 from .statuses import of_exception, result_of, run_check
 from .waivers import with_waivers
@@ -33,7 +33,7 @@ Progress = Callable[[str, int], None]  # It is told the running check and the co
 class Examination:
     results: list[Result]
     unverified: tuple[str, ...] = ()  # No mode verified the first derivative in these arguments.
-    is_kernel: bool = False  # The function must not run in another dtype, nor its arrays leave the device.
+    target: Target | None = None  # This is what was examined, unless the function could not even be called.
 
     @property
     def verdict(self) -> Verdict:
@@ -57,16 +57,20 @@ class Examination:
 
 
 @contextmanager
-def isolated(case: Case) -> Iterator[Runtime]:
-    """The settings under which a case runs. The random state and the engine's settings are put back afterwards."""
+def isolated(case: Case, runtime: Runtime | None = None) -> Iterator[Runtime]:
+    """The settings under which a case runs. The random state and the engine's settings are put back afterwards.
+
+    With the runtime of an examination that has just ended, its target can be used again.
+    """
     # Warnings are provoked by leaving the domain and by odd transformations, and so say nothing of the rule.
     with (
         _LOCK,
         case.backend.session(wide=needs_float64(case)),
+        case.backend.device.repeatable() if case.backend.device else nullcontext(),
         np.errstate(all="ignore"),
         warnings.catch_warnings(action="ignore"),
     ):
-        runtime = Runtime(case.backend, case.options.budget)
+        runtime = runtime or Runtime(case.backend, case.options.budget)
         try:
             yield runtime
         finally:
@@ -143,10 +147,22 @@ def _examine(target: Target, names: Sequence[str], left_out: dict[str, str], pro
 
     failed = any(result.status.failed for results in found.values() for result in results)
     results = [r for name in names for r in (found[name] if failed else _demanded(case, name, found[name]))]
+    undecided = [name for name in names if any(r.status is Status.INCONCLUSIVE for r in found[name])]
+    results = [_warned(result) for result in results]
     results = [_strictly(result) if case.options.strict else result for result in results]
     if results and (notes := target.function.notes()):
         results[0] = replace(results[0], notes=(*results[0].notes, *notes))
-    return Examination(results, () if lost else (*_unverified(target, found), *left_out), bool(target.kernel))
+    unverified = (*_unverified(target, found), *left_out)
+    unverified = unverified or tuple(undecided_check(name) for name in undecided if name in case.options.asked)
+    return Examination(results, () if lost else unverified, target)
+
+
+def _warned(result: Result) -> Result:
+    """A check that could not decide does not take a pass away, unless it was asked for, but it must leave a mark."""
+    if result.status is not Status.INCONCLUSIVE or result.check in MODES or result.point:
+        return result
+    warning = f"`{result.check}` could not decide: {result.reason.splitlines()[0]}"
+    return replace(result, warnings=(*result.warnings, warning))
 
 
 def _unverified(target: Target, found: dict[str, list[Result]]) -> list[str]:

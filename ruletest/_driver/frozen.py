@@ -18,7 +18,11 @@ def without_frozen(target: Target) -> Target:
     numbers, parameters = _numbers_beside_arrays(target), function.parameters()
     if not (numbers or parameters) or own.refusal("reverse"):
         return target
-    flat = {i for i, gradient in enumerate(own.sample("reverse").derivative) if not gradient.any()}
+    flat = {
+        i
+        for i, gradient in enumerate(own.sample("reverse").derivative)
+        if own.space.is_finite(gradient) and not own.space.largest(gradient)
+    }
     found = dict.fromkeys(sorted(numbers & flat), NO_GRADIENT)
     if parameters & flat:
         found |= dict.fromkeys(sorted(parameters & flat & _stopped(target)), STOPPED)

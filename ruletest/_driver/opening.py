@@ -13,7 +13,7 @@ from .._evaluator.flat import roots
 from .._graph import flatten_all
 from .._guard import Raised
 from .._numerics.formats import FORMATS
-from .._numerics.tolerances import FEW
+from .._references.directional import MOST_RULE_INPUTS
 from .frozen import without_frozen
 
 
@@ -28,8 +28,8 @@ def needs_float64(case: Case) -> bool:
 def open_target(case: Case, runtime: Runtime) -> tuple[Target, dict[str, str]]:
     """The target, and for each argument that has no derivative in any mode, why not."""
     target = without_frozen(_with_scalars_if_possible(case, runtime))
-    paths = [leaf.path for leaf in target.own.inputs[: FEW + 1]]
-    if not 1 < len(paths) <= FEW or not _offers_nothing(target):
+    paths = [leaf.path for leaf in target.own.inputs[: MOST_RULE_INPUTS + 1]]
+    if not 1 < len(paths) <= MOST_RULE_INPUTS or not _offers_nothing(target):
         return target, {}
     left_out = {}
     for path in paths:

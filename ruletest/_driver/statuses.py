@@ -13,9 +13,10 @@ from .._checks import Check, Experiment, Holds, Outcome, Target, Vacuous, Violat
 from .._errors import Misshapen, SpecError, blame
 from .._evaluator import Case
 from .._guard import DeviceLost, OutOfTime, Raised, watching_device
-from .._numerics.tolerances import COARSEST
+from .._numerics.formats import epsilon
+from .._numerics.tolerances import coarsest_pass
 from .._references import Comparison
-from .._results import Result, Status
+from .._results import CHECKS, Result, Status
 
 # Among the outcomes of one mode and dtype, the earliest of these statuses stands for all.
 PRECEDENCE = (Status.FAIL, Status.ERROR, Status.INCONCLUSIVE, Status.PASS, Status.SKIPPED)
@@ -102,7 +103,7 @@ class _Run:
 
     def _of_comparison(self, found: Comparison, result: partial[Result]) -> Result:
         if found.fault:
-            return result(Status.FAIL, found.fault, evidence=found.evidence, notes=found.notes)
+            return result(Status.FAIL, found.fault, evidence=found.evidence, notes=found.notes, waivers=found.waivers)
         paths = tuple(self.target.own.inputs[index].path for index in sorted(found.verified))
         details: dict[str, Any] = {"notes": found.notes, "warnings": found.warnings, "waivers": found.waivers}
         details["computed_in"] = found.computed_in * bool(paths)
@@ -110,7 +111,8 @@ class _Run:
             return result(Status.INCONCLUSIVE, found.doubt, differentiated=paths, **details)
         if np.isinf(found.resolution):
             return result(Status.SKIPPED, NOTHING_FINITE)
-        if found.resolution > max(COARSEST, self.target.case.options.accuracy):
+        coarsest = max(self.target.own.coarsest, coarsest_pass(epsilon(result.keywords["dtype"])))
+        if found.resolution > coarsest + self.target.case.options.accuracy:
             reason = f"the results are so noisy that an error of {found.resolution:.0%} could hide in them"
             return result(Status.INCONCLUSIVE, reason, **details)
         return result(Status.PASS, resolution=found.resolution, differentiated=paths, **details)
@@ -121,6 +123,9 @@ NOTHING_FINITE = "there is nothing finite to compare"
 
 def run_check(check: Check, target: Target, moot: Collection[str] = ()) -> list[Result]:
     """`moot` holds the modes in which a check that this one runs after has failed."""
+
+    if check.name not in CHECKS:  # Another package's check is promised NumPy arrays.
+        target = target.on_host()
 
     def outcomes() -> Iterator[Outcome]:
         if why := check.needs(target):

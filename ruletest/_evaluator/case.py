@@ -12,7 +12,7 @@ from .._results import Level
 from .jit_cache import JitCache
 
 Function = Callable[..., Any]
-Space = Callable[[Host], Host]  # A tangent space is given as the orthogonal projection onto it.
+TangentSpace = Callable[[Host], Host]  # It is given as the orthogonal projection onto it.
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,14 @@ class Options:
     order: int | None = None  # This is the highest derivative to check, if it is not the level's.
     require: frozenset[str] = frozenset()  # For these checks and modes, "not offered" is an error.
     named: frozenset[str] = frozenset()  # These checks were asked for by name, and so run however slow they are.
+    asked: frozenset[str] = frozenset()  # There is no pass unless these checks, where they run, come to a decision.
     dtypes: tuple[str, ...] = ()  # `precision` tries these narrower real dtypes, beside the arguments' own.
     most_entries: int = 0  # A Jacobian with no more columns than this has each of them judged alone.
     modes: tuple[str, ...] = ("forward", "reverse")  # The rule is not called in any other.
     absolute: float = 0.0  # An error of this size is allowed in any entry of the Jacobian.
     brief: bool = False  # The case is one of many, or each shape is dear, so checks try few variations of the call.
     accuracy: float = 0.0
+    arithmetic_only: bool = False  # The rule is a part of a function whose mathematics has been verified as a whole.
     strict: bool = False
     budget: float | None = None  # This is in seconds.
 
@@ -61,7 +63,10 @@ class Case:
     select: Callable[[Any], Any] = lambda result: result  # This picks what is differentiated out of a result.
     scalars: bool = False  # Python floats among the positional arguments are leaves.
     needs_rule: bool = False  # A function that applies no installed rule has nothing to check.
-    spaces: Mapping[str, Space] | None = None  # These go by path. With `None`, the driver may find some.
+    spaces: Mapping[str, TangentSpace] | None = None  # These go by path. With `None`, the driver may find some.
+    built_symmetric: bool = False  # A program made the arguments, so a matrix that is symmetric stays so.
+    bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # No call gets these paths outside these.
+    widens: bool = True  # The function may compute in narrower formats inside, which are then widened.
     mutates: tuple[str, ...] = ()  # `fn` may write to these paths.
 
     # These are called like `fn`.

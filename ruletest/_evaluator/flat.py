@@ -5,25 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .. import _registry
-from .._backend import Array, Flat
+from .._backend import Array, Flat, Inside
 from .._errors import Unsupported, Untestable, UsageError, suggest
 from .._graph import Graph, flatten, flatten_all, gather
 from .._graph.matching import aligned, correspond
+from .._guard import Raised, attempt
 from .._numerics.formats import COMPLEX_OF, FORMATS, Host, epsilon, is_complex, rounded, same_bits, wide_copy, widened
-from .case import Case, Space
+from .case import Case
 from .leaves import Leaf, strides_like, strides_of
 from .models import MODULE_ROOT as MODULE_ROOT
 from .models import hides_module, in_models, untrained
 from .models import roots as roots
+from .space import DeviceSpace, HostSpace, Space, Stored, space_for
 
 NAMED = 3  # A note lists so many of the leaves that were left out for one reason.
 Retype = Callable[[str], str]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Survey:
     outputs: list[Array]
     changed: list[int]  # The bits of these leaves changed.
     recorded: list[int]  # The engine recorded a write to these leaves.
+    inside: Inside
 
 
 class FlatFunction:
@@ -44,8 +48,8 @@ class FlatFunction:
         self.dtypes = self._dtypes()
         self.frozen = self._frozen()  # The default leaves out these floating leaves, for these reasons.
         self.active = self._choose()
-        # With a reference the function may be a kernel, whose arrays must not pass through the host.
-        self.device = self.backend.device if case.reference else None
+        self.space = self.space_with([])
+        self.device = self.space.device if isinstance(self.space, DeviceSpace) else None
         self._constants: dict[int, Host] = {}  # These are read once, since under a transformation an engine may refuse.
         self.lent: list[int] = []  # The function writes to these leaves.
         self.exposed: list[int] = []  # Those of them count as outputs, after the results.
@@ -54,15 +58,24 @@ class FlatFunction:
         self.ignored: list[int] = []  # The engine does not track these floating leaves of `result`.
         self.cut = False  # This is true if it tracks no output at all.
 
-    @cached_property
-    def point(self) -> list[Host]:
-        """The active leaves, on the host."""
-        return [self._wide(i) for i in self.active]
+    def space_with(self, outputs: Sequence[Array]) -> Space:
+        """A spec's tangent spaces and the checks of its memory are written for NumPy arrays."""
+        arrays = [x for x in self.graph.leaves if self.backend.owns(x) and not self.backend.objection(x)]
+        if self.case.spaces or self.case.inplace or any(is_complex(self.dtypes[i]) for i in self.active):
+            return HostSpace(self.backend)
+        return space_for(self.backend, [*arrays, *outputs])
 
-    def argument(self, index: int) -> Array:
-        """One of the active leaves as an array of the engine, which may be the caller's own."""
-        leaf, dtype = self.graph.leaves[self.active[index]], self.dtypes[self.active[index]]
-        return leaf if self.backend.owns(leaf) else self.backend.from_host(self._wide(self.active[index]), dtype)
+    def point(self, space: Space) -> list[Stored]:
+        """The active leaves. They may share the caller's memory."""
+        point = []
+        for i in self.active:
+            if self.backend.owns(leaf := self.graph.leaves[i]):
+                point.append(space.stored(leaf, copy=False))
+            elif isinstance(space, DeviceSpace):
+                point.append(self.backend.from_host(self._host(leaf), self.dtypes[i]))
+            else:
+                point.append(rounded(wide_copy(self._host(leaf)), self.dtypes[i]))
+        return point
 
     def under(self, paths: Sequence[str], option: str) -> set[int]:
         for path in paths:
@@ -71,9 +84,9 @@ class FlatFunction:
                 raise UsageError(f"{option}= names {path!r}, which is not among the arguments. {suggest(path, known)}")
         return {i for path in paths for i in self.graph.under(path)}
 
-    def spaces(self) -> list[Space | None]:
-        given: Mapping[str, Space] = self.case.spaces or {}
-        by_leaf = {i: space for path, space in given.items() for i in self.graph.under(path)}
+    def by_input(self, by_path: Mapping[str, T] | None) -> list[T | None]:
+        """For each active leaf, what is given for a path that covers it."""
+        by_leaf = {i: given for path, given in (by_path or {}).items() for i in self.graph.under(path)}
         return [by_leaf.get(i) for i in self.active]
 
     def inputs(self, retype: Retype = str) -> tuple[Leaf, ...]:
@@ -100,6 +113,18 @@ class FlatFunction:
             return self.collect(self.call(leaves, fn, around), leaves)
 
         return f
+
+    def cast(self, f: Flat, leaves: Sequence[Leaf]) -> Flat:
+        """With its results in the dtypes of the leaves, so that a function takes the same cotangents as another."""
+        backend = self.backend
+
+        def retyped(y: Array, leaf: Leaf) -> Array:
+            if not backend.owns(y) or backend.dtype(y) == leaf.dtype or is_complex(backend.dtype(y)) != leaf.complex:
+                return y
+            xp = backend.device.xp if backend.device else backend.xp
+            return xp.astype(y, getattr(xp, leaf.dtype))
+
+        return lambda xs: list(map(retyped, f(xs), leaves))
 
     def over(self, graph: Graph, retype: Retype) -> Flat:
         """Like `flat`, for arguments in which sharing differs. The graph's further leaves are further inputs."""
@@ -157,17 +182,17 @@ class FlatFunction:
             self._settle(leaves, seen["recorded"], seen["changed"])
             return [self.result.leaves[i] for i in self.kept] + [leaves[i] for i in self.exposed]
 
-        def fresh(index: int, leaf: Leaf) -> Array:
-            if self.device:
-                return self.device.copy(self.argument(index), leaf.dtype, leaf.strides, leaf.like)
-            return backend.from_host(leaf.laid(self.point[index]), leaf.dtype, leaf.like)
-
-        outputs = backend.call(watched, [fresh(index, leaf) for index, leaf in enumerate(self.inputs())])
-        if device := self.device:  # The first call's graph would keep a copy of each argument.
+        inputs, device = self.inputs(), backend.device
+        xs = list(map(self.space.fresh, self.point(self.space), inputs))
+        outputs, inside = backend.call(watched, xs), Inside()
+        if device and self.case.widens:
+            found = attempt(lambda: device.inside(self.flat(), xs, outputs))  # An engine may fail to trace it.
+            inside = inside if isinstance(found, Raised) else found
+        if device and self.device:  # The first call's graph would keep a copy of each argument.
             kept = [device.detached(y) if backend.owns(y) else y for y in self.result.leaves]
             self.result = flatten(self.result.rebuild(kept), "out")
             outputs = list(map(device.detached, outputs))
-        return Survey(outputs, seen["changed"], seen["recorded"])
+        return Survey(outputs, seen["changed"], seen["recorded"], inside)
 
     def changed(self, leaves: Sequence[Any]) -> list[int]:
         """Which of a call's leaves no longer have the bits of the caller's."""
@@ -262,10 +287,6 @@ class FlatFunction:
         if index not in self._constants:
             self._constants[index] = owner.to_host(leaf)
         return owner.from_host(self._constants[index], wanted, leaf)
-
-    def _wide(self, index: int) -> Host:
-        host = wide_copy(self._host(leaf := self.graph.leaves[index]))
-        return host if self.backend.owns(leaf) else rounded(host, self.dtypes[index])
 
     def _same(self, new: Any, old: Any) -> bool:
         if self.device and self.backend.owns(new) and self.backend.owns(old):

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from .._graph.memory import extent
-from .._numerics.formats import Host, Vector, is_complex, random_direction, reals, rounded
+from .._numerics.formats import Host, Vector, is_complex, reals
 
 Strides = tuple[int, ...]  # These count items.
 
@@ -60,6 +61,7 @@ class Leaf:
     dtype: str
     like: Any = None  # New arrays go on this one's device.
     strides: Strides | None = None  # New arrays have these, and by default are contiguous.
+    bounds: tuple[float, float] | None = None  # The function is never called with an entry outside these.
     view: Callable[[Any], Any] = lambda array: array  # Each new array of the engine passes through this.
 
     @property
@@ -70,7 +72,7 @@ class Leaf:
     def complex(self) -> bool:
         return is_complex(self.dtype)
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The count of real numbers."""
         return math.prod(self.shape) * (2 if self.complex else 1)
@@ -86,8 +88,8 @@ class Leaf:
         """The same values with the leaf's strides, unless they are a chunk of such arrays."""
         return laid(host, self.strides if host.shape == self.shape else None)
 
-    def random(self, rng: np.random.Generator) -> Host:
-        return rounded(self.shaped(random_direction(rng, self.size)), self.dtype)
+    def admits(self, least: float, greatest: float) -> bool:
+        return self.bounds is None or not (least < self.bounds[0] or greatest > self.bounds[1])
 
     def entry(self, index: int) -> str:
         """The name of an entry of `reals`, as in `x[2, 0]` or `Im z[1]`."""

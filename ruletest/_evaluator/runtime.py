@@ -27,6 +27,10 @@ class Runtime:
         self.draws = False  # The function draws from a global generator.
         self.calls = 0
 
+    @property
+    def has_deadline(self) -> bool:
+        return math.isfinite(self._deadline)
+
     def settle(self) -> None:
         """Call this after the first call. NumPy's state is slow to compare, so it is replayed only if that drew."""
         self.draws = self.restore()

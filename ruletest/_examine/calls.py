@@ -15,11 +15,12 @@ from .._evaluator import MODES, Case, Label, Options
 from .._explore import explore as explored
 from .._observers import OBSERVERS
 from .._report import CheckFailed, Report
-from .._results import Level, Status
+from .._results import Level, Status, Verdict
 from . import options as read
 from .blame import blamed
 from .engines import infer_backend
 from .given import NO_CHUNKS, Given
+from .inside import with_rules_alone
 from .progress import on_terminal
 
 # A Jacobian with no more columns than this is judged entry by entry, which costs two evaluations for each.
@@ -117,6 +118,7 @@ def examine(
         order,
         required,
         named=read.check_names(only, "only"),
+        asked=required | read.check_names(only, "only") | ({"higher-order"} if order and order > 1 else set()),
         accuracy=read.accuracy(accuracy),
         strict=bool(strict),
         budget=read.budget(budget),
@@ -148,7 +150,9 @@ def examine(
         case, deadline = _with_rule(case, given) if given else case, time.monotonic() + (options.budget or math.inf)
         with on_terminal(case.label.spec) as progress:
             found = examine_case(case, checks, progress)
-            found = found if given or found.is_kernel or found.lost_device else blamed(case, found, deadline)
+            if not given and not found.lost_device:
+                is_wrong = found.verdict is Verdict.FAIL
+                found = blamed(case, found, deadline) if is_wrong else with_rules_alone(found, deadline)
             found = explored(case, checks, found, deadline, progress) if explore and not found.lost_device else found
     return _report(case, found)
 

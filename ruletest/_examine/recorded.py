@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-
-import numpy as np
 
 from .. import _registry
 from .._driver import Examination, examine_case, isolated, open_target
@@ -16,8 +13,6 @@ from .._evaluator.flat import roots
 from .._graph import flatten_all
 from .._graph.algebra import dtype_of, is_inexact, shape_of
 from .._guard import OutOfTime, Raised
-from .._numerics.formats import Host, largest
-from .._results import Result, Status, Verdict
 from .._watching import Call, Copy, Log, Unrecordable
 from .options import argument_names
 
@@ -44,12 +39,7 @@ def examine_copy(log: Log, copy: Copy, checks: Sequence[str], options: Options) 
             raise Unrecordable(f"repeating the call raises {raised}") from None
         except (Untestable, MemoryError, OutOfTime) as error:
             raise Unrecordable(str(error).rstrip(".") or "the budget ran out") from None
-        started, found = time.monotonic(), examine_case(case, checks)
-        symmetric = [x.path for x, at in zip(own.inputs, own.point, strict=True) if _is_symmetric(at, own.tolerance)]
-        if symmetric and any(result.status is Status.FAIL and not result.raised for result in found.results):
-            left = options.budget and options.budget - (time.monotonic() - started)
-            return _along_symmetric(replace(case, options=replace(options, budget=left)), checks, symmetric, found)
-        return found
+        return examine_case(replace(case, built_symmetric=True), checks)
 
 
 def _case(log: Log, call: Call, options: Options) -> Case:
@@ -85,30 +75,12 @@ def _claimed(own: Evaluator) -> tuple[str, ...]:
             raise Untestable(f"the program did not differentiate it, and doing so raises {refusal}")
         return tuple(leaf.path for leaf in own.inputs)
     gradients = zip(own.inputs, own.sample("reverse").derivative, strict=True)
-    if not (claimed := tuple(leaf.path for leaf, gradient in gradients if np.any(gradient))):
+    if not (
+        claimed := tuple(
+            leaf.path
+            for leaf, gradient in gradients
+            if own.space.largest(gradient) or not own.space.is_finite(gradient)
+        )
+    ):
         raise Untestable("the program did not differentiate it, and its derivative there is zero")
     return claimed
-
-
-def _is_symmetric(x: Host, tolerance: float) -> bool:
-    """Whether a matrix is symmetric by construction. A diagonal or constant one may be a weight's first value."""
-    if x.ndim < 2 or x.shape[-1] != x.shape[-2] or not np.any(np.triu(x, 1)) or np.all(x == x.flat[0]):
-        return False
-    return largest(x - x.conj().mT) <= tolerance * largest(x)
-
-
-def _along_symmetric(case: Case, checks: Sequence[str], paths: Sequence[str], first: Examination) -> Examination:
-    """A program that builds a symmetric matrix moves it symmetrically, so it relies on those directions alone."""
-    second = examine_case(replace(case, spaces=dict.fromkeys(paths, lambda step: (step + step.conj().mT) / 2)), checks)
-    if second.verdict is Verdict.INCONCLUSIVE:
-        return first
-    wrong = {(result.check, result.mode) for result in first.results if result.status is Status.FAIL}
-    words = f"The program gave a symmetric {', '.join(paths)}, and the rule is right along symmetric directions only."
-
-    def waived(result: Result) -> Result:
-        if (result.check, result.mode) not in wrong or result.status is not Status.PASS:
-            return result
-        result = replace(result, warnings=(*result.warnings, words), waivers=(*result.waivers, "symmetric"))
-        return replace(result, status=Status.FAIL, reason=words) if case.options.strict else result
-
-    return replace(second, results=list(map(waived, second.results)))

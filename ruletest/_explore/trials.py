@@ -30,7 +30,7 @@ def value_of(case: Case) -> Vector | None:
     with suppress(Raised, Untestable, UsageError, MemoryError):
         _call_plain(case)
         with isolated(case) as runtime:
-            return joined(open_target(case, runtime)[0].own.value)
+            return joined(open_target(case, runtime)[0].own.on_host.value)
     return None
 
 
@@ -109,7 +109,7 @@ class Trials:
     def is_smooth(self, changes: Sequence[Change]) -> bool:
         with isolated(case := self.case(changes)) as runtime:
             target, _ = open_target(case, runtime)
-            return target.differences(target.wide).is_smooth
+            return target.truth.differences(target.truth.evaluator(None)).is_smooth
 
     def examine(self, changes: Sequence[Change], checks: Sequence[str], seed: int = 0) -> Examination:
         self.arguments.case.backend.release()

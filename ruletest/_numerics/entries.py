@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from . import kinks
 from .differences import Differences
 from .estimates import Estimate
 from .findings import Mismatch
@@ -124,7 +125,10 @@ def judge(differences: Differences, derivative: Derivative, entry: int) -> Colum
     if found:
         alone, residual, row = found
         witnesses = narrow.witnesses if narrow and narrow.epsilon[alone.outputs_of(row)].max() >= SINGLE else ()
-        raise Mismatch(alone, direction, estimate, residual, row, block_of(entry, f.inputs), entry, witnesses)
+        mismatch = Mismatch(alone, direction, estimate, residual, row, block_of(entry, f.inputs), entry, witnesses)
+        if not kinks.meet(differences, mismatch):
+            raise mismatch
+        return Column(np.full(len(derivative.groups), np.inf), irregular=True)
 
     irregular = not (estimate.smooth | f.left_out).all()
     residual = derivative.residual(direction, estimate, estimate.usable)

@@ -42,6 +42,7 @@ def epsilon(dtype: str) -> float:
 
 
 DOUBLE, SINGLE = epsilon("float64"), epsilon("float32")
+PERIOD = 65_521  # Longer directions repeat, since drawing is slow. No stride of an array is likely to be this prime.
 SQUARABLE = 1e140  # Within this factor of 1, a sum of squares loses no digit to underflow, and cannot overflow.
 
 
@@ -119,7 +120,8 @@ def same_bits(one: Host, other: Host) -> bool:
 
 
 def random_direction(rng: np.random.Generator, size: int) -> Vector:
-    return clear_of_zero(rng.random(size))
+    values = clear_of_zero(rng.random(min(size, PERIOD)))
+    return values if size <= PERIOD else np.resize(values, size)
 
 
 def clear_of_zero(values: Vector) -> Vector:

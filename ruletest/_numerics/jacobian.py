@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from . import directional, entries
+from . import entries
 from .differences import Differences
 from .findings import Coverage
 from .formats import Mask
@@ -13,10 +13,13 @@ from .refinement import Refinement
 from .residuals import Derivative, Gradients, LinearMap, Tangents
 
 
-def verify(differences: Differences, rule: LinearMap, most_entries: int, blocks: Mask) -> Coverage:
+def verify(
+    differences: Differences, rule: LinearMap, most_entries: int, blocks: Mask, passed: Coverage | None
+) -> Coverage:
     """Raises `Mismatch` if the rule is wrong in one of these input blocks.
 
     Each column is judged alone if there are at most `most_entries` of them, and so is each row of a gradient.
+    `passed` is what the directional check has verified, if it has.
     """
     f, columns = differences.f, {}
     if f.x.size <= most_entries:
@@ -24,8 +27,8 @@ def verify(differences: Differences, rule: LinearMap, most_entries: int, blocks:
         chosen = np.flatnonzero(expand(blocks, f.inputs) & (f.tangent != 0))
         columns = entries.screen(differences, derivative, chosen.tolist())
     plain = not any(column.irregular or column.narrow for column in columns.values())
-    if plain and blocks.all() and (coverage := directional.check(differences, rule)):
-        return coverage
+    if plain and passed:
+        return passed
     refinement = Refinement(differences, rule)
     if columns:
         refinement.take_columns(columns, derivative)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.random import default_rng
 
 from .differences import Differences
 from .estimates import Estimate
@@ -17,6 +18,31 @@ TIE_ROUNDINGS = 16  # In a narrow dtype, the sum of the slopes at a tie may be o
 TIE_ERRORS = 8  # No single entry confirms an error at a tie, so it must exceed this many error estimates.
 MOST_NON_FINITE_ENTRIES = 4  # Each costs a long step sequence, so only this many entries of a gradient are examined.
 MOST_NON_FINITE_BLOCKS = 8  # A tangent does not tell which input block is at fault, so up to this many are examined.
+BESIDE = 2.0**-12  # A step of this share leaves every kink at the point, and meets hardly another.
+SIDES = 32  # Among so many such steps, some lead to another side of the kinks than one entry's own steps do.
+OF_GAP = 1 / 8  # A slope beside the point bears on a gap if it is out of range by this share of the gap.
+MIXTURE = 4  # What the chain rule makes of kinks that meet is at most so many times the steepest slope beside them.
+
+
+def meet(differences: Differences, mismatch: Mismatch) -> bool:
+    """Whether several kinks meet in the mismatched entry, so that its one-sided slopes bound nothing.
+
+    Beside one kink the slope lies between the left one and the right one. Where kinks meet, as in a sum of ReLUs at
+    zero, each side has a mixture of its own, and the chain rule gives yet another.
+    """
+    f, derivative, direction, row = differences.f, mismatch.derivative, mismatch.direction, mismatch.row
+    if (differences.whole.smooth | f.left_out).all():
+        return False
+    outputs, least = mismatch.residual.outputs, OF_GAP * mismatch.residual.gaps[row]
+    alone, rng, slopes = derivative.residual(direction, differences.estimate(direction), outputs), default_rng(0), []
+    for _ in range(SIDES):
+        slopes.append(
+            derivative.claimed_after(BESIDE * f.scale * rng.uniform(-1, 1, f.x.size), direction, outputs, row)
+        )
+        outside = np.abs(slopes - alone.centre[row]).max() - alone.width[row]
+        if min(outside, np.ptp(slopes)) > least and abs(alone.got[row]) <= MIXTURE * np.abs(slopes).max():
+            return True
+    return False
 
 
 def check_ties(differences: Differences, derivative: Derivative, movable: Mask) -> None:

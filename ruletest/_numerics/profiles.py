@@ -94,8 +94,8 @@ def profile(reduce: Reduce, got: Array, true: Array, dtype: str) -> Profile:
         return Profile(shape, [np.zeros(1)] * 2, [np.zeros(1)] * 2, 0.0, 0.0, 0)
     found = reduce(_sums, got, true)
     half = (len(found) - 2) // 2
-    if not (np.isfinite(found[0]) & (found[half + 1] < _limit(dtype) ** 2)).all():
-        *found, count = reduce(_sums_where_known, got, true, _limit(dtype))
+    if not (np.isfinite(found[0]) & (found[half + 1] < range_limit(dtype) ** 2)).all():
+        *found, count = reduce(_sums_where_known, got, true, range_limit(dtype))
         known = int(count[0])
     error, size = ([np.sqrt(squares) for squares in part] for part in (found[:half], found[half:-2]))
     products, squares = found[-2:]
@@ -110,12 +110,12 @@ def profile(reduce: Reduce, got: Array, true: Array, dtype: str) -> Profile:
 
 def heat(reduce: Reduce, got: Array, true: Array, dtype: str) -> tuple[Table, Table, list[float]]:
     """The norms of the error and of the truth in each cell of a grid. Then the worst entry's index and two values."""
-    error, size, *worst = reduce(_cells, got, true, _limit(dtype))
+    error, size, *worst = reduce(_cells, got, true, range_limit(dtype))
     shape = [min(most, length) for most, length in zip(GRID, _as_matrix(true.shape), strict=True)]
     return np.sqrt(error).reshape(shape), np.sqrt(size).reshape(shape), [float(each[0]) for each in worst]
 
 
-def _limit(dtype: str) -> float:
+def range_limit(dtype: str) -> float:
     """A true result above this may overflow on its way, without a fault."""
     return 2.0 ** min(FORMATS[dtype].highest - 2, FORMATS["float32"].highest)
 

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from .formats import DOUBLE, Mask, Vector
-from .function import Function, block_max
+from .function import Function, block_max, block_peaks
 
 # A central difference errs by about step**2 + epsilon / step, which is least near the cube root of epsilon.
 STEP = 2.0**-17
@@ -21,6 +21,7 @@ QUIET_STEP = 64 * STEP  # Extrapolation from this longer step removes most of th
 SHARP_BEND = 1 / 64  # A second difference above this share of the first means a kink, where no central quotient holds.
 CURVED_BEND = 64 * STEP  # Ordinary curvature leaves a second difference of at most this share of the first.
 BEND_ROUNDING = 16 * DOUBLE  # Rounding alone can leave a second difference of this share of the output.
+KINK_BENDS = 64  # In a sum the bends of kinks may cancel, so their effect on a slope can be so many times larger.
 RAGGED = 2**14 * DOUBLE  # A bend that departs from a parabola's by this share of the terms is more than cancellation.
 CENTRAL_ROUNDING = 16 * DOUBLE  # The values in a central quotient may be off by this share of their terms.
 ONE_SIDED_ROUNDING = 4 * CENTRAL_ROUNDING  # A one-sided quotient weights its values four times as heavily.
@@ -93,10 +94,22 @@ class Quotients:
         # Shorter steps have more rounding, so they are only for a second difference that is not that of curvature.
         if not curved or self._is_ragged():
             for step in SHORTER:
-                if step <= self.longest and (self.one_sided or self._is_straight(step, SHARP_BEND)):
+                if step <= self.longest and (self.one_sided or self._avoids_kinks(step)):
                     yield self._quotient(self.slope(step), step)
         if curved:
             yield self._extrapolated(QUIET_STEP)
+
+    def _avoids_kinks(self, step: float) -> bool:
+        """Whether a short step is straight, and differs from the usual one only by what the kinks between explain.
+
+        A kink moves a central quotient by half of the bend that it causes. A short step that has another slope
+        although nothing bends lies inside a guard.
+        """
+        if not self._is_straight(step, SHARP_BEND) or self.longest < STEP:
+            return self._is_straight(step, SHARP_BEND)
+        explained = KINK_BENDS * block_peaks(np.abs(self._bend(STEP)), self.f.outputs) / STEP
+        rounding = CENTRAL_ROUNDING / step * self.f.terms(self.slope(step))
+        return not (np.abs(self.slope(step) - self.slope(STEP)) > explained + rounding).any()
 
     def _is_ragged(self) -> bool:
         departure = np.abs(self._bend(2 * STEP) - 4 * self._bend(STEP))

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from .._results import Result, Status
+from .._results import Result, Status, is_undecided_check
 from .model import fails_run, result_order
 from .wording import UNVERIFIED, counted, describe, headline, listed, one_line, status_word, variant
 
@@ -39,6 +39,8 @@ def explain(results: Iterable[Result]) -> str:
 
 
 def unverified_sentence(paths: Iterable[str]) -> str:
+    if checks := list(filter(is_undecided_check, paths := list(paths))):
+        return f"This was asked for, and could not be decided: {listed(checks)}."
     return f"No mode and no example verified the first derivative in {listed(paths)}."
 
 

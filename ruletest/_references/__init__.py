@@ -1,22 +1,24 @@
-"""The sources of truth that a candidate is held against, one file each."""
+"""The sources of truth that a candidate is held against, and the one comparison with a computed one."""
 
-from .base import Comparison, Computed, Reference, compare
+from .base import Comparison, Reference
+from .comparing import compare, tolerance
+from .computed import Computed, Route
 from .finite_differences import FiniteDifferences
-from .float64 import Float64
-from .formulas import SpecFormula
 from .given import GivenReference
-from .kernel import KernelReference
-from .route import Route
+from .noise import Noise
+from .own_dtype import OwnDtype
+from .truth import Truth
 
 __all__ = [
     "Comparison",
     "Computed",
     "FiniteDifferences",
-    "Float64",
     "GivenReference",
-    "KernelReference",
+    "Noise",
+    "OwnDtype",
     "Reference",
     "Route",
-    "SpecFormula",
+    "Truth",
     "compare",
+    "tolerance",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from .._numerics.residuals import Gradients
 from .._results import Evidence
 from ._causes import Diagnosis
 from ._vectors import VectorFunction
-from .base import Comparison, places
+from .base import HIDDEN_AT_MOST, NARROW, Comparison, places
 
 NOT_FINITE = (
     "The function is smooth here, so its derivative is finite: look for 0/0, 0 * inf or an overflow, "
@@ -33,8 +34,13 @@ NEARLY_RIGHT = 0.1  # A rule that is within this share of the true entry can be 
 MOST_NAMED = 4  # A message names this many wrong entries, so that it stays short.
 
 
-def explain(vectors: VectorFunction, differences: Differences, mismatch: Mismatch, nearby: bool) -> Comparison:
-    headline, evidence = _headline(vectors, mismatch)
+def explain(
+    vectors: VectorFunction, differences: Differences, mismatch: Mismatch, nearby: bool
+) -> Iterator[Comparison]:
+    """The bare failure, and then the failure with its cause, which costs more calls."""
+    headline, evidence, is_slight = _headline(vectors, mismatch)
+    waivers = (NARROW,) if is_slight else ()
+    yield Comparison(fault=headline, evidence=evidence, waivers=waivers)
     diagnosis, lines = Diagnosis(vectors, differences, mismatch), [headline]
     if not mismatch.is_finite:
         wrong, complete = ~np.isfinite(diagnosis.result), True
@@ -52,11 +58,14 @@ def explain(vectors: VectorFunction, differences: Differences, mismatch: Mismatc
         lines.append(FOUND_NEARBY)
     leaf = diagnosis.target
     evidence = replace(evidence, leaf=leaf.path, shape=leaf.shape, wrong=places(leaf, wrong), wrong_complete=complete)
-    return Comparison(fault="\n".join(filter(None, lines)), evidence=evidence)
+    yield Comparison(fault="\n".join(filter(None, lines)), evidence=evidence, waivers=waivers)
 
 
-def _headline(vectors: VectorFunction, mismatch: Mismatch) -> tuple[str, Evidence]:
-    """The numbers are the derivative's own, wherever one output and one entry can be named."""
+def _headline(vectors: VectorFunction, mismatch: Mismatch) -> tuple[str, Evidence, bool]:
+    """The numbers are the derivative's own, wherever one output and one entry can be named.
+
+    The last result tells whether a narrow dtype could hide the error.
+    """
     derivative, residual, row, entry = mismatch.derivative, mismatch.residual, mismatch.row, mismatch.entry
     span = derivative.outputs_of(row)
     counted = np.flatnonzero(residual.outputs[span]) + span.start
@@ -78,7 +87,8 @@ def _headline(vectors: VectorFunction, mismatch: Mismatch) -> tuple[str, Evidenc
     steepest = 0.0 if entry is None else largest(derivative.by_row(derivative.steepest(mismatch.block))[row, None])
     scale = max(abs(true), steepest if abs(got - true) < NEARLY_RIGHT * abs(true) else 0.0) or abs(got)
     evidence = Evidence(where, got, true, error, abs(got - true) / scale, mismatch.estimate.profile)
-    return f"{where}:  rule {got:.10g}   finite differences {words} +- {error:.0e}", evidence
+    is_slight = entry is None or abs(got - true) <= HIDDEN_AT_MOST * max(abs(true), steepest)
+    return f"{where}:  rule {got:.10g}   finite differences {words} +- {error:.0e}", evidence, is_slight
 
 
 def _which(diagnosis: Diagnosis, wrong: Mask) -> str:

@@ -14,6 +14,7 @@ from .._guard import Raised, attempt
 from .._numerics.formats import Host, Vector
 from ._vectors import Blocks
 from .base import Comparison
+from .comparing import tolerance
 
 
 def with_entry(
@@ -25,7 +26,7 @@ def with_entry(
 ) -> Comparison:
     """The fault, led by a wrong entry of the Jacobian. It stays as it is if no single entry shows it."""
     sources, targets, evidence = candidate.sources(mode), candidate.targets(mode), found.evidence
-    if evidence is None or any(candidate.spaces):  # A unit vector need not lie in a tangent space.
+    if evidence is None or any(candidate.tangent_spaces):  # A unit vector need not lie in a tangent space.
         return found
     given = joined([np.zeros(leaf.size) if d is None else d for d, leaf in zip(directions, sources, strict=True)])
     span = next(span for span, leaf in zip(spans(targets), targets, strict=True) if leaf.path == evidence.leaf)
@@ -49,7 +50,7 @@ def with_entry(
         return found
     source, target, got, true = entry
     # A NaN in the rule survives a factor of zero, so it leads to no entry in particular.
-    if not abs(got - true) > candidate.tolerance * abs(true):
+    if not abs(got - true) > tolerance(candidate) * abs(true):
         return found
     names = Blocks(sources).entry(source), Blocks(targets).entry(target)
     where = "d {} / d {}".format(*(names if mode == "reverse" else reversed(names)))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +14,10 @@ from .._guard import Raised, attempt
 from .._numerics.formats import SINGLE, Host, Vector, epsilon, finite, largest
 from .._numerics.function import Function, block_of, expand
 from .._numerics.residuals import LinearMap
-from .._numerics.tolerances import CANCELLATION, ROUNDINGS
+from .noise import Noise
+
+COMPILED_ROUNDINGS = 2**14  # A compiler reorders sums, which can move a result that cancels by so many roundings.
+COMPILED_FLOAT32 = 16 * SINGLE  # It may also drop or fuse roundings to float32 inside the function.
 
 
 class Blocks:
@@ -39,77 +42,79 @@ class Blocks:
         return first.path if first is last else f"{first.path} ... {last.path}"
 
 
-class Side(NamedTuple):
-    """The arguments or the results of a function, each with a random direction."""
-
-    blocks: Blocks
-    values: Sequence[Host]
-    directions: Sequence[Host]
-
-
-def function_between(inputs: Side, outputs: Side, displaced: Callable[[Vector], Vector]) -> Function:
-    leaves, blocks = outputs.blocks.leaves, outputs.blocks.spans
-    return Function(
-        displaced,
-        joined(inputs.values),
-        joined(outputs.values),
-        _moduli(inputs.values),
-        _moduli(outputs.values),
-        inputs.blocks.spans,
-        blocks,
-        max((leaf.dtype for leaf in inputs.blocks.leaves), key=epsilon),
-        expand([epsilon(leaf.dtype) for leaf in leaves], blocks),
-        [block for leaf, block in zip(leaves, blocks, strict=True) if leaf.complex],
-        joined(inputs.directions),
-        joined(outputs.directions),
-    )
-
-
 def same_compiled(compiled: Vector, eager: Vector, rounding: float) -> bool:
     """Whether compiling has changed a value by no more than rounding, which may be that of float32 inside."""
-    share = max(CANCELLATION * rounding, ROUNDINGS * SINGLE)
+    share = max(COMPILED_ROUNDINGS * rounding, COMPILED_FLOAT32)
     return bool(np.isclose(compiled, eager, rtol=0, atol=share * largest(eager), equal_nan=True).all())
 
 
-class VectorFunction:
+class Evaluations:
+    """Many values of one function near its point. A spec's function is compiled once that is worth it."""
+
     def __init__(self, evaluator: Evaluator) -> None:
         self.evaluator = evaluator
+        self.is_finite = all(map(evaluator.space.is_finite, evaluator.value))
+        self._chosen: Evaluator | None = None
+
+    @cached_property
+    def _eager(self) -> Evaluator:
+        """Each value is used before the next call, so it needs no copy."""
+        return replace(self.evaluator, trusted=True, known_value=self.evaluator.value)
+
+    def current(self) -> Evaluator:
+        """The evaluator for one more call. Compiled code rounds otherwise, so only changes from its own value count."""
+        evaluator, jit = self.evaluator, self.evaluator.jit
+        if jit and not (self._chosen or evaluator.compiled) and (program := jit.get(evaluator.backend, evaluator.f)):
+            twin = evaluator.computing(program)
+            if isinstance(centre := attempt(lambda: joined(twin.on_host.value)), Raised):
+                jit.give_up()
+            same = not isinstance(centre, Raised) and same_compiled(
+                centre, joined(evaluator.on_host.value), twin.epsilon
+            )
+            self._chosen = twin if same else self._eager
+        return self._chosen or self._eager
+
+
+class VectorFunction:
+    """The evaluator must be on the host."""
+
+    def __init__(self, evaluator: Evaluator) -> None:
+        self.evaluator, self.evaluations = evaluator, Evaluations(evaluator)
         self.inputs, self.outputs = Blocks(evaluator.inputs), Blocks(evaluator.outputs)
         self.objection: Raised | None = None  # This is the latest exception at a displaced point.
-        self._twin: tuple[Evaluator, Vector] | tuple[()] | None = None
-        tangents, cotangents = evaluator.directions("forward"), evaluator.directions("reverse")
-        inputs = Side(self.inputs, evaluator.point, tangents)
-        plain = function_between(inputs, Side(self.outputs, evaluator.value, cotangents), self.displaced)
-        self.function = replace(
-            plain, accuracy=evaluator.accuracy, unseen=evaluator.unseen, cancelled=evaluator.cancelled
+        self.x, self.y = joined(evaluator.point), joined(evaluator.value)
+        leaves, blocks = self.outputs.leaves, self.outputs.spans
+        self.function = Function(
+            self.displaced,
+            self.x,
+            self.y,
+            _moduli(evaluator.point),
+            _moduli(evaluator.value),
+            self.inputs.spans,
+            blocks,
+            max((leaf.dtype for leaf in self.inputs.leaves), key=epsilon),
+            expand([epsilon(leaf.dtype) for leaf in leaves], blocks),
+            [block for leaf, block in zip(leaves, blocks, strict=True) if leaf.complex],
+            joined(evaluator.directions("forward")),
+            joined(evaluator.directions("reverse")),
+            accuracy=evaluator.accuracy,
+            unseen=evaluator.unseen,
+            cancelled=evaluator.cancelled,
+            coarsest=evaluator.coarsest,
         )
-        self.x, self.y = plain.x, plain.y
 
     def displaced(self, step: Vector) -> Vector:
         """The outputs at a displaced point. Where the function refuses that, it is outside the domain."""
-        evaluator = self.evaluator
-        if any(evaluator.spaces):
+        evaluator = self.evaluations.current()
+        if any(evaluator.tangent_spaces):
             step = joined([evaluator.project(i, part) for i, part in enumerate(self.inputs.split(step))])
-        if isinstance(found := attempt(lambda: self._evaluate(self.inputs.split(self.x + step))), Raised):
+        if isinstance(found := attempt(lambda: joined(evaluator.evaluate(self.inputs.split(self.x + step)))), Raised):
             self.objection = found
             return np.full(self.y.size, np.nan)
-        return found
-
-    def _evaluate(self, point: Sequence[Host]) -> Vector:
-        evaluator, jit = self.evaluator, self.evaluator.jit
-        program = jit.get(evaluator.backend, evaluator.f) if jit and not evaluator.compiled else None
-        if jit and program and self._twin is None:
-            twin = evaluator.computing(program)
-            if isinstance(centre := attempt(lambda: joined(twin.value)), Raised):
-                jit.give_up()
-            usable = not isinstance(centre, Raised) and same_compiled(centre, self.y, evaluator.epsilon)
-            self._twin = (twin, joined(twin.value)) if usable else ()
-        if not self._twin:
-            return joined(evaluator.evaluate(point))
-        twin, centre = self._twin
-        value = joined(twin.evaluate(point))
-        # Compiled code rounds otherwise, so only its changes count: no change must give the very bits of `y`.
-        return np.where(np.isfinite(centre), (value - centre) + self.y, value)
+        if evaluator.value is self.evaluator.value:
+            return found
+        centre = joined(evaluator.value)  # No change must give the very bits of `y`.
+        return np.where(np.isfinite(centre), (found - centre) + self.y, found)
 
 
 def rule_of(evaluator: Evaluator, mode: Mode) -> LinearMap:
@@ -125,7 +130,7 @@ def rule_of(evaluator: Evaluator, mode: Mode) -> LinearMap:
         return joined(evaluator.derive(mode, present(vector)))
 
     def noise(vector: Vector) -> Vector:
-        return np.concatenate(evaluator.noise(mode, present(vector), pooled=False))
+        return np.concatenate(Noise(evaluator, mode, present(vector)).per_entry())
 
     def moved(step: Vector, vector: Vector) -> Vector:
         found = attempt(lambda: rule_of(evaluator.moved(split(step, evaluator.inputs)), mode).apply(vector))

@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from .._evaluator import Directions, Evaluator, Mode
-from .._numerics.formats import Host
+from .._evaluator import Directions, Evaluator, Mode, Stored
 from ._jacobian_entry import with_entry
-from .base import Comparison, Computed
+from .base import Comparison
+from .computed import Computed
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,14 @@ class GivenReference(Computed):
             return directions
         return [given if i in self.shared else None for i, given in enumerate(directions)]
 
-    def expected(self, mode: Mode | None, directions: Directions) -> Sequence[Host]:
-        found = self.evaluator.derive(mode, directions)
-        return [g if mode != "reverse" or i in self.shared else np.full_like(g, np.nan) for i, g in enumerate(found)]
+    def expected(self, mode: Mode | None, directions: Directions) -> Sequence[Stored]:
+        found, xp = self.evaluator.derive(mode, directions), self.evaluator.space.xp
+        return [g if mode != "reverse" or i in self.shared else xp.full_like(g, np.nan) for i, g in enumerate(found)]
 
     def compare(self, candidate: Evaluator, mode: Mode | None) -> Comparison:
         found = Computed.compare(replace(self, labels=("rule", "reference")) if mode else self, candidate, mode)
         if mode and found.fault:
-            return with_entry(found, candidate, mode, self.directions(candidate, mode), partial(self.expected, mode))
-        tested = mode and not any(np.isnan(y).any() for y in candidate.value)
+            ours, plain = candidate.on_host, replace(self, evaluator=self.evaluator.on_host)
+            return with_entry(found, ours, mode, self.directions(ours, mode), partial(plain.expected, mode))
+        tested = mode and not candidate.has_nan
         return replace(found, verified=self.shared, computed_in=candidate.computed_in) if tested else found

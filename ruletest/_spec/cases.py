@@ -11,7 +11,7 @@ import numpy as np
 from .._backend import Backend
 from .._evaluator.case import Case, Label, Options
 from .._graph.memory import lay_out
-from .._numerics.formats import COMPLEX_OF
+from .._numerics.formats import COMPLEX_OF, DOUBLE, epsilon
 from .definition import Definition
 from .examples import Example
 from .rules import differentiable
@@ -63,6 +63,8 @@ def base_case(
         options=replace(options, seed=example.recipe.seed, require=definition.require, accuracy=definition.accuracy),
         wrt=example.wrt,
         spaces=dict(example.spaces),
+        bounds=example.bounds,
+        widens=epsilon(dtype) > DOUBLE,  # Tracing each of thousands of examples to look inside would be slow.
     )
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._domains.base import Context, Recipe, Rejected
-from .._evaluator.case import Space
+from .._evaluator.case import TangentSpace
 from .._graph import Graph, flatten, flatten_all, show_graph
 from .._guard import Raised, attempt
 from .._places import raised_at
@@ -24,7 +24,8 @@ class Example:
     point: str
     recipe: Recipe
     values: Mapping[str, Any]  # Every argument is here, over NumPy arrays.
-    spaces: Mapping[str, Space]
+    spaces: Mapping[str, TangentSpace]
+    bounds: Mapping[str, tuple[float, float]]
     fixed: frozenset[str]  # These are the paths of floating arrays that are not differentiated.
     options: Mapping[str, tuple[int, int]]  # Each key has the index taken and the number of choices.
     reached: frozenset[str]  # These arguments are at the recipe's special point.
@@ -102,7 +103,7 @@ def make(definition: Definition, recipe: Recipe, name: str, point: str = "") -> 
         ) from None
     values = {argument: ctx.values[argument] for argument in definition.domains}
     fixed, reached = frozenset(ctx.fixed_paths), frozenset(ctx.reached)
-    return Example(name, point, recipe, values, ctx.spaces, fixed, ctx.options, reached, exemptions)
+    return Example(name, point, recipe, values, ctx.spaces, ctx.bounds, fixed, ctx.options, reached, exemptions)
 
 
 def _constrain(definition: Definition, ctx: Context) -> None:

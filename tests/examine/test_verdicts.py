@@ -97,13 +97,19 @@ def test_nan_at_a_kink_is_a_warning_and_with_strict_a_failure():
 
 @pytest.mark.parametrize(
     ("fn", "waived"),
-    [(lambda a: np.tril(a) + np.tril(a, -1).T, True), (lambda a: (a + a.T) / 2, True), (lambda a: a * 1.0, False)],
-    ids=["ignores a triangle", "symmetrises", "reads everything"],
+    [(lambda a: np.tril(a) + np.tril(a, -1).T, True), (lambda a: a * 1.0, False)],
+    ids=["ignores a triangle", "reads everything"],
 )
 def test_only_a_function_of_symmetric_matrices_is_judged_along_symmetric_directions(fn, waived):
-    report = ruletest.examine(fn, (np.array([[2.0, 0.5], [0.5, 3.0]]),), vjp=lambda a, w: w.T)
+    report = ruletest.examine(fn, (np.array([[2.0, 0.5], [0.5, 3.0]]),), vjp=lambda a, w: (w + w.T) / 2)
     assert report.verdict == ("pass" if waived else "fail"), report
     assert any("symmetric" in result.waivers for result in report.results) == waived
+
+
+@pytest.mark.parametrize("fn", [lambda a: np.tril(a) + np.tril(a, -1).T, lambda a: (a + a.T) / 2])
+def test_a_gradient_that_is_not_symmetric_earns_no_waiver(fn):
+    """It is right along symmetric directions, but a step along it leaves the symmetric matrices."""
+    assert ruletest.examine(fn, (np.array([[2.0, 0.5], [0.5, 3.0]]),), vjp=lambda a, w: w.T).verdict == "fail"
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,19 @@
-"""Says where a kernel is wrong, in rows, columns and percentages."""
+"""Says where a computed result is wrong, in rows, columns and percentages."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
 from .._evaluator import Leaf, Mode
+from .._numerics.allowance import Allowance, Excess
 from .._numerics.formats import Mask
 from .._numerics.profiles import Profile, families
-from .._numerics.tolerances import MARGIN
-from .._numerics.yardstick import Arithmetic, Excess, Yardstick
+
+RANGES = 4  # A sentence lists so many ranges of rows or columns.
+PATHS = 8  # A sentence lists so many arrays.
 
 
 def name(leaf: Leaf, mode: Mode | None) -> str:
@@ -25,24 +28,17 @@ def times(ratio: float) -> str:
     return f"{float(f'{ratio:.2g}'):,g}" if ratio < 1e6 else f"{ratio:.0e}"
 
 
-def inside(arithmetic: Arithmetic) -> str:
-    return f"The float32 value has the rounding of {arithmetic.name}, so its derivative was allowed as much."
+def listed(paths: Iterable[str]) -> str:
+    every = list(paths)
+    return ", ".join(every[:PATHS]) + (f" and {len(every) - PATHS} more" if len(every) > PATHS else "")
 
 
-def tie(paths: str) -> str:
-    return f"Where the function is not smooth, the derivative in {paths} takes another slope than the truth does."
+def standard(allowance: Allowance) -> str:
+    name = allowance.arithmetic.name
+    return f"plain {name} code" if allowance.plain else f"{name}'s rounding"
 
 
-def faint(what: str, found: Profile) -> str:
-    return f"{what} is off by {abs(found.bias):.0e} throughout, which is too little for float32 to show."
-
-
-def standard(yardstick: Yardstick) -> str:
-    name = yardstick.arithmetic.name
-    return f"plain {name} code" if yardstick.plain else f"{name}'s rounding"
-
-
-def sentence(leaf: Leaf, mode: Mode | None, found: Profile, yardstick: Yardstick, excess: Excess) -> str:
+def sentence(leaf: Leaf, mode: Mode | None, found: Profile, allowance: Allowance, excess: Excess) -> str:
     what = name(leaf, mode)
     if excess.biased:
         if found.bias < -1:
@@ -56,7 +52,7 @@ def sentence(leaf: Leaf, mode: Mode | None, found: Profile, yardstick: Yardstick
         what, verb = f"{groups} of {what}", "are" if several else "is"
     if math.isinf(excess.ratio):
         return f"{what} {'have' if verb == 'are' else 'has'} NaN or infinite entries"
-    return f"{what} {verb} {times(excess.ratio)} times further off than {standard(yardstick)}"
+    return f"{what} {verb} {times(excess.ratio)} times further off than {standard(allowance)}"
 
 
 def _groups(found: Profile, norm: int, wrong: Mask) -> tuple[str, bool]:
@@ -70,10 +66,10 @@ def _groups(found: Profile, norm: int, wrong: Mask) -> tuple[str, bool]:
 
     edges = np.flatnonzero(np.diff(wrong, prepend=False, append=False)).reshape(-1, 2) * family.width
     ends = [(int(start), min(int(stop), family.length) - 1) for start, stop in edges]
-    ranges = [label(first) if first == last else f"{label(first)} to {label(last)}" for first, last in ends[:MARGIN]]
-    more = sum(last - first + 1 for first, last in ends[MARGIN:])
+    ranges = [label(first) if first == last else f"{label(first)} to {label(last)}" for first, last in ends[:RANGES]]
+    more = sum(last - first + 1 for first, last in ends[RANGES:])
     several = len(ends) > 1 or ends[0][0] < ends[0][1]
     back = 2 if family.axis is None else len(shape) - family.axis
     kinds = ("entry", "entries") if len(shape) == 1 else {1: ("column", "columns"), 2: ("row", "rows")}.get(back)
-    listed = ", ".join(ranges) + (f" and {more:,} more" if more else "")
-    return f"{kinds[several]} {listed}" if kinds else f"slice{'s' * several} {listed} along axis {family.axis}", several
+    spans = ", ".join(ranges) + (f" and {more:,} more" if more else "")
+    return f"{kinds[several]} {spans}" if kinds else f"slice{'s' * several} {spans} along axis {family.axis}", several

@@ -1,4 +1,7 @@
-"""Judges the profile of a narrow result's error against what rounding explains. docs/kernels.md states the method."""
+"""How far a computed result may be off: by rounding, by measured noise, and by a declared accuracy.
+
+docs/kernels.md states the method.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +13,9 @@ import numpy as np
 
 from .formats import FORMATS, SINGLE, Mask, Vector, epsilon
 from .profiles import Profile
-from .tolerances import MARGIN
+from .tolerances import RELATIVE_TOLERANCE
 
+DIGITS = 0.6  # Each entry must keep this share of its format's digits. Fast approximations give up the rest.
 UNSEEN_IN_FLOAT32 = 128  # Plain float32 code commonly loses so many roundings. In 16 bits only one goes unseen.
 TYPICAL = 0.42  # The root mean square error of one rounding is this share of the unit roundoff.
 BIAS = 1.25  # A factor that all entries share, such as 1/n, is itself rounded, so this many roundings are no fault.
@@ -23,6 +27,7 @@ JITTER = 2  # To redraw every rounding, each input and direction moves by up to 
 ONE_ROUNDING = 1 / 4  # One rounding of each would change the result by about this share of what that move does.
 FEW_ENTRIES = 16  # Below this count, the norm of a rounding error is no stable statistic.
 MOST = 0.9  # A single entry's error has a long tail, so it is held against what this share of the entries stay under.
+MARGINAL = 4  # Among thousands of rows, rounding alone now and then reaches so many times what is allowed.
 CHANCE = 2  # One sample of a random error may be so many times the worst of a few others.
 
 
@@ -37,6 +42,11 @@ class Arithmetic:
     @classmethod
     def of(cls, dtype: str) -> Arithmetic:
         return cls(dtype, epsilon(dtype))
+
+    @property
+    def tolerance(self) -> float:
+        """The share of an array's largest entry by which any entry may be off."""
+        return max(RELATIVE_TOLERANCE, float(self.unit**DIGITS))
 
     @property
     def unseen(self) -> float:
@@ -60,18 +70,18 @@ class Excess:
     norm: int = 0  # This counts the norms of a profile, of which the first is the whole's.
     groups: Mask | None = None
     biased: bool = False
-    marginal: bool = False  # It is local, and small enough to be the far tail of rounding.
+    marginal: bool = False  # It rests on few entries, and is small enough to be the far tail of rounding.
 
 
 @dataclass(frozen=True)
-class Yardstick:
-    """With no samples, it is the format's rounding alone."""
+class Allowance:
+    """The yardstick for the statistics of one array's error. With no samples, it is the format's rounding alone."""
 
     arithmetic: Arithmetic
     dtype: str  # The result is stored in this.
     plain: Sequence[Profile] = ()  # These are plain code's errors: at the point, and then at jittered ones.
     moves: Sequence[Profile] = ()  # The truth changes like this under the jitter, which shows its conditioning.
-    slack: float = 0.0  # Each entry may be off by this much besides.
+    slack: float = 0.0  # Each entry may be off by this much besides, for a declared accuracy or for larger terms.
 
     def _spacing(self, count: int) -> float:
         """The error of so many entries that lie among the evenly spaced subnormal numbers."""
@@ -108,15 +118,15 @@ class Yardstick:
             return self._lost(found)
         limit, shared = self.bias_limit(found), [each.bias for each in self.plain[:1] if _shared(each.bias, each)]
         biased = not min([0.0, *shared]) - limit <= found.bias <= max([0.0, *shared]) + limit
+        ratio = abs(found.bias) / limit
+        of_bias = Excess(ratio, biased=True, marginal=found.size < FEW_ENTRIES and ratio <= MARGINAL)
         if biased and abs(found.bias) * found.true_norm > found.error_norm / math.sqrt(2):
-            return Excess(abs(found.bias) / limit, biased=True)
+            return of_bias
         every = [self._groups(found, norm, 0.0 if biased else found.bias) for norm in range(len(found.error))]
         whole, entry, *lines = every
         if local := [each for each in lines if each and self._stands_out(found, each)]:
             return max(local, key=lambda each: each.ratio)
-        if biased:
-            return Excess(abs(found.bias) / limit, biased=True)
-        return whole or next(filter(None, lines), entry)
+        return of_bias if biased else whole or next(filter(None, lines), entry)
 
     def moderate(self, found: Profile) -> Excess | None:
         """An error as a whole that passes, but is clearly more than plain code's."""
@@ -147,7 +157,7 @@ class Yardstick:
                 allowed = np.maximum(allowed, share * np.clip(worst * scale, errors, errors.max()))
         if not (wrong := error > allowed).any():
             return None
-        marginal = bool(norm and (error <= MARGIN * allowed).all())
+        marginal = bool((norm or found.size < FEW_ENTRIES) and (error <= MARGINAL * allowed).all())
         return Excess(float(np.median((error / typical)[wrong])), norm, wrong, marginal=marginal)
 
     def _stands_out(self, found: Profile, excess: Excess) -> bool:
@@ -172,14 +182,3 @@ def _beside(sizes: Vector) -> Vector:
 def _shared(bias: float, *sources: Profile) -> float:
     """The part of a bias that independent errors in the rows do not explain."""
     return max(0.0, abs(bias) - SIGMAS * math.hypot(*(source.bias_error for source in sources)))
-
-
-def inside(roughness: float, change: float, jitter: float) -> Arithmetic | None:
-    """The format whose rounding leaves such a roughness in a value that moves by `change` under a jitter of that size.
-
-    The roughness is the norm of the difference between the errors at two points.
-    """
-    unit = roughness / math.sqrt(2) / (ONE_ROUNDING * change) * jitter / JITTER if change else 0.0
-    if unit < TF32.unit / MARGIN**2:
-        return None
-    return TF32 if unit < MARGIN * TF32.unit else Arithmetic.of("bfloat16")

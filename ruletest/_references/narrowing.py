@@ -1,0 +1,364 @@
+"""The slow path for a network or a large function, whose arrays stay where they lie.
+
+A disagreement along a direction is bisected over the inputs, and then over the entries of one. Only the function of
+what is left, which has one argument and one result, gets a step sequence on the host. The effort is bounded.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._evaluator import Directions, Evaluator, Mode, Stored, derivative_name
+from .._evaluator.evaluator import minus
+from .._numerics import steps
+from .._numerics.estimates import estimate
+from .._numerics.findings import Coverage
+from .._numerics.formats import DOUBLE
+from .._numerics.precision import Precision
+from .._numerics.quotients import SHORTER, Quotients
+from .._numerics.refinement import GROWTH
+from .._numerics.tolerances import RELATIVE_TOLERANCE
+from .._results import Evidence
+from . import _words as words
+from ._explanation import APPROXIMATE, APPROXIMATE_ERROR, AT_TIE, NOT_FINITE
+from .base import HIDDEN_AT_MOST, NARROW, Comparison
+from .directional import Directional, derivative, only
+from .noise import Noise, times
+from .own_dtype import SCRAMBLE, scrambled
+from .sketch import ALONG, Sketch, changes_along, products
+
+SUSPECT = 16  # A gap of so many times the error of two plain quotients is worth a search.
+CERTAIN = 128  # A gap of so many times that error is a fault, even if the budget ends before it is explained.
+ENTRY_ERRORS = 8  # One entry has no neighbours to measure its noise by, so its gap must be so many error estimates.
+SUM_OF_ERRORS = 4  # Errors that every entry may have add up, under random signs, to less than so many times their norm.
+SLIGHT = 0.01  # An entry that is off by less than this share may be so by the rule's own rounding, which is measured.
+SHORTEST_ALONE = 2.0**-31  # One entry among many changes nothing but noise at a shorter step.
+SHORTEST_TOGETHER = 2.0**-41  # Even among millions of kinks, the steps just above this cross none.
+LONGEST_TOGETHER = 1 / (2 * GROWTH)  # Up to this step, every entry of a balanced direction keeps its sign.
+SAME_FACTOR = 0.01  # Two factors are the same if they differ by this share of their distance from 1.
+CUT_SHORT = "The budget ran out before the wrong entry was found."
+
+
+@dataclass(frozen=True)
+class Slope:
+    """The true slope along a direction."""
+
+    values: tuple[float, ...]  # Where the steps converge twice, a rule may match either.
+    error: float
+    step: float  # A plain central difference is good at this step.
+    smooth: bool = True
+    ladder: tuple[tuple[float, float], ...] = ()
+
+    def gap(self, claimed: float) -> float:
+        return min(abs(claimed - value) for value in self.values)
+
+
+def rough_slope(quotients: Quotients) -> Slope:
+    """From two plain quotients. A kink at the point counts as error."""
+    longer, shorter = (float(quotients.slope(step).sum()) for step in SHORTER)
+    bend = float((quotients.change(SHORTER[1]) + quotients.change(-SHORTER[1])).sum())
+    rounding = DOUBLE * float(np.linalg.norm(quotients.f.y_size))
+    error = abs(longer - shorter) + (abs(bend) + rounding) / SHORTER[1]
+    return Slope((longer,), error if longer and math.isfinite(error) else math.inf, SHORTER[0])
+
+
+def refined_slope(sketch: Sketch, direction: Directions, shortest: float, longest: float) -> Slope:
+    f = sketch.line(direction, total=True)
+    line = steps.Line(f, ALONG, DOUBLE)
+    line.steps = line.steps[line.steps > shortest]
+    found = estimate(f, line.sequence(longest), Precision(f.output_epsilon, DOUBLE * f.y_size), f.y_size)
+    plateaus = [each for each in (found, found.other) if each]
+    error = max(float(each.error[0]) for each in plateaus)
+    return Slope(
+        tuple(float(each.value[0]) for each in plateaus), error, found.step, bool(found.smooth[0]), found.profile
+    )
+
+
+class Narrowing:
+    """One mode of one rule. The gradient, where there is one, only guides the search in forward mode."""
+
+    def __init__(self, directional: Directional, candidate: Evaluator, mode: Mode) -> None:
+        self.directional, self.candidate, self.mode = directional, candidate, mode
+        self.truth, self.space, self.sketch = directional.truth, directional.space, directional.robust_sketch
+        self.tolerance = max(RELATIVE_TOLERANCE, candidate.accuracy, candidate.unseen)
+        self.recorded: Comparison | None = None  # This is the verdict, from the moment that it is certain.
+        self.present = [i for i, leaf in enumerate(self.truth.inputs) if leaf.size]
+        has_gradient = mode == "reverse" or not candidate.refusal("reverse")
+        self.claim = directional.claim(candidate, self.sketch) if has_gradient else None
+        if self.claim and mode == "forward" and not np.isfinite(self.claim.overall):
+            self.claim = None
+        self.gradient = self.claim and [sum(parts[1:], parts[0]) for parts in zip(*self.claim.gradients, strict=True)]
+        self.line = self.claim.line if self.claim else directional.line(directional.steps.relative(), self.sketch)
+
+    def claimed(self, direction: Directions, sketch: Sketch | None = None) -> float:
+        """The rule's slope of the sketch's total along a direction."""
+        if self.mode == "forward":
+            return float((sketch or self.sketch).sums(derivative(self.candidate, "forward", direction)).sum())
+        gradient = self.gradient if sketch is None else derivative(self.candidate, "reverse", sketch.weights)
+        return float(products(self.space, gradient or [], direction).sums.sum())
+
+    def tolerated(self, direction: Directions) -> float:
+        """What the errors that a right rule may have in each entry can add up to."""
+        if not self.gradient:
+            changes = changes_along(self.directional.evaluations, direction, SHORTER[0]) or []
+            pairs = zip(changes, self.sketch.weights, strict=False)
+            own = of_largest = math.hypot(*(self.space.largest(c) / SHORTER[0] * self._norm(w) for c, w in pairs))
+        else:
+            own = float(np.linalg.norm(products(self.space, self.gradient, direction).norms))
+            pairs = zip(self.gradient if self.candidate.accuracy else (), direction, strict=False)
+            of_largest = math.hypot(*(self.space.largest(g) * self._norm(v) for g, v in pairs))
+        return SUM_OF_ERRORS * (self.tolerance * own + self.candidate.accuracy * of_largest)
+
+    def is_certain(self, direction: Directions, claimed: float, slope: Slope, hidden: float = 0.0) -> bool:
+        """Whether the gap along a direction is a fault, even if each entry may be off by the share `hidden` too."""
+        allowed = self.tolerated(direction) * (1 + hidden / self.tolerance) + SUM_OF_ERRORS * self._cancelled(direction)
+        return slope.gap(claimed) > CERTAIN * slope.error + allowed
+
+    def _cancelled(self, direction: Directions, sketch: Sketch | None = None) -> float:
+        if not self.truth.cancelled:
+            return 0.0
+        sides = direction, (sketch or self.sketch).weights
+        return self.truth.cancelled * math.prod(math.hypot(*map(self._norm, side)) for side in sides)
+
+    def _norm(self, values: Stored | None) -> float:
+        return 0.0 if values is None else math.sqrt(self.space.reduce(_squared_norm, values)[0][0])
+
+    def record(self) -> Slope:
+        """Keep a failure that is certain already, so that the end of the budget cannot take it away."""
+        direction, slope = self.line.direction, rough_slope(self.line.quotients)
+        claimed = self.claimed(direction)
+        # No time may be left for the waiver of a narrow dtype, so what that could hide is not recorded.
+        if self.is_certain(direction, claimed, slope, self.candidate.hidden):
+            found = self._along_direction(self.present, claimed, slope)
+            self.recorded = replace(found, fault=f"{found.fault}\n{CUT_SHORT}", waivers=())
+        return slope
+
+    def run(self, of_gradient: Comparison | None = None) -> Comparison | Coverage | None:
+        """A failure, or how well each input was verified. None if the function is not smooth at the point.
+
+        `of_gradient` is the failure of the gradient, which a JVP with the very same error needs no search for.
+        """
+        direction = self.line.direction
+        if not math.isfinite(claimed := self.claimed(direction)):
+            return self._not_finite()
+        slope = self.record()
+        if of_gradient and self.gradient and slope.gap(claimed) > SUSPECT * slope.error:
+            in_reverse = products(self.space, self.gradient, direction).sums.sum()
+            if abs(claimed - in_reverse) < SAME_FACTOR * slope.gap(claimed):
+                return of_gradient
+        if slope.gap(claimed) > SUSPECT * slope.error and (failure := self._search(direction, claimed, slope)):
+            return failure
+        self.recorded = None
+        coverage = self._judge(direction, claimed, LONGEST_TOGETHER)
+        if not isinstance(coverage, Coverage):
+            return coverage
+        # The inputs with the faintest effect are judged again, with long steps and without the others' curvature.
+        if not (faint := coverage.resolution > self.truth.coarsest).any():
+            return coverage
+        direction = only(direction, [i for i, chosen in zip(self.present, faint, strict=True) if chosen])
+        if not isinstance(again := self._judge(direction, self.claimed(direction), math.inf), Coverage):
+            return again or coverage
+        notes = {block: note for block, note in again.notes.items() if faint[block]}
+        notes |= {block: note for block, note in coverage.notes.items() if not faint[block]}
+        return replace(coverage, resolution=np.where(faint, again.resolution, coverage.resolution), notes=notes)
+
+    def _judge(self, direction: Directions, claimed: float, longest: float) -> Comparison | Coverage | None:
+        slope = refined_slope(self.sketch, direction, SHORTEST_TOGETHER, longest)
+        if not slope.smooth:
+            return None
+        gap, tolerated = slope.gap(claimed), self.tolerated(direction)
+        if gap > 2 * slope.error and (failure := self._search(direction, claimed, slope)):
+            return failure
+        if self.is_certain(direction, claimed, slope):
+            return self._along_direction([i for i in self.present if direction[i] is not None], claimed, slope)
+        unseen = 2 * slope.error + max(gap - tolerated, 0.0)
+        if self.claim:
+            return self.directional.coverage(self.claim, np.full(len(self.claim.terms), unseen))
+        resolution = np.full(len(self.present), max(2 * unseen / (abs(claimed) or math.nan), RELATIVE_TOLERANCE))
+        return Coverage(
+            np.nan_to_num(resolution, nan=np.inf), resolution < 0, resolution < 0, np.zeros(resolution.size)
+        )
+
+    def with_ties_kept(self) -> Comparison | None:
+        """Where the function is not smooth, it may still be so along a direction that moves equal entries alike."""
+        space, point = self.space, self.truth.point
+        direction = [space.apply(scrambled, x, SCRAMBLE / (space.largest(x) or 1.0), 1.0) for x in point]
+        slope, claimed = rough_slope(self.directional.line(direction, self.sketch).quotients), self.claimed(direction)
+        if not self.is_certain(direction, claimed, slope):
+            return None
+        found = self._along_direction(self.present, claimed, slope)
+        return replace(found, fault=f"{found.fault}\n{AT_TIE}")
+
+    def _not_finite(self) -> Comparison | None:
+        direction = self.directional.steps.relative()
+        slope = refined_slope(self.sketch, direction, SHORTEST_TOGETHER, LONGEST_TOGETHER)
+        if not slope.smooth or not slope.error < SLIGHT * abs(slope.values[0]):
+            return None
+        results = self.gradient if self.mode == "reverse" else derivative(self.candidate, "forward", direction)
+        pairs = zip(self.candidate.targets(self.mode), results or [], strict=True)
+        lost = words.listed(leaf.path for leaf, values in pairs if not self.space.is_finite(values))
+        where = f"the {derivative_name(self.mode)} of {lost}"
+        fault = f"There are NaN or infinite entries in {where}.\n{NOT_FINITE}"
+        return Comparison(fault=fault, evidence=Evidence(where, math.nan))
+
+    def _search(self, direction: Directions, claimed: float, slope: Slope) -> Comparison | None:
+        """Follow the larger part of the gap to one input, and then to an entry that is wrong by itself."""
+
+        def gap(part: Directions) -> float:
+            return self.claimed(part) - float(
+                self.directional.line(part, self.sketch).quotients.slope(slope.step).sum()
+            )
+
+        moved = [i for i in self.present if direction[i] is not None]
+        whole = claimed - slope.values[0]
+        place, share, spared = _bisect(len(moved), whole, lambda a, b: gap(only(direction, moved[a:b])))
+        index = moved[place]
+        alone = only(direction, [index])
+
+        def between(start: int, stop: int) -> Directions:
+            return [v if v is None else self.space.apply(_between, v, start, stop) for v in alone]
+
+        def suspects() -> Iterator[int]:
+            if self.gradient and self.space.largest(self.gradient[index]):  # A wrong factor shows most there.
+                yield int(self.space.reduce(_place_of_largest, self.gradient[index])[0][0])
+            yield _bisect(self.truth.inputs[index].size, share, lambda a, b: gap(between(a, b)))[0]
+
+        for entry in suspects():
+            if failure := self._entry(index, entry):
+                others = [moved[k] for a, b, left in spared if abs(left) > SUSPECT * slope.error for k in range(a, b)]
+                return self._explained(failure, index, self.claimed(alone), share, sorted(others))
+        return None
+
+    def _entry(self, index: int, entry: int) -> Comparison | None:
+        """Judge one column of the Jacobian: at its largest entry if that looks wrong, and else by its weighted sum."""
+        space, x = self.space, self.truth.point[index]
+        length = abs(float(space.reduce(_entry_at, x, entry)[0][0])) or self.directional.steps.medians[index]
+        direction = [
+            space.apply(_unit, x, entry, length) if i == index else None for i in range(len(self.truth.inputs))
+        ]
+        sketch, output = self._telling_output(direction)
+        claimed = self.claimed(direction, sketch)
+        slope = refined_slope(sketch or self.sketch, direction, SHORTEST_ALONE, math.inf)
+        size = max(map(abs, slope.values))
+        steepest = space.largest(self.gradient[index]) * length if self.gradient and sketch is None else 0.0
+        allowed = ENTRY_ERRORS * slope.error + self.tolerance * max(size, steepest) + self._cancelled(direction, sketch)
+        if slope.smooth and allowed < slope.gap(claimed) < SLIGHT * max(size, steepest):
+            allowed += self._own_rounding(sketch or self.sketch, direction, index, entry) * length
+        if not slope.smooth or not slope.gap(claimed) > allowed:
+            return None
+        leaf, true, error = self.truth.inputs[index], slope.values[0] / length, slope.error / length
+        where, got = f"d {output} / d {leaf.entry(entry)}", claimed / length
+        discrepancy = slope.gap(claimed) / (size or abs(claimed))
+        evidence = Evidence(where, got, true, error, discrepancy, slope.ladder)
+        if self.mode == "reverse":
+            evidence = replace(evidence, leaf=leaf.path, shape=leaf.shape, wrong=(entry,))
+        fault = f"{where}:  rule {got:.10g}   finite differences {true:.10g} +- {error:.0e}"
+        is_slight = slope.gap(claimed) <= HIDDEN_AT_MOST / 2 * max(size, steepest)
+        return Comparison(fault=fault, evidence=evidence, waivers=(NARROW,) if is_slight else ())
+
+    def _telling_output(self, direction: Directions) -> tuple[Sketch | None, str]:
+        """A sketch of one output entry with its name, or None for the weighted sum of all."""
+        space, outputs, step = self.space, self.truth.outputs, SHORTER[0]
+        weighted = None, f"<random weights, {self._outputs()}>"
+        ahead, behind = (changes_along(self.directional.evaluations, direction, side * step) for side in (1, -1))
+        if not ahead or not behind:
+            return weighted
+        true = [
+            space.apply(times, space.apply(minus, *pair), 1 / (2 * step)) for pair in zip(ahead, behind, strict=True)
+        ]
+        telling = true
+        if self.mode == "forward":
+            tangents = derivative(self.candidate, "forward", direction)
+            telling = [space.apply(minus, *pair) for pair in zip(tangents, true, strict=True)]
+        index = max((j for j, leaf in enumerate(outputs) if leaf.size), key=lambda j: space.largest(telling[j]))
+        entry = int(space.reduce(_place_of_largest, telling[index])[0][0])
+        values = enumerate(self.truth.value)
+        single = self.sketch.only([space.apply(_unit, y, entry, float(j == index)) for j, y in values])
+
+        def misfit(sketch: Sketch | None) -> float:
+            claimed, slope = self.claimed(direction, sketch), float((sketch or self.sketch).sums(true).sum())
+            return abs(claimed - slope) / (max(abs(claimed), abs(slope)) or 1.0)
+
+        return (single, outputs[index].entry(entry)) if misfit(single) >= misfit(None) / 2 else weighted
+
+    def _own_rounding(self, sketch: Sketch, direction: Directions, index: int, entry: int) -> float:
+        if self.mode == "reverse":
+            return float(Noise(self.candidate, "reverse", sketch.weights).per_entry([index])[0][entry])
+        unit = [v if v is None else self.space.apply(times, v, 1 / self.space.largest(v)) for v in direction]
+        pairs = zip(Noise(self.candidate, "forward", unit).per_entry(), sketch.weights, strict=True)
+        return math.hypot(*(float(np.linalg.norm(noise * self.space.to_host(w).ravel())) for noise, w in pairs))
+
+    def _explained(
+        self, failure: Comparison, index: int, claimed: float, gap: float, others: Sequence[int]
+    ) -> Comparison:
+        """`claimed` and `gap` are those of the whole input that the wrong entry lies in."""
+        evidence, inputs, kind = failure.evidence, self.truth.inputs, derivative_name(self.mode)
+        assert evidence and evidence.got is not None and evidence.expected is not None
+        path, lines, true = inputs[index].path, [failure.fault], claimed - gap
+        factor = evidence.got / evidence.expected if evidence.expected else math.nan
+        if not claimed:
+            lines.append(f"The rule gives zero for {path}: its {kind} is missing, or the graph is cut.")
+        elif inputs[index].size > 1 and abs(claimed - factor * true) < SAME_FACTOR * abs(gap):
+            lines.append(
+                f"Everywhere in {path} the rule is {factor:.6g} times the true value: look for a wrong constant."
+            )
+        if evidence.discrepancy is not None and evidence.discrepancy < APPROXIMATE_ERROR:
+            lines.append(APPROXIMATE.format(evidence.discrepancy))
+        if others:
+            lines.append(f"More is wrong among {words.listed(inputs[i].path for i in others)}.")
+        return replace(failure, fault="\n".join(lines))
+
+    def _outputs(self) -> str:
+        first, *rest = (leaf.path for leaf in self.truth.outputs if leaf.size)
+        return f"{first} ... {rest[-1]}" if rest else first
+
+    def _along_direction(self, moved: Sequence[int], claimed: float, slope: Slope) -> Comparison:
+        paths, true = words.listed(self.truth.inputs[i].path for i in moved), slope.values[0]
+        where = f"d <random weights, {self._outputs()}> / d {paths}, along a direction"
+        evidence = Evidence(where, claimed, true, slope.error, slope.gap(claimed) / (abs(true) or abs(claimed)))
+        fault = f"{where}:  rule {claimed:.10g}   finite differences {true:.10g} +- {slope.error:.0e}"
+        return Comparison(fault=fault, evidence=evidence, waivers=(NARROW,))
+
+
+def _bisect(
+    count: int, total: float, part: Callable[[int, int], float]
+) -> tuple[int, float, list[tuple[int, int, float]]]:
+    """Follow the half with more of an additive quantity. Gives the last index, its share, and the other halves."""
+    start, stop, spared = 0, count, []
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        first = part(start, middle)
+        halves = (start, middle, first), (middle, stop, total - first)
+        (start, stop, total), other = halves[::-1] if abs(total - first) > abs(first) else halves
+        spared.append(other)
+    return start, total, spared
+
+
+def _places(xp: Any, like: Stored) -> Stored:
+    return xp.reshape(xp.arange(math.prod(like.shape), device=getattr(like, "device", None)), like.shape)
+
+
+def _between(xp: Any, values: Stored, start: int, stop: int) -> Stored:
+    places = _places(xp, values)
+    return xp.where((places >= start) & (places < stop), values, 0)
+
+
+def _unit(xp: Any, like: Stored, entry: int, length: float) -> Stored:
+    return xp.astype(_places(xp, like) == entry, xp.float64) * length
+
+
+def _entry_at(xp: Any, values: Stored, entry: int) -> list[Stored]:
+    return [xp.reshape(values, (-1,))[entry]]
+
+
+def _place_of_largest(xp: Any, values: Stored) -> list[Stored]:
+    return [xp.argmax(xp.reshape(xp.abs(values), (-1,)))]
+
+
+def _squared_norm(xp: Any, values: Stored) -> list[Stored]:
+    return [xp.sum(values * values)]
