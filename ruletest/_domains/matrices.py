@@ -100,7 +100,7 @@ class Diagonalisable(Matrices):
 
     def admits(self, value: Host) -> bool:
         values = np.linalg.eigvals(value)
-        return _apart(values.real) and (np.iscomplexobj(value) or not np.iscomplexobj(values))
+        return _apart(values.real) and (np.iscomplexobj(value) or not values.imag.any())
 
 
 class Hermitian(Matrices):

@@ -42,7 +42,7 @@ FAMILIES = {
     "eigenvalues apart": (d.symmetric(separated=True), lambda a: smallest_gap(np.linalg.eigvalsh(a)) > 1e-3),
     "full rank": (d.full_rank("... m n", complex=True), lambda a: (np.linalg.svdvals(a) > 1e-4).all()),
     "singular values apart": (d.full_rank("m n", separated=True), lambda a: smallest_gap(np.linalg.svdvals(a)) > 1e-4),
-    "diagonalisable": (d.diagonalisable(), lambda a: np.isrealobj(np.linalg.eigvals(a))),
+    "diagonalisable": (d.diagonalisable(), lambda a: not np.linalg.eigvals(a).imag.any()),
     "lower": (d.triangular(complex=True), lambda a: not np.triu(a, 1).any() and np.diag(a).all()),
     "unit": (d.triangular(upper=True, diagonal="unit"), lambda a: not np.tril(a, -1).any() and (np.diag(a) == 1).all()),
     "positive": (d.triangular(diagonal="positive", complex=True), lambda a: (np.diag(a) == abs(np.diag(a))).all()),
