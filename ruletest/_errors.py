@@ -26,6 +26,10 @@ class SpecError(UsageError):
         return f"{place}{self.problem}" + (f"\n  {self.remedy}" if self.remedy else "")
 
 
+class InternalError(Exception):
+    """ruletest itself went wrong, or does not work on this release of an engine. It says nothing about the rule."""
+
+
 class Unsupported(NotImplementedError):
     """The engine or the rule does not offer this mode. A check reports it as `skipped`."""
 
@@ -43,11 +47,13 @@ def quote(error: BaseException) -> str:
     text = " ".join(str(error).split())
     if len(text) > QUOTE_LENGTH:
         text = text[:QUOTE_LENGTH] + "..."
-    return text if isinstance(error, Unsupported) else f"{type(error).__name__}: {text}"
+    return text if isinstance(error, Unsupported | InternalError) else f"{type(error).__name__}: {text}"
 
 
 def blame(error: BaseException) -> str:
     """An exception, and on a second line the last place in the user's code that it passed through."""
+    if isinstance(error, InternalError):
+        return str(error)
     ours = Path(__file__).parent
     libraries = ours, ours.parent / "backends", Path(traceback.__file__).parent  # A checkout has the second.
     for frame in reversed(traceback.extract_tb(error.__traceback__)):

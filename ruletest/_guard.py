@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import re
+import sys
+import traceback
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import FrameType
 from typing import ClassVar, TypeVar
 
-from ._errors import SpecError, Unsupported, blame, quote
+from . import _registry
+from ._errors import InternalError, SpecError, Unsupported, blame, quote
 
 T = TypeVar("T")
 
@@ -19,6 +24,12 @@ BROKEN_DEVICE = re.compile(
     r"|launch.(failure|failed|timed out|timeout)|hardware.stack|uncorrectable)",
     re.IGNORECASE,
 )
+# These modules judge a function or adapt an engine. The others, such as `xp` and the walker over arguments, act for the
+# user's code, and what they raise is the answer to it.
+MACHINERY = re.compile(r"ruletest\.(_checks|_driver|_evaluator|_numerics|_references|backends\.(jax|torch)(?!\._xp))\b")
+# An engine's C++ code has no frame, so its exceptions appear in the frame that called it. It does not raise these.
+SLIPS = (AssertionError, AttributeError, ImportError, KeyError, NameError)
+RECURRING = 20  # A function that is on the stack so many times is part of the recursion that overflowed it.
 
 
 class Raised(Exception):
@@ -74,14 +85,53 @@ def watching_device() -> Iterator[None]:
         raise
 
 
+def reraise_own_fault(error: BaseException) -> None:
+    """Raise `InternalError` if the exception is a fault in ruletest's own code, and not the user's or the engine's."""
+    if isinstance(error, InternalError):
+        raise error
+    if frame := _own_frame(error):
+        engines = [f"{name} {_registry.release(name)}" for name in _registry.OLDEST if name in sys.modules]
+        place = f"{frame.f_globals['__name__']}.{frame.f_code.co_qualname}"
+        releases = f", on {' and '.join(engines)}" if engines else ""
+        raise InternalError(f"ruletest has a fault of its own in {place}{releases}: {quote(error)}") from error
+
+
+@contextmanager
+def own_faults() -> Iterator[None]:
+    """Turn a fault in ruletest's own code into `InternalError`, and let every other exception pass."""
+    try:
+        yield
+    except Exception as error:
+        reraise_own_fault(error)
+        raise
+
+
+def _own_frame(error: BaseException) -> FrameType | None:
+    """The frame of ruletest's machinery that is to blame, if one is."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if isinstance(error, RecursionError):  # The stack may overflow anywhere, so the recursion itself is to blame.
+        depths = Counter(frame.f_code for frame in frames)
+        suspects = [frame for frame in frames if depths[frame.f_code] >= RECURRING]
+    elif isinstance(error, SLIPS):  # A name that is missing is the fault of the code that asked for it.
+        suspects = [frame for frame in frames if frame.f_code.co_name not in ("__getattr__", "getattr")][-1:]
+    else:
+        return None
+    ours = all(MACHINERY.match(str(frame.f_globals.get("__name__"))) for frame in suspects)
+    return suspects[-1] if suspects and ours else None
+
+
 @contextmanager
 def guarded() -> Iterator[None]:
-    """Wrap what is raised inside, but for a mistake in a spec, or the end of the time, the memory or the device."""
+    """Wrap what the user's code raises inside.
+
+    That leaves out a mistake in a spec, a fault of ruletest's, and the end of the time, the memory or the device.
+    """
     try:
         yield
     except (Raised, SpecError, OutOfTime, TimeoutError, MemoryError, DeviceLost):
         raise
     except (Exception, SystemExit) as error:
+        reraise_own_fault(error)
         if isinstance(error, Exception) and BROKEN_DEVICE.search(str(error)):
             raise DeviceLost(error) from error
         if isinstance(error, RuntimeError) and any(words in str(error).lower() for words in OUT_OF_MEMORY):

@@ -75,6 +75,17 @@ def predates(name: str, releases: Mapping[str, str]) -> bool:
     return found is not None and _numbers(found) < _numbers(releases[name])
 
 
+def is_within(version: str, releases: str) -> bool:
+    """Whether a version is in a range such as "<2.14". A nightly build counts as its release."""
+    from packaging.specifiers import SpecifierSet
+    from packaging.version import InvalidVersion, Version
+
+    try:
+        return not releases or SpecifierSet(releases).contains(Version(version).base_version, prereleases=True)
+    except InvalidVersion:
+        return False
+
+
 def _numbers(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", re.split(r"[^\d.]", version)[0])]
 

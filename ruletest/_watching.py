@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ._errors import quote
+from ._errors import InternalError, quote
 from ._places import frames
 
 MEBIBYTE = 2**20
@@ -167,12 +167,31 @@ class Recorder:
     logs: dict[tuple[str, str, str], Log] = field(default_factory=dict)
     used: int = 0
     test: str = ""  # This is the id of the test that is running.
+    faults: dict[str, str] = field(default_factory=dict)  # For each engine that could not be watched, this says why.
+
+    @contextmanager
+    def shielded(self, backend: str, version: str) -> Iterator[None]:
+        """A fault in watching must not reach the program. It is kept, since the logs may now lack any call."""
+        try:
+            yield
+        except InternalError as error:
+            self.faults.setdefault(backend, str(error))
+        except Exception as error:
+            self.faults.setdefault(backend, f"ruletest cannot watch a rule on {backend} {version}: {quote(error)}")
 
     def log(self, rule: Rule) -> Log | None:
         """The rules that a factory makes have one name, and so one log."""
         if not self.covers(rule):
             return None
         return self.logs.setdefault((rule.name, rule.backend, rule.caller), Log(rule, self))
+
+    def differentiated_at(self, read: Callable[[Any], object]) -> list[object]:
+        """What `read` gives for each array that was differentiated in the first call of each kind."""
+        found: list[object] = []
+        for kind in (kind for log in self.logs.values() for kind in log.kinds.values()):
+            with kind.first.open() as call:
+                found += map(read, call.moving)
+        return found
 
     def admit(self, size: int) -> None:
         if size > (share := self.most_bytes / CALL_SHARE):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -10,7 +9,6 @@ from functools import cached_property, partial
 from typing import Any
 
 import jax
-import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
@@ -21,33 +19,15 @@ from ruletest._training import Training
 from ruletest._watching import Recorder
 
 from . import _jaxprs, _models
-from ._lowering import shared_context
+from ._internals import enable_x64
 from ._programs import Programs
+from ._refusals import refusals
 from ._transfer import Transfers
 
-# "Not offered" has no one exception type in JAX.
-NOT_OFFERED = re.compile(
-    r"forward-mode autodiff \(jvp\) to a custom_vjp|(do|does) not support (JVP|transpose)"
-    r"|Reverse-mode differentiation does not work|cannot be differentiated|does not support reverse-mode"
-)
-enable_x64 = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"]  # It has moved since 0.6.
 # Traversal handles these itself, so that they keep their sharing and cycles.
 BUILT_IN_NODES = (tuple, list, dict, type(None))
 # While `draws_inside` watches, the flat functions that are called are listed here, with their inputs.
 _CALLS: ContextVar[list[tuple[Flat, Sequence[Array]]] | None] = ContextVar("calls", default=None)
-
-
-@contextmanager
-def _refusals() -> Iterator[None]:
-    try:
-        yield
-    except Unsupported:
-        raise
-    except (NotImplementedError, TypeError, ValueError) as error:
-        chain = f"{error} {error.__cause__}"
-        if isinstance(error, NotImplementedError) or NOT_OFFERED.search(chain):
-            raise Unsupported(quote(error)) from error
-        raise
 
 
 def _inexact(x: Array) -> bool:
@@ -122,12 +102,12 @@ class JaxBackend(Backend):
             ys, dys = jax.jvp(_over(f, xs, chosen), tuple(xs[i] for i in chosen), given)
             return ys, [dy if _inexact(y) else None for y, dy in zip(ys, dys, strict=True)]
 
-        with _refusals():
+        with refusals():
             return (jax.vmap(push, out_axes=(None, 0)) if chunked else push)(*(tangents[i] for i in chosen))
 
     def vjp(self, f: Flat, xs: Sequence[Array], *, nested: bool = False) -> tuple[list[Array], Pullback]:
         chosen = [i for i, x in enumerate(xs) if _inexact(x)]
-        with _refusals():
+        with refusals():
             outputs, back = jax.vjp(_over(f, xs, chosen), *(xs[i] for i in chosen))
 
         def pull(cotangents: list[Array | None]) -> list[Array | None]:
@@ -138,7 +118,7 @@ class JaxBackend(Backend):
         def pullback(cotangents: Sequence[Array | None], *, chunked: bool = False) -> list[Array | None]:
             if all(cotangent is None for cotangent in cotangents):
                 return [None] * len(xs)
-            with _refusals():
+            with refusals():
                 return (jax.vmap(pull) if chunked else pull)(list(cotangents))
 
         return outputs, pullback
@@ -189,7 +169,7 @@ class JaxBackend(Backend):
         precision = enable_x64(True) if wide else nullcontext()
         # The debug flags would raise at a NaN that the checks can judge for themselves.
         # Without the evaluation context, a check that is called while `jit` traces would be traced too.
-        with precision, jax.debug_nans(False), jax.debug_infs(False), shared_context(), jax.core.eval_context():
+        with precision, jax.debug_nans(False), jax.debug_infs(False), jax.core.eval_context():
             yield
 
     def promotion(self) -> Any:

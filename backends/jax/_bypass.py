@@ -9,14 +9,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun, primitives
+import numpy as np
+from jax.extend.core import jaxpr_as_fun
 
 from ruletest._backend import Array, Flat
+from ruletest._proofs import Proof
 
-RULES = ("custom_vjp_call", "custom_jvp_call")
+from ._internals import as_plain_call, function_of_rule, is_program, with_equations
 
 
 def without_rules(f: Flat) -> Flat:
+    PROOF.require()
+
     def bypassed(xs: Sequence[Array]) -> list[Array]:
         return list(jaxpr_as_fun(_rewritten(jax.make_jaxpr(f)(list(xs))))(*xs))
 
@@ -24,15 +28,26 @@ def without_rules(f: Flat) -> Flat:
 
 
 def _rewritten(value: Any) -> Any:
-    if isinstance(value, ClosedJaxpr):
-        return ClosedJaxpr(_rewritten(value.jaxpr), value.consts)
-    if isinstance(value, Jaxpr):
-        return value.replace(eqns=list(map(_equation, value.eqns)))
+    if is_program(value):
+        return with_equations(value, _equation)
     return tuple(map(_rewritten, value)) if type(value) is tuple else value
 
 
 def _equation(equation: Any) -> Any:
-    if equation.primitive.name in RULES:
-        body = {"call_jaxpr": _rewritten(equation.params["call_jaxpr"])}
-        return equation.replace(primitive=primitives.closed_call_p, params=body)
+    if (function := function_of_rule(equation)) is not None:
+        return as_plain_call(equation, _rewritten(function))
     return equation.replace(params={name: _rewritten(value) for name, value in equation.params.items()})
+
+
+def _known_case() -> bool:
+    """Two rules that claim a slope of zero, one of them inside `jit`, for functions whose slopes are 2 and 3."""
+    double: Any = jax.custom_vjp(lambda x: 2 * x)
+    double.defvjp(lambda x: (2 * x, None), lambda _, cotangent: (0 * cotangent,))
+    triple: Any = jax.custom_jvp(lambda x: 3 * x)
+    triple.defjvps(lambda tangent, y, x: 0 * tangent)
+    plain = without_rules(lambda xs: [double(jax.jit(triple)(xs[0]))])
+    slope = jax.jit(jax.grad(lambda x: plain([x])[0]))(jax.device_put(np.float32(1)))
+    return float(jax.device_get(slope)) == 6
+
+
+PROOF = Proof("jax", "set custom rules aside", _known_case)

@@ -10,8 +10,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import jax.test_util
 import numpy as np
-from jax._src import public_test_util as native
 
 from ruletest import _registry
 from ruletest._compat import Answer
@@ -21,6 +21,8 @@ from ruletest._examine.options import argument_names, function_name
 from ruletest._numerics.formats import Host, largest, random_direction, wide_copy
 from ruletest._report import CheckFailed, Report
 from ruletest._results import Level
+
+from ._internals import gradient_tolerance
 
 Arrays = list[Any]
 # `check_grads` names its modes so, and what each gives.
@@ -97,7 +99,7 @@ class CheckGrads:
 
         def accepts_zero(mode: str) -> bool:
             try:
-                native.check_grads(cut, self.function.args, 1, (mode,), self.atol, self.rtol, self.eps)
+                jax.test_util.check_grads(cut, self.function.args, 1, (mode,), self.atol, self.rtol, self.eps)
             except AssertionError:
                 return False
             return True
@@ -136,8 +138,10 @@ class CheckGrads:
         if self.atol is None and self.rtol is None:
             return None
         dtypes = [jnp.result_type(x) for x in _floating(self.function.args)]
-        merged = (native._merge_tolerance(tol, native.default_gradient_tolerance) for tol in (self.atol, self.rtol))
-        return Tolerances(*(max((float(native.tolerance(d, tol)) for d in dtypes), default=0.0) for tol in merged))
+        both = self.atol, self.rtol
+        return Tolerances(
+            *(max((gradient_tolerance(stated, dtype) for dtype in dtypes), default=0.0) for stated in both)
+        )
 
 
 def check_grads(

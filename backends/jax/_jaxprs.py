@@ -2,32 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, Jaxpr
+import numpy as np
 
 from ruletest._backend import Array, Flat
+from ruletest._proofs import Proof
 
-# These primitives call one inner program on their own operands, in order, and have no derivative rule of the user's.
-CALLS = frozenset({"checkpoint", "closed_call", "jit", "pjit", "remat2", "scan"})
+from ._internals import CALLS, DRAWS, inner_jaxprs, program_parts
 
 
 def traced(f: Flat, xs: Sequence[Array]) -> Any:
     """The program, or None for a function that cannot be traced, as one that branches on its values."""
+    PROOF.require()
     try:
-        return jax.make_jaxpr(lambda *arrays: f(arrays))(*xs).jaxpr
+        return program_parts(jax.make_jaxpr(lambda *arrays: f(arrays))(*xs))[0]
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
         return None
 
 
 def draws(program: Any) -> bool:
     """Whether the program turns a key into random numbers."""
-    return any(
-        equation.primitive.name in ("random_bits", "random_gamma") or any(map(draws, _inner(equation)))
-        for equation in program.eqns
-    )
+    return any(equation.primitive.name in DRAWS or any(map(draws, inner_jaxprs(equation))) for equation in program.eqns)
 
 
 def stopped(program: Any) -> list[int]:
@@ -41,15 +39,18 @@ def _uses(program: Any, variable: object) -> set[str]:
     for equation in program.eqns:
         for position in (i for i, operand in enumerate(equation.invars) if operand is variable):
             if equation.primitive.name in CALLS:
-                inner = next(_inner(equation))
+                inner = next(inner_jaxprs(equation))
                 found |= _uses(inner, inner.invars[position])
             else:
                 found.add(equation.primitive.name)
     return found
 
 
-def _inner(equation: Any) -> Iterator[Any]:
-    for parameter in equation.params.values():
-        for member in parameter if isinstance(parameter, tuple) else (parameter,):
-            if isinstance(member, ClosedJaxpr | Jaxpr):
-                yield member.jaxpr if isinstance(member, ClosedJaxpr) else member
+def _known_case() -> bool:
+    """A function that draws random numbers inside `jit`, and freezes the second of its arguments there."""
+    noisy = jax.jit(lambda x, y: x * jax.lax.stop_gradient(y) * jax.random.uniform(jax.random.key(0), (), x.dtype))
+    program = traced(lambda xs: [noisy(*xs)], [np.float32(1), np.float32(1)])
+    return draws(program) and stopped(program) == [1]
+
+
+PROOF = Proof("jax", "read a traced program", _known_case)

@@ -7,10 +7,7 @@ from pathlib import Path
 import jax
 import jax.extend
 
-from ._lowering import SHARES_CONTEXT
-
-# About 3 GB: a program holds a quarter of a megabyte, and one more if it has an MLIR context of its own.
-MOST_PROGRAMS = 10_000 if SHARES_CONTEXT else 2500
+MOST_PROGRAMS = 2500  # These take about 3 GB, most of it for the MLIR context that each program keeps.
 MOST_MAPPINGS = 40_000  # Linux allows 65,530 mappings, and a program takes from three to hundreds.
 STRIDE = 100  # The mappings are counted once in this many programs, since a count costs as much as compiling a few.
 

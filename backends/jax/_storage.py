@@ -12,12 +12,14 @@ from jax.interpreters import batching, mlir
 
 from ruletest._backend import Array, Flat, Storage
 
+from ._internals import new_ref
+
 
 class JaxStorage(Storage):
     name = "jax.Ref"
 
     def allocate(self, array: Array) -> Any:
-        return jax.new_ref(array)
+        return new_ref(array)
 
     def read(self, buffer: Any) -> Array:
         return buffer[...] if _is_buffer(buffer) else buffer

@@ -12,11 +12,12 @@ from typing import Any, Protocol
 
 import jax
 import numpy as np
-from jax._src.debugging import debug_effect
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from ruletest._backend import Array
+
+from ._internals import callback_effects
 
 Moving = tuple[bool, ...]
 
@@ -42,7 +43,7 @@ def _evaluate(*arrays: Array, listener: Listener, moving: Moving) -> list[Array]
 
 
 def _abstract(*avals: Any, listener: Listener, moving: Moving) -> tuple[list[Any], set[Any]]:
-    return [], {debug_effect} if listener.wants(moving) else set()
+    return [], set(callback_effects()) if listener.wants(moving) else set()
 
 
 def _jvp(arrays: Sequence[Array], tangents: Sequence[Array], *, listener: Listener, moving: Moving) -> Any:

@@ -21,13 +21,12 @@ from jax.interpreters import ad
 
 from ruletest._backend import Array
 from ruletest._places import frames
+from ruletest._proofs import Proof
 from ruletest._watching import Call, Copy, Log, Recorder, Rule, Unrecordable, caller, closed_over, replaced
 
-from ._backend import enable_x64
+from ._internals import CLOSED_INTERPRETERS, enable_x64, has_started, is_eager_derivative
 from ._tap import Moving, tap
 
-# These interpret a program one primitive at a time, and raise at one that they do not know.
-CLOSED_INTERPRETERS = ("jax._src.pallas", "jax.experimental.jet", "jax.experimental.sparse", "jax.experimental.jax2tf")
 # A tap costs 12 microseconds, and 250 more each time JAX dispatches a program that has any. This is a mean of the two.
 TAP_SECONDS = 5e-5
 # Compiling again pays once idle taps have cost as many seconds as a small compilation, and this share of the run.
@@ -175,7 +174,7 @@ def _form(array: Array) -> object:
 def _beneath(array: Array) -> tuple[Array, bool]:
     """An array without the tracers of eager differentiation, and whether any of those moves it."""
     moves = False
-    while type(array).__name__ in ("JVPTracer", "LinearizeTracer"):
+    while is_eager_derivative(array):
         array, moves = array.primal, moves or not isinstance(array.tangent, ad.Zero)
     return array, moves
 
@@ -222,22 +221,32 @@ def _own(function: Any) -> Any:
 @contextmanager
 def watch(recorder: Recorder, built_ins: Recorder | None) -> Iterator[None]:
     watching = _Watch(recorder)
+    if built_ins:  # A single call is cheaper to run eagerly than to compile, and the caches can then stay.
+        with _rules(watching), jax.disable_jit(), _built_ins(built_ins):
+            yield
+    else:
+        jax.clear_caches()  # A function that was traced before would run without a call to see.
+        try:
+            with _rules(watching):
+                yield
+        finally:
+            if watching.staged:
+                jax.clear_caches()
+    if has_started():  # Until then no call can have been missed, and the proof would claim the devices.
+        PROOF.require()
+
+
+@contextmanager
+def _rules(watching: _Watch) -> Iterator[None]:
     with ExitStack() as stack:
         for custom in (jax.custom_jvp, jax.custom_vjp):
             stack.enter_context(replaced(custom, "__call__", watching.calling(custom.__call__)))
-        if built_ins:  # A single call is cheaper to run eagerly than to compile, and the caches can then stay.
-            stack.enter_context(jax.disable_jit())
-            stack.enter_context(_built_ins(built_ins))
-        else:
-            jax.clear_caches()  # A function that was traced before would run without a call to see.
         try:
             yield
         finally:
             if watching.staged:
                 jax.effects_barrier()
             watching.active = False
-            if watching.staged and not built_ins:
-                jax.clear_caches()
 
 
 @contextmanager
@@ -271,3 +280,26 @@ def _built_ins(recorder: Recorder) -> Iterator[None]:
     finally:
         sys.setprofile(before)
         watching.active = False
+
+
+def _known_case() -> bool:
+    """One rule is differentiated eagerly and one under `jit`. Each must be recorded, at its own value."""
+
+    def eager(x: Array) -> Array:
+        return x
+
+    def compiled(x: Array) -> Array:
+        return x
+
+    forward: Any = jax.custom_jvp(eager)
+    forward.defjvps(lambda tangent, y, x: tangent)
+    reverse: Any = jax.custom_vjp(compiled)
+    reverse.defvjp(lambda x: (x, None), lambda _, cotangent: (cotangent,))
+    recorder = Recorder(lambda rule: rule.definition in (eager, compiled), most_plain_calls=0)
+    with _rules(_Watch(recorder)), jax.transfer_guard("allow"):
+        jax.grad(forward)(jax.device_put(np.float32(2)))
+        jax.jit(jax.grad(reverse))(jax.device_put(np.float32(3)))
+    return recorder.differentiated_at(jax.device_get) == [2, 3]
+
+
+PROOF = Proof("jax", "watch the calls of custom rules", _known_case)

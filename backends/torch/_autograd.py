@@ -7,15 +7,16 @@ Dual tensors and `autograd.grad` serve wherever they can: they accept every styl
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
-from torch._functorch import eager_transforms
 from torch.autograd import forward_ad
 
 from ruletest._backend import Flat, Pullback
 from ruletest._errors import Unsupported
 
+from ._internals import in_dual_level, next_node_number, sharing_dual_level, under_functorch
 from ._nodes import from_optimised_script, leaves, released
 from ._reach import reachable
 from ._refusals import forward_refusals, needs_whole_backward, reverse_refusals
@@ -28,10 +29,6 @@ def _inexact(x: torch.Tensor) -> bool:
     return x.is_floating_point() or x.is_complex()
 
 
-def _under_functorch() -> bool:
-    return bool(torch._C._are_functorch_transforms_active())
-
-
 def _tracked(x: torch.Tensor) -> torch.Tensor:
     """The same memory, as a new leaf that requires grad."""
     return x.detach().requires_grad_() if _inexact(x) else x
@@ -39,7 +36,7 @@ def _tracked(x: torch.Tensor) -> torch.Tensor:
 
 def call(f: Flat, xs: Tensors) -> list[Any]:
     """Evaluate on inputs that require grad. `torch.func` marks its own, and forbids marking others."""
-    return f(xs if _under_functorch() else [_tracked(x) for x in xs])
+    return f(xs if under_functorch() else [_tracked(x) for x in xs])
 
 
 def _linked(x: torch.Tensor) -> torch.Tensor:
@@ -78,50 +75,48 @@ def jvp(f: Flat, xs: Tensors, tangents: Tangents, *, chunked: bool) -> tuple[lis
     if all(tangent is None for tangent in tangents):
         outputs = f(xs)
         return outputs, [None] * len(outputs)
-    transformed = chunked or _under_functorch() or forward_ad._current_level >= 0
-    with forward_refusals(lambda: call(f, xs), transformed=transformed):
+    transformed = chunked or under_functorch() or in_dual_level()
+    dual_call = None if transformed else partial(_dual_jvp, f, xs, tangents)
+    with forward_refusals(partial(call, f, xs), dual_call):
         if chunked:
             both = _mapped(lambda lane: [t for half in _functional_jvp(f, xs, lane) for t in half], tangents)
             count = len(both) // 2
             return [y[0] for y in both[:count] if y is not None], both[count:]
-        if transformed:
-            return _functional_jvp(f, xs, tangents)
-        with forward_ad.dual_level():
-            marked = [x if t is None or x.requires_grad else _tracked(x) for x, t in zip(xs, tangents, strict=True)]
-            duals = [x if t is None else forward_ad.make_dual(x, t) for x, t in zip(marked, tangents, strict=True)]
-            pairs = [forward_ad.unpack_dual(y) if _inexact(y) else (y, None) for y in _keeping_tangents(f, duals)]
-        return released([pair[0] for pair in pairs], xs, marked), released([pair[1] for pair in pairs], xs, marked)
+        return dual_call() if dual_call else _functional_jvp(f, xs, tangents)
+
+
+def _dual_jvp(f: Flat, xs: Tensors, tangents: Tangents) -> tuple[list[Any], list[Any]]:
+    with forward_ad.dual_level():
+        marked = [x if t is None or x.requires_grad else _tracked(x) for x, t in zip(xs, tangents, strict=True)]
+        duals = [x if t is None else forward_ad.make_dual(x, t) for x, t in zip(marked, tangents, strict=True)]
+        pairs = [forward_ad.unpack_dual(y) if _inexact(y) else (y, None) for y in _keeping_tangents(f, duals)]
+    return released([pair[0] for pair in pairs], xs, marked), released([pair[1] for pair in pairs], xs, marked)
 
 
 def _keeping_tangents(f: Flat, xs: Tensors) -> list[Any]:
     """Call the function. Under a dual level, refuse a result whose tangents were dropped without a word."""
-    since = torch._C._autograd._get_sequence_nr()
+    since = next_node_number()
     outputs = f(xs)
-    if forward_ad._current_level >= 0 and from_optimised_script(outputs, since):
+    if in_dual_level() and from_optimised_script(outputs, since):
         raise Unsupported("TorchScript has no forward mode once it has optimised a function")
     return outputs
 
 
 def _functional_jvp(f: Flat, xs: Tensors, tangents: Tangents) -> tuple[list[Any], list[Any]]:
     chosen = [i for i, tangent in enumerate(tangents) if tangent is not None]
-    # Dual levels do not nest. A count above zero makes `torch.func.jvp` use the level that is open.
-    shared = int(forward_ad._current_level >= 0)
-    eager_transforms.JVP_NESTING += shared
-    try:
+    with sharing_dual_level():
         both = torch.func.jvp(_over(f, xs, chosen), tuple(xs[i] for i in chosen), tuple(tangents[i] for i in chosen))
-    finally:
-        eager_transforms.JVP_NESTING -= shared
     return list(both[0]), [t if _inexact(y) else None for y, t in zip(both[0], both[1], strict=True)]
 
 
 def vjp(f: Flat, xs: Tensors, *, nested: bool) -> tuple[list[Any], Pullback]:
-    with reverse_refusals(transformed=_under_functorch()):
-        outputs, pull = _functional_vjp(f, xs) if _under_functorch() else _autograd_vjp(f, xs, nested)
+    with reverse_refusals(transformed=under_functorch()):
+        outputs, pull = _functional_vjp(f, xs) if under_functorch() else _autograd_vjp(f, xs, nested)
 
     def pullback(cotangents: Tangents, *, chunked: bool = False) -> list[Any]:
         if all(cotangent is None for cotangent in cotangents):
             return [None] * len(xs)
-        with reverse_refusals(transformed=chunked or _under_functorch()):
+        with reverse_refusals(transformed=chunked or under_functorch()):
             return _mapped(pull, cotangents) if chunked else list(pull(cotangents))
 
     return outputs, pullback
@@ -147,12 +142,12 @@ def _autograd_vjp(f: Flat, xs: Tensors, nested: bool) -> tuple[list[Any], Callab
         except RuntimeError as error:
             if whole or not needs_whole_backward(error):
                 raise
-            if nested or _under_functorch():
+            if nested or under_functorch():
                 raise Unsupported("a reentrant checkpoint has only a first derivative, through .backward()") from error
             whole, found = True, _whole_backward(f, ys, sources, ws)
         gradients = dict(zip(chosen, found, strict=True))
         every = [gradients.get(i) for i in range(len(xs))]
-        return released(every, xs, inputs) if nested and not _under_functorch() else every
+        return released(every, xs, inputs) if nested and not under_functorch() else every
 
     return released(outputs, xs, inputs) if nested else outputs, pull
 

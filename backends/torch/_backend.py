@@ -17,10 +17,11 @@ from ruletest._errors import Unsupported
 from ruletest._training import Training
 from ruletest._watching import Recorder
 
-from . import _autograd, _modules, _placing
+from . import _autograd, _placing, _sparse
 from ._bypass import without_rules
 from ._compile import compiled, eagerly, scratch_caches
 from ._device import TorchDevice, span, strided
+from ._internals import wrapped_module_branches
 from ._nodes import marked_once_differentiable
 from ._state import Checkpoint
 from ._subclasses import has_own_dispatch, on_plain_tensors, plain, plain_all, with_class_of
@@ -186,7 +187,7 @@ class TorchBackend(Backend):
         return "it is quantised" if array.is_quantized else None
 
     def branches(self, value: object) -> Branches | None:
-        return _modules.branches(value)
+        return _sparse.branches(value) if isinstance(value, torch.Tensor) else wrapped_module_branches(value)
 
     def buffers(self, value: object) -> list[Array] | None:
         return list(value.buffers()) if isinstance(value, torch.nn.Module) else None

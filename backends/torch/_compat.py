@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import torch
@@ -25,10 +24,8 @@ from ruletest._report import Report
 from ruletest._results import Level
 
 from ._inputs import as_function_of_copies, holding, is_differentiated, is_writable, with_own_constants
+from ._internals import check_batched_gradient, check_batched_tangents, check_output_layouts, check_undefined_tangents
 from ._passes import Graph, largest_entry
-
-# The function of the same name hides this module from an import statement.
-native = import_module("torch.autograd.gradcheck")
 
 Tensors = Sequence[torch.Tensor]
 PLAIN_TYPES, WIDE = (torch.Tensor, torch.nn.Parameter), (torch.float64, torch.complex128)
@@ -97,8 +94,8 @@ class Gradcheck:
 
     def _outputs(self) -> Tensors:
         with torch.enable_grad():
-            outputs: Tensors = native._differentiable_outputs(self.func(*self.inputs))
-        native._check_outputs(outputs)
+            outputs = _differentiable(self.func(*self.inputs))
+        check_output_layouts(outputs)
         return outputs
 
     def _is_plainly_right(self, graph: Graph, point: Sequence[Host]) -> bool:
@@ -143,11 +140,11 @@ class Gradcheck:
             if self.check_forward_ad and self.check_undefined_grad:
                 self._check_undefined_tangents(graph.outputs)
             if self.check_batched_forward_grad:
-                native._test_batched_grad_forward_ad(self.func, self.inputs)
+                check_batched_tangents(self.func, self.inputs)
             if self.check_backward_ad and graph.outputs:
                 graph.check_reentrant(self.nondet_tol)
                 for index, output in enumerate(graph.outputs if self.check_batched_grad else ()):
-                    native._test_batched_grad(self.inputs, output, index)
+                    check_batched_gradient(self.inputs, output, index)
                 graph.check_zero_cotangents(undefined=self.check_undefined_grad)
 
     def _check_undefined_tangents(self, outputs: Tensors) -> None:
@@ -159,11 +156,11 @@ class Gradcheck:
 
         both = zip(self.inputs, paired, strict=True)
         pairs = tuple(torch.view_as_real(x.resolve_conj()) if pair else x for x, pair in both)
-        native._test_undefined_forward_mode(of_pairs, outputs, pairs)
+        check_undefined_tangents(of_pairs, outputs, pairs)
 
 
 def gradcheck(func: Callable[..., Any], inputs: Any, **options: Any) -> Gradcheck:
-    inputs = with_own_constants(native._as_tuple(inputs))
+    inputs = with_own_constants(_as_tuple(inputs))
     return _validated(Gradcheck(function_name(func), (), 0.0, func, inputs, **options))
 
 
@@ -181,18 +178,18 @@ def gradgradcheck(
     for option in ("check_undefined_grad", "check_batched_grad"):
         if options[option] and not check_rev_over_rev:
             raise AssertionError(f"{option}=True needs check_rev_over_rev=True.")
-    inputs = with_own_constants(native._as_tuple(inputs))
+    inputs = with_own_constants(_as_tuple(inputs))
     count, moving = len(inputs), [i for i, x in enumerate(inputs) if is_differentiated(x)]
     with torch.enable_grad():
-        outputs = native._differentiable_outputs(func(*inputs))
+        outputs = _differentiable(func(*inputs))
     if grad_outputs is None:
         grad_outputs = [_random_like(y, gen_non_contig_grad_outputs) for y in outputs]
-    cotangents = native._as_tuple(grad_outputs)
+    cotangents = _as_tuple(grad_outputs)
 
     def pullback(*given: Any) -> Tensors:
         # torch's tests of forward mode detach the inputs.
         sources = [given[i].requires_grad_() for i in moving]
-        ys = native._differentiable_outputs(func(*given[:count]))
+        ys = _differentiable(func(*given[:count]))
         found = torch.autograd.grad(ys, sources, given[count:], create_graph=True, allow_unused=True) if ys else ()
         return tuple(gradient for gradient in found if gradient is not None)
 
@@ -220,6 +217,14 @@ def _rejection(report: Report, advice: str) -> GradcheckError:
     error = GradcheckError(f"{heading}.\n{report}\n{advice}".rstrip())
     vars(error)["report"] = report
     return error
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, tuple | list) else (value,)
+
+
+def _differentiable(result: Any) -> Tensors:
+    return tuple(y for y in _as_tuple(result) if y.requires_grad)
 
 
 def _hosts(tensors: Tensors) -> list[Host]:

@@ -14,6 +14,7 @@ from ruletest import _registry
 from ruletest._graph import flatten
 from ruletest._watching import Call, Copy, Unrecordable
 
+from ._internals import is_functorch_wrapper, unseen_by_modes
 from ._reach import reachable
 from ._subclasses import has_own_dispatch
 
@@ -22,13 +23,12 @@ def copy_call(
     source: object, fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], admit: Callable[[int], None]
 ) -> Copy:
     """No tensor is kept, so the program's memory on its device, and its own count of live tensors, stay the same."""
-    if torch._C._get_tracing_state() or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
+    is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    if is_traced or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
         raise Unrecordable("it was being traced")
     backend, graph = _registry.load("torch"), flatten((tuple(args), kwargs))
     tensors = {i: x for i, x in enumerate(graph.leaves) if isinstance(x, torch.Tensor)}
-    if any(
-        x.is_meta or has_own_dispatch(x) or torch._C._functorch.is_functorch_wrapped_tensor(x) for x in tensors.values()
-    ):
+    if any(x.is_meta or has_own_dispatch(x) or is_functorch_wrapper(x) for x in tensors.values()):
         raise Unrecordable("its tensors stand for others, as they do while torch.compile traces")
     admit(size := sum(map(_size, graph.leaves)))
 
@@ -37,7 +37,7 @@ def copy_call(
     }
     moves = [torch.is_grad_enabled() and id(x) in direct and getattr(x, "requires_grad", False) for x in graph.leaves]
     # A mode that counts operations, as selective checkpointing does, must not see the copying.
-    with torch.no_grad(), torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+    with torch.no_grad(), unseen_by_modes():
         dense = {i: (backend.dtype(x), x.device) for i, x in tensors.items() if _is_dense(x)}
         hosts = [
             np.array(backend.to_host(x))

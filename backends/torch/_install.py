@@ -8,13 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _functorch
-from torch._functorch import eager_transforms
 from torch.autograd import forward_ad
 
 from ruletest._backend import Flat, FlatRule
 
 from .._linear import Function, Linear
+from ._internals import base_of, forward_mode_enabled, in_dual_level, is_batched, sharing_dual_level, under_functorch
 
 __all__ = ["install"]
 
@@ -56,7 +55,7 @@ class _Rule(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> Derivatives:
-        with _forward_mode_can_nest():
+        with sharing_dual_level():
             return None, None, *_derivatives(ctx, ctx.saved_tensors, cotangents, ctx.needs_input_grad[2:], reverse=True)
 
     @staticmethod
@@ -89,7 +88,7 @@ class _Formula(torch.autograd.Function):
     def backward(ctx: Any, *cotangents: Tensor | None) -> Derivatives:
         args = ctx.saved_tensors
         moving = [i for i, needed in enumerate(ctx.needs_input_grad[1:]) if needed]
-        with _forward_mode_can_nest():
+        with sharing_dual_level():
             results, pullback, *_ = torch.func.vjp(_partial(ctx.linear, args, moving), *(args[i] for i in moving))
             filled = [torch.zeros_like(y) if ct is None else ct for y, ct in zip(results, cotangents, strict=True)]
             found = dict(zip(moving, pullback(filled), strict=True))
@@ -166,7 +165,7 @@ def _derivatives(
 
 def _evaluate(linear: Linear, args: Sequence[Tensor]) -> list[Tensor]:
     """Run a formula where torch can record it, so that higher derivatives are the formula's."""
-    return list(_apply_formula(linear, *args)) if any(map(_is_batched, args)) else linear(*args)
+    return list(_apply_formula(linear, *args)) if any(map(is_batched, args)) else linear(*args)
 
 
 def _partial(function: Function, args: Sequence[Tensor], moving: Sequence[int]) -> Function:
@@ -183,20 +182,8 @@ def _inside_jvp(ctx: Any) -> Iterator[list[Tensor]]:
 
     They lose the tangents of the level that is being computed, and keep those of the levels outside it.
     """
-    with forward_ad._set_fwd_grad_enabled(True), _forward_mode_can_nest():
+    with forward_mode_enabled(), sharing_dual_level():
         yield [_unpack_dual(saved).primal if _is_floating(saved) else saved for saved in ctx.saved_tensors]
-
-
-@contextmanager
-def _forward_mode_can_nest() -> Iterator[None]:
-    """Let a formula call `torch.func.jvp` under the caller's `dual_level`, of which torch allows only one."""
-    depth = eager_transforms.JVP_NESTING  # At zero, `torch.func.jvp` would open a second dual level.
-    if forward_ad._current_level >= 0:
-        eager_transforms.JVP_NESTING = max(depth, 1)
-    try:
-        yield
-    finally:
-        eager_transforms.JVP_NESTING = depth
 
 
 def _unshared(results: Sequence[Tensor], args: Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -204,7 +191,7 @@ def _unshared(results: Sequence[Tensor], args: Sequence[Tensor]) -> tuple[Tensor
     seen = {id(arg) for arg in args}
     fresh = []
     for result in results:
-        fresh.append(result.clone() if id(result) in seen or result._is_view() else result)
+        fresh.append(result.clone() if id(result) in seen or base_of(result) is not None else result)
         seen.add(id(result))
     return tuple(fresh)
 
@@ -221,16 +208,8 @@ def _is_floating(tensor: Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
 
 
-def _is_batched(tensor: Tensor) -> bool:
-    while _functorch.is_functorch_wrapped_tensor(tensor):
-        if _functorch.is_batchedtensor(tensor):
-            return True
-        tensor = _functorch.get_unwrapped(tensor)
-    return False
-
-
 def _is_watched(tensor: Tensor) -> bool:
     """Whether a derivative may be asked for. If none is, the plain primal keeps its views and identities."""
-    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+    if in_dual_level() or under_functorch():
         return True
     return tensor.requires_grad and torch.is_grad_enabled()

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from torch import Tensor
-from torch.autograd import forward_ad
+
+from ._internals import LEAF_NODE, ONCE_DIFFERENTIABLE_NODE, OPTIMISED_SCRIPT_NODE, in_dual_level, node_number
 
 
 def nodes(results: Iterable[Tensor | None], since: int = 0) -> Iterator[Any]:
@@ -15,7 +16,7 @@ def nodes(results: Iterable[Tensor | None], since: int = 0) -> Iterator[Any]:
     seen = set()
     while pending:
         node = pending.pop()
-        if node is not None and node not in seen and node._sequence_nr() >= since:
+        if node is not None and node not in seen and node_number(node) >= since:
             yield node
             seen.add(node)
             pending.extend(following for following, _ in node.next_functions)
@@ -23,17 +24,17 @@ def nodes(results: Iterable[Tensor | None], since: int = 0) -> Iterator[Any]:
 
 def leaves(results: Iterable[Tensor | None]) -> Iterator[Tensor]:
     """The tensors into whose `.grad` a backward pass would accumulate."""
-    return (node.variable for node in nodes(results) if node.name() == "torch::autograd::AccumulateGrad")
+    return (node.variable for node in nodes(results) if node.name() == LEAF_NODE)
 
 
 def marked_once_differentiable(gradients: Sequence[Tensor]) -> bool:
     """The mark is a node that raises. `autograd.grad` would skip it, and give None."""
-    return any(node.name() == "torch::autograd::Error" for node in nodes(gradients))
+    return any(node.name() == ONCE_DIFFERENTIABLE_NODE for node in nodes(gradients))
 
 
 def from_optimised_script(results: Sequence[Tensor | None], since: int) -> bool:
     """Whether TorchScript differentiated part of the call by its own formulas, as it does after warming up."""
-    return any(node.name().endswith("DifferentiableGraphBackward") for node in nodes(results, since))
+    return any(node.name().endswith(OPTIMISED_SCRIPT_NODE) for node in nodes(results, since))
 
 
 def released(results: Sequence[Any], given: Sequence[Tensor], marked: Sequence[Tensor]) -> list[Any]:
@@ -41,7 +42,7 @@ def released(results: Sequence[Any], given: Sequence[Tensor], marked: Sequence[T
 
     Otherwise a training loop would keep the graph of every step. `given` are the inputs as the caller passed them.
     """
-    if any(x.requires_grad for x in given) or forward_ad._current_level >= 0:
+    if any(x.requires_grad for x in given) or in_dual_level():
         return list(results)
     tracked = [result for result in results if result is not None and result.requires_grad]
     own = {id(x) for x in marked}

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch.autograd.gradcheck import GradcheckError
@@ -16,6 +15,16 @@ Gradients = Sequence[torch.Tensor | None]
 def largest_entry(x: torch.Tensor) -> float:
     """The largest finite magnitude."""
     return float(x.detach().to_dense().abs().nan_to_num(0.0, 0.0).max()) if x.numel() else 0.0
+
+
+class _WithoutCotangent(torch.autograd.Function):
+    """The identity, whose backward leaves the cotangent of its argument undefined."""
+
+    forward = staticmethod(lambda ctx, y: y.clone())
+    backward = staticmethod(lambda ctx, cotangent: None)
+
+
+_without_cotangent: Callable[[torch.Tensor], torch.Tensor] = _WithoutCotangent.apply
 
 
 @dataclass
@@ -65,8 +74,7 @@ class Graph:
             raise GradcheckError("backward not multiplied by grad_output: a zero cotangent gives a gradient.")
         every = range(len(self.outputs))
         for chosen in dict.fromkeys([every, *(every[i : i + 1] for i in every)] if undefined else ()):
-            dropping: Any = torch._C._functions.UndefinedGrad
-            outputs = [dropping()(y) if i in chosen else y for i, y in enumerate(self.outputs)]
+            outputs = [_without_cotangent(y) if i in chosen else y for i, y in enumerate(self.outputs)]
             advice = "Expected backward function to handle undefined output grads, which stand for zeros"
             try:
                 gives = self._gives_gradient(outputs)

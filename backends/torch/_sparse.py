@@ -11,6 +11,8 @@ from torch import Tensor
 
 from ruletest._backend import Branches
 
+from ._internals import stored_entries
+
 BY_ROWS = (torch.sparse_csr, torch.sparse_bsr)
 LAYOUTS = (torch.sparse_coo, *BY_ROWS, torch.sparse_csc, torch.sparse_bsc)
 
@@ -29,13 +31,17 @@ class _Pattern:
 
     def __init__(self, like: Tensor) -> None:
         self.like = like
-        self.values = like._values() if like.is_sparse else like.values()
+        self.values = stored_entries(like)[1] if like.is_sparse else like.values()
 
     def filled(self, values: Tensor) -> Tensor:
         like = self.like
         if like.is_sparse:
             return torch.sparse_coo_tensor(
-                like._indices().clone(), values, like.shape, is_coalesced=like.is_coalesced(), check_invariants=False
+                stored_entries(like)[0].clone(),
+                values,
+                like.shape,
+                is_coalesced=like.is_coalesced(),
+                check_invariants=False,
             )
         starts, others = (
             (like.crow_indices(), like.col_indices())
@@ -77,7 +83,7 @@ def _listed(tensor: Tensor) -> Tensor:
 
 def _places(listed: Tensor) -> Tensor:
     """The flat index of each value of a COO tensor, whose values may have dense axes of their own."""
-    indices, block = listed.detach()._indices(), listed.shape[listed.sparse_dim() :]
+    indices, block = stored_entries(listed.detach())[0], listed.shape[listed.sparse_dim() :]
     starts = indices.new_zeros(indices.shape[1])
     for index, length in zip(indices, listed.shape, strict=False):
         starts = starts * length + index

@@ -6,6 +6,8 @@ import torch
 
 from ruletest._backend import Storage
 
+from ._internals import base_of
+
 
 class TorchStorage(Storage):
     name = "Tensor"
@@ -27,7 +29,7 @@ class TorchStorage(Storage):
         try:
             return one.untyped_storage() is other.untyped_storage()
         except NotImplementedError:  # A wrapper of torch.func shows no storage.
-            return one is other or one._base is other or other._base is one
+            return one is other or base_of(one) is other or base_of(other) is one
 
 
 def _layout(tensor: torch.Tensor) -> tuple[object, ...]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from ._internals import TorchDispatchMode, written_parameters
 
 
 class CustomWrites(TorchDispatchMode):
@@ -18,11 +19,10 @@ class CustomWrites(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func.namespace != "aten":
-            for position, parameter in enumerate(func._schema.arguments):
-                if parameter.alias_info is not None and parameter.alias_info.is_write:
-                    given = args[position] if position < len(args) else kwargs.get(parameter.name)
-                    tensors = given if isinstance(given, list | tuple) else [given]
-                    self._written += [tensor for tensor in tensors if isinstance(tensor, torch.Tensor)]
+            for position, name in written_parameters(func).items():
+                given = args[position] if position < len(args) else kwargs.get(name)
+                tensors = given if isinstance(given, list | tuple) else [given]
+                self._written += [tensor for tensor in tensors if isinstance(tensor, torch.Tensor)]
         return func(*args, **kwargs)
 
     def reach(self, tensor: torch.Tensor) -> bool:

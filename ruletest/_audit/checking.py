@@ -35,8 +35,12 @@ def rows(recorder: Recorder, defined: list[Definition], request: Request) -> Ite
     """The results of one rule after another."""
     called = {(log.rule.name, log.rule.backend): log for log in recorder.logs.values() if log.called}
     uncalled = {(each.name, each.backend): each for each in defined if (each.name, each.backend) not in called}
+    for backend, fault in recorder.faults.items():
+        reason = f"{fault}. So the audit may have missed any call."
+        yield [Result(f"every rule on {backend}", backend, "rule", "primal", Status.ERROR, reason=reason)]
     for each in uncalled.values():
-        yield [_skipped(each.name, each.backend, f"{NEVER_CALLED} Defined at {each.place}.")]
+        why = f"{NOT_CHECKED} {each.backend} could not be watched." if each.backend in recorder.faults else NEVER_CALLED
+        yield [_skipped(each.name, each.backend, f"{why} Defined at {each.place}.")]
     for key in sorted(called):
         yield _checked(called[key], request)
 

@@ -20,8 +20,19 @@ def covers(packages: Sequence[str], rule: Rule) -> bool:
 
 @contextmanager
 def watching(recorder: Recorder) -> Iterator[None]:
+    """What goes wrong with a watch ends in the recorder's `faults`, and never in the program."""
+
     def start(name: str) -> None:
-        stack.enter_context(_registry.load(name).watch(recorder))
+        backend, watch = _registry.load(name), ExitStack()
+        shielded = partial(recorder.shielded, name, backend.version)
+
+        def stop() -> None:
+            with shielded():
+                watch.close()
+
+        stack.callback(stop)
+        with shielded():
+            watch.enter_context(backend.watch(recorder))
 
     with ExitStack() as stack:
         for name in _registry.backend_names()[1:]:  # The first is NumPy, which has no rules but ruletest's.

@@ -12,7 +12,8 @@ from enum import StrEnum
 from typing import Any
 
 from .. import _registry
-from .._errors import quote
+from .._errors import InternalError, quote
+from .._guard import own_faults
 from .requests import ORIGINALS, Answer, Request
 
 # Beside the original, ruletest stops after so many seconds or so many times the original's time, whichever is more.
@@ -60,12 +61,14 @@ def shadow(name: str, original: Callable[[], Any], request: MakeRequest, note: N
 def _compared(name: str, objection: str, make_request: MakeRequest, budget: float) -> tuple[Kind, str]:
     """`objection` is the original's reason for not passing, if it did not."""
     try:
-        with _unnoticed(ORIGINALS[name].backend, make_request):
+        with _unnoticed(ORIGINALS[name].backend, make_request), own_faults():
             request = make_request()
             answer = request.answer(budget)
             wrong = answer.rejection is not None and not answer.undecided
             blind_spot = "" if objection or wrong else answer.vacuous or request.blind_spot()
-    except Exception as error:  # Not even a fault of ruletest's may reach the test.
+    except InternalError as error:  # Not even a fault of ruletest's may reach the test.
+        return Kind.UNDECIDED, f"{name} is not compared: {error}"
+    except Exception as error:
         return (Kind.AGREEING, "") if objection else (Kind.UNDECIDED, f"{name} passes, and ruletest met {quote(error)}")
     if blind_spot:
         return Kind.VACUOUS, f"{name} passes, but {blind_spot}."
@@ -102,8 +105,9 @@ def replace(name: str, make_request: MakeRequest, note: Note) -> bool:
     """Return or raise what ruletest does."""
     __tracebackhide__ = True
     try:
-        request = make_request()
-        answer = request.answer()
+        with own_faults():
+            request = make_request()
+            answer = request.answer()
     except Exception:
         note(Kind.FAILED, "")
         raise

@@ -15,13 +15,13 @@ if TYPE_CHECKING:
 
 class Original(NamedTuple):
     backend: str
-    module: str  # The engine defines the function here.
+    module: str  # The engine exports the function from here.
 
 
 ORIGINALS = {
     "gradcheck": Original("torch", "torch.autograd.gradcheck"),
     "gradgradcheck": Original("torch", "torch.autograd.gradcheck"),
-    "check_grads": Original("jax", "jax._src.public_test_util"),
+    "check_grads": Original("jax", "jax.test_util"),
 }
 
 

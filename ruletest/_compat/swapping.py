@@ -6,10 +6,10 @@ imported is left so, since a conftest.py may still set the variables that it rea
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial, update_wrapper
+from importlib import import_module
 from types import FunctionType
 from typing import Any
 
@@ -24,12 +24,11 @@ Handler = Callable[[str, Callable[..., Any], tuple[Any, ...], dict[str, Any]], A
 def diverted(handler: Handler) -> Iterator[None]:
     with ExitStack() as undo:
 
-        def divert(module: str) -> None:
-            for name in (name for name, original in ORIGINALS.items() if original.module == module):
-                undo.enter_context(_swapped(getattr(sys.modules[module], name), partial(handler, name)))
+        def divert(name: str, module: str) -> None:
+            undo.enter_context(_swapped(getattr(import_module(module), name), partial(handler, name)))
 
-        for module in {original.module for original in ORIGINALS.values()}:
-            undo.enter_context(after_import(module, partial(divert, module)))
+        for name, original in ORIGINALS.items():
+            undo.enter_context(after_import(original.backend, partial(divert, name, original.module)))
         yield
 
 

@@ -12,8 +12,9 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from .. import _registry
 from .._driver import Examination, isolated, open_target
-from .._errors import Untestable
+from .._errors import InternalError, Untestable
 from .._evaluator import MODES, Case
 from .._guard import OutOfTime, Raised, attempt
 from .._results import Result, Status
@@ -31,13 +32,21 @@ def blamed(case: Case, found: Examination, deadline: float) -> Examination:
     if not failures or case.surrogate or case.backend.rules_applied is not None:
         return found
     deadline, failed = min(deadline, time.monotonic() + LONGEST), list(dict.fromkeys(r.check for r in failures))
-    rules, built_ins = _watch_one_call(case, failures[0].mode)
+    try:
+        causes = _causes(case, failures[0].mode, failed, deadline)
+    except InternalError as error:  # The failure stands without its cause.
+        causes = [f"No blame: {error}."]
+    first = replace(failures[0], reason="\n".join([failures[0].reason, *causes]))
+    return replace(found, results=[first if result is failures[0] else result for result in found.results])
+
+
+def _causes(case: Case, mode: str, failed: Sequence[str], deadline: float) -> list[str]:
+    rules, built_ins = _watch_one_call(case, mode)
     rounds = ((rules, failed), (built_ins, failed), (rules, [check for check in IN_COMPANY if check not in failed]))
     for logs, checks in rounds:
         if causes := [words for log in logs if checks for words in _cause(case, log, checks, deadline)]:
-            first = replace(failures[0], reason="\n".join([failures[0].reason, *causes]))
-            return replace(found, results=[first if result is failures[0] else result for result in found.results])
-    return found
+            return causes
+    return []
 
 
 def _watch_one_call(case: Case, mode: str) -> tuple[list[Log], list[Log]]:
@@ -55,6 +64,8 @@ def _watch_one_call(case: Case, mode: str) -> tuple[list[Log], list[Log]]:
         evaluator = target.own.computing(target.function.flat(around=watched))
         chosen = next((each for each in MODES if each == mode), MODES[-1])
         attempt(lambda: evaluator.measure(chosen, target.own.directions(chosen)))
+    if fault := rules.faults.get(backend.name):
+        raise InternalError(fault)
     return list(rules.logs.values()), list(built_ins.logs.values())
 
 
@@ -81,8 +92,13 @@ def _words(rule: Rule, failure: Result) -> str:
 
 
 def _known(rule: Rule) -> list[dict[str, Any]]:
-    """The entries of the shipped suite for the spec that has the built-in's name."""
-    return _known_faults().get((rule.backend, re.sub(r".*\.", "", rule.name).strip("_")), [])
+    """The entries of the shipped suite for the spec that has the built-in's name, unless this release mends them."""
+    entries = _known_faults().get((rule.backend, re.sub(r".*\.", "", rule.name).strip("_")), [])
+    return [
+        entry
+        for entry in entries
+        if _registry.is_within(_registry.load(rule.backend).version, entry.get("versions", ""))
+    ]
 
 
 @cache

@@ -52,7 +52,7 @@ class ProjectAudit:
         settings, (defined, unread) = self.settings, definitions(self.modules())
         self.notices += (f"The audit could not read {file}, so a rule there may lack its row." for file in unread)
         budget = BUDGET if settings.chosen_timeout is None else settings.chosen_timeout or float("inf")
-        for backend in {log.rule.backend for log in self.recorder.logs.values()}:
+        for backend in {log.rule.backend for log in self.recorder.logs.values()} | self.recorder.faults.keys():
             self.versions[backend] = _registry.load(backend).version
         request = Request(settings.level, settings.seed, settings.strict, budget, self.accuracy, self.order)
         start = time.perf_counter()

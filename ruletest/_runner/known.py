@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import InvalidVersion, Version
 
 from .. import _registry
 from .._results import Level, Result, Status
@@ -42,13 +41,8 @@ class Entry:
     raises: tuple[str, ...] = ()
 
     def holds_for(self, version: str) -> bool:
-        """Whether the entry is about this release of the engine. A nightly build counts as its release."""
-        if self.versions is None:
-            return True
-        try:
-            return self.versions.contains(Version(version).base_version, prereleases=True)
-        except InvalidVersion:
-            return False
+        """Whether the entry is about this release of the engine."""
+        return _registry.is_within(version, str(self.versions or ""))
 
     def covers(self, result: Result) -> bool:
         """Whether the result is of this entry's item, checks, modes and dtypes, at whatever point."""

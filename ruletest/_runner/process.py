@@ -16,7 +16,8 @@ GC_THRESHOLDS = (50_000, 20, 20)
 # Compiling is nearly all of JAX's cost here, and these cut it to a third.
 XLA_FLAGS = ("--xla_backend_optimization_level=0",)
 XLA_FLAGS_BY_RELEASE = {
-    "0.10": ("--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1")
+    "0.10": ("--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"),
+    "0.12": ("--xla_cpu_parallel_codegen_split_count=1",),
 }  # XLA aborts on an unknown flag.
 
 

@@ -189,12 +189,13 @@ def test_a_report_does_not_hold_the_data():
 
 
 def test_the_rules_are_checked_when_the_program_raises_and_torch_is_put_back():
-    before = dict(vars(torch.autograd.function._SingleLevelFunction))
+    patched = torch.autograd.function.FunctionMeta, torch.autograd.function.BackwardCFunction
+    before = [dict(vars(cls)) for cls in patched]
     with pytest.raises(KeyError), ruletest.audit(level="quick") as found:
         cube(lambda x: 2).apply(point(3))
         raise KeyError
     assert only(found).verdict == "fail"
-    assert dict(vars(torch.autograd.function._SingleLevelFunction)) == before
+    assert [dict(vars(cls)) for cls in patched] == before
 
 
 def test_an_audit_that_saw_nothing_is_no_pass():
@@ -247,3 +248,36 @@ def test_a_call_whose_function_closes_over_an_argument_is_not_checked():
     [report] = found.reports.values()
     assert [result.status for result in report.results] == ["skipped"]
     assert "closes over another" in report.results[0].reason
+
+
+def test_a_rule_that_returns_a_tangent_too_many_fails_inside_an_audit_as_outside():
+    class TwoTangents(torch.autograd.Function):
+        forward = backward = staticmethod(lambda ctx, x: 2 * x)
+        jvp = staticmethod(lambda ctx, tangent: (2 * tangent, tangent))
+
+    def failures():
+        return [(r.check, r.raised) for r in ruletest.examine(TwoTangents.apply, (point(3),), level="quick").failures]
+
+    with ruletest.audit("json"):
+        inside = failures()
+    assert inside == failures() == [("forward", "RuntimeError")]
+
+
+@pytest.mark.parametrize("fullgraph", [True, False])
+def test_compiled_code_is_not_compiled_again_or_otherwise_under_an_audit(fullgraph):
+    rule, graphs = cube(lambda x: 2), []
+
+    def f(x):
+        return rule.apply(x.sin()).cos()
+
+    def compiled():
+        return torch.compile(
+            f, fullgraph=fullgraph, backend=lambda graph, _: graphs.append(graph.code) or graph.forward
+        )
+
+    before = compiled()
+    expected = torch.autograd.grad(before(x := point(3)).sum(), x)[0]
+    with ruletest.audit(level="quick"):
+        for call in before, before, compiled():
+            assert torch.equal(torch.autograd.grad(call(x).sum(), x)[0], expected)
+    assert graphs == [graphs[0]] * 2

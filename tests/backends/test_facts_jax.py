@@ -123,3 +123,20 @@ def test_bfloat16_and_keys_reach_the_host():
     assert backend.to_host(narrow).dtype == np.float32
     assert (backend.from_host(backend.to_host(narrow), "bfloat16") == narrow).all()
     assert backend.to_host(jax.random.key(5)).tolist() == [0, 5]
+
+
+def test_a_primitive_that_runs_an_eager_operation_while_it_is_lowered():
+    """lineax does so. It needs each program to be lowered in an MLIR context of its own."""
+    from jax.extend.core import Primitive
+    from jax.interpreters import mlir
+
+    def double(x):
+        with jax.ensure_compile_time_eval():
+            two = jnp.ones(37).sum() / 37 * 2  # No other test has this shape, so nothing is compiled yet.
+        return two * x
+
+    primitive = Primitive("double")
+    primitive.def_abstract_eval(lambda x: x)
+    mlir.register_lowering(primitive, mlir.lower_fun(double, multiple_results=False))
+    with load("jax").session(wide=False):
+        assert jax.jit(primitive.bind)(jnp.ones(2)).tolist() == [2, 2]

@@ -5,8 +5,6 @@ from importlib import import_module
 import numpy as np
 import pytest
 
-QUICK = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}  # a third of the compile time
-
 
 class Harness:
     """Runs functions of `(xp, *arrays)` on one engine, from host arrays to host arrays."""
@@ -30,7 +28,7 @@ class Harness:
             return function(self.xp, *values)
 
         values = [self.xp.asarray(array) for array in arrays]
-        return self.host((self.engine.jit(call, compiler_options=QUICK) if self.name == "jax" else call)(*values))
+        return self.host((self.engine.jit(call) if self.name == "jax" else call)(*values))
 
     @property
     def transforms(self):

@@ -1,0 +1,103 @@
+"""Everything that the backend knows of JAX beyond its documented interface, and what differs between its releases.
+
+No other module uses a private name of JAX. Each is looked up when it is used, so one that has gone costs only the
+checks that need it. tests/backends/test_internals_jax.py pins them.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+import jax
+import jax.experimental
+from jax.extend.core import ClosedJaxpr, Jaxpr, primitives
+
+enable_x64 = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"]  # It has moved since 0.6.
+
+# JAX does not document the names of its primitives.
+# These call one inner program on their own operands, in order, and have no derivative rule of the user's.
+CALLS = frozenset({"checkpoint", "closed_call", "eval_jaxpr", "jit", "pjit", "remat2", "scan"})
+DRAWS = frozenset({"random_bits", "random_gamma"})  # These turn a key into random numbers.
+
+# These modules interpret a program one primitive at a time, and raise at one that they do not know.
+CLOSED_INTERPRETERS = ("jax._src.pallas", "jax.experimental.jet", "jax.experimental.sparse", "jax.experimental.jax2tf")
+
+
+def has_started() -> bool:
+    """Whether JAX has claimed its devices. Each public way to ask would claim them, and most of a GPU's memory."""
+    from jax._src import xla_bridge
+
+    return xla_bridge.backends_are_initialized()
+
+
+def is_program(value: object) -> bool:
+    """Whether the value is a jaxpr, closed or not."""
+    return isinstance(value, ClosedJaxpr | Jaxpr)
+
+
+def program_parts(program: Any) -> tuple[Any, list[Any]]:
+    """A program's jaxpr, and the values of that jaxpr's `constvars`. One that is not closed has none.
+
+    Up to JAX 0.10 a `ClosedJaxpr` holds a `Jaxpr`. From 0.11 they are one class, whose `.jaxpr` is the object itself.
+    """
+    return (program.jaxpr, list(program.consts)) if isinstance(program, ClosedJaxpr) else (program, [])
+
+
+def with_equations(program: Any, change: Callable[[Any], Any]) -> Any:
+    """A program of the same class, with the same constants, in which each equation is changed."""
+    jaxpr, constants = program_parts(program)
+    changed = jaxpr.replace(eqns=[change(equation) for equation in jaxpr.eqns])
+    return changed if jaxpr is program else ClosedJaxpr(changed, constants)
+
+
+def inner_jaxprs(equation: Any) -> Iterator[Any]:
+    """The jaxprs among an equation's parameters, such as the body of a loop or the branches of a `cond`."""
+    for parameter in equation.params.values():
+        for member in parameter if isinstance(parameter, tuple) else (parameter,):
+            if is_program(member):
+                yield program_parts(member)[0]
+
+
+def function_of_rule(equation: Any) -> Any:
+    """If the equation calls a custom rule, the closed program of the function that the rule differentiates."""
+    if equation.primitive.name in ("custom_jvp_call", "custom_vjp_call"):
+        return equation.params["call_jaxpr"]
+    if equation.primitive.name != "call_hi_primitive":  # JAX is moving custom rules to this one, and some are there.
+        return None
+    rule = equation.params["_prim"]
+    expanded = jax.make_jaxpr(lambda *arrays: rule.expand(*jax.tree.unflatten(rule.in_tree, arrays)))
+    return expanded(*(operand.aval for operand in equation.invars))
+
+
+def as_plain_call(equation: Any, program: Any) -> Any:
+    """An equation with the same operands and results that calls a closed program."""
+    return equation.replace(primitive=primitives.closed_call_p, params={"call_jaxpr": program})
+
+
+def new_ref(array: Any) -> Any:
+    """Under `jvp`, JAX 0.12 raises at a new Ref of integers unless it is told that the Ref has no derivative."""
+    if jax.numpy.issubdtype(array.dtype, jax.numpy.inexact) or "grad" not in inspect.signature(jax.new_ref).parameters:
+        return jax.new_ref(array)
+    without_derivative: dict[str, Any] = {"grad": False}
+    return jax.new_ref(array, **without_derivative)
+
+
+def is_eager_derivative(value: object) -> bool:
+    """Whether the value is a tracer with a `primal` and a `tangent`. No documented call gives the value inside one."""
+    return type(value).__name__ in ("JVPTracer", "LinearizeTracer")
+
+
+@cache
+def callback_effects() -> frozenset[Any]:
+    """The effect of `jax.debug.callback`, which every transformation allows. Only a traced program gives it out."""
+    return frozenset(jax.make_jaxpr(lambda: jax.debug.callback(lambda: None))().effects)
+
+
+def gradient_tolerance(stated: Any, dtype: Any) -> float:
+    """What `check_grads` makes of a number, a table by dtype, or None. `compat` must read them as it does."""
+    from jax._src import public_test_util as native
+
+    return float(native.tolerance(dtype, native._merge_tolerance(stated, native.default_gradient_tolerance)))

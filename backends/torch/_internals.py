@@ -1,0 +1,309 @@
+"""Everything that the backend uses of torch beyond its documented interface, each with the reason.
+
+No other module uses a private name of torch. Apart from the imports, each is looked up when it is used, so one that has
+gone costs only the checks that need it. tests/backends/test_internals_torch.py pins them.
+"""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+# torch's manual describes dispatch modes and pytrees, but they have no public module.
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+from torch.utils._pytree import tree_leaves as tree_leaves
+from torch.utils._pytree import tree_map as tree_map
+from torch.utils._pytree import tree_unflatten
+
+from ruletest._backend import Branches
+from ruletest._importing import after_import
+from ruletest._watching import closed_over
+
+# Tensors
+
+
+def version(tensor: Tensor) -> int:
+    """The count of writes, which shows one without a comparison of the values. An inference tensor keeps none."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def base_of(tensor: Tensor) -> Tensor | None:
+    """What autograd takes the tensor to be a view of. Shared memory does not tell that."""
+    return tensor._base
+
+
+def is_zero_stand_in(tensor: Tensor) -> bool:
+    """Forward mode's stand-in for zeros looks like any tensor, and has no memory."""
+    return bool(tensor._is_zerotensor())
+
+
+def stored_entries(sparse: Tensor) -> tuple[Tensor, Tensor]:
+    """The indices and values of a COO tensor. The public methods refuse one that has repeated places."""
+    return sparse._indices(), sparse._values()
+
+
+@contextmanager
+def unseen_by_modes() -> Iterator[None]:
+    """A mode has no public way to be left for a moment."""
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        yield
+
+
+# The graph
+
+
+def next_node_number() -> int:
+    """Nodes are numbered as they are made, and nothing else tells those of one call from earlier ones."""
+    return torch._C._autograd._get_sequence_nr()
+
+
+def node_number(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+# A node shows its kind only by its name.
+LEAF_NODE = "torch::autograd::AccumulateGrad"
+ONCE_DIFFERENTIABLE_NODE = "torch::autograd::Error"
+OPTIMISED_SCRIPT_NODE = "DifferentiableGraphBackward"
+
+# Forward mode and torch.func, which have no public way to ask what is under way
+
+
+def under_functorch() -> bool:
+    return bool(torch._C._are_functorch_transforms_active())
+
+
+def is_functorch_wrapper(tensor: Tensor) -> bool:
+    return torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+
+
+def is_batched(tensor: Tensor) -> bool:
+    """Whether `torch.vmap` maps over the tensor, at any level."""
+    while is_functorch_wrapper(tensor):
+        if torch._C._functorch.is_batchedtensor(tensor):
+            return True
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return False
+
+
+def in_dual_level() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def forward_mode_enabled() -> AbstractContextManager[object]:
+    """torch turns forward mode off inside the methods of a `Function`, and `enable_grad` does not turn it on."""
+    return forward_ad._set_fwd_grad_enabled(True)
+
+
+@contextmanager
+def sharing_dual_level() -> Iterator[None]:
+    """Let `torch.func.jvp` use a dual level that is open. At a depth of zero it opens another, and they do not nest."""
+    transforms = torch._functorch.eager_transforms
+    depth = transforms.JVP_NESTING
+    if in_dual_level():
+        transforms.JVP_NESTING = max(depth, 1)
+    try:
+        yield
+    finally:
+        transforms.JVP_NESTING = depth
+
+
+# Custom operators and generated Functions, which do not say publicly what they were made from
+
+
+def custom_op_class() -> type:
+    """The class of what `torch.library.custom_op` returns. The oldest releases do not export it."""
+    return torch._library.custom_ops.CustomOpDef
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    call: Callable[..., Any]
+    function: Callable[..., Any] | None  # An operator that `torch.library.define` made has none.
+    backward: Callable[..., Any] | None
+
+
+def operator_of(source: Any) -> Operator | None:
+    """The parts of a `custom_op`, or of the operator that torch generated a `Function` for."""
+    if isinstance(source, custom_op_class()):
+        made: Any = source
+        return Operator(made._name, made._opoverload, made._init_fn, made._backward_fn)
+    if not source.__name__.startswith("GeneratedBackwardFor_"):
+        return None
+    held = closed_over(source.backward)
+    held = closed_over(held["orig_backward"]) if "orig_backward" in held else held
+    overload, registered = held["op"], held["info"]
+    if isinstance(registered, custom_op_class()):
+        return operator_of(registered)
+    return Operator(overload._schema.name, overload, None, registered._backward_fn)
+
+
+def operator_arguments(args: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
+    """An operator's arguments, from those of its `Function`, which flattens lists and adds a record at the end."""
+    if (structure := getattr(args[-1], "input_spec", None)) is not None:
+        args = tree_unflatten(list(args[:-1]), structure)
+    return args[:-1], args[-1].keyword_only_args
+
+
+def mapped_function(cls: Any) -> tuple[Any, tuple[Any, ...]] | None:
+    """If `generate_vmap_rule` made the class, the user's `Function` and the axes of its arguments that are mapped."""
+    held = closed_over(cls.forward) if cls.__module__ == "torch._functorch.autograd_function" else {}
+    return (held["autograd_function"], tuple(held["in_dims"])) if "autograd_function" in held else None
+
+
+def written_parameters(overload: Any) -> dict[int, str]:
+    """The positions and names of the arguments that an operator declares it writes to."""
+    parameters = enumerate(overload._schema.arguments)
+    return {i: each.name for i, each in parameters if each.alias_info is not None and each.alias_info.is_write}
+
+
+# Modules
+
+# Assigning a member by the public methods runs hooks and checks, so a module's state is put back in these tables.
+MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
+
+
+def member_tables(module: Any) -> tuple[Any, ...]:
+    """A module's own parameters, buffers and submodules, each by name. Those that are None or tied are there too."""
+    return tuple(vars(module)[name] for name in MEMBER_TABLES)
+
+
+def wrapped_module_branches(value: Any) -> Branches | None:
+    """Opens a scripted, traced or compiled module, whose members a plain copy would not run on."""
+    if isinstance(value, torch.jit.RecursiveScriptModule):  # type: ignore[attr-defined]
+        return _scripted_branches(value)
+    if isinstance(value, torch.jit.TracedModule):  # type: ignore[attr-defined]
+        return _scripted_branches(value._actual_script_module)
+    if dynamo_is_loaded() and isinstance(value, torch._dynamo.OptimizedModule):
+        return _compiled_branches(value)
+    return None
+
+
+def _scripted_branches(module: Any) -> Branches:
+    """A scripted module keeps its members in a C++ object, whose shallow copy shares the compiled methods."""
+    members = {name: member for table in member_tables(module) for name, member in table.items()}
+    # Other attributes may hold the same tensors, as the list through which a recurrent layer reads its weights does.
+    for name, (kind, _) in module._concrete_type.get_attributes().items():
+        if "Tensor" in str(kind):
+            members.setdefault(name, module._c.getattr(name))
+
+    def construct(children: list[Any]) -> Any:
+        made = copy.copy(module._c)
+        for name, child in zip(members, children, strict=True):
+            made.setattr(name, child._c if isinstance(child, torch.jit.ScriptModule) else child)
+        return torch.jit._recursive.wrap_cpp_module(made)
+
+    return [(f".{name}", member) for name, member in members.items()], construct
+
+
+def _compiled_branches(module: Any) -> Branches:
+    """The wrapper's `forward` closes over the module inside, so a copy of its attributes would call the original."""
+
+    def construct(children: list[Any]) -> Any:
+        made = type(module)(children[0], module.dynamo_ctx)
+        vars(made).update({name: hooks for name, hooks in vars(module).items() if "_hooks" in name})
+        return made
+
+    return [("", module._orig_mod)], construct
+
+
+# Dynamo, whose public interface imports it, which takes seconds, and can only reset all of the user's code at once
+
+
+def dynamo_is_loaded() -> bool:
+    return "torch._dynamo" in sys.modules
+
+
+def frame_hook_setter() -> Callable[[Any], Any]:
+    """The function that sets Dynamo's hook on new frames, and returns the one before. It has no frame of its own."""
+    return torch._C._dynamo.eval_frame.set_eval_frame
+
+
+def never_compiled(*functions: Callable[..., Any]) -> AbstractContextManager[None]:
+    """Keep Dynamo from compiling the frames of these functions, even if it is first imported inside the context."""
+
+    def skip() -> None:
+        for function in functions:
+            sys.modules["torch._dynamo.eval_frame"].skip_code(function.__code__)
+
+    return after_import("torch._dynamo.eval_frame", skip)
+
+
+def compiler_named(name: str) -> Callable[..., Any]:
+    """Only a compiler that ruletest calls itself can count the graphs that were captured."""
+    compiler: Callable[..., Any] = torch._dynamo.lookup_backend(name)
+    return compiler
+
+
+def lifted_limits(*, of_each_function: bool) -> AbstractContextManager[object]:
+    """Lift Dynamo's limit on all the variants of a code object, and if asked its limit for one compiled function."""
+    # These are the older names of the limits, which newer releases still take.
+    limits = ["accumulated_cache_size_limit", *(["cache_size_limit"] if of_each_function else [])]
+    patch: AbstractContextManager[object] = torch._dynamo.config.patch(dict.fromkeys(limits, 2**30))
+    return patch
+
+
+@contextmanager
+def forgetting_compiled_code() -> Iterator[None]:
+    """At the end, empty Dynamo's cache of each code object that it met inside the context."""
+    frames: Any = torch._dynamo.convert_frame
+    earlier, frames.input_codes = frames.input_codes, frames.Tracker()
+    try:
+        yield
+    finally:
+        met, frames.input_codes = frames.input_codes, earlier
+        for code in filter(None, [reference() for reference in met.seen]):
+            torch._dynamo.eval_frame.remove_from_cache(code)
+
+
+@contextmanager
+def compiling_for_checks() -> Iterator[None]:
+    """Compile for fixed shapes, and backward passes that can run twice. Training's may overwrite its saved tensors.
+
+    Dynamo guards on `warn_only`, which changes no number, so setting it keeps the variants of training out of use.
+    The public setter would change a flag of Inductor too.
+    """
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch._C._set_deterministic_algorithms(deterministic, warn_only=True)
+    try:
+        with (
+            torch._dynamo.config.patch(automatic_dynamic_shapes=False),
+            torch._functorch.config.patch(donated_buffer=False),
+        ):
+            yield
+    finally:
+        torch._C._set_deterministic_algorithms(deterministic, warn_only=warn_only)
+
+
+# gradcheck, whose tests of conventions `compat` runs as they are. The public call would also take a whole Jacobian.
+
+
+def _gradcheck() -> Any:
+    return import_module("torch.autograd.gradcheck")  # The function of the same name hides it from an import statement.
+
+
+def check_output_layouts(outputs: Sequence[Tensor]) -> None:
+    _gradcheck()._check_outputs(outputs)
+
+
+def check_batched_gradient(inputs: Sequence[Any], output: Tensor, index: int) -> None:
+    _gradcheck()._test_batched_grad(inputs, output, index)
+
+
+def check_batched_tangents(function: Callable[..., Any], inputs: Sequence[Any]) -> None:
+    _gradcheck()._test_batched_grad_forward_ad(function, inputs)
+
+
+def check_undefined_tangents(function: Callable[..., Any], outputs: Sequence[Tensor], inputs: Sequence[Any]) -> None:
+    _gradcheck()._test_undefined_forward_mode(function, outputs, inputs)
