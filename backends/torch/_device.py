@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ruletest._backend import Array, Device, Flat
 
 from . import _widening
+from ._internals import is_zero_stand_in
 from ._subclasses import plain, with_class_of
 
 INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -25,7 +26,7 @@ class TorchDevice(Device):
         tensor = plain(array).detach()
         if tensor.layout is not torch.strided:  # The gradient of an embedding may be sparse.
             return tensor.to_dense()
-        if tensor._is_zerotensor():  # Forward mode's stand-in for zeros has no memory.
+        if is_zero_stand_in(tensor):
             return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
         return tensor
 

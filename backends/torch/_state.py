@@ -8,10 +8,9 @@ import torch
 from torch.nn import Module, Parameter
 from torch.nn.parameter import is_lazy
 
+from ._internals import MEMBER_TABLES, member_tables, version
 from ._placing import Generators
 from ._reach import reachable
-
-TABLES = ("_parameters", "_buffers", "_modules")
 
 
 class Checkpoint:
@@ -31,9 +30,10 @@ class Checkpoint:
         buffer_names = set()
         for module in modules:
             attributes = vars(module)
-            self._tables += map(_SavedTable, [attributes, *(attributes[name] for name in TABLES)])
-            self._save(*module._parameters.values(), *module._buffers.values(), *attributes.values())
-            buffer_names.update(module._buffers.keys())
+            parameters, buffers, submodules = member_tables(module)
+            self._tables += map(_SavedTable, [attributes, parameters, buffers, submodules])
+            self._save(*parameters.values(), *buffers.values(), *attributes.values())
+            buffer_names.update(buffers.keys())
         # `functional_call` takes a dict of tensors that stand in for a module's buffers, and updates those instead.
         for table in found if buffer_names else ():
             if issubclass(type(table), dict):
@@ -73,29 +73,26 @@ class _SavedTable:
 
 class _SavedTensor:
     def __init__(self, tensor: torch.Tensor) -> None:
-        self._tensor, self._saved, self._version = tensor, tensor.detach().clone(), _version(tensor)
+        self._tensor, self._saved, self._version = tensor, tensor.detach().clone(), version(tensor)
 
     def restore(self) -> None:
         tensor, saved = self._tensor, self._saved
         # Parameters are too large to compare at every call. Buffers must be, since batch norm leaves their version.
-        if isinstance(tensor, Parameter) and _version(tensor) == self._version and tensor.dtype == saved.dtype:
+        if isinstance(tensor, Parameter) and version(tensor) == self._version and tensor.dtype == saved.dtype:
             return
         if (tensor.shape, tensor.dtype, tensor.device) != (saved.shape, saved.dtype, saved.device):
             tensor.data = saved.clone()
         elif not torch.equal(tensor, saved):
             tensor.data.copy_(saved)
-        self._version = _version(tensor)
-
-
-def _version(tensor: torch.Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
+        self._version = version(tensor)
 
 
 def _is_initialised(module: Module) -> bool:
     """A lazy module changes its class in its first call, which cannot be undone."""
-    if not all(name in vars(module) for name in TABLES):
+    if not all(name in vars(module) for name in MEMBER_TABLES):
         return False
-    members = (*module._parameters.values(), *module._buffers.values())
+    parameters, buffers, _ = member_tables(module)
+    members = (*parameters.values(), *buffers.values())
     return not any(member is not None and is_lazy(member) for member in members)
 
 

@@ -11,17 +11,16 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-from torch.autograd.function import BackwardCFunction, Function
 from torch.utils import checkpoint, deterministic
-from torch.utils._pytree import tree_leaves
 
 from ruletest._backend import Array, Flat
 from ruletest._errors import Unsupported, quote
 from ruletest._training import Parameters, Training
 
 from ._compile import eagerly
+from ._internals import base_of, tree_leaves
 from ._nodes import leaves, nodes
-from ._refusals import needs_whole_backward
+from ._refusals import arose_in_rule, needs_whole_backward
 from ._subclasses import on_plain_tensors, plain, with_class_of
 
 # A function that calls one of these needs its argument to require grad, whatever its rules do.
@@ -111,7 +110,7 @@ class TorchTraining(Training):
         outputs = f(list(inputs.values()), [x.detach().clone() for x in constants])
         for y in (y for y in outputs if y.requires_grad and y.numel() and y.layout is torch.strided):
             for path, x in inputs.items():
-                if y is not x and not y._is_view() and y.untyped_storage() is x.untyped_storage():
+                if y is not x and base_of(y) is None and y.untyped_storage() is x.untyped_storage():
                     yield (
                         f"A result shares the memory of {path} without being a view of it, so a write to one changes "
                         "the other unknown to autograd. Return a clone, or the argument itself."
@@ -149,12 +148,9 @@ class _Parameters(Parameters):
 
 def _needs_grad_itself(error: Exception) -> bool:
     """Whether the user's code, outside any rule, asked autograd for what a tensor without grad does not have."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if any(
-        frame.f_code is Function.apply.__code__ or isinstance(frame.f_locals.get("self"), BackwardCFunction)
-        for frame in frames
-    ):
+    if arose_in_rule(error):
         return False
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     callers = (caller for caller, frame in pairwise(frames) if frame.f_code in NEED_GRAD)
     return any(not caller.f_globals["__name__"].startswith("ruletest.") for caller in callers) or "retain_grad" in str(
         error

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map
 
 from ruletest._backend import Array, Flat
 
 from ._compile import eagerly
+from ._internals import tree_map
 
 CASTS = (Tensor.float, Tensor.half, Tensor.bfloat16)
 
