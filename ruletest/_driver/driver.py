@@ -13,7 +13,7 @@ import numpy as np
 
 from .. import _registry
 from .._checks import Check, Experiment, Target, load
-from .._errors import Untestable, UsageError
+from .._errors import InternalError, Untestable, UsageError
 from .._evaluator import MODES, Case, Runtime
 from .._guard import DeviceLost, OutOfTime, Raised, watching_device
 from .._results import Result, Status, Verdict
@@ -81,7 +81,7 @@ def examine_case(case: Case, names: Sequence[str], progress: Progress | None = N
         try:
             with watching_device():
                 target, left_out = open_target(case, runtime)
-        except (Untestable, Raised, OutOfTime, MemoryError, DeviceLost) as error:
+        except (Untestable, Raised, OutOfTime, MemoryError, DeviceLost, InternalError) as error:
             return _unopened(case, names, error)
         return _examine(target, names, left_out, progress)
 
@@ -132,7 +132,12 @@ def _examine(target: Target, names: Sequence[str], left_out: dict[str, str], pro
         except DeviceLost as error:
             lost, details = True, {"raised": DeviceLost.__name__, "dtype": target.dtype, "mode": error.mode}
             results = [result_of(case, check.name, Status.ERROR, str(error), **details)]
-        except (Raised, OutOfTime, MemoryError) as error:  # This came up while a waiver was being earned.
+        except (
+            Raised,
+            OutOfTime,
+            MemoryError,
+            InternalError,
+        ) as error:  # This came up while a waiver was being earned.
             status, reason, raised = of_exception(error, Experiment(list), required=True)
             results = [result_of(case, check.name, status, reason, raised=raised, dtype=target.dtype)]
         if check.name in MODES:
@@ -161,7 +166,7 @@ def _unverified(target: Target, found: dict[str, list[Result]]) -> list[str]:
 def _offers_only_others(target: Target, chosen: Sequence[str]) -> bool:
     try:
         return bool(target.modes) and chosen[0] not in target.modes
-    except OutOfTime:
+    except (OutOfTime, InternalError):
         return False
 
 
