@@ -134,6 +134,8 @@ def _derived(evaluator: Evaluator, mode: Mode, present: Sequence[int], given: Di
         found = (
             backend.jvp(evaluator.f, xs, given)[1] if forward else backend.vjp(evaluator.f, xs, nested=True)[1](given)
         )
+        if any(found[i] is None for i in present):
+            raise Unsupported("part of the derivative has no graph")
         return [found[i] for i in present]
 
     def renamed(kind: str, leaf: Leaf) -> Leaf:
