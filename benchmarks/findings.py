@@ -17,10 +17,12 @@ from pathlib import Path
 
 import mpmath
 
+from ruletest._registry import CURRENT, is_within
 from ruletest._runner import known
 
 ROOT = Path(__file__).parents[1]
-ENGINES = {"torch": "PyTorch 2.13", "jax": "JAX 0.10"}
+ENGINES = {"torch": "PyTorch", "jax": "JAX"}
+NEWEST = {"torch": "2.14.1", "jax": "0.12.2"}  # The findings were tried again on these releases.
 TRANSFORMS = r"\b(?:grad|jacfwd|jacrev|jacobian)\b"
 # A script gets the lines whose names it uses.
 IMPORTS = {
@@ -47,7 +49,8 @@ OPENING = """\
 
 These are the faults that ruletest finds in the engines' own functions, on CPU. Each was held against the engine's
 docstrings and manual, and the sorting is model-labelled. Only wrong numbers and exceptions count as bugs:
-{bugs} in all. Some may share a cause, so mending them could take fewer changes.
+{bugs} in the releases of this table. Some may share a cause, so mending them could take fewer changes.
+[The newest releases](#the-newest-releases) have mended some.
 
 {totals}
 
@@ -64,11 +67,19 @@ derivative by finite differences, and takes a true value from a closed form or m
 `python benchmarks/findings.py` writes these pages.
 
 "Over forward mode" means differentiating a JVP, and "deep" marks what only `--level deep` reaches. A fault with specs
-is an entry in `specs/known/`, which holds for one release of its engine, at seed 0. Another seed or CPU may meet it at
-a point that the entry does not name, or miss it: at repeated singular values, for one, it shows only if LAPACK's
-rounding leaves them equal. The faults without specs come from [PyTorch's operator samples](figures.md).
+is an entry in `specs/known/`, which holds at seed 0, for every release in which the fault was not seen to be absent.
+Another seed or CPU may meet it at a point that the entry does not name, or miss it: at repeated singular values, for
+one, it shows only if LAPACK's rounding leaves them equal. The faults without specs come from
+[PyTorch's operator samples](figures.md).
 
 The audit's findings in [other libraries](findings/libraries.md) have a page of their own, and are not counted here.
+"""
+CHANGES = """\
+## The newest releases
+
+Every script was run again on {releases}. A finding counts as mended if its script
+gives the true value and its specs no longer fail in that way. The rest still hold there. Documented limits have no
+script, so the deep ones were not tried again.
 """
 SCRIPTS = """\
 # Scripts for the findings in {title}
@@ -89,6 +100,7 @@ class Finding:
     note: str = ""  # This says what the engine's docs or maintainers say, or why the finding is borderline.
     code: str = ""  # This defines `f`, a function of one number, or else it raises an exception that matches `raises`.
     raises: str = ""
+    versions: str = ""  # As in a known failure, this leaves out the releases in which the fault was seen to be absent.
     call: str = ""  # This is `f` or a derivative of it, which is wrong at the point `at`.
     at: float = 0.0
     true: str = ""  # This is an expression, which may use math and mpmath.
@@ -115,6 +127,9 @@ class Finding:
             imports.append(f"from {TRANSFORM_MODULES[self.engine]} import {', '.join(transforms)}")
         gap = "\n\n" if body.startswith(("def ", "@")) else ""  # The formatter sets a definition apart.
         return "\n".join([*imports, "", FLOAT64[self.engine] + gap, body])
+
+    def holds_for(self, release: str) -> bool:
+        return is_within(release, self.versions)
 
     def covers(self, fault: Sequence[known.Entry]) -> bool:
         return any((e.backend, e.spec) == (self.engine, self.spec) and self.listed in e.reason for e in fault)
@@ -161,31 +176,51 @@ def _table(kind: str, rows: Sequence[tuple[Finding, str, str]]) -> str:
     if kind == "limit":
         return grid(("Specs", "Behaviour", "What the engine says"), ((specs, text, f.note) for f, specs, text in rows))
 
-    def link(finding: Finding) -> str:
-        anchor = re.sub(r"[^\w\- ]", "", finding.title).lower().replace(" ", "-")
-        return f"[{finding.title}](findings/{finding.engine}.md#{anchor})"
-
     return grid(
-        ("Finding", "Specs", "Fault"), ((link(f), specs, f"{text} {f.note}".strip()) for f, specs, text in rows)
+        ("Finding", "Specs", "Fault"), ((_link(f), specs, f"{text} {f.note}".strip()) for f, specs, text in rows)
     )
+
+
+def _link(finding: Finding) -> str:
+    anchor = re.sub(r"[^\w\- ]", "", finding.title).lower().replace(" ", "-")
+    return f"[{finding.title}](findings/{finding.engine}.md#{anchor})"
+
+
+def _changes() -> list[str]:
+    """What each newest release has mended, and what it has broken."""
+    parts = [CHANGES.format(releases=" and ".join(f"{ENGINES[e]} {NEWEST[e]}" for e in ENGINES)).rstrip()]
+    for engine, title in ENGINES.items():
+        rows, newest = described(engine), NEWEST[engine]
+        gone = [row for row in rows if not row[0].holds_for(newest)]
+        if mended := [(_link(f) if f.title else text, specs, KINDS[f.kind]) for f, specs, text in gone]:
+            parts += [f"### Mended in {title} {newest}", grid(("Finding", "Specs", "Kind"), mended)]
+        if new := [row for row in rows if not row[0].holds_for(CURRENT[engine])]:
+            parts += [f"### New in {title} {newest}", _table("bug", new)]
+    return parts
 
 
 def pages() -> dict[Path, str]:
     found, sections, totals = {}, [], []
-    for engine, title in ENGINES.items():
-        rows, scripts = described(engine), [SCRIPTS.format(title=title).rstrip()]
-        counts = Counter(finding.kind for finding, _, _ in rows)
+    for engine, name in ENGINES.items():
+        rows, scripts = described(engine), [SCRIPTS.format(title=name).rstrip()]
+        title, current = f"{name} {CURRENT[engine]}", [row for row in rows if row[0].holds_for(CURRENT[engine])]
+        counts = Counter(finding.kind for finding, _, _ in current)
         totals.append((title, *(counts[kind] for kind in KINDS)))
         for kind, heading in KINDS.items():
-            if some := [row for row in rows if row[0].kind == kind]:
+            if some := [row for row in current if row[0].kind == kind]:
                 sections += [f"## {title}: {heading}", _table(kind, some)]
-                if kind != "limit":
-                    scripts.append(f"## {heading.capitalize()}")
-                    scripts += [f"### {f.title}\n\n{text}\n\n```python\n{f.script}\n```" for f, _, text in some]
+            if kind != "limit" and (some := [row for row in rows if row[0].kind == kind]):
+                scripts.append(f"## {heading.capitalize()}")
+                scripts += [_script(finding, text) for finding, _, text in some]
         found[ROOT / "docs" / "findings" / f"{engine}.md"] = "\n\n".join(scripts) + "\n"
     bugs = sum(wrong + raising for _, wrong, raising, *_ in totals)
     opening = OPENING.format(bugs=bugs, totals=grid(("Engine", *KINDS.values()), totals))
-    return {ROOT / "docs" / "findings.md": "\n\n".join([opening.rstrip(), *sections]) + "\n", **found}
+    return {ROOT / "docs" / "findings.md": "\n\n".join([opening.rstrip(), *_changes(), *sections]) + "\n", **found}
+
+
+def _script(finding: Finding, fault: str) -> str:
+    releases = f" It shows in the releases `{finding.versions}`." if finding.versions else ""
+    return f"### {finding.title}\n\n{fault}{releases}\n\n```python\n{finding.script}\n```"
 
 
 if __name__ == "__main__":

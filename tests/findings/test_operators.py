@@ -1,4 +1,4 @@
-"""Lesser faults and limits that benchmarks/operators.py meets in torch 2.13, each without ruletest."""
+"""Lesser faults and limits that benchmarks/operators.py meets in torch, each without ruletest."""
 
 import math
 
@@ -6,7 +6,9 @@ import pytest
 
 torch = pytest.importorskip("torch")
 F, reverse = torch.nn.functional, torch.func.grad
-pytestmark = pytest.mark.skipif(not torch.__version__.startswith("2.13."), reason="findings about torch 2.13")
+pytestmark = pytest.mark.skipif(
+    not torch.__version__.startswith(("2.13.", "2.14.")), reason="tried on torch 2.13 and 2.14"
+)
 
 
 def tensor(values):
@@ -32,6 +34,7 @@ def group_statistics(t):
     return mean[0, 0], scale[0, 0]
 
 
+@pytest.mark.skipif(torch.__version__ >= "2.14.1", reason="It is mended in torch 2.14.1.")
 def test_native_group_norm_gradient_of_its_statistics():
     assert_wrong(backward(lambda t: t + group_statistics(t)[0]), 2, true=1.5)
 

@@ -2,11 +2,13 @@
 
 import runpy
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
+
+from ruletest._registry import CURRENT, OLDEST, release
 
 ROOT = Path(__file__).parents[2]
 PAGES = runpy.run_path(str(ROOT / "benchmarks" / "findings.py"))
@@ -18,9 +20,8 @@ OFFSETS = np.array([-3.0, -2.0, -1.0, 1.0, 2.0, 3.0])  # The point itself is lef
 def engine_of(finding):
     """Gives the function that makes a scalar. A script sets float64 for the whole process, which is undone here."""
     engine = pytest.importorskip(finding.engine)
-    title = PAGES["ENGINES"][finding.engine]
-    if not engine.__version__.startswith(title.split()[-1] + "."):
-        pytest.skip(f"a finding about {title}")
+    if release(finding.engine).partition("+")[0] not in (CURRENT[finding.engine], PAGES["NEWEST"][finding.engine]):
+        pytest.skip("The findings were not tried on this release.")
     is_torch = finding.engine == "torch"
     before = engine.get_default_dtype() if is_torch else engine.config.jax_enable_x64
     try:
@@ -38,19 +39,20 @@ def differenced(f, finding):
 
 
 @pytest.mark.parametrize("finding", SCRIPTED, ids=lambda finding: f"{finding.engine}: {finding.title}")
-def test_a_script_shows_its_fault(finding):
+def test_a_script_shows_its_fault_except_where_it_is_mended(finding):
     printed = []
     names = {"print": printed.append}
     with engine_of(finding) as scalar:
+        holds = finding.holds_for(release(finding.engine))
         if finding.raises:
-            with pytest.raises(RuntimeError, match=finding.raises):
+            with pytest.raises(RuntimeError, match=finding.raises) if holds else nullcontext():
                 exec(finding.script, names)
             return
         exec(finding.script, names)
         true = finding.true_value
         close = pytest.approx(true, rel=finding.tolerance, abs=0 if true else finding.tolerance)
         print(f"{finding.engine} gives {float(printed[0])}, and the true value is {true}")
-        assert float(printed[0]) != close
+        assert (float(printed[0]) != close) == holds
         if finding.order:
             assert differenced(lambda t: names["f"](scalar(t)), finding) == close
 
@@ -65,6 +67,16 @@ def test_what_does_not_count_as_a_bug_says_why():
         assert all(finding.note for finding in PAGES["findings"](engine) if finding.kind in ("borderline", "limit"))
 
 
-def test_the_suite_excuses_only_the_engines_and_only_for_one_release():
+def test_the_suite_excuses_only_the_engines():
     entries = [entry for file in (ROOT / "specs" / "known").glob("*.toml") for entry in PAGES["known"].read(file)]
-    assert all(entry.subject == "native" and entry.versions for entry in entries)
+    assert {entry.subject for entry in entries} == {"native"}
+
+
+@pytest.mark.parametrize("engine", PAGES["ENGINES"])
+def test_an_entry_holds_on_every_release_in_which_its_fault_was_not_seen_to_be_absent(engine):
+    """So an upgrade does not fail the suite for a fault that is already known."""
+    for fault in PAGES["faults"](engine):
+        [finding] = [finding for finding in PAGES["findings"](engine) if finding.covers(fault) and not finding.fault]
+        for version in OLDEST[engine], CURRENT[engine], PAGES["NEWEST"][engine], "99":
+            assert any(entry.holds_for(version) for entry in fault) == finding.holds_for(version), fault[0].place
+        assert finding.versions in ("", f"<{PAGES['NEWEST'][engine]}", f">{CURRENT[engine]}")

@@ -172,6 +172,6 @@ def test_a_file_saved_on_windows_reads_the_same(project):
     assert plain[0].reason == "It is on la liste é."
 
 
-def test_the_shipped_entries_are_valid_and_name_a_release_of_the_engine():
+def test_the_shipped_entries_are_valid():
     for file in (files.suite() / known.FOLDER).glob("*.toml"):
-        assert all(entry.versions for entry in known.read(file)), file
+        assert known.read(file), file
