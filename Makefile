@@ -4,16 +4,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 LOWEST ?= build/lowest
+NEWEST ?= build/newest
 PARTS := build/suite-sample
 
 # One spec or so of each kind. ":name:" selects exactly that spec.
 SAMPLE := :tanh: or :softmax: or :matmul: or :cholesky: or :axpy: or :loop_product:
 
 # These reach every dependency and both engines, and rely on no behaviour of one release.
-QUICK := tests/audit tests/compat tests/examine tests/spec tests/domains tests/backends/test_install*.py tests/backends/test_releases.py \
-    tests/runner/test_plugin.py tests/runner/test_accept.py
+PORTABLE := tests/audit tests/compat tests/domains tests/examine tests/spec tests/runner/test_accept.py tests/runner/test_plugin.py
+PORTABLE_BACKENDS := $(addprefix tests/backends/test_,blindness.py install*.py internals*.py releases.py without_rules.py)
 
-.PHONY: run test test-slow test-lowest lint suite suite-sample bench install
+.PHONY: run test test-slow test-lowest test-newest lint suite suite-sample suite-newest bench install install-newest
 
 run: install  ## Check a sample of the shipped suite on NumPy, JAX and Torch
 	$(BIN)/ruletest run specs -n 2 -k '$(SAMPLE)'
@@ -24,10 +25,13 @@ test: install  ## Run the tests, but for the slow ones
 test-slow: install  ## Run the slow tests: the labelled rules, crashes, mutants and whole example projects
 	$(BIN)/pytest tests -n 2 --dist worksteal -m slow
 
-test-lowest:  ## Run the quick tests on the lowest version of every dependency, in an environment of their own
+test-lowest:  ## Run the portable tests on the lowest version of every dependency, in an environment of their own
 	test -x $(LOWEST)/bin/python || $(PYTHON) -m venv $(LOWEST)
 	$(LOWEST)/bin/python -m pip install --quiet --disable-pip-version-check -r constraints-lowest.txt -e '.[jax,torch]'
-	$(LOWEST)/bin/python -m pytest $(QUICK)
+	$(LOWEST)/bin/python -m pytest $(PORTABLE) $(PORTABLE_BACKENDS) -m 'not slow'
+
+test-newest: install-newest  ## Run those, and all that pin the engines, on the newest version of every dependency
+	$(NEWEST)/bin/python -m pytest $(PORTABLE) tests/backends tests/findings -m 'not slow'
 
 lint: install  ## Check style, the direction of imports, and types
 	$(BIN)/ruff check .
@@ -49,10 +53,19 @@ suite-sample: install  ## Check the whole suite on NumPy, and the changed specs 
 	done; \
 	$(BIN)/ruletest merge $(PARTS)/numpy $(PARTS)/torch $(PARTS)/jax >/dev/null && exit $$status
 
+suite-newest: install-newest  ## Check the built-ins of the newest engines at the quick level
+	$(NEWEST)/bin/ruletest run specs --backend torch --backend jax -k native --level quick
+
 bench: install  ## Measure speed and memory against the peers; wants an idle machine
 	for name in peers kernels audit leaves chunking chains growth suite; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 install: $(INSTALLED)
+
+# pip gives only the releases that the environment's Python can run, so set PYTHON to a recent one.
+install-newest:
+	test -x $(NEWEST)/bin/python || $(PYTHON) -m venv $(NEWEST)
+	$(NEWEST)/bin/python -m pip install --quiet --disable-pip-version-check --upgrade --upgrade-strategy eager -e '.[jax,torch]'
+	$(NEWEST)/bin/python -m pip freeze | grep -E '^(jax|numpy|torch)=='
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

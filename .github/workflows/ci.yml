@@ -4,15 +4,19 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "17 3 * * 1" # An engine's new release can break what no commit touched.
+  workflow_dispatch:
 
 permissions:
   contents: read
 
 jobs:
   check:
+    if: ${{ github.event_name == 'push' || github.event_name == 'pull_request' }}
     runs-on: ubuntu-latest
     container: python:3.11-bookworm # Debian, for its chromium package
-    timeout-minutes: 25
+    timeout-minutes: 60 # .ci/run takes about half an hour.
     env:
       RULETEST_CACHE_DIR: /tmp/ruletest-cache
       CI_BASE: ${{ github.event.pull_request.base.sha || github.event.before }}
@@ -38,3 +42,20 @@ jobs:
         with:
           name: ruletest-report
           path: ruletest-report/
+
+  weekly:
+    if: ${{ github.event_name == 'schedule' || github.event_name == 'workflow_dispatch' }}
+    name: make ${{ matrix.targets }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { python: "3.11", targets: test-lowest }
+          - { python: "3.13", targets: test-newest suite-newest }
+          - { python: "3.11", targets: test-slow }
+    container: python:${{ matrix.python }}-bookworm
+    steps:
+      - uses: actions/checkout@v4
+      - run: make --keep-going ${{ matrix.targets }}
