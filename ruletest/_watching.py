@@ -164,6 +164,7 @@ class Recorder:
     most_calls: int = MOST_CALLS
     most_bytes: float = MOST_MEBIBYTES * MEBIBYTE
     most_plain_calls: int = MOST_PLAIN_CALLS
+    on_device: bool = False  # The copies are checked at once, so they need not wait on the host.
     logs: dict[tuple[str, str, str], Log] = field(default_factory=dict)
     used: int = 0
     test: str = ""  # This is the id of the test that is running.

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -17,9 +16,7 @@ from ruletest._backend import Array, Device, Flat, Inside, Widened
 from ruletest._numerics.formats import DOUBLE, FORMATS, epsilon, widened
 
 from . import _jaxprs, _widening
-from ._internals import enable_x64, function_of_rule, inner_jaxprs, program_parts
-
-JAX_FOLDER = str(Path(jax.__file__).parent / "_src")  # The rules that are defined there are built-ins.
+from ._internals import CALLS, enable_x64, function_of_rule, inner_jaxprs, is_built_in
 
 
 class JaxDevice(Device):
@@ -66,9 +63,9 @@ class JaxDevice(Device):
         equations = list(_equations(program))
         names = FORMATS.keys() & {str(getattr(y.aval, "dtype", "")) for each in equations for y in each.outvars}
         narrowest = max(sorted(names), key=epsilon, default="float64")
-        rules = [program_parts(body)[0] for body in map(function_of_rule, equations) if body is not None]
-        of_user = any(JAX_FOLDER not in str(rule.debug_info.func_src_info) for rule in rules)
-        while len(program.eqns) == 1 and program.eqns[0].primitive.name in ("jit", "pjit"):
+        rules = [body for body in map(function_of_rule, equations) if body is not None]
+        of_user = not all(map(is_built_in, rules))
+        while len(program.eqns) == 1 and program.eqns[0].primitive.name in CALLS - {"scan"}:
             program = next(inner_jaxprs(program.eqns[0]))
         is_one_rule = len(program.eqns) == 1 and function_of_rule(program.eqns[0]) is not None
         return Inside(narrowest, bool(rules), of_user and not is_one_rule, epsilon(narrowest) > DOUBLE)

@@ -7,19 +7,22 @@ checks that need it. tests/backends/test_internals_jax.py pins them.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.experimental
-from jax.extend.core import ClosedJaxpr, Jaxpr, primitives
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, primitives
 
 enable_x64 = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"]  # It has moved since 0.6.
 
 # JAX does not document the names of its primitives.
 # These call one inner program on their own operands, in order, and have no derivative rule of the user's.
 CALLS = frozenset({"checkpoint", "closed_call", "eval_jaxpr", "jit", "pjit", "remat2", "scan"})
+# What these compute is hidden from the program.
+OPAQUE = frozenset({"bitcast_convert_type", "ffi_call", "io_callback", "pallas_call", "pure_callback"})
 DRAWS = frozenset({"random_bits", "random_gamma"})  # These turn a key into random numbers.
 
 # These modules interpret a program one primitive at a time, and raise at one that they do not know.
@@ -70,6 +73,23 @@ def function_of_rule(equation: Any) -> Any:
     rule = equation.params["_prim"]
     expanded = jax.make_jaxpr(lambda *arrays: rule.expand(*jax.tree.unflatten(rule.in_tree, arrays)))
     return expanded(*(operand.aval for operand in equation.invars))
+
+
+def has_reverse_rule_only(equation: Any) -> bool:
+    """Whether an equation that calls a custom rule calls a `custom_vjp`."""
+    return "vjp" in f"{equation.primitive.name} {type(equation.params.get('_prim'))}".lower()
+
+
+def is_built_in(function: Any) -> bool:
+    """Whether JAX itself defines the function of a rule, which only the program's debugging record tells."""
+    return str(Path(jax.__file__).parent / "_src") in str(program_parts(function)[0].debug_info.func_src_info)
+
+
+def bind_alone(jaxpr: Any, equation: Any, operands: Sequence[Any]) -> list[Any]:
+    """Apply one equation of a program as it stands. How a rule's parameters are bound differs between releases."""
+    given = {v: x for v, x in zip(equation.invars, operands, strict=True) if not isinstance(v, Literal)}
+    single = jaxpr.replace(constvars=[], invars=list(given), outvars=equation.outvars, eqns=[equation])
+    return list(jax.core.eval_jaxpr(single, [], *given.values()))
 
 
 def as_plain_call(equation: Any, program: Any) -> Any:

@@ -7,7 +7,7 @@ constants in its own derivatives are wide too. Each custom rule becomes one that
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from typing import Any
 
@@ -18,17 +18,26 @@ from jax.extend.core import Literal
 
 from ruletest._backend import Array, Flat
 from ruletest._errors import Unsupported
+from ruletest._proofs import Proof
 
-from ._internals import CALLS, function_of_rule, is_program, program_parts
+from ._internals import (
+    CALLS,
+    OPAQUE,
+    bind_alone,
+    enable_x64,
+    function_of_rule,
+    has_reverse_rule_only,
+    is_program,
+    program_parts,
+)
 
 WIDER: dict[Any, Any] = {jnp.dtype(name): np.dtype("float64") for name in ("float16", "bfloat16", "float32")}
 WIDER[np.dtype("complex64")] = np.dtype("complex128")
-# What these compute is hidden from the program, so they keep the dtypes that they were traced with.
-OPAQUE = frozenset({"bitcast_convert_type", "ffi_call", "io_callback", "pallas_call", "pure_callback"})
 
 
 def widened(f: Flat, dtypes: Sequence[str], tracing: Callable[[], AbstractContextManager[object]]) -> Flat:
     """The function is traced once, with inputs of those dtypes and inside `tracing`."""
+    PROOF.require()
 
     @cache
     def compiled(shapes: tuple[tuple[int, ...], ...]) -> Flat:
@@ -67,7 +76,7 @@ def _apply(jaxpr: Any, equation: Any, operands: list[Array]) -> Sequence[Array]:
         return _rule(jaxpr, equation)(*operands)
     if primitive.name in CALLS - {"scan"}:
         return _evaluate(*program_parts(next(filter(is_program, parameters.values()))), operands)
-    if primitive.name in OPAQUE:
+    if primitive.name in OPAQUE:  # It keeps the dtypes that it was traced with.
         dtypes = [variable.aval.dtype for variable in equation.invars]
         if any(dtype in WIDER and dtype.itemsize < 4 for dtype in dtypes):
             raise Unsupported(f"{primitive.name} computes in 16 bits")
@@ -101,7 +110,7 @@ def _rule(jaxpr: Any, equation: Any) -> Callable[..., Sequence[Array]]:
 
     def original(xs: Sequence[Array], *moving: Array) -> tuple[list[Array], list[Array]]:
         given = dict(zip(floating, moving, strict=True))
-        ys = _alone(jaxpr, equation, [given.get(i, x) for i, x in enumerate(xs)])
+        ys = bind_alone(jaxpr, equation, [given.get(i, x) for i, x in enumerate(xs)])
         return [ys[j] for j in results], ys
 
     def wide(f: Callable[..., list[Array]], direction_kinds: list[Any], xs: Any, directions: Any) -> list[Array]:
@@ -132,7 +141,7 @@ def _rule(jaxpr: Any, equation: Any) -> Callable[..., Sequence[Array]]:
         gradients = dict(zip(floating, pulled, strict=True))
         return tuple(gradients.get(i) for i in range(len(xs)))
 
-    if "vjp" in f"{equation.primitive.name} {type(equation.params.get('_prim'))}".lower():
+    if has_reverse_rule_only(equation):
         reverse = jax.custom_vjp(primal)
         reverse.defvjp(forward, backward)
         return reverse
@@ -141,8 +150,16 @@ def _rule(jaxpr: Any, equation: Any) -> Callable[..., Sequence[Array]]:
     return both_modes
 
 
-def _alone(jaxpr: Any, equation: Any, operands: Sequence[Array]) -> list[Array]:
-    """Apply one equation of a program as it stands."""
-    given = {v: x for v, x in zip(equation.invars, operands, strict=True) if not _is_literal(v)}
-    single = jaxpr.replace(constvars=[], invars=list(given), outvars=equation.outvars, eqns=[equation])
-    return list(jax.core.eval_jaxpr(single, [], *given.values()))
+def _known_case() -> bool:
+    """A rule in bfloat16 whose pullback takes a cosine. Its widened gradient must too, and have no narrow array."""
+    rule = jax.custom_vjp(lambda x: x.astype("bfloat16") * 2)
+    rule.defvjp(
+        lambda x: (rule(x), x), lambda x, cotangent: (jnp.cos(x.astype("bfloat16") * cotangent).astype(x.dtype),)
+    )
+    with enable_x64(True):
+        wide = widened(lambda xs: [rule(*xs)], ["float32"], nullcontext)
+        text = str(jax.make_jaxpr(jax.grad(lambda x: wide([x])[0]))(jax.ShapeDtypeStruct((), "float64")))
+    return " cos " in text and "f64" in text and not any(name in text for name in ("bf16[", "f32["))
+
+
+PROOF = Proof("jax", "run a function in float64", _known_case)

@@ -20,9 +20,14 @@ from ._subclasses import has_own_dispatch
 
 
 def copy_call(
-    source: object, fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], admit: Callable[[int], None]
+    source: object,
+    fn: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    admit: Callable[[int], None],
+    on_device: bool,
 ) -> Copy:
-    """No tensor is kept, so the program's memory on its device, and its own count of live tensors, stay the same."""
+    """Unless they are to stay on the device no tensor is kept, so the program's memory there stays the same."""
     is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
     if is_traced or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
         raise Unrecordable("it was being traced")
@@ -38,7 +43,7 @@ def copy_call(
     moves = [torch.is_grad_enabled() and id(x) in direct and getattr(x, "requires_grad", False) for x in graph.leaves]
     # A mode that counts operations, as selective checkpointing does, must not see the copying.
     with torch.no_grad(), unseen_by_modes():
-        dense = {i: (backend.dtype(x), x.device) for i, x in tensors.items() if _is_dense(x)}
+        dense = {i: (backend.dtype(x), x.device) for i, x in tensors.items() if _is_dense(x) and not on_device}
         hosts = [
             np.array(backend.to_host(x))
             if i in dense

@@ -12,18 +12,16 @@ import numpy as np
 import torch
 from array_api_compat import torch as xp
 from numpy.typing import NDArray
-from torch.autograd.function import BackwardCFunction
 
 from ruletest._backend import Array, Device, Flat, Inside, Widened
-from ruletest._numerics.formats import DOUBLE, FORMATS, PERIOD, epsilon
+from ruletest._numerics.formats import PERIOD, epsilon
 
-from ._nodes import nodes
+from ._inside import inside
+from ._internals import is_zero_stand_in
 from ._rounding import repeatable
 from ._subclasses import plain, with_class_of
 from ._widening import widening
 
-# The names of the nodes that only keep or rearrange a gradient end in these.
-NO_ARITHMETIC = ("AccumulateGrad", "CloneBackward0", "TransposeBackward0", "PermuteBackward0", "ViewBackward0")
 INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -34,7 +32,7 @@ class TorchDevice(Device):
         tensor = plain(array).detach()
         if tensor.layout is not torch.strided:  # The gradient of an embedding may be sparse.
             return tensor.to_dense()
-        if tensor._is_zerotensor():  # Forward mode's stand-in for zeros has no memory.
+        if is_zero_stand_in(tensor):
             return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
         return tensor
 
@@ -70,15 +68,7 @@ class TorchDevice(Device):
         return repeatable()
 
     def inside(self, f: Flat, xs: Sequence[Array], outputs: Sequence[Array]) -> Inside:
-        graph = list(nodes(outputs))
-        dtypes = {result.dtype for node in graph for result in node._input_metadata}
-        names = FORMATS.keys() & {str(dtype).removeprefix("torch.") for dtype in dtypes}
-        rules = [node._forward_cls for node in graph if isinstance(node, BackwardCFunction)]
-        control_flow = any(rule.__module__.startswith("torch._higher_order_ops") for rule in rules)
-        narrowest = max(sorted(names), key=epsilon, default="float64")
-        steps = [node for node in graph if not node.name().endswith(NO_ARITHMETIC)]
-        is_narrow = bool(rules) or epsilon(narrowest) > DOUBLE
-        return Inside(narrowest, bool(rules), bool(rules) and len(steps) > 1, is_narrow, control_flow)
+        return inside(outputs)
 
     def widenings(self, f: Callable[[bool], Flat], dtypes: Sequence[str], dtype: str) -> Iterator[Widened]:
         callers = getattr(torch, max(dtypes, key=epsilon)).to_real()

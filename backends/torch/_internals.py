@@ -17,6 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.autograd.function import BackwardCFunction
 
 # torch's manual describes dispatch modes and pytrees, but they have no public module.
 from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
@@ -70,10 +71,27 @@ def node_number(node: Any) -> int:
     return int(node._sequence_nr())
 
 
+def result_dtypes(node: Any) -> Iterator[torch.dtype]:
+    """Those of the results of a node's operation, which the graph keeps although it keeps no result."""
+    return (result.dtype for result in node._input_metadata)
+
+
+def function_of(node: Any) -> type | None:
+    """The `Function` that made the node, if one did."""
+    made: type | None = getattr(node, "_forward_cls") if isinstance(node, BackwardCFunction) else None  # noqa: B009
+    return made
+
+
+def is_control_flow(function: type) -> bool:
+    """Whether the `Function` is that of `torch.cond` or its kin, which work only through Dynamo."""
+    return function.__module__.startswith("torch._higher_order_ops")
+
+
 # A node shows its kind only by its name.
 LEAF_NODE = "torch::autograd::AccumulateGrad"
 ONCE_DIFFERENTIABLE_NODE = "torch::autograd::Error"
 OPTIMISED_SCRIPT_NODE = "DifferentiableGraphBackward"
+NODES_WITHOUT_ARITHMETIC = (LEAF_NODE, "CloneBackward0", "PermuteBackward0", "TransposeBackward0", "ViewBackward0")
 
 # Forward mode and torch.func, which have no public way to ask what is under way
 
@@ -165,6 +183,20 @@ def written_parameters(overload: Any) -> dict[int, str]:
     """The positions and names of the arguments that an operator declares it writes to."""
     parameters = enumerate(overload._schema.arguments)
     return {i: each.name for i, each in parameters if each.alias_info is not None and each.alias_info.is_write}
+
+
+def call_kernel(overload: Any, device: torch.device, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Run an operator's kernel for a device. A plain call would go to the dispatch mode that is active instead."""
+    keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, device.type.upper()))
+    return overload.redispatch(keys, *args, **kwargs)
+
+
+class EagerDispatchMode(TorchDispatchMode):
+    """A mode for use while Dynamo is off. By default the first call of a mode imports Dynamo, which takes seconds."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
 
 
 # Modules

@@ -54,11 +54,21 @@ class Generators:
         self._devices = [(module, module.get_rng_state_all()) for module in _in_use()]
 
     def moved(self) -> bool:
+        if len(_in_use()) > len(self._devices):
+            return True
         return not torch.equal(torch.get_rng_state(), self._cpu) or not all(
             all(map(torch.equal, module.get_rng_state_all(), states)) for module, states in self._devices
         )
 
     def restore(self) -> None:
         torch.set_rng_state(self._cpu)
-        for module, states in self._devices:
-            module.set_rng_state_all(states)
+        self.restore_devices()
+
+    def restore_devices(self) -> None:
+        """cuDNN's recurrent layers keep a state of their own for dropout, which they seed anew only after this."""
+        known = dict(self._devices)
+        for module in _in_use():
+            if module in known:
+                module.set_rng_state_all(known[module])
+            else:  # It has started since, from its first seed.
+                module.manual_seed_all(module.initial_seed())

@@ -29,6 +29,7 @@ from ._internals import in_dual_level
 NO_RULE = re.compile(
     r"derivative for .* (is )?not implemented|no autograd formula|forward[- ]mode (AD|automatic)|forward AD"
     r"|must override the setup_context|does not have vmap support|Batching rule not implemented"
+    r"|cudnn RNN backward can only be called in training mode"
     r"|don't support automatic differentiation|does not support (automatic differentiation|gradients)",
     re.IGNORECASE,
 )

@@ -18,6 +18,7 @@ class Checkpoint:
 
     def __init__(self) -> None:
         self._generators = Generators()
+        self._generators.restore_devices()
         self._tables: list[_SavedTable] = []
         self._tensors: dict[int, _SavedTensor] = {}
         self.open = True  # Modules can be added until the state is first put back.

@@ -117,7 +117,7 @@ def _offer(
         log.called, log.left_out["an argument has no fixed shape"] = True, None
         return None
     with torch.set_grad_enabled(grad_enabled):
-        copy = log.copy(lambda admit: copy_call(source, *parts(source, args, kwargs), admit))
+        copy = log.copy(lambda admit: copy_call(source, *parts(source, args, kwargs), admit, log.recorder.on_device))
     return partial(log.keep, kind, differentiated, copy)
 
 

@@ -10,11 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ruletest._errors import Unsupported
+from ruletest._proofs import Proof
 
 from ._compile import eagerly
+from ._internals import EagerDispatchMode, call_kernel, written_parameters
 
 aten = torch.ops.aten
 HALVES = (torch.float16, torch.bfloat16)
@@ -31,6 +32,7 @@ FILLERS = (aten.uniform_, aten.normal_, aten.exponential_)
 @contextmanager
 def widening(callers: torch.dtype, wide: torch.dtype) -> Iterator[None]:
     """`callers` is the dtype that the function's arguments had."""
+    PROOF.require()
     default = torch.get_default_dtype()
     torch.set_default_dtype(WIDER[wide].get(default, default))
     try:
@@ -51,20 +53,15 @@ def _widened(value: Any, wider: Mapping[torch.dtype, torch.dtype]) -> Any:
 @cache
 def _written(operator: Any) -> frozenset[int | str]:
     """The positions and names of the arguments that an operator writes to."""
-    arguments = enumerate(operator._schema.arguments)
-    return frozenset(key for i, a in arguments if a.alias_info and a.alias_info.is_write for key in (i, a.name))
+    return frozenset(key for pair in written_parameters(operator).items() for key in pair)
 
 
-class _Operators(TorchDispatchMode):
+class _Operators(EagerDispatchMode):
     """It acts below autograd, and so reaches the bodies of custom rules and every backward pass."""
 
     def __init__(self, callers: torch.dtype, wide: torch.dtype, default: torch.dtype) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._callers, self._wide, self._default, self._wider = callers, wide, default, WIDER[wide]
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, wider = kwargs or {}, self._wider
@@ -102,9 +99,8 @@ class _Operators(TorchDispatchMode):
         tensor = next((value for value in args if isinstance(value, Tensor)), None)
         if tensor is None or tensor.is_meta:
             return operator(*args, **kwargs)
-        key = getattr(torch._C.DispatchKey, tensor.device.type.upper())
         with self:
-            return operator.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
+            return call_kernel(operator, tensor.device, args, kwargs)
 
 
 class _Functions(TorchFunctionMode):
@@ -125,3 +121,20 @@ class _Functions(TorchFunctionMode):
             args = [_widened(value, wider) for value in args]
             kwargs = {name: _widened(value, wider) for name, value in kwargs.items()}
         return func(*args, **kwargs)
+
+
+def _known_case() -> bool:
+    """A rule that casts to bfloat16 on both passes, and so would lose the last digit of its argument and cotangent."""
+
+    class Rounding(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.bfloat16() * 1)
+        backward = staticmethod(lambda ctx, cotangent: cotangent.bfloat16() * 1)
+
+    x = torch.tensor(1 + 2.0**-40, dtype=torch.float64, device="cpu", requires_grad=True)
+    with _Functions(torch.float32, torch.float64), _Operators(torch.float32, torch.float64, torch.float32):
+        y = Rounding.apply(x)  # type: ignore[no-untyped-call]
+        (gradient,) = torch.autograd.grad(y, x, x.detach())
+    return float(y.detach()) == float(gradient) == float(x.detach())
+
+
+PROOF = Proof("torch", "run a function in float64", _known_case)

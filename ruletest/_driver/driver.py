@@ -136,12 +136,8 @@ def _examine(target: Target, names: Sequence[str], left_out: dict[str, str], pro
         except DeviceLost as error:
             lost, details = True, {"raised": DeviceLost.__name__, "dtype": target.dtype, "mode": error.mode}
             results = [result_of(case, check.name, Status.ERROR, str(error), **details)]
-        except (
-            Raised,
-            OutOfTime,
-            MemoryError,
-            InternalError,
-        ) as error:  # This came up while a waiver was being earned.
+        except (Raised, OutOfTime, MemoryError, InternalError) as error:
+            # This came up while a waiver was being earned.
             status, reason, raised = of_exception(error, Experiment(list), required=True)
             results = [result_of(case, check.name, status, reason, raised=raised, dtype=target.dtype)]
         if check.name in MODES:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 import tomllib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -13,12 +13,14 @@ from importlib.resources import files
 from typing import Any
 
 from .. import _registry
-from .._driver import Examination, isolated, open_target
-from .._errors import InternalError, Untestable
-from .._evaluator import MODES, Case
-from .._guard import OutOfTime, Raised, attempt
+from .._checks import Target
+from .._driver import Examination
+from .._errors import InternalError
+from .._evaluator import Case
+from .._references.directional import is_large, is_network
 from .._results import Result, Status
 from .._watching import Log, Recorder, Rule, Unrecordable
+from .inside import watch_one_call
 from .recorded import copies, examine_copy
 
 LONGEST = 30.0  # The search ends after so many seconds, because the verdict does not depend on it.
@@ -29,44 +31,34 @@ IN_COMPANY = ("mutation", "layout", "repeat")
 def blamed(case: Case, found: Examination, deadline: float) -> Examination:
     """The examination, in which the first failure names its cause, if that is a call that fails by itself too."""
     failures = [result for result in found.results if result.status is Status.FAIL and not result.warnings]
-    if not failures or case.surrogate or case.backend.rules_applied is not None:
+    if not failures or not found.target or case.surrogate or case.backend.rules_applied is not None:
         return found
     deadline, failed = min(deadline, time.monotonic() + LONGEST), list(dict.fromkeys(r.check for r in failures))
     try:
-        causes = _causes(case, failures[0].mode, failed, deadline)
+        causes = _causes(found.target, failures[0].mode, failed, deadline)
     except InternalError as error:  # The failure stands without its cause.
         causes = [f"No blame: {error}."]
     first = replace(failures[0], reason="\n".join([failures[0].reason, *causes]))
     return replace(found, results=[first if result is failures[0] else result for result in found.results])
 
 
-def _causes(case: Case, mode: str, failed: Sequence[str], deadline: float) -> list[str]:
-    rules, built_ins = _watch_one_call(case, mode)
+def _causes(target: Target, mode: str, failed: Sequence[str], deadline: float) -> list[str]:
+    """Built-ins are many in a network, and slow to check on an engine that compiles. There only known faults count."""
+    case, every = (
+        target.case,
+        not (target.backend.compiles_each_shape or is_network(target.own) or is_large(target.own)),
+    )
+    recorders = (
+        Recorder(lambda rule: not rule.module.startswith("ruletest."), most_plain_calls=0, on_device=True),
+        Recorder(lambda rule: every or bool(_known(rule)), most_plain_calls=0, on_device=True),
+    )
+    watch_one_call(target, "forward" if mode == "forward" else "reverse", *recorders)
+    rules, built_ins = (list(recorder.logs.values()) for recorder in recorders)
     rounds = ((rules, failed), (built_ins, failed), (rules, [check for check in IN_COMPANY if check not in failed]))
     for logs, checks in rounds:
         if causes := [words for log in logs if checks for words in _cause(case, log, checks, deadline)]:
             return causes
     return []
-
-
-def _watch_one_call(case: Case, mode: str) -> tuple[list[Log], list[Log]]:
-    """A built-in of an engine that compiles is dear to check, so there only those with a known fault are."""
-    backend = case.backend
-    rules = Recorder(lambda rule: not rule.module.startswith("ruletest."), most_plain_calls=0)
-    built_ins = Recorder(lambda rule: not backend.compiles_each_shape or bool(_known(rule)), most_plain_calls=0)
-
-    def watched(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        with backend.watch(rules, built_ins):
-            return fn(*args, **kwargs)
-
-    with isolated(case) as runtime, suppress(Raised, Untestable, OutOfTime, MemoryError):
-        target = open_target(case, runtime)[0]
-        evaluator = target.own.computing(target.function.flat(around=watched))
-        chosen = next((each for each in MODES if each == mode), MODES[-1])
-        attempt(lambda: evaluator.measure(chosen, target.own.directions(chosen)))
-    if fault := rules.faults.get(backend.name):
-        raise InternalError(fault)
-    return list(rules.logs.values()), list(built_ins.logs.values())
 
 
 def _cause(case: Case, log: Log, checks: Sequence[str], deadline: float) -> Iterator[str]:

@@ -14,6 +14,7 @@ from typing import Any
 
 from .._checks import Target
 from .._driver import Examination, isolated
+from .._errors import InternalError
 from .._evaluator import MODES, Mode
 from .._guard import OutOfTime, attempt
 from .._numerics.formats import DOUBLE, epsilon
@@ -23,6 +24,8 @@ from .recorded import copies, examine_copy
 
 
 def watch_one_call(target: Target, mode: Mode, rules: Recorder, built_ins: Recorder | None = None) -> None:
+    """Raises `InternalError` if the engine's rules cannot be watched."""
+
     def watched(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         with target.backend.watch(rules, built_ins):
             return fn(*args, **kwargs)
@@ -35,6 +38,8 @@ def watch_one_call(target: Target, mode: Mode, rules: Recorder, built_ins: Recor
 
     with isolated(target.case, target.own.runtime), suppress(OutOfTime, MemoryError):
         attempt(linearise if mode == "reverse" else lambda: evaluator.measure(mode, target.own.directions(mode)))
+    if fault := rules.faults.get(target.backend.name):
+        raise InternalError(fault)
 
 
 def is_custom(rule: Rule) -> bool:
@@ -49,9 +54,12 @@ def with_rules_alone(found: Examination, deadline: float) -> Examination:
         return found
     if max(epsilon(target.dtype), epsilon(target.survey.inside.narrowest)) == DOUBLE:
         return found
-    rules = Recorder(is_custom, most_bytes=math.inf, most_plain_calls=0)
-    watch_one_call(target, next(mode for mode in MODES if mode == passed[-1].check), rules)
+    rules = Recorder(is_custom, most_bytes=math.inf, most_plain_calls=0, on_device=True)
     failures: dict[str, Result] = {}
+    try:
+        watch_one_call(target, "reverse" if any(result.check == "reverse" for result in passed) else "forward", rules)
+    except InternalError as error:
+        failures = {result.check: replace(result, status=Status.ERROR, reason=f"{error}.") for result in passed}
     for log in rules.logs.values():
         failures = _failures(target, log, [result.check for result in passed], deadline) | failures
 
@@ -60,7 +68,7 @@ def with_rules_alone(found: Examination, deadline: float) -> Examination:
             return result
         return replace(
             result,
-            status=Status.FAIL,
+            status=failure.status,
             reason=failure.reason,
             evidence=failure.evidence,
             resolution=None,
