@@ -74,7 +74,8 @@ class JaxDevice(Device):
         """Traced in float64, a function has exact constants. Traced as it is called, it has the caller's branches."""
         if dtype == "float64":
             as_called = partial(enable_x64, _has_x64())
-            yield Widened(_widening.widened(f(True), list(map(widened, dtypes)), self._float64), self._float64)
+            wide = _widening.widened(f(True), list(map(widened, dtypes)), self._float64, as_called=False)
+            yield Widened(wide, self._float64)
             yield Widened(_widening.widened(f(False), dtypes, as_called), self._float64)
 
 

@@ -30,13 +30,19 @@ from ._internals import (
     is_program,
     program_parts,
 )
+from ._jaxprs import draws
 
 WIDER: dict[Any, Any] = {jnp.dtype(name): np.dtype("float64") for name in ("float16", "bfloat16", "float32")}
 WIDER[np.dtype("complex64")] = np.dtype("complex128")
 
 
-def widened(f: Flat, dtypes: Sequence[str], tracing: Callable[[], AbstractContextManager[object]]) -> Flat:
-    """The function is traced once, with inputs of those dtypes and inside `tracing`."""
+def widened(
+    f: Flat, dtypes: Sequence[str], tracing: Callable[[], AbstractContextManager[object]], as_called: bool = True
+) -> Flat:
+    """The function is traced once, with inputs of those dtypes and inside `tracing`.
+
+    One that draws random numbers has the caller's draws only if it is traced `as_called`.
+    """
     PROOF.require()
 
     @cache
@@ -44,6 +50,8 @@ def widened(f: Flat, dtypes: Sequence[str], tracing: Callable[[], AbstractContex
         with tracing():
             program = jax.make_jaxpr(lambda *xs: f(xs))(*map(jax.ShapeDtypeStruct, shapes, dtypes))
         jaxpr, constants = program_parts(program)
+        if not as_called and draws(jaxpr):
+            raise Unsupported("a key gives other numbers in float64")
         return partial(jax.jit(partial(_evaluate, jaxpr)), constants)
 
     return lambda xs: compiled(tuple(x.shape for x in xs))(list(xs))

@@ -15,6 +15,7 @@ from .._evaluator.widening import retyped
 from .._numerics.formats import epsilon
 from .._numerics.tolerances import coarsest_pass
 from .._references import Truth
+from .._results import Level
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,14 +114,22 @@ def customary_bounds(least: float, greatest: float) -> tuple[float, float]:
 
 
 def _fenced(function: FlatFunction, inputs: tuple[Leaf, ...], point: list[Stored], space: Space) -> tuple[Leaf, ...]:
-    """The inputs with the bounds of a spec's domains, or with customary ones where a failed assertion is fatal."""
+    """The inputs with the bounds of a spec's domains, or with customary ones where a failed assertion is fatal.
+
+    From inside, a wrong slope on the very edge looks like a subgradient. So above `quick` a point on the edge is
+    not fenced if it lies on the host, where a refusal costs nothing.
+    """
     device, parameters, fenced = function.backend.device, None, []
+    is_quick = function.case.options.level is Level.QUICK
     for index, (leaf, x, bounds) in enumerate(zip(inputs, point, function.by_input(function.case.bounds), strict=True)):
-        if leaf.size and not leaf.complex:
-            if bounds is None and device and leaf.like is not None and device.is_accelerator(leaf.like):
+        is_fatal = device and leaf.like is not None and device.is_accelerator(leaf.like)
+        if leaf.size and not leaf.complex and (bounds or is_fatal):
+            least, greatest = space.ends(x)
+            if bounds is None:
                 parameters = function.parameters() if parameters is None else parameters
-                bounds = None if index in parameters else customary_bounds(*space.ends(x))
-            if bounds and (bounded := replace(leaf, bounds=bounds)).admits(*space.ends(x)):
-                leaf = bounded
+                bounds = None if index in parameters else customary_bounds(least, greatest)
+            if bounds and (is_fatal or is_quick or (least not in bounds and greatest not in bounds)):
+                bounded = replace(leaf, bounds=bounds)
+                leaf = bounded if bounded.admits(least, greatest) else leaf
         fenced.append(leaf)
     return tuple(fenced)
