@@ -32,14 +32,14 @@ from ._internals import (
 )
 from ._jaxprs import draws
 
+Setting = Callable[[], AbstractContextManager[object]]  # The user's code, that of its rules too, is traced inside this.
+
 WIDER: dict[Any, Any] = {jnp.dtype(name): np.dtype("float64") for name in ("float16", "bfloat16", "float32")}
 WIDER[np.dtype("complex64")] = np.dtype("complex128")
 
 
-def widened(
-    f: Flat, dtypes: Sequence[str], tracing: Callable[[], AbstractContextManager[object]], as_called: bool = True
-) -> Flat:
-    """The function is traced once, with inputs of those dtypes and inside `tracing`.
+def widened(f: Flat, dtypes: Sequence[str], tracing: Setting, as_called: bool = True) -> Flat:
+    """The function is traced once, with inputs of those dtypes.
 
     One that draws random numbers has the caller's draws only if it is traced `as_called`.
     """
@@ -52,7 +52,7 @@ def widened(
         jaxpr, constants = program_parts(program)
         if not as_called and draws(jaxpr):
             raise Unsupported("a key gives other numbers in float64")
-        return partial(jax.jit(partial(_evaluate, jaxpr)), constants)
+        return partial(jax.jit(partial(_evaluate, tracing, jaxpr)), constants)
 
     return lambda xs: compiled(tuple(x.shape for x in xs))(list(xs))
 
@@ -66,51 +66,51 @@ def _is_literal(variable: object) -> bool:
     return isinstance(variable, Literal)
 
 
-def _evaluate(jaxpr: Any, constants: Sequence[Array], arguments: Sequence[Array]) -> list[Array]:
+def _evaluate(tracing: Setting, jaxpr: Any, constants: Sequence[Array], arguments: Sequence[Array]) -> list[Array]:
     values = dict(zip((*jaxpr.constvars, *jaxpr.invars), map(_wide, (*constants, *arguments)), strict=True))
 
     def read(variable: Any) -> Array:
         return _wide(np.asarray(variable.val, variable.aval.dtype)) if _is_literal(variable) else values[variable]
 
     for equation in jaxpr.eqns:
-        results = _apply(jaxpr, equation, [read(variable) for variable in equation.invars])
+        results = _apply(tracing, jaxpr, equation, [read(variable) for variable in equation.invars])
         values.update(zip(equation.outvars, map(_wide, results), strict=True))
     return [read(variable) for variable in jaxpr.outvars]
 
 
-def _apply(jaxpr: Any, equation: Any, operands: list[Array]) -> Sequence[Array]:
+def _apply(tracing: Setting, jaxpr: Any, equation: Any, operands: list[Array]) -> Sequence[Array]:
     primitive, parameters = equation.primitive, equation.params
     if function_of_rule(equation) is not None:
-        return _rule(jaxpr, equation)(*operands)
+        return _rule(tracing, jaxpr, equation)(*operands)
     if primitive.name in CALLS - {"scan"}:
-        return _evaluate(*program_parts(next(filter(is_program, parameters.values()))), operands)
+        return _evaluate(tracing, *program_parts(next(filter(is_program, parameters.values()))), operands)
     if primitive.name in OPAQUE:  # It keeps the dtypes that it was traced with.
         dtypes = [variable.aval.dtype for variable in equation.invars]
         if any(dtype in WIDER and dtype.itemsize < 4 for dtype in dtypes):
             raise Unsupported(f"{primitive.name} computes in 16 bits")
         operands = [x.astype(dtype) if dtype in WIDER else x for x, dtype in zip(operands, dtypes, strict=True)]
     else:
-        parameters = {name: _parameter(value) for name, value in parameters.items()}
+        parameters = {name: _parameter(tracing, value) for name, value in parameters.items()}
     results = primitive.bind(*operands, **parameters)
     return results if primitive.multiple_results else [results]
 
 
-def _parameter(value: Any) -> Any:
+def _parameter(tracing: Setting, value: Any) -> Any:
     """A dtype is widened, and the body of a loop or a branch is traced again."""
     if isinstance(value, np.dtype):
         return WIDER.get(value, value)
     if isinstance(value, tuple) and any(map(is_program, value)):
-        members = map(_parameter, value)
-        return value._make(members) if hasattr(value, "_make") else tuple(members)
+        members = [_parameter(tracing, member) for member in value]
+        return tuple(members) if type(value) is tuple else type(value)(*members)
     if not is_program(value):
         return value
     jaxpr, constants = program_parts(value)
     kinds = [x.aval.update(dtype=WIDER[x.aval.dtype]) if x.aval.dtype in WIDER else x.aval for x in jaxpr.invars]
-    program = jax.make_jaxpr(lambda *xs: _evaluate(jaxpr, constants, xs))(*kinds)
+    program = jax.make_jaxpr(lambda *xs: _evaluate(tracing, jaxpr, constants, xs))(*kinds)
     return program if jaxpr is not value else program_parts(program)[0]
 
 
-def _rule(jaxpr: Any, equation: Any) -> Callable[..., Sequence[Array]]:
+def _rule(tracing: Setting, jaxpr: Any, equation: Any) -> Callable[..., Sequence[Array]]:
     """The wide twin of a call of a custom rule. Its derivative is the widened trace of the rule's own."""
     kinds = [variable.aval for variable in equation.invars]
     floating = [i for i, kind in enumerate(kinds) if jnp.issubdtype(kind.dtype, jnp.inexact)]
@@ -122,11 +122,12 @@ def _rule(jaxpr: Any, equation: Any) -> Callable[..., Sequence[Array]]:
         return [ys[j] for j in results], ys
 
     def wide(f: Callable[..., list[Array]], direction_kinds: list[Any], xs: Any, directions: Any) -> list[Array]:
-        program = jax.make_jaxpr(f)(kinds, direction_kinds)
-        return _evaluate(*program_parts(program), [*xs, *directions])
+        with tracing():
+            program = jax.make_jaxpr(f)(kinds, direction_kinds)
+        return _evaluate(tracing, *program_parts(program), [*xs, *directions])
 
     def primal(*xs: Array) -> list[Array]:
-        return _evaluate(*program_parts(function_of_rule(equation)), xs)
+        return _evaluate(tracing, *program_parts(function_of_rule(equation)), xs)
 
     def push(xs: list[Array], tangents: list[Array]) -> list[Array]:
         _, pushed, ys = jax.jvp(partial(original, xs), [xs[i] for i in floating], tangents, has_aux=True)

@@ -252,6 +252,11 @@ def _compiled_branches(module: Any) -> Branches:
 # Dynamo, whose public interface imports it, which takes seconds, and can only reset all of the user's code at once
 
 
+def inductor_settings() -> Any:
+    """None until Inductor is imported."""
+    return sys.modules.get("torch._inductor.config")
+
+
 def dynamo_is_loaded() -> bool:
     return "torch._dynamo" in sys.modules
 

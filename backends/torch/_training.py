@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -19,7 +18,7 @@ from ruletest._errors import Unsupported, quote
 from ruletest._training import Parameters, Training
 
 from ._compile import eagerly
-from ._internals import base_of, tree_leaves
+from ._internals import base_of, inductor_settings, tree_leaves
 from ._nodes import leaves, nodes
 from ._refusals import arose_in_rule, needs_whole_backward
 from ._subclasses import on_plain_tensors, plain, with_class_of
@@ -76,7 +75,7 @@ class TorchTraining(Training):
         )
         flags: Any = deterministic
         # That setting is also the one of Inductor, once it is imported.
-        inductor: Any = sys.modules.get("torch._inductor.config")
+        inductor: Any = inductor_settings()
         for_inductor = getattr(inductor, "deterministic", None)
         filled, flags.fill_uninitialized_memory = flags.fill_uninitialized_memory, True
         torch.use_deterministic_algorithms(True, warn_only=lenient or not mode)

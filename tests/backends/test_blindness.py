@@ -92,9 +92,9 @@ def test_a_rule_that_cannot_be_set_aside_is_not_its_own_yardstick(sabotage, path
     with pytest.raises(InternalError, match="cannot set custom rules aside") as raised:
         _registry.owner(x).without_rules(lambda xs: [rule(*xs)])([x])
     assert release in str(raised.value)
-    # The sum rounds, so judging it takes a yardstick.
+    # The power magnifies the rounding, so judging it takes a yardstick.
     weights = x.detach().repeat(64, 1) / 3 if torch.is_tensor(x) else jax.numpy.tile(x, (64, 1)) / 3
-    assert release in errors(ruletest.examine(lambda x: rule(x) * weights, (x,), only=("reverse", "precision")))
+    assert release in errors(ruletest.examine(lambda x: (rule(x) * weights) ** 9, (x,), only=("reverse", "precision")))
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,8 @@ def test_a_recursion_of_ruletests_is_not_the_users_exception(monkeypatch):
     endless = eval("lambda program, change: _rewritten(program)", vars(bypass))
     monkeypatch.setattr(bypass, "with_equations", endless)
     x, weights = (jax.numpy.linspace(0.5, 1.5, 512).astype("bfloat16").reshape(64, 8)[part] for part in (0, ...))
-    report = ruletest.examine(lambda x: x * weights, (x,), only=("reverse", "precision"))
+    rule, _ = scaling("jax", 2)
+    report = ruletest.examine(lambda x: (rule(x) * weights) ** 9, (x,), only=("reverse", "precision"))
     assert "fault of its own" in errors(report) and "RecursionError" in errors(report)
 
 

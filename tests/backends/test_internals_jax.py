@@ -110,3 +110,26 @@ def test_a_debug_callback_has_one_effect():
 @pytest.mark.parametrize(("stated", "meant"), [(None, 2e-3), (0.5, 0.5), ({np.float32: 0.25}, 0.25)])
 def test_the_tolerances_of_check_grads(stated, meant):
     assert internals.gradient_tolerance(stated, np.dtype("float32")) == meant
+
+
+def test_an_equation_tells_whose_rule_it_calls_and_in_which_mode():
+    reverse, both = jax.custom_vjp(lambda x: 2 * x), jax.custom_jvp(lambda x: 2 * x)
+    reverse.defvjp(lambda x: (2 * x, None), lambda _, w: (2 * w,))
+    both.defjvps(lambda t, y, x: 2 * t)
+    calls = [equations(rule, ONE)[0] for rule in (reverse, both, jax.nn.relu)]
+    assert [internals.has_reverse_rule_only(call) for call in calls] == [True, False, False]
+    assert [internals.is_built_in(internals.function_of_rule(call)) for call in calls] == [False, False, True]
+
+
+def test_one_equation_can_be_applied_alone_and_keeps_its_rule():
+    rule = jax.custom_jvp(lambda x: 2 * x)
+    rule.defjvps(lambda t, y, x: 5 * t)
+    jaxpr = internals.program_parts(jax.make_jaxpr(lambda x: rule(jnp.sin(x)))(ONE))[0]
+    assert jax.jvp(lambda x: internals.bind_alone(jaxpr, jaxpr.eqns[1], [x])[0], (ONE,), (ONE,)) == (2, 5)
+
+
+def test_a_callback_and_a_bitcast_are_opaque():
+    def f(x):
+        return jax.lax.bitcast_convert_type(jax.pure_callback(np.sin, jax.ShapeDtypeStruct((), "float32"), x), "int32")
+
+    assert {equation.primitive.name for equation in equations(f, ONE)} < internals.OPAQUE

@@ -270,3 +270,41 @@ def test_gradchecks_own_tests_of_conventions_pass_and_fail(x):
         test(right)
         with pytest.raises((GradcheckError, ValueError)):
             test(wrong)
+
+
+def test_a_node_tells_its_function_and_the_dtypes_of_its_results(x):
+    assert internals.function_of(Double.apply(x).grad_fn) is Double
+    assert internals.function_of(x.sin().grad_fn) is None
+    assert list(internals.result_dtypes(x.bfloat16().grad_fn)) == [torch.bfloat16]
+
+
+def test_the_nodes_without_arithmetic_have_these_names(x):
+    matrix = x.view(1, 3)
+    nodes = [matrix.grad_fn.next_functions[0][0], x.clone().grad_fn, matrix.permute(1, 0).grad_fn]
+    nodes += [matrix.transpose(0, 1).grad_fn, matrix.grad_fn]
+    assert tuple(node.name() for node in nodes) == internals.NODES_WITHOUT_ARITHMETIC
+
+
+def test_the_function_of_cond_is_control_flow():
+    from torch._higher_order_ops.cond import CondAutogradOp
+
+    assert [internals.is_control_flow(each) for each in (CondAutogradOp, Double)] == [True, False]
+
+
+def test_a_mode_can_run_the_kernel_of_a_custom_operator_and_see_inside_it():
+    @torch.library.custom_op("internals::sine", mutates_args=())
+    def sine(x: torch.Tensor) -> torch.Tensor:
+        return x.sin()
+
+    class Inside(internals.EagerDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            seen.append(func)
+            if func is not torch.ops.internals.sine.default:
+                return func(*args, **(kwargs or {}))
+            with self:
+                return internals.call_kernel(func, args[0].device, args, kwargs or {})
+
+    seen, ones = [], torch.ones(2)
+    with Inside():
+        sine(ones)
+    assert seen[:2] == [torch.ops.internals.sine.default, torch.ops.aten.sin.default]

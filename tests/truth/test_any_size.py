@@ -1,0 +1,87 @@
+"""A network's arrays stay where they lie, its cost does not grow with its size, and its verdict comes first."""
+
+import pytest
+
+import ruletest
+from ruletest._evaluator import Runtime
+from ruletest._guard import OutOfTime
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+
+
+class Norm(nn.Module):
+    """It computes in float32, as the norms of published transformers do."""
+
+    def __init__(self, is_cut=False):
+        super().__init__()
+        self.is_cut = is_cut
+
+    def forward(self, h):
+        power = h.float().square().mean(-1, keepdim=True)
+        return (h.float() * (power.detach() if self.is_cut else power).rsqrt()).to(h.dtype)
+
+
+class Experts(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.router, self.experts = nn.Linear(width, 3), nn.ModuleList(nn.Linear(width, width) for _ in range(3))
+
+    def forward(self, h):
+        weights, chosen = self.router(h).softmax(-1).max(-1, keepdim=True)
+        return sum(weights * (chosen == k) * expert(h) for k, expert in enumerate(self.experts))
+
+
+LAYERS = {
+    "smooth": lambda width: nn.SiLU(),
+    "ReLU": lambda width: nn.ReLU(),
+    "dropout": lambda width: nn.Dropout(0.2),
+    "pooling": lambda width: nn.MaxPool1d(3, 1, 1),
+    "batch norm": nn.BatchNorm1d,
+    "experts": Experts,
+}
+
+
+def network(width, layer="smooth", is_cut=False):
+    torch.manual_seed(0)
+    blocks = [each for _ in range(4) for each in (nn.Linear(width, width), LAYERS[layer](width))]
+    return nn.Sequential(*blocks, Norm(is_cut), nn.Linear(width, 4)), (torch.randn(12, width),)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_ordinary_layers_pass_and_hide_no_fault(layer):
+    assert ruletest.check(*network(96, layer), level="quick").evaluations < 60
+    assert ruletest.examine(*network(96, layer, is_cut=True), level="quick").verdict == "fail"
+
+
+def test_the_calls_do_not_grow_with_the_size():
+    small, large = (ruletest.check(*network(width), level="quick").evaluations for width in (80, 400))
+    assert large <= small + 4
+
+
+def test_no_whole_array_of_a_right_network_comes_to_the_host(monkeypatch):
+    sizes, to_numpy = [], torch.Tensor.numpy
+
+    def counted(tensor, **options):
+        sizes.append(tensor.numel())
+        return to_numpy(tensor, **options)
+
+    monkeypatch.setattr(torch.Tensor, "numpy", counted)
+    ruletest.check(*network(256), level="quick")
+    assert 0 < max(sizes) < 256 * 256 / 8
+
+
+@pytest.mark.parametrize("width", [8, 96])
+def test_a_budget_cuts_the_explanation_and_keeps_the_verdict(width, monkeypatch):
+    """The budget here counts calls, so that the machine's load does not matter."""
+    most, running = 2 * ruletest.check(*network(width), level="quick").evaluations, Runtime.running
+
+    def limited(runtime, *args):
+        if runtime.calls >= most:
+            raise OutOfTime
+        return running(runtime, *args)
+
+    monkeypatch.setattr(Runtime, "running", limited)
+    report = ruletest.examine(*network(width, is_cut=True), level="quick", budget=1000)
+    assert report.verdict == "fail"
+    assert most <= report.evaluations <= most + 1

@@ -1,0 +1,52 @@
+"""What a pass means: it is fine enough, it covers what was asked for, and no call left the function's domain."""
+
+import numpy as np
+import pytest
+
+import ruletest
+
+torch = pytest.importorskip("torch")
+
+X = np.linspace(0.1, 1.0, 5)
+
+
+def test_a_pass_is_never_coarser_than_one_percent():
+    reports = [ruletest.examine(lambda x, c=10.0**k: c + np.sin(x), (X,), grad=np.cos) for k in range(10, 17)]
+    assert {report.verdict for report in reports} == {"pass", "inconclusive"}
+    assert all(report.resolution <= 0.01 for report in reports if report)
+
+
+@pytest.mark.parametrize(
+    ("options", "verdict"),
+    [
+        ({}, "pass"),
+        ({"order": 2}, "inconclusive"),
+        ({"require": "higher-order"}, "inconclusive"),
+        ({"only": ("reverse", "higher-order")}, "inconclusive"),
+    ],
+)
+def test_an_undecided_check_warns_unless_it_was_asked_for(options, verdict):
+    """The slope is so large that the curvature is lost in its rounding."""
+    report = ruletest.examine(lambda x: 1e12 * x + x.sin(), (torch.tensor(X, requires_grad=True),), **options)
+    assert "inconclusive" in [result.status for result in report.results if result.check == "higher-order"]
+    assert report.verdict == verdict
+    assert bool(report.warnings) == (verdict == "pass")
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
+@pytest.mark.parametrize("probabilities", [[0.03, 0.4, 0.96], [0.0, 0.4, 1.0]])
+def test_on_an_accelerator_no_call_leaves_the_range_of_probabilities(probabilities, dtype, monkeypatch):
+    from ruletest.backends.torch._device import TorchDevice
+
+    monkeypatch.setattr(TorchDevice, "is_accelerator", lambda self, array: True)
+    outside = []
+
+    def squared_error(w, p):
+        if not torch._C._functorch.is_functorch_wrapped_tensor(p):
+            outside.append(bool(((p < 0) | (p > 1)).any()))
+        return w * (p - 0.3) ** 2
+
+    w, p = (torch.tensor(values, dtype=dtype, requires_grad=True) for values in ([3, -2, 5], probabilities))
+    assert ruletest.examine(squared_error, (w, p)).verdict == "pass"
+    assert outside
+    assert not any(outside)
