@@ -13,7 +13,7 @@ from .differences import Differences
 from .entries import Column
 from .estimates import Estimate
 from .findings import Coverage, Mismatch
-from .formats import Mask, Table, Vector, finite, largest, norms
+from .formats import DOUBLE, Mask, Table, Vector, finite, largest, norms
 from .function import Function, block_max, block_of, expand, starts
 from .quotients import STEP, Quotients
 from .residuals import Derivative, Gradients, LinearMap, Residual, Tangents
@@ -25,6 +25,7 @@ MOST_LEFT_OUT = 4  # Each costs a bisection, so at most this many dominant entri
 MOST_PROBES = 16  # Groups of input blocks are halved only up to this many probes, which bounds the evaluations.
 DROWNED = 64  # A block that is resolved this many times worse than the best of its group is probed again without it.
 GROWTH = 2.0**8  # An entry's step may grow by this factor, and a short step then still leaves it on its side of zero.
+FAR = 4  # The last steps that are tried against rounding are so many times the longest of the others.
 CURVATURE_STEP = 2.0**-8  # This step is long enough to show curvature, yet stays within most domains.
 STATIONARY = 64  # At a stationary point, the second difference is at least this many times the first.
 CLEAR_BEND = 2**14  # A second difference of this many times the noise is more than any cancellation leaves.
@@ -83,6 +84,25 @@ class Refinement:
                 self._probe_entries(left)
         if self.irregular.any():
             kinks.check_ties(self.differences, self.derivative, self._movable(blocks))
+        if self.f.epsilon > DOUBLE and isinstance(self.derivative, Gradients):
+            coarse = blocks & (self._by_block(np.minimum(self.resolution, self.overall))[0] > self.f.coarsest)
+            for block in np.flatnonzero(coarse)[:MOST_PROBES]:
+                self._probe_far(np.arange(blocks.size) == block, self.derivative)
+
+    def _probe_far(self, blocks: Mask, gradients: Gradients) -> None:
+        """Where rounding hides the slope, far steps along the gradient's signs may show it, if the function is straight.
+
+        They may also cross any number of kinks, so they can only sharpen a pass.
+        """
+        f, differences = self.f, self.differences
+        slopes = finite(gradients.matrix()).sum(axis=0)
+        direction = np.copysign(FAR * f.direction(f.scale), slopes) * self._movable(blocks)
+        if direction.any():
+            narrowed = differences.narrowed(direction)
+            estimate = narrowed[0] if narrowed else differences.estimate(direction, long=True)
+            residual, suspect = self._compare(direction, estimate, estimate.smooth)
+            if (estimate.smooth | f.left_out).all() and not suspect.any() and (residual.size > residual.error).all():
+                self._record(direction, blocks, residual)
 
     def coverage(self) -> Coverage:
         resolution, weakest = self._by_block()

@@ -92,9 +92,10 @@ def test_a_rule_that_cannot_be_set_aside_is_not_its_own_yardstick(sabotage, path
     with pytest.raises(InternalError, match="cannot set custom rules aside") as raised:
         _registry.owner(x).without_rules(lambda xs: [rule(*xs)])([x])
     assert release in str(raised.value)
-    # The power magnifies the rounding, so judging it takes a yardstick.
+    # The two terms nearly cancel, so judging it takes a yardstick.
     weights = x.detach().repeat(64, 1) / 3 if torch.is_tensor(x) else jax.numpy.tile(x, (64, 1)) / 3
-    assert release in errors(ruletest.examine(lambda x: (rule(x) * weights) ** 9, (x,), only=("reverse", "precision")))
+    report = ruletest.examine(lambda x: rule(x) * weights - rule(x) * (0.97 * weights), (x,), only=("reverse",))
+    assert release in errors(report)
 
 
 @pytest.mark.parametrize(

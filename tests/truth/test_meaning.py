@@ -30,7 +30,7 @@ def test_an_undecided_check_warns_unless_it_was_asked_for(options, verdict):
     report = ruletest.examine(lambda x: 1e12 * x + x.sin(), (torch.tensor(X, requires_grad=True),), **options)
     assert "inconclusive" in [result.status for result in report.results if result.check == "higher-order"]
     assert report.verdict == verdict
-    assert bool(report.warnings) == (verdict == "pass")
+    assert "`higher-order` could not decide" in report.warnings[0]
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
@@ -50,3 +50,22 @@ def test_on_an_accelerator_no_call_leaves_the_range_of_probabilities(probabiliti
     assert ruletest.examine(squared_error, (w, p)).verdict == "pass"
     assert outside
     assert not any(outside)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_float32_kernel_with_the_rounding_of_tf32_is_resolved_to_one_percent(seed):
+    def ten_bits(x):
+        fraction, exponent = np.frexp(x)
+        return np.ldexp(np.rint(fraction * 2048) / 2048, exponent)
+
+    def product(a, b):
+        if a.dtype != np.float32:
+            raise TypeError("only float32")
+        return ten_bits(a) @ ten_bits(b)
+
+    def verdict(factor):
+        return ruletest.examine(product, args, vjp=lambda a, b, w: (w @ b.T, factor * a.T @ w), level="quick").verdict
+
+    args = tuple(np.random.default_rng(seed).standard_normal((2, 5, 5), np.float32))
+    assert verdict(1) == "pass"
+    assert verdict(1.02) != "pass"
