@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _registry
+from .._checks._target import customary_bounds
 from .._evaluator import Case, FlatFunction
 from .._evaluator.flat import MODULE_ROOT
 from .._evaluator.leaves import laid, strides_like
@@ -107,7 +108,16 @@ class Arguments:
             found[i] = host
         return found
 
-    def changed(self, changes: Sequence[Change], beyond: int | None = None) -> Case:
+    def leaves_its_range(self, changes: Sequence[Change]) -> bool:
+        """Whether an argument that may be meant for probabilities or sizes gets other values than those."""
+        for i, host in self.values(changes).items():
+            if host.dtype.kind == "f" and i not in self.parameters:
+                low, high = customary_bounds(self.hosts[i].min(), self.hosts[i].max())
+                if host.min() < low or host.max() > high:
+                    return True
+        return False
+
+    def changed(self, changes: Sequence[Change], beyond: int | None = None, on_host: bool = False) -> Case:
         """The call with those changes, over fresh arrays. With `beyond`, the memory after each holds that number."""
         case, graph = self.case, copy(self.graph)
         graph.nodes = graph.nodes.copy()
@@ -115,7 +125,7 @@ class Arguments:
             graph.nodes[option.node] = node = copy(graph.nodes[option.node])
             node.children = [value if at == option.position else child for at, child in enumerate(node.children)]
         hosts = self.values(changes)
-        leaves = [self._like(i, hosts[i], beyond) if i in hosts else x for i, x in enumerate(graph.leaves)]
+        leaves = [self._like(i, hosts[i], beyond, on_host) if i in hosts else x for i, x in enumerate(graph.leaves)]
         values = graph.rebuild(leaves)
         unshared = any(self.private.intersection(change.edits) for change in changes)
         return replace(
@@ -126,7 +136,7 @@ class Arguments:
             reference=None if unshared else case.reference,
         )
 
-    def _like(self, index: int, host: Host, beyond: int | None) -> Any:
+    def _like(self, index: int, host: Host, beyond: int | None, on_host: bool) -> Any:
         """The values as an array of the leaf's engine, dtype, device and order of axes."""
         leaf = self.graph.leaves[index]
         if (owner := _registry.owner(leaf)) is None or isinstance(leaf, np.generic):
@@ -134,7 +144,7 @@ class Arguments:
         if beyond is not None:
             memory = np.append(host, np.full(OVERRUN * host.size, beyond, host.dtype))
             return owner.from_host(memory, owner.dtype(leaf), leaf)[: host.size].reshape(host.shape)
-        return owner.from_host(laid(host, strides_like(leaf, host.shape)), owner.dtype(leaf), leaf)
+        return owner.from_host(laid(host, strides_like(leaf, host.shape)), owner.dtype(leaf), None if on_host else leaf)
 
     def _rng(self, index: int, purpose: str) -> np.random.Generator:
         return np.random.default_rng([self.case.options.seed % 2**63, index, *purpose.encode()])

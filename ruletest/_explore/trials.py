@@ -60,17 +60,21 @@ class Trials:
         given = self.value([])
         self._infinite = given is not None and bool(np.isinf(given).any())  # Such a function masks with infinities.
 
-    def case(self, changes: Sequence[Change], seed: int = 0, beyond: int | None = None) -> Case:
+    def case(self, changes: Sequence[Change], seed: int = 0, beyond: int | None = None, on_host: bool = False) -> Case:
         if (left := self.deadline - time.monotonic()) <= 0:
             raise OutOfTime
         given = self.arguments.case
         with isolated(given):
-            case = self.arguments.changed(changes, beyond)
+            case = self.arguments.changed(changes, beyond, on_host)
         options = replace(given.options, most_entries=MOST_ENTRIES, budget=left, seed=given.options.seed + seed)
         return replace(case, options=replace(options, require=frozenset(), brief=True))
 
     def value(self, changes: Sequence[Change]) -> Vector | None:
+        """A kernel's assertion would end an accelerator, so values that may break one are tried on the host first."""
         self.calls += 1
+        is_risky = not self.arguments.on_host and self.arguments.leaves_its_range(changes)
+        if is_risky and value_of(self.case(changes, on_host=True)) is None:
+            return None
         return value_of(self.case(changes))
 
     def accepts(self, changes: Sequence[Change]) -> bool:

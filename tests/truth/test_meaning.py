@@ -69,3 +69,30 @@ def test_a_float32_kernel_with_the_rounding_of_tf32_is_resolved_to_one_percent(s
     args = tuple(np.random.default_rng(seed).standard_normal((2, 5, 5), np.float32))
     assert verdict(1) == "pass"
     assert verdict(1.02) != "pass"
+
+
+def test_exploring_on_an_accelerator_goes_past_the_range_only_where_the_host_accepts_it(monkeypatch):
+    """Arrays that were not asked for on the host stand for those on the device."""
+    from ruletest._explore.arguments import Arguments
+
+    changed, on_device = Arguments.changed, []
+
+    def noting_the_place(arguments, changes, beyond=None, on_host=False):
+        on_device.append(not on_host)
+        return changed(arguments, changes, beyond, on_host)
+
+    monkeypatch.setattr(Arguments, "on_host", False)
+    monkeypatch.setattr(Arguments, "changed", noting_the_place)
+    negative_on_device, large_on_device = [], []
+
+    def root(x):
+        if on_device and on_device[-1]:
+            negative_on_device.append(bool((x < -0.01).any()))
+            large_on_device.append(bool((x > 10).any()))
+        assert (x >= -0.01).all()
+        return (x + 1).sqrt()
+
+    monkeypatch.setattr("ruletest.backends.torch._device.TorchDevice.is_accelerator", lambda self, array: True)
+    ruletest.check(root, (torch.tensor(X, requires_grad=True),), explore=True, level="quick")
+    assert any(large_on_device)
+    assert not any(negative_on_device)
