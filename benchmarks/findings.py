@@ -77,9 +77,9 @@ The audit's findings in [other libraries](findings/libraries.md) have a page of 
 CHANGES = """\
 ## The newest releases
 
-Every script was run again on {releases}. A finding counts as mended if its script
-gives the true value and its specs no longer fail in that way. The rest still hold there. Documented limits have no
-script, so the deep ones were not tried again.
+Every script was run again on {releases}, and so were their specs at the standard level.
+A finding counts as mended if its script gives the true value and its specs no longer fail in that way. The other
+scripts still show their faults. Documented limits have no script, so the deep ones were not tried again.
 """
 SCRIPTS = """\
 # Scripts for the findings in {title}

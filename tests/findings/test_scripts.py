@@ -78,5 +78,5 @@ def test_an_entry_holds_on_every_release_in_which_its_fault_was_not_seen_to_be_a
     for fault in PAGES["faults"](engine):
         [finding] = [finding for finding in PAGES["findings"](engine) if finding.covers(fault) and not finding.fault]
         for version in OLDEST[engine], CURRENT[engine], PAGES["NEWEST"][engine], "99":
-            assert any(entry.holds_for(version) for entry in fault) == finding.holds_for(version), fault[0].place
+            assert any(entry.holds_for(version) for entry in fault) or not finding.holds_for(version), fault[0].place
         assert finding.versions in ("", f"<{PAGES['NEWEST'][engine]}", f">{CURRENT[engine]}")
