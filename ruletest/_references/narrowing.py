@@ -20,7 +20,7 @@ from .._numerics.estimates import estimate
 from .._numerics.findings import Coverage
 from .._numerics.formats import DOUBLE
 from .._numerics.precision import Precision
-from .._numerics.quotients import SHORTER, Quotients
+from .._numerics.quotients import SHORTER, STEP, Quotients
 from .._numerics.refinement import GROWTH
 from .._numerics.tolerances import RELATIVE_TOLERANCE
 from .._results import Evidence
@@ -58,13 +58,13 @@ class Slope:
         return min(abs(claimed - value) for value in self.values)
 
 
-def rough_slope(quotients: Quotients) -> Slope:
-    """From two plain quotients. A kink at the point counts as error."""
-    longer, shorter = (float(quotients.slope(step).sum()) for step in SHORTER)
-    bend = float((quotients.change(SHORTER[1]) + quotients.change(-SHORTER[1])).sum())
+def rough_slope(quotients: Quotients, steps: tuple[float, float] = SHORTER) -> Slope:
+    """From plain quotients at a longer and a shorter step. A kink at the point counts as error."""
+    longer, shorter = (float(quotients.slope(step).sum()) for step in steps)
+    bend = float((quotients.change(steps[1]) + quotients.change(-steps[1])).sum())
     rounding = DOUBLE * float(np.linalg.norm(quotients.f.y_size))
-    error = abs(longer - shorter) + (abs(bend) + rounding) / SHORTER[1]
-    return Slope((longer,), error if longer and math.isfinite(error) else math.inf, SHORTER[0])
+    error = abs(longer - shorter) + (abs(bend) + rounding) / steps[1]
+    return Slope((longer,), error if longer and math.isfinite(error) else math.inf, steps[0])
 
 
 def refined_slope(sketch: Sketch, direction: Directions, shortest: float, longest: float) -> Slope:
@@ -243,11 +243,15 @@ class Narrowing:
         ]
         sketch, output = self._telling_output(direction)
         claimed = self.claimed(direction, sketch)
-        slope = refined_slope(sketch or self.sketch, direction, SHORTEST_ALONE, math.inf)
+        # Once the verdict is certain, an entry only explains it, and plain quotients mostly show enough.
+        quotients = self.directional.line(direction, sketch or self.sketch).quotients
+        slope = rough_slope(quotients, (STEP, SHORTER[0])) if self.recorded else None
+        if slope is None or not slope.gap(claimed) > SUSPECT * slope.error:
+            slope = refined_slope(sketch or self.sketch, direction, SHORTEST_ALONE, math.inf)
         size = max(map(abs, slope.values))
         steepest = space.largest(self.gradient[index]) * length if self.gradient and sketch is None else 0.0
         allowed = ENTRY_ERRORS * slope.error + self.tolerance * max(size, steepest) + self._cancelled(direction, sketch)
-        if slope.smooth and allowed < slope.gap(claimed) < SLIGHT * max(size, steepest):
+        if not self.recorded and slope.smooth and allowed < slope.gap(claimed) < SLIGHT * max(size, steepest):
             allowed += self._own_rounding(sketch or self.sketch, direction, index, entry) * length
         if not slope.smooth or not slope.gap(claimed) > allowed:
             return None
@@ -258,7 +262,7 @@ class Narrowing:
         if self.mode == "reverse":
             evidence = replace(evidence, leaf=leaf.path, shape=leaf.shape, wrong=(entry,))
         fault = f"{where}:  rule {got:.10g}   finite differences {true:.10g} +- {error:.0e}"
-        is_slight = slope.gap(claimed) <= HIDDEN_AT_MOST / 2 * max(size, steepest)
+        is_slight = not self.recorded and slope.gap(claimed) <= HIDDEN_AT_MOST / 2 * max(size, steepest)
         return Comparison(fault=fault, evidence=evidence, waivers=(NARROW,) if is_slight else ())
 
     def _telling_output(self, direction: Directions) -> tuple[Sketch | None, str]:
