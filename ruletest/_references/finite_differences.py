@@ -7,7 +7,7 @@ arrays lie if the function is large or a network, and is otherwise refined on th
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -17,7 +17,7 @@ import numpy as np
 
 from .._evaluator import Evaluator, Mode, Stored, derivative_name
 from .._evaluator.leaves import split
-from .._guard import OutOfTime
+from .._guard import OutOfTime, Raised, attempt
 from .._numerics import jacobian
 from .._numerics.differences import Differences
 from .._numerics.findings import Coverage, Mismatch
@@ -100,6 +100,13 @@ class FiniteDifferences:
                     raise
                 self._comparisons[candidate, mode] = self._recorded
         return self._comparisons[candidate, mode]
+
+    def guided_by(self, plain: Callable[[], Evaluator]) -> Comparison | None:
+        """A single wrong entry of a large gradient, which plain code points at and a step sequence confirms."""
+        if not self._is_narrowed:
+            return None
+        found = attempt(lambda: Narrowing(self.directional, self.evaluator, "reverse").where_it_differs(plain()))
+        return None if isinstance(found, Raised) else found
 
     def _compare(self, candidate: Evaluator, mode: Mode) -> Comparison:
         evaluator = self.evaluator

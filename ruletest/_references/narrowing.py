@@ -194,6 +194,20 @@ class Narrowing:
         found = self._along_direction(self.present, claimed, slope)
         return replace(found, fault=f"{found.fault}\n{AT_TIE}")
 
+    def where_it_differs(self, plain: Evaluator) -> Comparison | None:
+        """Judge the entry in which the gradient is furthest from that of plain code, since a direction dilutes one entry.
+
+        Plain code only points at it. Where most entries differ, it is no derivative of the function.
+        """
+        other, worst = derivative(plain, "reverse", self.sketch.weights), (SUSPECT * self.tolerance, -1, -1)
+        for index in self.present if self.gradient else ():
+            ours = (self.gradient or [])[index]
+            scale = max(self.space.largest(ours), self.space.largest(other[index]))
+            gap, entry, count = np.concatenate(self.space.reduce(_apart, ours, other[index], self.tolerance * scale))
+            if 0 < count < self.truth.inputs[index].size / 2:
+                worst = max(worst, (gap / scale, index, int(entry)))
+        return self._entry(*worst[1:]) if worst[1] >= 0 else None
+
     def _not_finite(self) -> Comparison | None:
         direction = self.directional.steps.relative()
         slope = refined_slope(self.sketch, direction, SHORTEST_TOGETHER, LONGEST_TOGETHER)
@@ -362,6 +376,12 @@ def _entry_at(xp: Any, values: Stored, entry: int) -> list[Stored]:
 
 def _place_of_largest(xp: Any, values: Stored) -> list[Stored]:
     return [xp.argmax(xp.reshape(xp.abs(values), (-1,)))]
+
+
+def _apart(xp: Any, one: Stored, other: Stored, allowed: float) -> list[Stored]:
+    """The largest gap, its place, and the count of gaps that are more than allowed."""
+    gaps = xp.reshape(xp.abs(one - other), (-1,))
+    return [xp.max(gaps), xp.argmax(gaps), xp.count_nonzero(gaps > allowed)]
 
 
 def _squared_norm(xp: Any, values: Stored) -> list[Stored]:

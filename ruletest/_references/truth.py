@@ -197,13 +197,10 @@ class Truth:
         if not self.inside.has_rules:
             return narrow
 
-        def bypassed(evaluator: Evaluator) -> Evaluator:
-            return evaluator.computing(evaluator.backend.without_rules(evaluator.f))
-
         def is_true() -> bool:
             mode: Mode = "forward" if wide.refusal("reverse") else "reverse"
             true = wide.sample(mode)
-            got = bypassed(wide).derive(mode, true.directions)
+            got = _bypassed(wide).derive(mode, true.directions)
             errors = [
                 Error(wide.space, *each)
                 for each in zip(wide.targets(mode), got, true.derivative, strict=True)
@@ -212,7 +209,7 @@ class Truth:
             least = SAME_DERIVATIVE**2 * max(error.scale for error in errors)
             return all(error.gap <= SAME_DERIVATIVE * max(error.scale, least) for error in errors)
 
-        return bypassed(narrow) if attempt(is_true) is True else None
+        return _bypassed(narrow) if attempt(is_true) is True else None
 
     def first_order(self, mode: Mode) -> Comparison:
         """Is the mathematics right, and is the caller's arithmetic?"""
@@ -233,6 +230,8 @@ class Truth:
         own = self.own
         evaluator = own if own.has_nan else self.widest(mode)
         found, notes = self.differences(evaluator).compare(evaluator, mode), []
+        if found.holds and mode == "reverse" and self.inside.has_rules and not self.function.case.surrogate:
+            found = self.differences(evaluator).guided_by(partial(_bypassed, evaluator)) or found
         if isinstance(self._reference, str) and self._reference:
             notes.append(f"judged by finite differences, since {self._reference}")
         if self.why_narrow:
@@ -296,6 +295,11 @@ class Truth:
         terms = products(space, reference.sample("reverse").derivative, direction)
         gap = abs(Sketch.plain(directional.evaluations).sums(changes).sum() / SCREEN_STEP - terms.sums.sum())
         return bool(gap < max(self.own.epsilon, ENTRY_TOLERANCE) * np.linalg.norm(terms.norms))
+
+
+def _bypassed(evaluator: Evaluator) -> Evaluator:
+    """The function with the engine's own derivative of each custom rule's forward."""
+    return evaluator.computing(evaluator.backend.without_rules(evaluator.f))
 
 
 def _same(one: Evaluator, other: Evaluator, share: float) -> bool:

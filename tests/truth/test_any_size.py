@@ -85,3 +85,24 @@ def test_a_budget_cuts_the_explanation_and_keeps_the_verdict(width, monkeypatch)
     report = ruletest.examine(*network(width, is_cut=True), level="quick", budget=1000)
     assert report.verdict == "fail"
     assert most <= report.evaluations <= most + 1
+
+
+@pytest.mark.parametrize(("error", "verdict"), [(0, "pass"), (1e-5, "fail")])
+def test_plain_code_points_at_one_wrong_entry_that_a_direction_dilutes(error, verdict):
+    class Sine(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x.sin()
+
+        @staticmethod
+        def backward(ctx, g):
+            gradient = g * ctx.saved_tensors[0].cos()
+            gradient[123, 45] *= 1 + error
+            return gradient
+
+    x = torch.randn(600, 600, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    x[123, 45] = 0.5
+    report = ruletest.examine(lambda x: Sine.apply(x).relu().sum(), (x.requires_grad_(),), level="quick")
+    assert report.verdict == verdict
+    assert ("d x[123, 45]" in str(report)) == bool(error)
