@@ -90,7 +90,7 @@ class Refinement:
                 self._probe_far(np.arange(blocks.size) == block, self.derivative)
 
     def _probe_far(self, blocks: Mask, gradients: Gradients) -> None:
-        """Where rounding hides the slope, far steps along the gradient's signs may show it, if the function is straight.
+        """Where rounding hides a straight function's slope, far steps along the gradient's signs may show it.
 
         They may also cross any number of kinks, so they can only sharpen a pass.
         """

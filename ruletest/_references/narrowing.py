@@ -195,7 +195,7 @@ class Narrowing:
         return replace(found, fault=f"{found.fault}\n{AT_TIE}")
 
     def where_it_differs(self, plain: Evaluator) -> Comparison | None:
-        """Judge the entry in which the gradient is furthest from that of plain code, since a direction dilutes one entry.
+        """A direction dilutes one entry, so judge that in which the gradient is furthest from plain code's.
 
         Plain code only points at it. Where most entries differ, it is no derivative of the function.
         """
