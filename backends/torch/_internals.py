@@ -185,6 +185,11 @@ def written_parameters(overload: Any) -> dict[int, str]:
     return {i: each.name for i, each in parameters if each.alias_info is not None and each.alias_info.is_write}
 
 
+def is_grouped_product(overload: Any) -> bool:
+    """Whether it is the operator behind `torch.nn.functional.grouped_mm`, which has only a private name."""
+    return bool(overload.__name__ == "_grouped_mm.default")
+
+
 def call_kernel(overload: Any, device: torch.device, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Run an operator's kernel for a device. A plain call would go to the dispatch mode that is active instead."""
     keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, device.type.upper()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from ruletest._errors import Unsupported
 from ruletest._proofs import Proof
 
 from ._compile import eagerly
-from ._internals import EagerDispatchMode, call_kernel, written_parameters
+from ._internals import EagerDispatchMode, call_kernel, is_grouped_product, written_parameters
 
 aten = torch.ops.aten
 HALVES = (torch.float16, torch.bfloat16)
@@ -56,6 +57,29 @@ def _written(operator: Any) -> frozenset[int | str]:
     return frozenset(key for pair in written_parameters(operator).items() for key in pair)
 
 
+def _grouped_product(
+    left: Tensor, right: Tensor, offs: Tensor | None = None, bias: Tensor | None = None, out_dtype: object = None
+) -> Tensor:
+    """The product that mixtures of experts use, which has no kernel for float64.
+
+    `offs` has the ends of the groups along the axis of each operand that is a single matrix.
+    """
+    if bias is not None:
+        raise Unsupported("a grouped product with a bias has no float64 form")
+    if offs is None:
+        return left @ right
+    groups = [slice(*ends) for ends in pairwise([0, *offs.tolist()])]
+    if left.ndim == right.ndim:
+        return torch.stack([left[:, group] @ right[group] for group in groups])
+    product = left.new_zeros(left.shape[-2], right.shape[-1])
+    for index, group in enumerate(groups):
+        if left.ndim == 2:
+            product[group] = left[group] @ right[index]
+        else:
+            product[:, group] = left[index] @ right[:, group]
+    return product
+
+
 class _Operators(EagerDispatchMode):
     """It acts below autograd, and so reaches the bodies of custom rules and every backward pass."""
 
@@ -74,6 +98,8 @@ class _Operators(EagerDispatchMode):
         written = _written(operator)
         args = [value if i in written else _widened(value, wider) for i, value in enumerate(args)]
         kwargs = {name: value if name in written else _widened(value, wider) for name, value in kwargs.items()}
+        if is_grouped_product(operator) and self._wide == torch.float64:
+            return _grouped_product(*args, **kwargs)
         if operator.namespace in ("aten", "prims"):
             return operator(*args, **kwargs)
         return self._enter(operator, args, kwargs)

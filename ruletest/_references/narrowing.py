@@ -40,6 +40,7 @@ SLIGHT = 0.01  # An entry that is off by less than this share may be so by the r
 SHORTEST_ALONE = 2.0**-31  # One entry among many changes nothing but noise at a shorter step.
 SHORTEST_TOGETHER = 2.0**-41  # Even among millions of kinks, the steps just above this cross none.
 LONGEST_TOGETHER = 1 / (2 * GROWTH)  # Up to this step, every entry of a balanced direction keeps its sign.
+MOST_FAINT_GROUPS = 12  # Each group of faint inputs costs a step sequence.
 SAME_FACTOR = 0.01  # Two factors are the same if they differ by this share of their distance from 1.
 CUT_SHORT = "The budget ran out before the wrong entry was found."
 
@@ -157,15 +158,26 @@ class Narrowing:
         coverage = self._judge(direction, claimed, LONGEST_TOGETHER)
         if not isinstance(coverage, Coverage):
             return coverage
-        # The inputs with the faintest effect are judged again, with long steps and without the others' curvature.
-        if not (faint := coverage.resolution > self.truth.coarsest).any():
-            return coverage
-        direction = only(direction, [i for i, chosen in zip(self.present, faint, strict=True) if chosen])
-        if not isinstance(again := self._judge(direction, self.claimed(direction), math.inf), Coverage):
-            return again or coverage
-        notes = {block: note for block, note in again.notes.items() if faint[block]}
-        notes |= {block: note for block, note in coverage.notes.items() if not faint[block]}
-        return replace(coverage, resolution=np.where(faint, again.resolution, coverage.resolution), notes=notes)
+        return self._with_faint_inputs(direction, coverage)
+
+    def _with_faint_inputs(self, direction: Directions, coverage: Coverage) -> Comparison | Coverage:
+        """Judge those with the faintest effect again, with long steps and without the curvature of the others."""
+        resolution, notes = coverage.resolution.copy(), dict(coverage.notes)
+        pending = [np.flatnonzero(resolution > self.truth.coarsest)]
+        for _ in range(MOST_FAINT_GROUPS):
+            if not pending or not (group := pending.pop()).size:
+                break
+            part = only(direction, [self.present[block] for block in group])
+            if isinstance(again := self._judge(part, self.claimed(part), math.inf), Comparison):
+                return again
+            for block in group[again.resolution[group] < resolution[group]] if again else ():
+                resolution[block], notes[block] = again.resolution[block], again.notes.get(block, [])
+            left = group[resolution[group] > self.truth.coarsest]
+            if 0 < left.size < group.size:
+                pending.append(left)
+            elif left.size > 1:
+                pending += np.array_split(left[np.argsort(resolution[left])], 2)
+        return replace(coverage, resolution=resolution, notes=notes)
 
     def _judge(self, direction: Directions, claimed: float, longest: float) -> Comparison | Coverage | None:
         slope = refined_slope(self.sketch, direction, SHORTEST_TOGETHER, longest)

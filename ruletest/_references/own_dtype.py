@@ -24,6 +24,7 @@ from .._numerics.tolerances import ENTRY_TOLERANCE
 from . import _words as words
 from .base import KINK, Comparison
 from .comparing import Error, Judgement
+from .directional import is_network
 from .noise import MARGIN, Bounds, Noise, Resample, profiles
 
 TINY = 2.0**-20  # A move by this share crosses hardly a kink.
@@ -233,8 +234,10 @@ class _Yardstick(Noise):
 
         fixed = self._recovered(indices, scales)
         yield fixed.tolist()
-        if self.source.is_reference and self._plain_error:
-            fixed += GROUP * np.nan_to_num([self._plain_error[i].error_peak for i in indices], posinf=0.0)
+        if (self.source.is_reference or is_network(candidate)) and self._plain_error:
+            of_plain = GROUP * np.nan_to_num([self._plain_error[i].error_peak for i in indices], posinf=0.0)
+            # Without a reference, plain code shares the faults of all but the custom rules, so it excuses only so much.
+            fixed += of_plain if self.source.is_reference else np.minimum(of_plain, self._rounding_of_value())
             yield fixed.tolist()
         moves, scatter, size = 0 * scales, 0 * scales, noise.jitter(candidate.arithmetic.unit)
         for turn in range(noise.SAMPLES):
@@ -253,6 +256,12 @@ class _Yardstick(Noise):
                 ]
                 scatter = np.maximum(scatter, peaks(*errors))
                 yield (fixed + CONDITIONING * moves + np.minimum(MARGIN * scatter, most)).tolist()
+
+    def _rounding_of_value(self) -> float:
+        """What terms of the value's size leave where they cancel, as in the last bias of a classifier."""
+        largest = self.evaluator.space.largest
+        weight = max(map(largest, self.directions)) if self.mode == "reverse" else 0.0
+        return self.evaluator.arithmetic.unit * weight * max(map(largest, self.source.truth.value))
 
     def _recovered(self, indices: Sequence[int], scales: Any) -> Any:
         """The rounding of larger terms, which is all that there is to a result that is small beside them."""

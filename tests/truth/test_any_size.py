@@ -106,3 +106,28 @@ def test_plain_code_points_at_one_wrong_entry_that_a_direction_dilutes(error, ve
     report = ruletest.examine(lambda x: Sine.apply(x).relu().sum(), (x.requires_grad_(),), level="quick")
     assert report.verdict == verdict
     assert ("d x[123, 45]" in str(report)) == bool(error)
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (1.05, "fail")])
+def test_parameters_behind_a_tiny_layer_scale_are_judged_too(factor, verdict):
+    torch.manual_seed(0)
+    branch = nn.Sequential(nn.Linear(96, 96), nn.LayerNorm(96), nn.Linear(96, 96), nn.GELU(), nn.Linear(96, 96))
+    branch[1].register_forward_hook(lambda layer, args, y: factor * y - (factor - 1) * y.detach())
+    head, x, labels = nn.Linear(96, 4), torch.randn(6, 96), torch.arange(6) % 4
+
+    def loss(branch, head):
+        return nn.functional.cross_entropy(head(x + 1e-7 * branch(x)), labels)
+
+    assert ruletest.examine(loss, (branch, head), level="quick").verdict == verdict
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_last_bias_of_a_bfloat16_classifier_may_be_the_rounding_of_its_terms(seed):
+    """With balanced labels and logits near zero, the terms of that gradient cancel."""
+    torch.manual_seed(seed)
+    layers = nn.Sequential(*(nn.Linear(16, 16) for _ in range(4)), nn.Linear(16, 2)).bfloat16()
+    for parameter in layers[-1].parameters():
+        nn.init.normal_(parameter, std=0.004)
+    x, labels = torch.randn(2, 16).bfloat16(), torch.arange(2)
+    report = ruletest.examine(lambda layers: nn.functional.cross_entropy(layers(x), labels), (layers,), level="quick")
+    assert report.verdict == "pass", str(report)

@@ -136,3 +136,13 @@ def test_tf32_is_off_during_a_check_and_as_it_was_afterwards():
     assert torch.backends.cudnn.allow_tf32
     ruletest.check(fn, (leaf(3),), level="quick")
     assert (seen, torch.backends.cudnn.allow_tf32) == ({False}, True)
+
+
+@pytest.mark.skipif(not hasattr(F, "grouped_mm"), reason="this release has no grouped product")
+@pytest.mark.parametrize(
+    "shapes", [((12, 8), (3, 8, 4)), ((3, 4, 8), (8, 12)), ((4, 12), (12, 8)), ((3, 4, 8), (3, 8, 4))]
+)
+def test_the_grouped_product_of_experts_is_widened_although_it_has_no_float64_kernel(shapes):
+    ends = None if len(shapes[0]) == len(shapes[1]) == 3 else torch.tensor([4, 4, 12], dtype=torch.int32)
+    args = tuple(leaf(*shape) for shape in shapes)
+    assert ruletest.check(lambda a, b: F.grouped_mm(a, b, offs=ends), args, level="quick").resolution < 1e-5
