@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dis
 import re
 import sys
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FrameType
+from types import FrameType, TracebackType
 from typing import ClassVar, TypeVar
 
 from . import _registry
@@ -106,6 +107,14 @@ def own_faults() -> Iterator[None]:
         raise
 
 
+def _raised_in_a_call(frame: FrameType, trace: TracebackType | None) -> bool:
+    """Whether the exception came out of a function that the frame called. JAX takes its frames out of a traceback."""
+    while trace and trace.tb_frame is not frame:
+        trace = trace.tb_next
+    done = [each for each in dis.get_instructions(frame.f_code) if trace and each.offset <= trace.tb_lasti]
+    return bool(done) and done[-1].opname.startswith("CALL")
+
+
 def _own_frame(error: BaseException) -> FrameType | None:
     """The frame of ruletest's machinery that is to blame, if one is."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
@@ -114,6 +123,7 @@ def _own_frame(error: BaseException) -> FrameType | None:
         suspects = [frame for frame in frames if depths[frame.f_code] >= RECURRING]
     elif isinstance(error, SLIPS):  # A name that is missing is the fault of the code that asked for it.
         suspects = [frame for frame in frames if frame.f_code.co_name not in ("__getattr__", "getattr")][-1:]
+        suspects = [frame for frame in suspects if not _raised_in_a_call(frame, error.__traceback__)]
     else:
         return None
     ours = all(MACHINERY.match(str(frame.f_globals.get("__name__"))) for frame in suspects)

@@ -222,7 +222,13 @@ def _mapped(
             own.space.xp.sum(stack, axis=0) if i in summed else totals[i]
             for i, stack in enumerate(_stacked(own, singles))
         ]
-        noise = reduce(add, (Noise.of(lane, mode, each) for lane, each in zip(lanes, directions, strict=True)))
+        # Lanes at nearly one point round alike, so their sum has about the noise of the sum of their cotangents.
+        together = [
+            own.space.rounded(sum(each[1:], each[0]), y.dtype)
+            for y, *each in zip(own.outputs, *directions, strict=True)
+        ]
+        noises = (Noise.of(lane, mode, each) for lane, each in zip(lanes, directions, strict=True))
+        noise = reduce(add, noises, Noise(own, mode, together))
         yield compare(own, mode, totals, sums, ("mapped", "summed over a loop"), noise)
 
 

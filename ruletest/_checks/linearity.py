@@ -9,12 +9,13 @@ from operator import add
 from typing import Any
 
 from .._evaluator import Directions, Evaluator, Leaf, Mode, Stored, derivative_name, direction_name
-from .._numerics.formats import FORMATS
+from .._numerics.formats import DOUBLE, FORMATS
 from .._references import Comparison, Noise, compare
 from ._check import Check, Outcome, Violation
 from ._target import Target
 
 MOST_PARTS = 8  # Beyond so many directions, they are given in groups and not one at a time.
+PART = 3 / 8  # A single narrow number is split into this share and the rest.
 NEGLIGIBLE_ROUNDINGS = 16  # A derivative below so many roundings of the largest array may underflow without harm.
 HEADROOM = 0.3  # This share of the exponents' range is kept free for the rule's intermediate results.
 ORDINARY = 16  # A mean over a batch shrinks a cotangent by about so many powers of two, and a scaled loss enlarges it.
@@ -53,7 +54,12 @@ def each_mode(target: Target, mode: Mode) -> Iterator[Outcome]:
     advice = f"A zero {name} must give a zero {derivative_name(mode)}."
     yield against_base(list(map(xp.add, base, nothing)), f"plus that for a zero {name}", advice)
 
-    others = own.draw(mode, own.rng("linearity"))
+    # The parts of a single number have its sign, or their roundings would be a large bias in what is left of them.
+    drawn = zip(own.draw(mode, own.rng("linearity")), directions, own.sources(mode), strict=True)
+    others = [
+        own.space.rounded(PART * given, leaf.dtype) if leaf.size == 1 and own.epsilon > DOUBLE else other
+        for other, given, leaf in drawn
+    ]
     rest = [given - other for given, other in zip(directions, others, strict=True)]
     advice = f"The rule is not additive in its {name}."
     yield against_base(_summed(own, mode, [others, rest]), "in two parts", advice, others, rest)

@@ -82,6 +82,7 @@ class Allowance:
     plain: Sequence[Profile] = ()  # These are plain code's errors: at the point, and then at jittered ones.
     moves: Sequence[Profile] = ()  # The truth changes like this under the jitter, which shows its conditioning.
     slack: float = 0.0  # Each entry may be off by this much besides, for a declared accuracy or for larger terms.
+    is_coherent: bool = False  # One rounding may move all the entries alike, as one near a network's loss does.
 
     def _spacing(self, count: int) -> float:
         """The error of so many entries that lie among the evenly spaced subnormal numbers."""
@@ -109,6 +110,8 @@ class Allowance:
         chance += [each.error_norm / each.true_norm for each in self.plain if each.error_norm >= each.true_norm > 0]
         if self.plain and found.size < FEW_ENTRIES:  # The errors of a few entries can agree by luck.
             chance.append(SIGMAS * float(np.median([each.bias_error for each in self.plain])))
+        if self.is_coherent:
+            chance += [each.error_norm / found.true_norm for each in self.plain]
         own = self.arithmetic.bias * self.arithmetic.unseen + self._spacing(found.size) / found.true_norm
         return own + max(SIGMAS * found.bias_error, *chance, 0.0)
 

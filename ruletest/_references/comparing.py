@@ -11,18 +11,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .._evaluator import Evaluator, Leaf, Mode, Space, Stored, derivative_name, direction_name
-from .._numerics.allowance import BIAS, GROUP, Allowance, Arithmetic, Excess
+from .._numerics.allowance import BIAS, FEW_ENTRIES, GROUP, Allowance, Arithmetic, Excess
 from .._numerics.formats import DOUBLE, FORMATS, Vector, epsilon, reals
 from .._numerics.profiles import Profile, heat, profile, range_limit
 from .._numerics.tolerances import ENTRY_TOLERANCE
 from .._results import Evidence
 from . import _words as words
 from .base import CHANCE, MAP_LIMIT, Comparison, places
+from .directional import is_network
 from .noise import Noise, Resample, as_real
 
 Labels = tuple[str, str]  # A message calls the result and what it is held against these.
@@ -100,6 +101,7 @@ class Judgement:
     expected: Sequence[Stored]
     noise: Noise
     statistics: bool = True
+    has_exact_side: ClassVar[bool] = False  # What is expected was computed in a wider dtype.
     allowances: dict[int, Allowance] = field(default_factory=dict, init=False)
     resolutions: dict[int, float] = field(default_factory=dict, init=False)
     zeros: set[int] = field(default_factory=set, init=False)  # These are nothing but the rounding of larger terms.
@@ -160,17 +162,21 @@ class Judgement:
         if self.is_zero(error, moves):
             self.zeros.add(index)
             slack = arithmetic.unseen * self.largest
-        return Allowance(arithmetic, error.leaf.dtype, plain, moves, slack)
+        is_coherent = is_network(self.evaluator) and not self.has_exact_side
+        return Allowance(arithmetic, error.leaf.dtype, plain, moves, slack, is_coherent)
 
     def is_zero(self, error: Error, moves: Sequence[Profile]) -> bool:
-        """Whether a result is zero, or so far below the others that any move changes it altogether."""
+        """Whether a result is zero, or so far below the others that a move changes it altogether."""
         faint = error.scale <= max(ENTRY_TOLERANCE, LEFT_BY_TERMS * self.evaluator.arithmetic.unit) * self.largest
-        changes = [move.error_norm >= error.profile.true_norm / 2 for move in moves]
-        return not error.scale or (faint and bool(changes) and all(changes))
+        return not error.scale or (faint and any(move.error_norm >= error.profile.true_norm / 2 for move in moves))
 
     def _excess(self, index: int) -> Excess | None:
         error, accuracy = self.errors[index], self.evaluator.accuracy
         if accuracy and error.gap <= (accuracy + self.evaluator.arithmetic.unit) * error.scale:
+            return None
+        # Two results that are both rounded may be neighbours in their dtype, and a few entries have no more to tell.
+        is_rounded = not self.has_exact_side and error.leaf.size < FEW_ENTRIES
+        if is_rounded and error.gap <= 2 * epsilon(error.leaf.dtype) * error.scale:
             return None
         return self.allowances[index].excess(error.profile)
 

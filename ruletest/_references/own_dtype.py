@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -101,6 +101,7 @@ class OwnDtype:
 @dataclass(eq=False)
 class _Judgement(Judgement):
     vouches: bool = False  # Nothing else has verified the derivative, so the resolution must be measured with care.
+    has_exact_side: ClassVar[bool] = True
 
     def needs_samples(self, index: int, count: int) -> bool:
         error = self.errors[index]
