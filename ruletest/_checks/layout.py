@@ -11,11 +11,13 @@ from .._evaluator import Directions, Evaluator, Leaf, Mode
 from .._evaluator.leaves import Strides, dense_strides
 from .._evaluator.models import in_models
 from .._references import FiniteDifferences, Route
+from .._references.truth import same_value
 from ._check import Check, Experiment, Outcome, Vacuous
 from ._constants import Constants
 from ._target import Target
 
 MOST_ALONE = 8  # So many arguments, and so many constants, each get another layout while the rest keep theirs.
+SAME_DRAWS = 2.0**-44  # With the same random numbers, two layouts differ by less than this share in float64.
 ADVICE = "Look for code that takes memory to be contiguous: a view or reshape written through, or a raw pointer."
 
 Layout = Callable[[Sequence[int]], Strides]
@@ -85,10 +87,23 @@ def _against_plain(target: Target, mode: Mode, label: str, variant: Evaluator, g
     value, derivative = Route(target.own, (f"with {label}", "otherwise"), advice=ADVICE).compare_call(
         variant, mode, given
     )
-    if not (value.fault and target.truth.random):
-        yield from (value, derivative)
-    elif (found := FiniteDifferences(variant).compare(variant, mode)).fault:  # Another layout draws another mask.
-        yield replace(found, fault=f"With {label}: {found.fault}")
+    if (value.fault or derivative.fault) and target.truth.random:
+        wide = _widened(target, mode, variant)
+        # Another layout draws another mask. Where that has a faint effect, only float64 shows it in the value.
+        if value.fault or (wide is not variant and not same_value(wide, target.wide, SAME_DRAWS)):
+            if (found := FiniteDifferences(wide).compare(wide, mode)).fault:
+                yield replace(found, fault=f"With {label}: {found.fault}")
+            return
+    yield from (value, derivative)
+
+
+def _widened(target: Target, mode: Mode, variant: Evaluator) -> Evaluator:
+    """The widened function with the variant's layout of the inputs, or else the variant."""
+    wide = target.truth.widest(mode)
+    if wide is target.own or variant.f is not target.own.f:
+        return variant
+    inputs = (replace(leaf, strides=laid.strides) for leaf, laid in zip(wide.inputs, variant.inputs, strict=True))
+    return replace(wide, inputs=tuple(inputs), known_value=None)
 
 
 def _variants(target: Target, mode: Mode) -> Iterator[tuple[str, Evaluator, Directions]]:

@@ -107,7 +107,7 @@ class Truth:
                     return own
                 if isinstance(wide := self._first_run(each), Raised):
                     why = f"in float64 the function raises {wide}" if dtype == "float64" else why
-                elif _same(wide, self.reference, SAME_FUNCTION) if self.reference else keeps_value(wide, own):
+                elif same_value(wide, self.reference, SAME_FUNCTION) if self.reference else keeps_value(wide, own):
                     return wide
                 else:
                     why = why or "in float64 the function has quite another value"
@@ -120,7 +120,7 @@ class Truth:
         """Whether a function of float64 arguments turns out to have nothing narrow inside."""
         if isinstance(wide, Raised) or max(epsilon(self.inside.narrowest), self.own.epsilon) > DOUBLE:
             return False
-        return attempt(lambda: _same(wide, self.own, 0.0)) is True
+        return attempt(lambda: same_value(wide, self.own, 0.0)) is True
 
     @property
     def wide(self) -> Evaluator:
@@ -147,7 +147,7 @@ class Truth:
         own, seen = self.own, self.inside.narrowest
         if own.epsilon > SINGLE or (own.epsilon == SINGLE and epsilon(seen) > SINGLE):
             return Arithmetic.of(seen)
-        if (truth := self.evaluator(None)) is own or _same(truth, own, SAME_FUNCTION):
+        if (truth := self.evaluator(None)) is own or same_value(truth, own, SAME_FUNCTION):
             return None
         if epsilon(seen) > SINGLE:
             return Arithmetic.of(seen)
@@ -302,7 +302,7 @@ def _bypassed(evaluator: Evaluator) -> Evaluator:
     return evaluator.computing(evaluator.backend.without_rules(evaluator.f))
 
 
-def _same(one: Evaluator, other: Evaluator, share: float) -> bool:
+def same_value(one: Evaluator, other: Evaluator, share: float) -> bool:
     """Whether two values agree to that share of each array's largest entry."""
     if [leaf.shape for leaf in one.outputs] != [leaf.shape for leaf in other.outputs]:
         return False

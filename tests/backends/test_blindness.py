@@ -3,12 +3,13 @@
 import re
 from contextlib import nullcontext
 from importlib import import_module
+from types import FunctionType
 
 import numpy as np
 import pytest
 
 import ruletest
-from ruletest import _registry
+from ruletest import _guard, _registry
 from ruletest._errors import InternalError
 from ruletest._proofs import Proof
 
@@ -155,3 +156,19 @@ def test_a_known_case_runs_once_and_outside_the_callers_modes():
         proof.require()
         proof.require()
     assert seen == [True]
+
+
+def test_a_slip_inside_jax_is_not_ours_although_jax_hides_its_frames():
+    def pull(function):
+        return function()
+
+    ours = {"__name__": "ruletest._checks.example"}
+    try:
+        FunctionType(pull.__code__, ours)(lambda: object().absent)
+    except AttributeError as error:
+        error.__traceback__.tb_next.tb_next = None
+        hidden = error
+    with pytest.raises(AttributeError), _guard.own_faults():
+        raise hidden
+    with pytest.raises(InternalError), _guard.own_faults():
+        FunctionType((lambda: ().absent).__code__, ours)()

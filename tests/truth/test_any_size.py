@@ -131,3 +131,21 @@ def test_the_last_bias_of_a_bfloat16_classifier_may_be_the_rounding_of_its_terms
     x, labels = torch.randn(2, 16).bfloat16(), torch.arange(2)
     report = ruletest.examine(lambda layers: nn.functional.cross_entropy(layers(x), labels), (layers,), level="quick")
     assert report.verdict == "pass", str(report)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_routes_of_a_bfloat16_network_differ_by_rounding_that_all_entries_share(seed):
+    torch.manual_seed(seed)
+    blocks = [each for _ in range(4) for each in (nn.Linear(32, 32), nn.LayerNorm(32), nn.GELU())]
+    model, x = nn.Sequential(*blocks, nn.Linear(32, 2)).bfloat16(), torch.randn(2, 32).bfloat16()
+    report = ruletest.examine(lambda model: nn.functional.cross_entropy(model(x), torch.arange(2)), (model,), order=1)
+    assert report.verdict == "pass", str(report)
+
+
+def test_a_layout_that_draws_another_mask_with_a_faint_effect_is_no_fault():
+    torch.manual_seed(0)
+    x, w = (torch.randn(6, 8, requires_grad=True) for _ in range(2))
+    report = ruletest.examine(
+        lambda x, w: x.sin() + 1e-9 * nn.functional.dropout(w), (x, w), only=("reverse", "layout")
+    )
+    assert report.verdict == "pass", str(report)
