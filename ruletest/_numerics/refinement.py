@@ -25,6 +25,7 @@ MOST_LEFT_OUT = 4  # Each costs a bisection, so at most this many dominant entri
 MOST_PROBES = 16  # Groups of input blocks are halved only up to this many probes, which bounds the evaluations.
 DROWNED = 64  # A block that is resolved this many times worse than the best of its group is probed again without it.
 GROWTH = 2.0**8  # An entry's step may grow by this factor, and a short step then still leaves it on its side of zero.
+MOST_SHARPENED = 64  # So many groups of blocks get a step sequence of their own against rounding.
 FAR = 4  # The last steps that are tried against rounding are so many times the longest of the others.
 CURVATURE_STEP = 2.0**-8  # This step is long enough to show curvature, yet stays within most domains.
 STATIONARY = 64  # At a stationary point, the second difference is at least this many times the first.
@@ -85,24 +86,41 @@ class Refinement:
         if self.irregular.any():
             kinks.check_ties(self.differences, self.derivative, self._movable(blocks))
         if self.f.epsilon > DOUBLE and isinstance(self.derivative, Gradients):
-            coarse = blocks & (self._by_block(np.minimum(self.resolution, self.overall))[0] > self.f.coarsest)
-            for block in np.flatnonzero(coarse)[:MOST_PROBES]:
-                self._probe_far(np.arange(blocks.size) == block, self.derivative)
+            self._sharpen(blocks, self.derivative)
 
-    def _probe_far(self, blocks: Mask, gradients: Gradients) -> None:
-        """Where rounding hides a straight function's slope, far steps along the gradient's signs may show it.
+    def _coarse(self) -> Mask:
+        return np.asarray(self._by_block(np.minimum(self.resolution, self.overall))[0] > self.f.coarsest)
 
-        They may also cross any number of kinks, so they can only sharpen a pass.
+    def _sharpen(self, blocks: Mask, gradients: Gradients) -> None:
+        """Where rounding hides the slope, it may show along the gradient's signs, in ever smaller groups of blocks.
+
+        The last resort is far steps, for a straight function. Those may cross kinks, so this can only pass a rule.
         """
         f, differences = self.f, self.differences
         slopes = finite(gradients.matrix()).sum(axis=0)
-        direction = np.copysign(FAR * f.direction(f.scale), slopes) * self._movable(blocks)
-        if direction.any():
-            narrowed = differences.narrowed(direction)
-            estimate = narrowed[0] if narrowed else differences.estimate(direction, long=True)
+        signed = np.copysign(f.direction(f.scale), slopes) * self._movable(blocks)
+        shares = np.add.reduceat(signed * slopes, starts(f.inputs))
+
+        def record(direction: Vector, group: Mask, estimate: Estimate) -> None:
             residual, suspect = self._compare(direction, estimate, estimate.smooth)
             if (estimate.smooth | f.left_out).all() and not suspect.any() and (residual.size > residual.error).all():
-                self._record(direction, blocks, residual)
+                self._record(direction, group, residual)
+
+        pending = [np.flatnonzero(blocks & self._coarse() & (shares > 0))]
+        for _ in range(MOST_SHARPENED):
+            if not pending or not (members := pending.pop()).size:
+                break
+            group = np.isin(np.arange(blocks.size), members)
+            direction = signed * expand(np.where(group, shares[members].min() / shares, 0.0), f.inputs)
+            record(direction, group, differences.estimate(direction, long=True))
+            left = np.flatnonzero(group & self._coarse())
+            if left.size > 1:
+                pending += np.array_split(left[np.argsort(shares[left])], 2)
+            elif left.size and members.size > 1:
+                pending.append(left)
+            elif left.size:
+                narrowed = differences.narrowed(FAR * direction)
+                record(FAR * direction, group, narrowed[0] if narrowed else differences.estimate(FAR * direction, True))
 
     def coverage(self) -> Coverage:
         resolution, weakest = self._by_block()

@@ -149,3 +149,23 @@ def test_a_layout_that_draws_another_mask_with_a_faint_effect_is_no_fault():
         lambda x, w: x.sin() + 1e-9 * nn.functional.dropout(w), (x, w), only=("reverse", "layout")
     )
     assert report.verdict == "pass", str(report)
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (1.02, "fail")])
+def test_a_network_with_a_kernel_that_refuses_float64_is_judged_in_float32(factor, verdict):
+    class Kernel(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            assert x.dtype != torch.float64
+            ctx.save_for_backward(y := x.tanh())
+            return y
+
+        @staticmethod
+        def backward(ctx, g):
+            return factor * g * (1 - ctx.saved_tensors[0] ** 2)
+
+    model, (x,) = network(48)
+    model[4].register_forward_hook(lambda layer, args, y: Kernel.apply(y))
+    labels = torch.arange(len(x)) % 4
+    report = ruletest.examine(lambda model: nn.functional.cross_entropy(model(x), labels), (model,), level="quick")
+    assert report.verdict == verdict, str(report)
