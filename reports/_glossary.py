@@ -85,7 +85,7 @@ WAIVERS = {
     "tie": "More than one slope is valid at this point, so a nearby one was judged instead.",
     "symmetric": "The function is meant for symmetric matrices, so only symmetric directions were judged.",
     "surface": "The function refuses inputs with another sum, so only directions that keep the sum were judged.",
-    "chance": "A few rows were only just too far off, and were not so with other roundings.",
+    "chance": "An error in a narrow dtype did not recur with other roundings or other random numbers.",
     "compiled": "Compiled code gave another higher derivative, so the eager one was judged.",
     "narrow dtype": "The rule is off in float64, by less than the caller's dtype can show.",
 }

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -169,6 +170,15 @@ def _redrawn(target: Target) -> Iterator[tuple[Target, str]]:
         yield replace(target, own=moved), "a marginal error did not recur with other roundings"
 
 
+def _with_other_draws(target: Target) -> Iterator[tuple[Target, str]]:
+    """The rounding of a random number can flip a mask, and then the truth is another function's. That seldom recurs."""
+    if target.own.runtime.draws and not target.function.exposed:
+        function = copy(target.function)
+        function.skipped_calls = 1
+        own = replace(target.own, f=function.flat(), known_value=None, jit=None)
+        yield replace(target, function=function, own=own), "an error did not recur with other random numbers"
+
+
 def _eager(target: Target) -> Iterator[tuple[Target, str]]:
     yield (
         replace(target, own=replace(target.own, jit=None)),
@@ -220,6 +230,7 @@ WAIVERS = (
     Waiver("symmetric", _in_program, _built_symmetric, lasting=True, warns=True),
     Waiver("surface", _first_order, _surface, lasting=True),
     Waiver(COMPILED, _named(COMPILED), _eager),
+    Waiver(CHANCE, _named(KINK), _with_other_draws),
     Waiver(KINK, _named(KINK), _with_other_slopes, warns=True),
     Waiver("tie", _between_routes, _off_the_tie),
     Waiver(CHANCE, _named(CHANCE), _redrawn),
@@ -254,7 +265,7 @@ def with_waivers(check: Check, target: Target, run: Callable[[Target], list[Resu
 
 def _overrules(waiver: Waiver, again: Result) -> bool:
     """Whether a second run that is no pass replaces the first. It does where the first was at a misleading place."""
-    return waiver.name in ("tie", COMPILED) or (waiver.name == KINK and again.status is Status.INCONCLUSIVE)
+    return waiver.name in ("tie", COMPILED) or (waiver.name in (KINK, CHANCE) and again.status is Status.INCONCLUSIVE)
 
 
 def _marked(result: Result, waiver: Waiver, reason: str) -> Result:

@@ -42,6 +42,8 @@ class Survey:
 class FlatFunction:
     """`active` lists the differentiated leaves of `graph`; the rest are constants, copied for every call."""
 
+    skipped_calls = 0  # So many calls come before the one that counts, which then draws other random numbers.
+
     def __init__(self, case: Case) -> None:
         self.case, self.backend = case, case.backend
         self.graph = flatten_all(roots(case), scalars=case.scalars, sparse=True)
@@ -109,8 +111,10 @@ class FlatFunction:
         """The function, or another like it, from the active leaves to the differentiated results."""
 
         def f(xs: Sequence[Array]) -> list[Array]:
-            leaves = self.leaves(xs, retype)
-            return self.collect(self.call(leaves, fn, around), leaves)
+            for _ in range(1 + self.skipped_calls):
+                leaves = self.leaves(xs, retype)
+                result = self.call(leaves, fn, around)
+            return self.collect(result, leaves)
 
         return f
 

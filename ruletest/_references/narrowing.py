@@ -170,8 +170,9 @@ class Narrowing:
             part = only(direction, [self.present[block] for block in group])
             if isinstance(again := self._judge(part, self.claimed(part), math.inf), Comparison):
                 return again
-            for block in group[again.resolution[group] < resolution[group]] if again else ():
-                resolution[block], notes[block] = again.resolution[block], again.notes.get(block, [])
+            for block in group:
+                if again and again.resolution[block] < resolution[block]:
+                    resolution[block], notes[block] = again.resolution[block], again.notes.get(block, [])
             left = group[resolution[group] > self.truth.coarsest]
             if 0 < left.size < group.size:
                 pending.append(left)

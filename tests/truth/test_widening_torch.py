@@ -146,3 +146,20 @@ def test_the_grouped_product_of_experts_is_widened_although_it_has_no_float64_ke
     ends = None if len(shapes[0]) == len(shapes[1]) == 3 else torch.tensor([4, 4, 12], dtype=torch.int32)
     args = tuple(leaf(*shape) for shape in shapes)
     assert ruletest.check(lambda a, b: F.grouped_mm(a, b, offs=ends), args, level="quick").resolution < 1e-5
+
+
+def test_a_mask_that_the_rounding_of_a_draw_flips_is_no_fault():
+    def is_flipped(seed):
+        torch.manual_seed(seed)
+        draws = [torch.rand(8, dtype=torch.bfloat16) for _ in range(2)]
+        flips = [((r + 0.9).floor() != (r.double() + 0.9).floor()).any() for r in draws]
+        return flips[0] and not flips[1]
+
+    def with_drop_path(rule):
+        return lambda x, w: x + 0.01 * rule(w) * (torch.rand(8, dtype=x.dtype) + 0.9).floor()[:, None]
+
+    args = tuple(leaf(8, 8, dtype=torch.bfloat16) for _ in range(2))
+    torch.manual_seed(next(filter(is_flipped, range(1000))))
+    report = ruletest.check(with_drop_path(steeper(1)), args, level="quick")
+    assert "chance" in {waiver for result in report.results for waiver in result.waivers}
+    assert not ruletest.examine(with_drop_path(steeper(1.1, [torch.bfloat16])), args, level="quick")
