@@ -170,7 +170,7 @@ class Narrowing:
             part = only(direction, [self.present[block] for block in group])
             if isinstance(again := self._judge(part, self.claimed(part), math.inf), Comparison):
                 return again
-            for block in group:
+            for block in map(int, group):
                 if again and again.resolution[block] < resolution[block]:
                     resolution[block], notes[block] = again.resolution[block], again.notes.get(block, [])
             left = group[resolution[group] > self.truth.coarsest]

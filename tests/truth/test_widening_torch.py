@@ -156,7 +156,11 @@ def test_a_mask_that_the_rounding_of_a_draw_flips_is_no_fault():
         return flips[0] and not flips[1]
 
     def with_drop_path(rule):
-        return lambda x, w: x + 0.01 * rule(w) * (torch.rand(8, dtype=x.dtype) + 0.9).floor()[:, None]
+        def loss(x, w):
+            mask = (torch.rand(8, dtype=x.dtype) + 0.9).floor()
+            return (x.square() + rule(w) * mask[:, None] / 8).sum()
+
+        return loss
 
     args = tuple(leaf(8, 8, dtype=torch.bfloat16) for _ in range(2))
     torch.manual_seed(next(filter(is_flipped, range(1000))))
