@@ -58,10 +58,17 @@ def _against(target: Target, narrow: Evaluator, reference: OwnDtype, mode: Mode)
         return
     if value.fault:
         yield value
-    yield replace(reference.compare(narrow, mode), verified=frozenset(), notes=())
+    found = reference.compare(narrow, mode)
+    if found.doubt and found.verified and not reference.is_reference:
+        # The mathematics has been verified, and an array whose plain code is as noisy has nothing more to show.
+        yield replace(found, doubt="", verified=frozenset(), notes=tuple(found.doubt.splitlines()))
+    else:
+        yield replace(found, verified=frozenset(), notes=())
     real_arrays = not any(leaf.complex for leaf in narrow.outputs) and any(leaf.size > 1 for leaf in narrow.outputs)
     leans = mode == "reverse" and reference.statistics and real_arrays
-    if leans and (found := reference.along(narrow, mode, _coherent(narrow))).fault:
+    # Terms of one sign make a sum in 16 bits fall short, and an engine's own code may keep its sums so.
+    lenient = replace(reference, find_plain=lambda: reference.plain, trusts_plain=True)
+    if leans and (found := lenient.along(narrow, mode, _coherent(narrow))).fault:
         yield replace(found, fault=f"With a cotangent that leans towards the result: {found.fault}")
 
 

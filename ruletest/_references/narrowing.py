@@ -36,7 +36,7 @@ SUSPECT = 16  # A gap of so many times the error of two plain quotients is worth
 CERTAIN = 128  # A gap of so many times that error is a fault, even if the budget ends before it is explained.
 ENTRY_ERRORS = 8  # One entry has no neighbours to measure its noise by, so its gap must be so many error estimates.
 SUM_OF_ERRORS = 4  # Errors that every entry may have add up, under random signs, to less than so many times their norm.
-SLIGHT = 0.01  # An entry that is off by less than this share may be so by the rule's own rounding, which is measured.
+KNOWN_SLOPE = 0.01  # A slope whose error is below this share of itself is surely finite.
 SHORTEST_ALONE = 2.0**-31  # One entry among many changes nothing but noise at a shorter step.
 SHORTEST_TOGETHER = 2.0**-41  # Even among millions of kinks, the steps just above this cross none.
 LONGEST_TOGETHER = 1 / (2 * GROWTH)  # Up to this step, every entry of a balanced direction keeps its sign.
@@ -224,7 +224,7 @@ class Narrowing:
     def _not_finite(self) -> Comparison | None:
         direction = self.directional.steps.relative()
         slope = refined_slope(self.sketch, direction, SHORTEST_TOGETHER, LONGEST_TOGETHER)
-        if not slope.smooth or not slope.error < SLIGHT * abs(slope.values[0]):
+        if not slope.smooth or not slope.error < KNOWN_SLOPE * abs(slope.values[0]):
             return None
         results = self.gradient if self.mode == "reverse" else derivative(self.candidate, "forward", direction)
         pairs = zip(self.candidate.targets(self.mode), results or [], strict=True)
@@ -278,7 +278,7 @@ class Narrowing:
         size = max(map(abs, slope.values))
         steepest = space.largest(self.gradient[index]) * length if self.gradient and sketch is None else 0.0
         allowed = ENTRY_ERRORS * slope.error + self.tolerance * max(size, steepest) + self._cancelled(direction, sketch)
-        if not self.recorded and slope.smooth and allowed < slope.gap(claimed) < SLIGHT * max(size, steepest):
+        if not self.recorded and slope.smooth and allowed < slope.gap(claimed):
             allowed += self._own_rounding(sketch or self.sketch, direction, index, entry) * length
         if not slope.smooth or not slope.gap(claimed) > allowed:
             return None

@@ -50,6 +50,7 @@ class OwnDtype:
     find_plain: Callable[[], Evaluator | None] = lambda: None
     is_reference: bool = False  # The user gave the truth, so this comparison alone may vouch for the rule.
     statistics: bool = True
+    trusts_plain: bool = False  # Even without a reference, an entry may be off by any error that plain code has.
     excuses_ties: bool = False  # Where the true derivative jumps, the candidate may take the other slope.
     _found: dict[tuple[Evaluator, Mode | None], Comparison] = field(default_factory=dict, init=False)
 
@@ -235,10 +236,11 @@ class _Yardstick(Noise):
 
         fixed = self._recovered(indices, scales)
         yield fixed.tolist()
-        if (self.source.is_reference or is_network(candidate)) and self._plain_error:
+        trusts_plain = self.source.is_reference or self.source.trusts_plain
+        if (trusts_plain or is_network(candidate)) and self._plain_error:
             of_plain = GROUP * np.nan_to_num([self._plain_error[i].error_peak for i in indices], posinf=0.0)
             # Without a reference, plain code shares the faults of all but the custom rules, so it excuses only so much.
-            fixed += of_plain if self.source.is_reference else np.minimum(of_plain, self._rounding_of_value())
+            fixed += of_plain if trusts_plain else np.minimum(of_plain, self._rounding_of_value())
             yield fixed.tolist()
         moves, scatter, size = 0 * scales, 0 * scales, noise.jitter(candidate.arithmetic.unit)
         for turn in range(noise.SAMPLES):

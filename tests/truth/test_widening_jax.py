@@ -46,3 +46,9 @@ def test_the_widened_function_has_the_callers_draws():
     args = (jnp.asarray(X, "bfloat16"),)
     verdicts = [ruletest.examine(loss(reverse_rule(factor)), args, level="quick").verdict for factor in (1, 1.02)]
     assert verdicts == ["pass", "fail"]
+
+
+def test_the_engines_own_sum_in_bfloat16_is_no_fault_under_a_leaning_cotangent():
+    rng = np.random.default_rng(1)
+    args = tuple(jnp.asarray(rng.standard_normal(shape), "bfloat16") for shape in ((1024, 16), (16,)))
+    assert ruletest.examine(jax.jit(jnp.multiply), args, only=("reverse", "precision")).verdict == "pass"
