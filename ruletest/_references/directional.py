@@ -165,16 +165,14 @@ class Directional:
                 return None
         if not self._is_constant(claim.is_constant):
             return None
-        self._verified = lines, self.coverage(claim, allowed)
+        self._verified = lines, self.coverage(claim, allowed[:, None])
         return self._verified[1]
 
-    def coverage(self, claim: Claim, unseen: Vector) -> Coverage:
-        """`unseen` is the error in each group's slope that could have gone unseen."""
+    def coverage(self, claim: Claim, unseen: Table) -> Coverage:
+        """`unseen` is the error in the slope that could have gone unseen, by group of outputs or by input."""
         present = np.array([bool(leaf.size) for leaf in self.truth.inputs])
         shares, peaks = claim.shares[:, present], np.stack([terms.peaks for terms in claim.terms])[:, present]
-        in_one, in_all = (
-            np.where(shares > 0, 2 * unseen[:, None] / sizes, 0.0).max(axis=0) for sizes in (peaks, shares)
-        )
+        in_one, in_all = (np.where(shares > 0, 2 * unseen / sizes, 0.0).max(axis=0) for sizes in (peaks, shares))
         diluted = in_one > self.truth.coarsest
         words = "among so many entries, an error in one alone could pass below {:.0%}"
         notes = {int(block): [words.format(in_one[block])] for block in np.flatnonzero(diluted)}

@@ -31,8 +31,9 @@ from ._vectors import Evaluations, VectorFunction, rule_of
 from .base import KINK, Comparison
 from .comparing import Error
 from .directional import Directional, is_large, is_network
-from .narrowing import Narrowing, rough_slope
+from .narrowing import Narrowing
 from .noise import Noise, times
+from .slopes import rough_slope
 
 MOST_FAULTS = 3  # Each further wrong argument costs another search.
 MOST_LINES = 8  # A result has at most so many notes and doubts.

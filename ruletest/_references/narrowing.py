@@ -8,19 +8,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .._evaluator import Directions, Evaluator, Mode, Stored, derivative_name
 from .._evaluator.evaluator import minus
-from .._numerics import steps
-from .._numerics.estimates import estimate
 from .._numerics.findings import Coverage
-from .._numerics.formats import DOUBLE
-from .._numerics.precision import Precision
-from .._numerics.quotients import SHORTER, STEP, Quotients
+from .._numerics.quotients import SHORTER, STEP
 from .._numerics.refinement import GROWTH
 from .._numerics.tolerances import RELATIVE_TOLERANCE
 from .._results import Evidence
@@ -30,12 +26,14 @@ from .base import HIDDEN_AT_MOST, NARROW, Comparison
 from .directional import Directional, derivative, only
 from .noise import Noise, times
 from .own_dtype import SCRAMBLE, scrambled
-from .sketch import ALONG, Sketch, changes_along, products
+from .sketch import Sketch, changes_along, products
+from .slopes import Slope, refined_slope, rough_slope
 
 SUSPECT = 16  # A gap of so many times the error of two plain quotients is worth a search.
 CERTAIN = 128  # A gap of so many times that error is a fault, even if the budget ends before it is explained.
 ENTRY_ERRORS = 8  # One entry has no neighbours to measure its noise by, so its gap must be so many error estimates.
 SUM_OF_ERRORS = 4  # Errors that every entry may have add up, under random signs, to less than so many times their norm.
+BY_CHANCE = 16  # Under random signs, an error may show as so many times less than its size.
 KNOWN_SLOPE = 0.01  # A slope whose error is below this share of itself is surely finite.
 SHORTEST_ALONE = 2.0**-31  # One entry among many changes nothing but noise at a shorter step.
 SHORTEST_TOGETHER = 2.0**-41  # Even among millions of kinks, the steps just above this cross none.
@@ -43,41 +41,6 @@ LONGEST_TOGETHER = 1 / (2 * GROWTH)  # Up to this step, every entry of a balance
 MOST_FAINT_GROUPS = 12  # Each group of faint inputs costs a step sequence.
 SAME_FACTOR = 0.01  # Two factors are the same if they differ by this share of their distance from 1.
 CUT_SHORT = "The budget ran out before the wrong entry was found."
-
-
-@dataclass(frozen=True)
-class Slope:
-    """The true slope along a direction."""
-
-    values: tuple[float, ...]  # Where the steps converge twice, a rule may match either.
-    error: float
-    step: float  # A plain central difference is good at this step.
-    smooth: bool = True
-    ladder: tuple[tuple[float, float], ...] = ()
-
-    def gap(self, claimed: float) -> float:
-        return min(abs(claimed - value) for value in self.values)
-
-
-def rough_slope(quotients: Quotients, steps: tuple[float, float] = SHORTER) -> Slope:
-    """From plain quotients at a longer and a shorter step. A kink at the point counts as error."""
-    longer, shorter = (float(quotients.slope(step).sum()) for step in steps)
-    bend = float((quotients.change(steps[1]) + quotients.change(-steps[1])).sum())
-    rounding = DOUBLE * float(np.linalg.norm(quotients.f.y_size))
-    error = abs(longer - shorter) + (abs(bend) + rounding) / steps[1]
-    return Slope((longer,), error if longer and math.isfinite(error) else math.inf, steps[0])
-
-
-def refined_slope(sketch: Sketch, direction: Directions, shortest: float, longest: float) -> Slope:
-    f = sketch.line(direction, total=True)
-    line = steps.Line(f, ALONG, DOUBLE)
-    line.steps = line.steps[line.steps > shortest]
-    found = estimate(f, line.sequence(longest), Precision(f.output_epsilon, DOUBLE * f.y_size), f.y_size)
-    plateaus = [each for each in (found, found.other) if each]
-    error = max(float(each.error[0]) for each in plateaus)
-    return Slope(
-        tuple(float(each.value[0]) for each in plateaus), error, found.step, bool(found.smooth[0]), found.profile
-    )
 
 
 class Narrowing:
@@ -158,7 +121,28 @@ class Narrowing:
         coverage = self._judge(direction, claimed, LONGEST_TOGETHER)
         if not isinstance(coverage, Coverage):
             return coverage
-        return self._with_faint_inputs(direction, coverage)
+        return self._wrong_factor(direction) or self._with_faint_inputs(direction, coverage)
+
+    def _wrong_factor(self, direction: Directions) -> Comparison | None:
+        """Once each entry may be off by what a narrow dtype hides, random signs could hide several times as much.
+
+        Along the gradient's own signs, a factor that an input's entries share shows in full.
+        """
+        if not self.candidate.unseen or not self.gradient:
+            return None
+        signed = [self.space.apply(_with_sign, *pair) for pair in zip(direction, self.gradient, strict=True)]
+        shares = products(self.space, self.gradient, signed).sums
+        pending = [[int(i) for i in np.argsort(shares) if shares[i] > 0]]
+        while pending and (group := pending.pop()):
+            claimed = float(shares[group].sum())
+            slope = rough_slope(self.directional.line(only(signed, group), self.sketch).quotients)
+            if slope.gap(claimed) <= SUSPECT * slope.error + self.tolerance * shares[group[0]]:
+                continue
+            if len(group) > 1:
+                pending += [group[: len(group) // 2], group[len(group) // 2 :]]
+            elif not self.candidate.accuracy and slope.gap(claimed) > CERTAIN * slope.error + self.tolerance * claimed:
+                return self._along_direction(group, claimed, slope)
+        return None
 
     def _with_faint_inputs(self, direction: Directions, coverage: Coverage) -> Comparison | Coverage:
         """Judge those with the faintest effect again, with long steps and without the curvature of the others."""
@@ -189,9 +173,13 @@ class Narrowing:
             return failure
         if self.is_certain(direction, claimed, slope):
             return self._along_direction([i for i in self.present if direction[i] is not None], claimed, slope)
+        if self.claim and self.gradient:
+            # What a strong input may be off by could be a gross fault of a weak one, so each is excused only its own.
+            norms = products(self.space, self.gradient, direction).norms[self.present]
+            own = tolerated * norms / (np.linalg.norm(norms) or 1.0)
+            unexplained = np.maximum(gap - own, 0.0) * (BY_CHANCE if gap > 2 * slope.error else 1)
+            return self.directional.coverage(self.claim, 2 * slope.error + unexplained)
         unseen = 2 * slope.error + max(gap - tolerated, 0.0)
-        if self.claim:
-            return self.directional.coverage(self.claim, np.full(len(self.claim.terms), unseen))
         resolution = np.full(len(self.present), max(2 * unseen / (abs(claimed) or math.nan), RELATIVE_TOLERANCE))
         return Coverage(
             np.nan_to_num(resolution, nan=np.inf), resolution < 0, resolution < 0, np.zeros(resolution.size)
@@ -377,6 +365,10 @@ def _places(xp: Any, like: Stored) -> Stored:
 def _between(xp: Any, values: Stored, start: int, stop: int) -> Stored:
     places = _places(xp, values)
     return xp.where((places >= start) & (places < stop), values, 0)
+
+
+def _with_sign(xp: Any, values: Stored, other: Stored) -> Stored:
+    return xp.where(other < 0, -xp.abs(values), xp.abs(values))
 
 
 def _unit(xp: Any, like: Stored, entry: int, length: float) -> Stored:

@@ -169,3 +169,19 @@ def test_a_network_with_a_kernel_that_refuses_float64_is_judged_in_float32(facto
     labels = torch.arange(len(x)) % 4
     report = ruletest.examine(lambda model: nn.functional.cross_entropy(model(x), labels), (model,), level="quick")
     assert report.verdict == verdict, str(report)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("error", "verdict"), [(0, "pass"), (0.01, "fail")])
+def test_what_bfloat16_hides_in_strong_parameters_excuses_no_fault_in_a_weak_one(error, verdict, seed):
+    torch.manual_seed(seed)
+    trunk = nn.Sequential(*(nn.Linear(96, 96) for _ in range(4))).bfloat16()
+    branch, x = nn.Linear(96, 96, bias=False).bfloat16(), torch.randn(6, 96).bfloat16()
+
+    def off_by(share, y):
+        return y + share * (y - y.detach())
+
+    def loss(trunk, branch):
+        return (off_by(5e-4, trunk(x)) + 1e-4 * off_by(error, branch(x))).float().square().mean()
+
+    assert ruletest.examine(loss, (trunk, branch), level="quick", seed=seed).verdict == verdict
