@@ -17,6 +17,7 @@ import numpy as np
 
 from .._evaluator import Evaluator, Mode, Stored, derivative_name
 from .._evaluator.leaves import split
+from .._evaluator.space import HostSpace
 from .._guard import OutOfTime, Raised, attempt
 from .._numerics import jacobian
 from .._numerics.differences import Differences
@@ -39,7 +40,7 @@ MOST_FAULTS = 3  # Each further wrong argument costs another search.
 MOST_LINES = 8  # A result has at most so many notes and doubts.
 MOST_ON_HOST = 2**22  # Refinement takes hundreds of passes over the arrays, which beyond so many entries is too slow.
 MOST_OF_NETWORK = 2**14  # It also takes hundreds of calls for each doubtful array, so a network must be smaller.
-FINE_ENOUGH = 1e-4  # Refinement is not worth its calls where a direction has resolved this much.
+FINE_ENOUGH = 1e-4  # A higher derivative is not worth refining where a direction has resolved this much.
 NEIGHBOUR_STEP = 2.0**-8  # This share is far beyond the steps that float64 needs, yet stays within most smooth pieces.
 NEIGHBOUR_GROWTH = 1 / 8  # In a narrower dtype that step grows as this power of the rounding, as the steps there do.
 FLOAT32_CANCELLATION = 2**16 * SINGLE  # Terms that cancel in float32 can leave this share of themselves in a slope.
@@ -115,12 +116,20 @@ class FiniteDifferences:
             return Comparison(doubt=self._no_value())
         if self._is_narrowed:
             found = self._narrowed(candidate, mode)
-            if isinstance(found, Comparison):
-                return found
-            found = self._on_scale_of_terms(candidate, found)
+            is_rule = not is_network(evaluator) and not evaluator.order
             fits_host = evaluator.size <= (MOST_OF_NETWORK if is_network(evaluator) else MOST_ON_HOST)
-            enough = evaluator.coarsest if is_network(evaluator) or self._directional(candidate, mode) else FINE_ENOUGH
-            if not fits_host or found.resolution.max() <= enough:
+            if isinstance(found, Comparison):
+                # Refinement names more causes, and costs no transfer where the arrays are on the host already.
+                if not (is_rule and fits_host and isinstance(evaluator.space, HostSpace)):
+                    return found
+                self._recorded = found
+                return explained if (explained := self._refined(candidate, mode)).fault else found
+            found = self._on_scale_of_terms(candidate, found)
+            if is_network(evaluator) or self._directional(candidate, mode):
+                is_enough = found.resolution.max() <= evaluator.coarsest
+            else:  # Narrowing does not hold small entries to their own size, as a rule's must be.
+                is_enough = not is_rule and found.resolution.max() <= FINE_ENOUGH
+            if is_enough or not fits_host:
                 return self._summary(found, mode)
         elif evaluator.runtime.has_deadline and self._is_sketched and not self._directional(candidate, mode):
             narrowing = Narrowing(self.directional, candidate, mode)
