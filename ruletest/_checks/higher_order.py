@@ -67,7 +67,8 @@ def _differentiate(
                 yield Vacuous(f"the derivative of order {order - 1} is not finite here")
                 return
             right.update([outer] * found.holds)
-            found = in_own_numbers(found, derived, outer, starts) if found.fault else found
+            if found.fault:
+                found = replace(in_own_numbers(found, derived, outer, starts), waivers=found.waivers)
             fault = found.fault and f"{found.fault}\n{_remedy(order)}"
             # A higher derivative that is not finite at a kink is what most engines give, and training never sees it.
             yield replace(found, fault=fault, warnings=(), verified=frozenset())

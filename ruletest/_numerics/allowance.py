@@ -70,7 +70,7 @@ class Excess:
     norm: int = 0  # This counts the norms of a profile, of which the first is the whole's.
     groups: Mask | None = None
     biased: bool = False
-    marginal: bool = False  # It rests on few entries, and is small enough to be the far tail of rounding.
+    marginal: bool = False  # It is small enough to be the far tail of rounding.
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,8 @@ class Allowance:
         limit, shared = self.bias_limit(found), [each.bias for each in self.plain[:1] if _shared(each.bias, each)]
         biased = not min([0.0, *shared]) - limit <= found.bias <= max([0.0, *shared]) + limit
         ratio = abs(found.bias) / limit
-        of_bias = Excess(ratio, biased=True, marginal=found.size < FEW_ENTRIES and ratio <= MARGINAL)
+        is_close = ratio <= MARGINAL if found.size < FEW_ENTRIES else abs(found.bias) <= limit + found.bias_error
+        of_bias = Excess(ratio, biased=True, marginal=is_close)
         if biased and abs(found.bias) * found.true_norm > found.error_norm / math.sqrt(2):
             return of_bias
         every = [self._groups(found, norm, 0.0 if biased else found.bias) for norm in range(len(found.error))]

@@ -141,7 +141,7 @@ FUNCTIONS = {
     "float32": (np.sin, np.float32),
     "float16": (np.sin, np.float16),
     "float32 inside": (lambda x: np.sin(x.astype(np.float32)).astype(x.dtype), np.float64),
-    "a large offset": (lambda x: 1e11 + np.sin(x), np.float64),
+    "a large offset": (lambda x: 1e10 + np.sin(x), np.float64),
 }
 
 
