@@ -163,7 +163,9 @@ def test_a_mask_that_the_rounding_of_a_draw_flips_is_no_fault():
         return loss
 
     args = tuple(leaf(8, 8, dtype=torch.bfloat16) for _ in range(2))
-    torch.manual_seed(next(filter(is_flipped, range(1000))))
+    if (seed := next(filter(is_flipped, range(1000)), None)) is None:
+        pytest.skip("this release draws no number whose rounding flips the mask")
+    torch.manual_seed(seed)
     report = ruletest.check(with_drop_path(steeper(1)), args, level="quick")
     assert "chance" in {waiver for result in report.results for waiver in result.waivers}
     assert not ruletest.examine(with_drop_path(steeper(1.1, [torch.bfloat16])), args, level="quick")
