@@ -114,16 +114,13 @@ class FiniteDifferences:
         evaluator = self.evaluator
         if not self.directional.evaluations.is_finite and not np.isfinite(self.vectors.y).any():
             return Comparison(doubt=self._no_value())
-        if self._is_narrowed:
+        is_rule = not is_network(evaluator) and not evaluator.order
+        fits_host = evaluator.size <= (MOST_OF_NETWORK if is_network(evaluator) else MOST_ON_HOST)
+        # Refinement names more causes, and costs no transfer where a rule's arrays are on the host already.
+        if self._is_narrowed and not (is_rule and fits_host and isinstance(evaluator.space, HostSpace)):
             found = self._narrowed(candidate, mode)
-            is_rule = not is_network(evaluator) and not evaluator.order
-            fits_host = evaluator.size <= (MOST_OF_NETWORK if is_network(evaluator) else MOST_ON_HOST)
             if isinstance(found, Comparison):
-                # Refinement names more causes, and costs no transfer where the arrays are on the host already.
-                if not (is_rule and fits_host and isinstance(evaluator.space, HostSpace)):
-                    return found
-                self._recorded = found
-                return explained if (explained := self._refined(candidate, mode)).fault else found
+                return found
             found = self._on_scale_of_terms(candidate, found)
             if is_network(evaluator) or self._directional(candidate, mode):
                 is_enough = found.resolution.max() <= evaluator.coarsest
