@@ -16,6 +16,7 @@ import numpy as np
 
 from .. import tangents
 from .._evaluator import Evaluator, Mode, Stored
+from .._evaluator.evaluator import plus
 from .._evaluator.leaves import strides_of
 from .._evaluator.widening import wider
 from .._graph import Graph, memory, sharing
@@ -130,7 +131,7 @@ def _tie(mode: Mode, apart: Evaluator, copies: Mapping[int, int]) -> Experiment:
         sums = list(parts)
         for copied, original in copies.items() if mode == "reverse" else ():
             sums[original], sums[copied] = (
-                apart.space.apply(_sum, sums[original], sums[copied]),
+                apart.space.apply(plus, sums[original], sums[copied]),
                 apart.space.apply(times, sums[copied], 0.0),
             )
         return sums
@@ -156,10 +157,6 @@ def _tie(mode: Mode, apart: Evaluator, copies: Mapping[int, int]) -> Experiment:
             yield replace(found, fault=f"{found.fault}\n{alone.fault}")
 
     return Experiment(run, f"with {names} as one array the function")
-
-
-def _sum(xp: Any, one: Stored, other: Stored) -> Stored:
-    return one + other
 
 
 def overlapping(target: Target, mode: Mode) -> Iterator[Outcome]:

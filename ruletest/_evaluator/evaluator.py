@@ -145,7 +145,7 @@ class Evaluator:
         for index, (x, step, leaf) in enumerate(zip(self.point, steps, self.inputs, strict=True)):
             if inward and leaf.size and not leaf.complex:
                 step = self.space.apply(_inward, x, step)
-            total = self.space.apply(_wide_sum if epsilon(leaf.dtype) == DOUBLE else _sum, x, self.project(index, step))
+            total = self.space.apply(_wide_sum if epsilon(leaf.dtype) == DOUBLE else plus, x, self.project(index, step))
             point.append(self.space.rounded(total, leaf.dtype))
         return self.at(point)
 
@@ -349,7 +349,7 @@ def in_float64(xp: Any, values: Stored) -> Stored:
     return values if xp is np else xp.astype(values, xp.float64, copy=False)
 
 
-def _sum(xp: Any, x: Stored, step: Stored) -> Stored:
+def plus(xp: Any, x: Stored, step: Stored) -> Stored:
     return x + step
 
 

@@ -11,6 +11,7 @@ from .._evaluator import Evaluator, Leaf, Mode
 from .._numerics.formats import Mask
 from .._results import Evidence
 
+MOST_LINES = 8  # A result has at most so many doubts, notes and warnings.
 MAP_LIMIT = 4096  # So many wrong entries are kept for a report's map.
 
 # A failure may earn these waivers, which the driver's table grants.

@@ -21,7 +21,7 @@ from .._numerics.quotients import CENTRAL_ROUNDING, LONG_STEP, SHORTER, STEP, Qu
 from .._numerics.residuals import MOST_GROUPS
 from .._numerics.tolerances import RELATIVE_TOLERANCE
 from ._vectors import Evaluations
-from .noise import times
+from .noise import divided, times
 from .sketch import ALONG, Sketch, Steps, Terms, changes_along, products
 
 MOST_RULE_INPUTS = 8  # A function of more arrays is a network, whose arrays cannot each have evaluations of their own.
@@ -272,7 +272,7 @@ def derivative(candidate: Evaluator, mode: Mode, directions: Directions) -> list
     """The rule always gets directions of ordinary size, since the `linearity` check judges the extreme ones."""
     space, sources = candidate.space, candidate.sources(mode)
     unit = power_of_two(max((space.largest(each) for each in directions if each is not None), default=1.0))
-    scaled = [each if each is None else space.apply(_over, each, unit) for each in directions]
+    scaled = [each if each is None else space.apply(divided, each, unit) for each in directions]
     if mode == "forward" or candidate.compiled:  # Each choice of absent directions would be another program.
         scaled = [space.zeros(x.shape, x) if each is None else each for each, x in zip(scaled, sources, strict=True)]
     return [space.apply(times, each, unit) for each in candidate.derive(mode, scaled)]
@@ -281,10 +281,6 @@ def derivative(candidate: Evaluator, mode: Mode, directions: Directions) -> list
 def _weakest(shares: Table) -> Vector:
     """For each group of outputs, the least share that is not zero."""
     return finite(np.where(shares > 0, shares, np.inf).min(axis=1))
-
-
-def _over(xp: Any, values: Stored, unit: float) -> Stored:
-    return values / unit
 
 
 def _size_over(xp: Any, values: Stored, size: float) -> Stored:

@@ -29,7 +29,7 @@ from .._numerics.tolerances import RELATIVE_TOLERANCE
 from . import _words as words
 from ._explanation import FOUND_NEARBY, explain
 from ._vectors import Evaluations, VectorFunction, rule_of
-from .base import KINK, Comparison
+from .base import KINK, MOST_LINES, Comparison
 from .comparing import Error
 from .directional import Directional, is_large, is_network
 from .narrowing import Narrowing
@@ -37,7 +37,6 @@ from .noise import Noise, times
 from .slopes import rough_slope
 
 MOST_FAULTS = 3  # Each further wrong argument costs another search.
-MOST_LINES = 8  # A result has at most so many notes and doubts.
 MOST_ON_HOST = 2**22  # Refinement takes hundreds of passes over the arrays, which beyond so many entries is too slow.
 MOST_OF_NETWORK = 2**14  # It also takes hundreds of calls for each doubtful array, so a network must be smaller.
 FINE_ENOUGH = 1e-4  # A higher derivative is not worth refining where a direction has resolved this much.

@@ -25,7 +25,7 @@ from ._explanation import APPROXIMATE, APPROXIMATE_ERROR, AT_TIE, NOT_FINITE
 from .base import HIDDEN_AT_MOST, NARROW, Comparison
 from .directional import Directional, derivative, only
 from .noise import Noise, times
-from .own_dtype import SCRAMBLE, scrambled
+from .own_dtype import keeping_ties
 from .sketch import Sketch, changes_along, products
 from .slopes import Slope, refined_slope, rough_slope
 
@@ -187,8 +187,7 @@ class Narrowing:
 
     def with_ties_kept(self) -> Comparison | None:
         """Where the function is not smooth, it may still be so along a direction that moves equal entries alike."""
-        space, point = self.space, self.truth.point
-        direction = [space.apply(scrambled, x, SCRAMBLE / (space.largest(x) or 1.0), 1.0) for x in point]
+        direction = keeping_ties(self.truth)
         slope, claimed = rough_slope(self.directional.line(direction, self.sketch).quotients), self.claimed(direction)
         if not self.is_certain(direction, claimed, slope):
             return None

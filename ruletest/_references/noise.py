@@ -96,7 +96,7 @@ class Noise:
         """The derivative for a multiple of the directions, divided by that factor."""
         apply = self.evaluator.space.apply
         found = self.result(self.evaluator, [d if d is None else apply(times, d, factor) for d in self.directions])
-        return found and [apply(_divided, values, factor) for values in found]
+        return found and [apply(divided, values, factor) for values in found]
 
     def samples(self) -> Iterator[Resample]:
         """Profiles of the noise, one more at each step, for the statistics of a narrow result."""
@@ -180,7 +180,7 @@ def times(xp: Any, values: Stored, factor: float) -> Stored:
     return values * factor
 
 
-def _divided(xp: Any, values: Stored, factor: float) -> Stored:
+def divided(xp: Any, values: Stored, factor: float) -> Stored:
     return values / factor
 
 

@@ -22,7 +22,7 @@ from .._numerics.formats import SINGLE
 from .._numerics.profiles import Profile
 from .._numerics.tolerances import ENTRY_TOLERANCE
 from . import _words as words
-from .base import KINK, Comparison
+from .base import KINK, MOST_LINES, Comparison
 from .comparing import Error, Judgement
 from .directional import is_network
 from .noise import MARGIN, Bounds, Noise, Resample, profiles
@@ -38,7 +38,6 @@ FLOAT64_ZERO = 2.0**-40  # What float64 leaves of a zero is below this share of 
 NO_DIGITS = 0.1  # A result whose error as a whole is above this share could hide a fault that is no bias.
 FAINT_BIAS = 16 * SINGLE  # Plain float32 code seldom has a bias above this, so one that passes gets a warning.
 SMOOTH_CHANGE = 2.0**-8  # A tiny move changes a derivative by less than this share of itself, unless it jumps.
-MOST_LINES = 8  # A result has at most so many doubts, notes and warnings.
 ADVICE = "Look for an overflow, a cancellation or a sum in the narrow dtype, or a branch that only it takes."
 
 
@@ -214,7 +213,7 @@ class _Yardstick(Noise):
         space, least = evaluator.space, min(FEW_ENTRIES, max(leaf.size for leaf in evaluator.inputs))
 
         def step(values: Stored, share: float) -> Stored:
-            return space.apply(scrambled, values, key * SCRAMBLE / (space.largest(values) or 1.0), share)
+            return space.apply(_scrambled, values, key * SCRAMBLE / (space.largest(values) or 1.0), share)
 
         steps = [
             step(x, size * (leaf.size >= least)) for x, leaf in zip(evaluator.point, evaluator.inputs, strict=True)
@@ -287,7 +286,13 @@ class _Yardstick(Noise):
         return [space.apply(_excused, *arrays) for arrays in zip(self.got, self.true, left, right, strict=True)]
 
 
-def scrambled(xp: Any, x: Stored, frequency: float, size: float) -> Stored:
+def keeping_ties(evaluator: Evaluator) -> list[Stored]:
+    """A direction that is as good as random, and moves equal entries alike."""
+    space = evaluator.space
+    return [space.apply(_scrambled, x, SCRAMBLE / (space.largest(x) or 1.0), 1.0) for x in evaluator.point]
+
+
+def _scrambled(xp: Any, x: Stored, frequency: float, size: float) -> Stored:
     """Each entry times `size` and a factor that has the variance of a uniform number between -1 and 1."""
     wide = xp.astype(xp.where(xp.isfinite(x), x, 0), xp.result_type(x.dtype, xp.float32))
     return wide * xp.sin(wide * frequency) * (size * math.sqrt(2 / 3))

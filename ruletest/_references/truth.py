@@ -26,7 +26,7 @@ from .base import Comparison
 from .comparing import Error
 from .directional import MOST_RULE_INPUTS, is_large, is_network, only
 from .finite_differences import FiniteDifferences
-from .own_dtype import SCRAMBLE, OwnDtype, scrambled
+from .own_dtype import OwnDtype, keeping_ties
 from .sketch import Sketch, changes_along, products
 
 SAME_FUNCTION = 1e-10  # Two values in float64 that agree to this share have no narrow arithmetic between them.
@@ -289,7 +289,7 @@ class Truth:
         if reference is None or reference.refusal("reverse"):
             return False
         space, directional = reference.space, self.differences(reference).directional
-        direction = [space.apply(scrambled, x, SCRAMBLE / (space.largest(x) or 1.0), 1.0) for x in reference.point]
+        direction = keeping_ties(reference)
         if (changes := changes_along(directional.evaluations, direction, SCREEN_STEP)) is None:
             return False
         terms = products(space, reference.sample("reverse").derivative, direction)
