@@ -1,7 +1,7 @@
 """`gradcheck`, `gradgradcheck` and `check_grads`, with the signatures, returns and exceptions of the originals.
 
-Each checks the modes and orders that its call asks for, against ruletest's finite differences. Steps adapt, so `eps`
-has no effect. A tolerance that the call states is honoured, and one that it leaves out gives way to ruletest's own.
+Each checks the modes and orders that its call asks for, against ruletest's finite differences. A call that states a
+tolerance is held to it as the original holds it. Otherwise ruletest's own tolerance applies, and `eps` has no effect.
 """
 
 from __future__ import annotations

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -15,7 +17,7 @@ import numpy as np
 
 from ruletest import _registry
 from ruletest._compat import Answer
-from ruletest._compat.judging import Tolerances, judge, most_entries, rounding_of_derivative
+from ruletest._compat.judging import Engine, Tolerances, judge, most_entries, rounding_of_derivative
 from ruletest._evaluator import Case, Label, Options
 from ruletest._examine.options import argument_names, function_name
 from ruletest._numerics.formats import Host, largest, random_direction, wide_copy
@@ -131,7 +133,18 @@ class CheckGrads:
         options = Options(Level.QUICK, most_entries=entries, modes=modes, absolute=function.rounding, budget=budget)
         backend, label = _registry.load("jax"), Label(function.name)
         case = Case(backend, function.f, function.args, {}, function.names, label, options, scalars=True)
-        return judge(case, ("primal", *modes), self._stated(), natively, _rejection)
+        return judge(case, ("primal", *modes), self._stated(), Engine(natively, lambda: self._objection, _rejection))
+
+    @cached_property
+    def _objection(self) -> AssertionError | None:
+        """The original checks every order at once. It gets the floating leaves, since it can move no others."""
+        original = inspect.unwrap(jax.test_util.check_grads)  # The pytest option may have diverted it.
+        f, args = self.function.f, self.function.args
+        try:
+            original(_flat(f, args), _floating(args), self.order, self.modes, self.atol, self.rtol, self.eps)
+        except AssertionError as error:
+            return error
+        return None
 
     def _stated(self) -> Tolerances | None:
         """Either tolerance is a number or a table by dtype, and JAX's defaults fill in what is left out."""

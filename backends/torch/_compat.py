@@ -6,6 +6,8 @@ and are torch's own.
 
 from __future__ import annotations
 
+import inspect
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +18,14 @@ from torch.autograd.gradcheck import GradcheckError
 
 from ruletest import _registry
 from ruletest._compat import Answer, Default
-from ruletest._compat.judging import Tolerances, judge, most_entries, passes_directionally, rounding_of_derivative
+from ruletest._compat.judging import (
+    Engine,
+    Tolerances,
+    judge,
+    most_entries,
+    passes_directionally,
+    rounding_of_derivative,
+)
 from ruletest._evaluator import Case, Label, Options
 from ruletest._examine.options import argument_names, function_name
 from ruletest._numerics.formats import Host
@@ -26,9 +35,11 @@ from ruletest._results import Level
 from ._inputs import as_function_of_copies, holding, is_differentiated, is_writable, with_own_constants
 from ._internals import check_batched_gradient, check_batched_tangents, check_output_layouts, check_undefined_tangents
 from ._passes import Graph, largest_entry
+from ._sparse import LAYOUTS
 
 Tensors = Sequence[torch.Tensor]
 PLAIN_TYPES, WIDE = (torch.Tensor, torch.nn.Parameter), (torch.float64, torch.complex128)
+JACOBIAN_OPTIONS = ("eps", "atol", "rtol", "nondet_tol", "check_forward_ad", "check_backward_ad", "fast_mode", "masked")
 
 
 @dataclass(frozen=True)
@@ -62,6 +73,8 @@ class Gradcheck:
         settled = sum(host.size for host in point) > entries and self._is_plainly_right(graph, point)
         answer = Answer() if settled else self._examined(graph, entries, budget)
         if answer.rejection is None:
+            if self._may_differ(graph) and (objection := self._objection()):
+                return Answer(rejection=objection)
             try:
                 self._check_conventions(graph)
             except GradcheckError as error:
@@ -92,6 +105,31 @@ class Gradcheck:
     def _sources(self) -> list[torch.Tensor]:
         return list({id(x): x for x in self.inputs if is_differentiated(x)}.values())
 
+    @property
+    def _stated(self) -> Tolerances | None:
+        unstated = isinstance(self.atol, Default) and isinstance(self.rtol, Default)
+        return None if unstated else Tolerances(float(self.atol), float(self.rtol))
+
+    def _may_differ(self, graph: Graph) -> bool:
+        """Whether the original could see a fault that the examination cannot.
+
+        Unless `masked` is set, it moves the entries that a sparse input does not store. And its slow mode gives the
+        backward unit cotangents, to which one that clips or thresholds may answer otherwise than to dense ones.
+        """
+        if not self.masked and any(x.layout in LAYOUTS for x in graph.sources):
+            return True
+        return self.check_backward_ad and not self.fast_mode and not graph.emptiness and not graph.is_linear()
+
+    def _objection(self) -> GradcheckError | None:
+        original = inspect.unwrap(torch.autograd.gradcheck)  # The pytest option may have diverted it.
+        options = {name: getattr(self, name) for name in JACOBIAN_OPTIONS}
+        try:
+            with torch.enable_grad(), warnings.catch_warnings(action="ignore"):
+                original(self.func, self.inputs, check_undefined_grad=False, **options)
+        except GradcheckError as error:
+            return error
+        return None
+
     def _outputs(self) -> Tensors:
         with torch.enable_grad():
             outputs = _differentiable(self.func(*self.inputs))
@@ -101,7 +139,8 @@ class Gradcheck:
     def _is_plainly_right(self, graph: Graph, point: Sequence[Host]) -> bool:
         """Whether the directional check passes on the caller's own tensors, with no copies and only one graph."""
         plain = all(type(x) in PLAIN_TYPES and x.dtype in WIDE for x in (*graph.sources, *graph.outputs))
-        if self.check_forward_ad or graph.emptiness or not plain or not all(map(is_writable, graph.sources)):
+        plain = plain and all(map(is_writable, graph.sources))
+        if self.check_forward_ad or self._stated or graph.emptiness or not plain:
             return False
 
         def evaluate(hosts: Sequence[Host]) -> list[Host]:
@@ -127,13 +166,11 @@ class Gradcheck:
 
         modes = ("forward",) * bool(self.check_forward_ad) + ("reverse",) * bool(self.check_backward_ad)
         options = Options(Level.QUICK, most_entries=entries, modes=modes, absolute=self.rounding, budget=budget)
-        unstated = isinstance(self.atol, Default) and isinstance(self.rtol, Default)
-        stated = None if unstated else Tolerances(float(self.atol), float(self.rtol))
         names = self.names or argument_names(self.func, len(self.inputs), {})
         with as_function_of_copies(self.func, self.inputs) as (fn, places):
             args, names = tuple(self.inputs[i] for i in places), tuple(names[i] for i in places)
             case = Case(_registry.load("torch"), fn, args, names=names, label=Label(self.name), options=options)
-            return judge(case, modes, stated, natively, _rejection)
+            return judge(case, modes, self._stated, Engine(natively, self._objection, _rejection))
 
     def _check_conventions(self, graph: Graph) -> None:
         with torch.enable_grad():

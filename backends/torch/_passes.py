@@ -68,6 +68,18 @@ class Graph:
                     f"{gap:.1e}, and nondet_tol is {tolerance}."
                 )
 
+    def is_linear(self) -> bool:
+        """Whether a unit cotangent, which gives torch a row of the Jacobian, adds up with a dense one."""
+        dense, of_dense = self._latest or (drawn := self.cotangents(), self.pull(drawn))
+        units = [(torch.arange(w.numel(), device=w.device) == w.numel() // 2).view(w.shape).to(w.dtype) for w in dense]
+        of_units, of_sum = self.pull(units), self.pull([w + unit for w, unit in zip(dense, units, strict=True)])
+        share = max(torch.finfo(x.dtype).eps for x in (*self.sources, *self.outputs)) ** 0.5
+        for gradients in zip(of_dense, of_units, of_sum, strict=True):
+            first, second, both = (torch.zeros(()) if gradient is None else gradient for gradient in gradients)
+            if largest_entry(first + second - both) > share * max(largest_entry(first), largest_entry(second)):
+                return False
+        return True
+
     def check_zero_cotangents(self, undefined: bool) -> None:
         """Zeros must give no gradient. With `undefined`, nor must None, for all the outputs or for any one."""
         if self._gives_gradient(self.outputs):

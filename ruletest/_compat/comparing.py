@@ -68,7 +68,9 @@ def _compared(name: str, objection: str, make_request: MakeRequest, budget: floa
             blind_spot = "" if objection or wrong else answer.vacuous or request.blind_spot()
     except InternalError as error:  # Not even a fault of ruletest's may reach the test.
         return Kind.UNDECIDED, f"{name} is not compared: {error}"
-    except Exception as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # Nor may `pytest.skip` or `pytest.fail`, from a call that only ruletest makes.
         return (Kind.AGREEING, "") if objection else (Kind.UNDECIDED, f"{name} passes, and ruletest met {quote(error)}")
     if blind_spot:
         return Kind.VACUOUS, f"{name} passes, but {blind_spot}."

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from .. import _registry
-from .._driver import examine_case
-from .._evaluator import Case, Directions, Evaluator, HostSpace, Leaf, Mode, Runtime
+from .._checks import Target
+from .._driver import Examination, examine_case, isolated
+from .._errors import Unsupported
+from .._evaluator import MODES, Case, Directions, Evaluator, HostSpace, Leaf, Mode, Runtime
 from .._evaluator.leaves import joined
 from .._examine.calls import MOST_ENTRIES
 from .._guard import attempt
@@ -18,6 +23,7 @@ from .._numerics.findings import Coverage
 from .._numerics.formats import DOUBLE, Host, wide_copy
 from .._numerics.refinement import BAND
 from .._references._vectors import Evaluations
+from .._references.base import KINK
 from .._references.directional import Directional
 from .._report import Report
 from .._results import Level, Status, Verdict
@@ -29,12 +35,25 @@ HostMap = Callable[[Hosts], list[Host]]
 CANCELLED = 2**12 * DOUBLE  # A derivative may be what is left of terms of the value's size, with this much rounding.
 APPROXIMATE = 0.1  # A rule that is off by more than this share is no approximation, whatever tolerance is stated.
 ADVICE = "If the rule is meant to be approximate, state rtol= or atol= in the call."
+BEYOND_STATED = "The original rejects this at the stated tolerances too."
+NOT_FINITE = "The derivative is NaN or infinite at these arguments."
 
 
 @dataclass(frozen=True)
 class Tolerances:
     atol: float
     rtol: float
+
+
+@dataclass(frozen=True)
+class Engine:
+    """What only the engine can tell of a call."""
+
+    # This differentiates in the engine's own way, so that whatever raises there reaches the caller as it is.
+    # It says why there is nothing to differentiate, if that is so.
+    natively: Callable[[], str]
+    objection: Callable[[], Exception | None]  # This runs the original, and gives its rejection if there is one.
+    rejection: Callable[[Report, str], Exception]  # This makes the original's type of exception, with some advice.
 
 
 def rounding_of_derivative(values: Iterable[float], point: Iterable[float]) -> float:
@@ -92,39 +111,88 @@ def _leaves(hosts: Hosts) -> tuple[Leaf, ...]:
     return tuple(Leaf(str, host.shape, "complex128" if host.dtype.kind == "c" else "float64") for host in hosts)
 
 
-def judge(
-    case: Case,
-    checks: tuple[str, ...],
-    stated: Tolerances | None,
-    natively: Callable[[], str],
-    rejection: Callable[[Report, str], Exception],
-) -> Answer:
-    """`natively` differentiates in the engine's own way, so that whatever raises there reaches the caller as it is.
+def judge(case: Case, checks: tuple[str, ...], stated: Tolerances | None, engine: Engine) -> Answer:
+    """A call that states no tolerance gets ruletest's own verdict. One that does is held to what it states.
 
-    It says why there is nothing to differentiate, if that is so. `rejection` makes the original's type of exception.
+    For the second kind the examination at ruletest's own tolerance is a shortcut, which can pass it and never fails it.
     """
-    report = _examine(case, checks)
-    if report:
-        return Answer()
-    if (nothing := natively()) and not report.failures:
+    # The originals move every entry by itself, so no input is taken to stay symmetric or on a surface.
+    case = replace(case, fn=_refusing_skips(case.fn), spaces={})
+    found = examine_case(case, checks)
+    report = _report(case, found)
+    if report and found.target:
+        with isolated(case, found.target.own.runtime):
+            steepest = _steepest(found.target)
+        if math.isinf(steepest):
+            report = _not_finite(report)
+            return Answer(engine.rejection(report, ""), report)
+        is_settled = not stated or _is_within(stated, report, found.target, steepest)
+        return Answer() if is_settled else Answer(engine.objection())
+    if (nothing := engine.natively()) and not report.failures:
         return Answer(vacuous=nothing)
     gaps = [result.evidence.discrepancy for result in report.failures if result.evidence]
     if gaps and stated:
-        options = replace(case.options, accuracy=stated.rtol, absolute=case.options.absolute + stated.atol)
-        lenient = _examine(replace(case, options=options), checks)
-        # An error that is tolerated still coarsens the resolution, so it is enough that none is shown beyond that.
-        if not lenient.failures:
-            worst = max(filter(None, gaps), default=0.0)
-            why = f"the rule is off by {worst:.0%}, which the stated tolerances allow" if worst > APPROXIMATE else ""
-            return Answer(vacuous=why)
-        report = lenient
-    advice = ADVICE if gaps and not stated and all(gap and gap < APPROXIMATE for gap in gaps) else ""
-    return Answer(rejection(report, advice), report)
+        return _at_stated(case, checks, stated, engine, report, max(filter(None, gaps), default=0.0))
+    advice = ADVICE if gaps and all(gap and gap < APPROXIMATE for gap in gaps) else ""
+    return Answer(engine.rejection(report, advice), report)
 
 
-def _examine(case: Case, checks: tuple[str, ...]) -> Report:
-    """Unlike `examine`, this passes only if every mode that was asked for has passed."""
-    found = examine_case(case, checks)
+def _at_stated(
+    case: Case, checks: tuple[str, ...], stated: Tolerances, engine: Engine, exact: Report, gap: float
+) -> Answer:
+    """The verdict on a rule that is off by `gap`. It must meet the tolerances in two senses, as each misses something.
+
+    The original holds a small entry to its own size, where ruletest allows a share of the largest. But `fast_mode` and
+    `check_grads` widen the tolerances with the size of the arrays, and ruletest does not.
+    """
+    options = replace(case.options, accuracy=stated.rtol, absolute=case.options.absolute + stated.atol)
+    tolerant = _report(case, examine_case(replace(case, options=options), checks))
+    # An error that is tolerated still coarsens the resolution, so it is enough that none is shown beyond that.
+    if tolerant.failures:
+        return Answer(engine.rejection(tolerant, ""), tolerant)
+    if engine.objection():
+        return Answer(engine.rejection(exact, BEYOND_STATED), exact)
+    return Answer(vacuous=f"the rule is off by {gap:.0%}, which the stated tolerances allow" * (gap > APPROXIMATE))
+
+
+def _steepest(target: Target) -> float:
+    """The largest entry of a derivative along the check's own direction, which is infinite if one is not finite."""
+    space = target.own.space
+    arrays = [array for mode in target.modes for array in target.own.sample(mode).derivative]
+    return max(map(space.largest, arrays), default=0.0) if all(map(space.is_finite, arrays)) else math.inf
+
+
+def _is_within(stated: Tolerances, report: Report, target: Target, steepest: float) -> bool:
+    """Whether a pass was so fine that the original has nothing to add to it."""
+    resolution = report.resolution or 0.0
+    has_kink = any(waiver.startswith(KINK) for result in report.results for waiver in result.waivers)
+    fixed_step_misleads = has_kink or target.own.epsilon > DOUBLE or target.own.runtime.draws
+    return resolution * steepest <= stated.atol or (fixed_step_misleads and resolution <= stated.rtol)
+
+
+def _not_finite(report: Report) -> Report:
+    """`check` only warns of such a derivative at a kink, where the originals reject it."""
+    failed = {"status": Status.FAIL, "reason": NOT_FINITE, "resolution": None, "warnings": ()}
+    results = (replace(r, **failed) if r.check in MODES else r for r in report.results)  # type: ignore[arg-type]
+    return replace(report, verdict=Verdict.FAIL, results=tuple(results))
+
+
+def _refusing_skips(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """A function may skip its test in a dtype that only ruletest tries. That refuses the dtype, and ends no test."""
+    pytest = sys.modules.get("pytest")
+    skips = (pytest.skip.Exception, pytest.xfail.Exception) if pytest else ()
+
+    def call(*args: Any) -> Any:
+        try:
+            return fn(*args)
+        except skips as skip:
+            raise Unsupported(str(skip)) from skip
+
+    return call
+
+
+def _report(case: Case, found: Examination) -> Report:
+    """Unlike that of `examine`, this passes only if every mode that was asked for has passed."""
     results, verdict = tuple(found.marked()), found.verdict
     if verdict is Verdict.PASS and any(r.status is not Status.PASS for r in results if r.check in case.options.modes):
         verdict = Verdict.INCONCLUSIVE

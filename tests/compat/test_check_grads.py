@@ -52,6 +52,13 @@ ALIKE = {
     "within a stated tolerance": (NEAR, 1, {"rtol": 0.05}, None),
     "within a tolerance by dtype": (NEAR, 1, {"rtol": {np.float32: 0.05}}, None),
     "beyond a stated tolerance": (NEAR, 1, {"rtol": 1e-3}, AssertionError),
+    "NaN at a kink": (lambda x: jnp.linalg.norm(x - X), 1, REVERSE, AssertionError),
+    "a small entry beyond a stated tolerance": (
+        lambda x: jnp.exp(9 * x) + 30 * (x - jax.lax.stop_gradient(x)),
+        1,
+        {"modes": ["fwd"], "rtol": 1e-2},
+        AssertionError,
+    ),
     "a function that raises": (lambda x: {}["mine"], 1, {}, KeyError),
 }
 

@@ -142,9 +142,60 @@ def test_the_default_tolerance_holds_once_it_is_stated():
     assert compat.gradcheck(square(off_by(1e-4)), (point(3),), rtol=1e-3)
 
 
-def test_float32_and_kinks_need_no_tolerance():
-    assert compat.gradcheck(torch.exp, (point(3, dtype=torch.float32),))
-    assert compat.gradcheck(torch.relu, (torch.zeros(3, dtype=torch.float64, requires_grad=True),))
+@pytest.mark.parametrize("options", [{}, {"atol": 1e-8}])
+def test_float32_and_kinks_need_no_special_tolerance(options):
+    assert compat.gradcheck(torch.exp, (point(3, dtype=torch.float32),), **options)
+    assert compat.gradcheck(torch.relu, (at(0, 0, 0),), **options)
+
+
+def at(*values):
+    return torch.tensor(values, dtype=torch.float64, requires_grad=True)
+
+
+def of_one_triangle(a):
+    """The gradient is symmetric, and so right along symmetric directions only."""
+    symmetric = ((a + a.mT) / 2).exp().sum()
+    return symmetric + ((a.tril() + a.tril(-1).mT).exp().sum() - symmetric).detach()
+
+
+REJECTED = {
+    "a small entry beside a large one": (square(lambda x, dy: 2 * x.abs() * dy), at(-0.1, 3000), {"atol": 1e-8}),
+    "a tolerance finer than ruletest's": (square(off_by(3e-8)), point(3), {"atol": 1e-9, "rtol": 1e-9}),
+    "NaN at a kink": (lambda x: x.square().sum().sqrt(), at(0, 0), {}),
+    "infinity at an edge": (torch.sqrt, at(0, 1), {}),
+    "a symmetric input": (of_one_triangle, at([2, 1], [1, 3]), {}),
+    "a backward that needs dense cotangents": (square(lambda x, dy: 2 * x * dy * dy.all()), point(70), {}),
+}
+
+
+@pytest.mark.parametrize(("fn", "x", "options"), REJECTED.values(), ids=REJECTED)
+def test_a_wrong_gradient_that_the_original_rejects_never_passes(fn, x, options):
+    for checker in (torch.autograd.gradcheck, compat.gradcheck):
+        assert outcome(checker, fn, (x,), **options) is GradcheckError
+
+
+@pytest.mark.filterwarnings("ignore:Sparse invariant checks")
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("masked_gradient", [False, True])
+def test_the_entries_that_a_sparse_input_does_not_store_count_unless_it_is_masked(masked, masked_gradient):
+    x = torch.eye(2, dtype=torch.float64).to_sparse().requires_grad_()
+    passes = compat.gradcheck(
+        lambda x: x.to_dense(masked_grad=masked_gradient), (x,), masked=masked, raise_exception=False
+    )
+    assert passes is (masked or not masked_gradient)
+
+
+@pytest.mark.parametrize("share", [0, 1])
+def test_a_skip_in_a_dtype_that_only_ruletest_tries_ends_no_test(share):
+    def kernel(x):
+        if x.dtype != torch.float32:
+            pytest.skip("The kernel is for float32.")
+        return square(off_by(share))(x)
+
+    try:
+        assert compat.gradcheck(kernel, (point(3, dtype=torch.float32),), raise_exception=False) is (share == 0)
+    except pytest.skip.Exception:
+        pytest.fail("The skip came through.")
 
 
 def test_a_derivative_that_cannot_be_verified_does_not_pass():

@@ -27,3 +27,12 @@ def test_the_originals_exception_goes_on_as_it_is():
         shadow("gradcheck", original, broken, lambda *note: None)
     assert raised.value is error
     assert error.__context__ is None
+
+
+def test_a_skip_that_only_ruletest_meets_is_only_noted():
+    notes = []
+    try:
+        assert shadow("gradcheck", lambda: True, lambda: pytest.skip("No."), lambda *note: notes.append(note)) is True
+    except pytest.skip.Exception:
+        pytest.fail("The skip came through.")
+    assert [kind for kind, _ in notes] == [Kind.UNDECIDED]
