@@ -17,6 +17,7 @@ from .._checks import Target
 from .._driver import Examination
 from .._errors import InternalError
 from .._evaluator import Case
+from .._references._explanation import without_advice
 from .._references.directional import is_large, is_network
 from .._results import Result, Status
 from .._watching import Log, Recorder, Rule, Unrecordable
@@ -38,7 +39,9 @@ def blamed(case: Case, found: Examination, deadline: float) -> Examination:
         causes = _causes(found.target, failures[0].mode, failed, deadline)
     except InternalError as error:  # The failure stands without its cause.
         causes = [f"No blame: {error}."]
-    first = replace(failures[0], reason="\n".join([failures[0].reason, *causes]))
+    # A fault inside looks small from outside, and must not be declared away.
+    reason = without_advice(failures[0].reason) if causes else failures[0].reason
+    first = replace(failures[0], reason="\n".join([reason, *causes]))
     return replace(found, results=[first if result is failures[0] else result for result in found.results])
 
 

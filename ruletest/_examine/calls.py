@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, TypedDict, Unpack
+from types import SimpleNamespace
+from typing import Any, Unpack
 
 from .. import _registry
 from .._driver import Examination, examine_case, result_of
 from .._errors import Untestable, UsageError
 from .._evaluator import MODES, Case, Label, Options
 from .._explore import explore as explored
+from .._keywords import Function, Keywords, Names, Places
 from .._observers import OBSERVERS
 from .._report import CheckFailed, Report
 from .._results import Level, Status, Verdict
@@ -25,32 +27,6 @@ from .progress import on_terminal
 
 # A Jacobian with no more columns than this is judged entry by entry, which costs two evaluations for each.
 MOST_ENTRIES = {Level.QUICK: 16, Level.STANDARD: 64, Level.DEEP: 256}
-
-Function = Callable[..., Any]
-Names = str | Iterable[str]
-Places = int | str | Iterable[int | str]
-
-
-class Keywords(TypedDict, total=False):
-    level: Level | str
-    seed: int
-    wrt: Places | None
-    reference: Function | None
-    grad: Function | None
-    vjp: Function | None
-    jvp: Function | None
-    order: int | None
-    mutates: Places
-    only: Names | None
-    skip: Names
-    require: Names
-    backend: str | None
-    outputs: Places | None
-    accuracy: float | None
-    surrogate: Function | None
-    explore: bool
-    strict: bool
-    budget: float | None
 
 
 def examine(
@@ -104,40 +80,44 @@ def examine(
     Raises:
         UsageError: for a mistake in the options.
     """
-    args = read.arguments(fn, args, kwargs)
-    level, names = read.level(level), read.argument_names(fn, len(args), kwargs or {})
-    required = read.check_names(require, "require")
-    checks = read.selection(level, only, skip, required, read.order(order))
+    parameters, args = dict(locals()), read.arguments(fn, args, kwargs)
+    names, label = read.argument_names(fn, len(args), kwargs or {}), Label(read.function_name(fn))
+    case = Case(_registry.load("numpy"), fn, args, dict(kwargs or {}), names, label)
+    return _report(case, examined(case, {name: parameters[name] for name in Keywords.__annotations__}))
+
+
+def examined(case: Case, keywords: Mapping[str, Any]) -> Examination:
+    """Examine a call under the options of `examine`. Those that are left out have their defaults."""
+    asked = SimpleNamespace(**{**(examine.__kwdefaults__ or {}), **keywords})
+    level, order = read.level(asked.level), read.order(asked.order)
+    required, named = read.check_names(asked.require, "require"), read.check_names(asked.only, "only")
+    checks = read.selection(level, asked.only, asked.skip, required, order)
+    explore, backend = asked.explore, asked.backend
     if explore and not set(checks) & set(MODES):
         raise UsageError(
             "explore=True runs `forward` and `reverse` at other inputs, but only= and skip= leave both out."
         )
     options = Options(
         level,
-        read.seed(seed),
+        read.seed(asked.seed),
         order,
         required,
-        named=read.check_names(only, "only"),
-        asked=required | read.check_names(only, "only") | ({"higher-order"} if order and order > 1 else set()),
-        accuracy=read.accuracy(accuracy),
-        strict=bool(strict),
-        budget=read.budget(budget),
+        named=named,
+        asked=required | named | ({"higher-order"} if order and order > 1 else set()),
+        accuracy=read.accuracy(asked.accuracy),
+        strict=bool(asked.strict),
+        budget=read.budget(asked.budget),
     )
-    case = Case(
-        _registry.load("numpy"),
-        fn,
-        args,
-        dict(kwargs or {}),
-        names,
-        Label(read.function_name(fn)),
-        options,
-        wrt=None if wrt is None else read.paths(wrt, names, "wrt"),
-        select=read.selector(outputs),
-        mutates=read.paths(mutates, names, "mutates"),
-        reference=read.function(reference, "reference"),
-        surrogate=read.function(surrogate, "surrogate"),
+    case = replace(
+        case,
+        options=options,
+        wrt=None if asked.wrt is None else read.paths(asked.wrt, case.names, "wrt"),
+        select=read.selector(asked.outputs),
+        mutates=read.paths(asked.mutates, case.names, "mutates"),
+        reference=read.function(asked.reference, "reference"),
+        surrogate=read.function(asked.surrogate, "surrogate"),
     )
-    given = Given(read.function(grad, "grad"), read.function(vjp, "vjp"), read.function(jvp, "jvp"))
+    given = Given(read.function(asked.grad, "grad"), read.function(asked.vjp, "vjp"), read.function(asked.jvp, "jvp"))
     try:
         engine = infer_backend(case, bool(given)) if backend is None else _registry.load(backend)
     except Untestable as error:
@@ -154,7 +134,7 @@ def examine(
                 is_wrong = found.verdict is Verdict.FAIL
                 found = blamed(case, found, deadline) if is_wrong else with_rules_alone(found, deadline)
             found = explored(case, checks, found, deadline, progress) if explore and not found.lost_device else found
-    return _report(case, found)
+    return found
 
 
 def _with_rule(case: Case, given: Given) -> Case:

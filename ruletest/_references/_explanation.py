@@ -61,6 +61,11 @@ def explain(
     yield Comparison(fault="\n".join(filter(None, lines)), evidence=evidence, waivers=waivers)
 
 
+def without_advice(reason: str) -> str:
+    """A failure's words without the advice to declare an accuracy, for where its cause is known to be another."""
+    return "\n".join(line for line in reason.split("\n") if not line.endswith(APPROXIMATE.partition("}")[2]))
+
+
 def _headline(vectors: VectorFunction, mismatch: Mismatch) -> tuple[str, Evidence, bool]:
     """The numbers are the derivative's own, wherever one output and one entry can be named.
 

@@ -14,9 +14,9 @@ from .._errors import UsageError
 from .._record import Record
 from .._record.model import check_order
 from .._results import Level, Result
+from .._tables import parse_toml, read_text
 from . import known
 from .files import shown
-from .tables import parse_toml, read_text
 
 Fields = dict[str, Any]  # These are the keys of one entry, each with a string or a tuple of strings.
 

@@ -12,8 +12,8 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from .. import _registry
 from .._results import Level, Result, Status
+from .._tables import Table, parse_toml, read_text
 from .files import shown
-from .tables import Table, parse_toml, read_text
 
 FORMAT = 1
 FOLDER = "known"  # The files in a folder of this name apply to the spec files beside that folder.

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import UsageError
-from .tables import parse_toml, read_text
+from .._tables import parse_toml, read_text
 
 # These are pytest's configuration files, in its order of precedence, each with the section that holds its settings.
 _SECTIONS = {

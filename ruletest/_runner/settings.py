@@ -12,8 +12,8 @@ from typing import Any
 from .. import _registry
 from .._errors import UsageError
 from .._results import Level
+from .._tables import Table, parse_toml, read_text
 from . import options
-from .tables import Table, parse_toml, read_text
 
 DEFAULT_FOLDER = "specs"
 DEFAULT_KNOWN = "known-failures.toml"

@@ -96,3 +96,8 @@ def test_a_built_in_of_jax_with_a_known_fault():
     [(name, _)], text = blamed(lambda x: jax.numpy.ldexp(jax.numpy.sin(x), 3), jax.numpy.asarray([0.0, 1.0]))
     assert name.endswith("ldexp")
     assert "Known fault of this built-in" in text
+
+
+def test_a_blamed_fault_that_looks_small_from_outside_is_not_called_approximate():
+    names, text = blamed(lambda x: x.sin() + 1e-4 * Wrong.apply(x), torch.tensor(X, requires_grad=True))
+    assert names and "accuracy=" not in text
