@@ -15,10 +15,10 @@ from torch.autograd import forward_ad
 
 from ruletest._backend import Flat, Pullback
 from ruletest._errors import Unsupported
+from ruletest._reach import reachable
 
 from ._internals import in_dual_level, next_node_number, sharing_dual_level, under_functorch
 from ._nodes import from_optimised_script, leaves, released
-from ._reach import reachable
 from ._refusals import forward_refusals, needs_whole_backward, reverse_refusals
 
 Tensors = Sequence[torch.Tensor]

@@ -12,10 +12,10 @@ import torch
 
 from ruletest import _registry
 from ruletest._graph import flatten
+from ruletest._reach import reachable
 from ruletest._watching import Call, Copy, Unrecordable
 
 from ._internals import is_functorch_wrapper, unseen_by_modes
-from ._reach import reachable
 from ._subclasses import has_own_dispatch
 
 

@@ -8,9 +8,10 @@ import torch
 from torch.nn import Module, Parameter
 from torch.nn.parameter import is_lazy
 
+from ruletest._reach import reachable
+
 from ._internals import MEMBER_TABLES, member_tables, version
 from ._placing import Generators
-from ._reach import reachable
 
 
 class Checkpoint:

@@ -17,6 +17,7 @@ from .._results import Level, Result, Verdict
 from .._watching import MEBIBYTE, MOST_CALLS, MOST_MEBIBYTES, Recorder
 from . import checking
 from .definitions import definitions, sources
+from .judging import BUDGET, Request
 from .rows import notices, outcome
 from .watch import covers, watching
 
@@ -64,7 +65,7 @@ def audit(
     order: int | None = None,
     accuracy: float | None = None,
     strict: bool = False,
-    budget: float = checking.BUDGET,
+    budget: float = BUDGET,
     calls: int = MOST_CALLS,
     mebibytes: float = MOST_MEBIBYTES,
 ) -> Iterator[Audit]:
@@ -87,8 +88,8 @@ def audit(
         raise UsageError(f"calls must be a positive integer, not {calls!r}.")
     if not (isinstance(mebibytes, Real) and mebibytes > 0):
         raise UsageError(f"mebibytes must be a positive number, not {mebibytes!r}.")
-    seconds = read.budget(budget) or checking.BUDGET
-    request = checking.Request(
+    seconds = read.budget(budget) or BUDGET
+    request = Request(
         read.level(level), read.seed(seed), bool(strict), seconds, read.accuracy(accuracy), read.order(order)
     )
     modules = {name: file for package in packages for name, file in sources(package).items()}

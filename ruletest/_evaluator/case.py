@@ -65,6 +65,7 @@ class Case:
     needs_rule: bool = False  # A function that applies no installed rule has nothing to check.
     spaces: Mapping[str, TangentSpace] | None = None  # These go by path. With `None`, the driver may find some.
     built_symmetric: bool = False  # A program made the arguments, so a matrix that is symmetric stays so.
+    looks_inside: bool = True  # `examine` also judges the rules that the function calls, and names a failure's cause.
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # No call gets these paths outside these.
     widens: bool = True  # The function may compute in narrower formats inside, which are then widened.
     mutates: tuple[str, ...] = ()  # `fn` may write to these paths.

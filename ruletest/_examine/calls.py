@@ -82,7 +82,7 @@ def examine(
     """
     parameters, args = dict(locals()), read.arguments(fn, args, kwargs)
     names, label = read.argument_names(fn, len(args), kwargs or {}), Label(read.function_name(fn))
-    case = Case(_registry.load("numpy"), fn, args, dict(kwargs or {}), names, label)
+    case = Case(_registry.load("numpy"), fn, args, dict(kwargs or {}), names, label, scalars=True)
     return _report(case, examined(case, {name: parameters[name] for name in Keywords.__annotations__}))
 
 
@@ -126,11 +126,12 @@ def examined(case: Case, keywords: Mapping[str, Any]) -> Examination:
         # An engine that compiles may do so at every eager call of a loop, which makes evaluations dear.
         thrifty = engine.compiles_each_shape and level is Level.STANDARD
         options = replace(options, most_entries=MOST_ENTRIES[Level.QUICK if thrifty else level])
-        case = replace(case, options=options, backend=engine, scalars=engine.tracks_scalars, needs_rule=backend is None)
+        scalars = case.scalars and engine.tracks_scalars
+        case = replace(case, options=options, backend=engine, scalars=scalars, needs_rule=backend is None)
         case, deadline = _with_rule(case, given) if given else case, time.monotonic() + (options.budget or math.inf)
         with on_terminal(case.label.spec) as progress:
             found = examine_case(case, checks, progress)
-            if not given and not found.lost_device:
+            if not given and case.looks_inside and not found.lost_device:
                 is_wrong = found.verdict is Verdict.FAIL
                 found = blamed(case, found, deadline) if is_wrong else with_rules_alone(found, deadline)
             found = explored(case, checks, found, deadline, progress) if explore and not found.lost_device else found

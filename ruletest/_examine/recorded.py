@@ -30,16 +30,21 @@ def copies(log: Log) -> Iterator[tuple[Copy, bool]]:
 def examine_copy(log: Log, copy: Copy, checks: Sequence[str], options: Options) -> Examination:
     """Raises `Unrecordable` if the call, which returned in the program, cannot be repeated or has no derivative."""
     with copy.open() as call:
-        case = _case(log, call, options)
-        try:
-            with isolated(case) as runtime:
-                own = open_target(case, runtime)[0].own
-                case = case if call.moving else replace(case, wrt=_claimed(own))
-        except Raised as raised:
-            raise Unrecordable(f"repeating the call raises {raised}") from None
-        except (Untestable, MemoryError, OutOfTime) as error:
-            raise Unrecordable(str(error).rstrip(".") or "the budget ran out") from None
-        return examine_case(replace(case, built_symmetric=True), checks)
+        return examine_case(case_of(log, call, options), checks)
+
+
+def case_of(log: Log, call: Call, options: Options) -> Case:
+    """The case, once the call has been seen to run again. Raises `Unrecordable` if it does not."""
+    case = _case(log, call, options)
+    try:
+        with isolated(case) as runtime:
+            own = open_target(case, runtime)[0].own
+            case = case if call.moving else replace(case, wrt=_claimed(own))
+    except Raised as raised:
+        raise Unrecordable(f"repeating the call raises {raised}") from None
+    except (Untestable, MemoryError, OutOfTime) as error:
+        raise Unrecordable(str(error).rstrip(".") or "the budget ran out") from None
+    return replace(case, built_symmetric=True)
 
 
 def _case(log: Log, call: Call, options: Options) -> Case:

@@ -47,7 +47,8 @@ class ProjectAudit:
 
     def check(self) -> None:
         """The results grow rule by rule, so an interrupt loses only the rest."""
-        from .._audit.checking import BUDGET, Request, rows
+        from .._audit.checking import rows
+        from .._audit.judging import BUDGET, Request
 
         settings, (defined, unread) = self.settings, definitions(self.modules())
         self.notices += (f"The audit could not read {file}, so a rule there may lack its row." for file in unread)

@@ -11,8 +11,6 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
 
-import torch
-
 # The classes and globals of these packages hold none of the caller's state, and lead to the rest of the process.
 LIBRARIES = sys.stdlib_module_names | {"_pytest", "hypothesis", "jax", "numpy", "ruletest", "scipy", "torch"}
 # Instances of their classes are entered only if they are containers, wrappers or part of the call that is checked.
@@ -34,6 +32,11 @@ def reachable(function: object) -> Iterator[object]:
                     pending.append(child)
 
 
+def is_array(value: object) -> bool:
+    """Whether the value is an array of any engine. Asking a backend would import it."""
+    return hasattr(type(value), "__dlpack__")
+
+
 def _children(value: object) -> Iterable[object]:
     # `isinstance` would ask a proxy for its `__class__`, which can run any code.
     kind = type(value)
@@ -42,7 +45,7 @@ def _children(value: object) -> Iterable[object]:
         return held if _package(value) in LIBRARIES else [*held, *_named_globals(value)]
     if issubclass(kind, type):
         return () if _package(value) in LIBRARIES else [*vars(value).values(), *type.mro(value)]  # type: ignore[arg-type]
-    if issubclass(kind, torch.Tensor) or kind.__name__ in ("frame", "traceback"):
+    if is_array(value) or kind.__name__ in ("frame", "traceback"):
         return ()
     if _package(kind) in LIBRARIES and _package(kind) not in ENTERED:
         return ()
