@@ -97,11 +97,7 @@ class TorchBackend(Backend):
         return _autograd.vjp(*self._prepared(f, xs), nested=nested)
 
     def first_order_only(self, derivatives: Sequence[Array]) -> str | None:
-        if marked_once_differentiable(derivatives):
-            return "the backward is marked once_differentiable"
-        if not any(derivative.requires_grad for derivative in derivatives):
-            return "the derivative has no graph"
-        return None
+        return "the backward is marked once_differentiable" if marked_once_differentiable(derivatives) else None
 
     def install(self, rule: FlatRule) -> Flat:
         from ._install import install

@@ -137,8 +137,8 @@ def test_once_differentiable_is_silent_under_grad_and_the_backend_sees_it(x):
 
 def test_with_a_constant_cotangent_it_leaves_no_graph_at_all(x):
     marked, plain = (torch.autograd.grad(f.apply(x).sum(), x, create_graph=True) for f in (Once, Backward))
-    assert load("torch").first_order_only(marked) == "the derivative has no graph"
-    assert load("torch").first_order_only(plain) is None
+    assert not marked[0].requires_grad
+    assert plain[0].requires_grad
 
 
 def test_a_jvp_of_a_custom_jvp_is_silently_zero(x):

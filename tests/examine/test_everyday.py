@@ -72,8 +72,18 @@ def test_a_closed_over_module():
     assert all(p.grad is None and p.dtype == torch.float32 for p in net.parameters())
 
 
-@pytest.mark.parametrize("mark", [torch.autograd.function.once_differentiable, lambda f: f], ids=["marked", "no graph"])
-def test_a_first_order_only_kernel(mark, outcomes):
+@pytest.mark.parametrize(
+    ("mark", "order", "expected"),
+    [
+        (torch.autograd.function.once_differentiable, 2, "skipped"),
+        (lambda f: f, 1, "skipped"),
+        (lambda f: f, 2, "fail"),
+    ],
+    ids=["marked", "declared", "silent"],
+)
+def test_a_first_order_only_kernel(mark, order, expected, outcomes):
+    """A gradient without a graph is a constant, so inside a larger function its own derivative is silently zero."""
+
     class Softplus(torch.autograd.Function):
         @staticmethod
         def forward(ctx, x):
@@ -85,8 +95,9 @@ def test_a_first_order_only_kernel(mark, outcomes):
         def backward(ctx, g):
             return torch.from_numpy(g.numpy(force=True) / (1 + np.exp(-ctx.saved_tensors[0].numpy(force=True))))
 
-    report = ruletest.check(Softplus.apply, (torch.randn(3, 4, requires_grad=True),))
-    assert outcomes(report, "higher-order") == {"skipped"}
+    report = ruletest.examine(Softplus.apply, (torch.randn(3, 4, requires_grad=True),), order=order)
+    assert outcomes(report, "higher-order") - {"skipped"} == {expected} - {"skipped"}
+    assert bool(report) is (expected == "skipped")
 
 
 def test_the_caller_s_graph_is_still_usable():
