@@ -87,6 +87,8 @@ WAIVERS = {
     "surface": "The function refuses inputs with another sum, so only directions that keep the sum were judged.",
     "chance": "An error in a narrow dtype did not recur with other roundings or other random numbers.",
     "compiled": "Compiled code gave another higher derivative, so the eager one was judged.",
+    "other function": "Another layout or dtype computes another function, so that one was differenced on its own.",
+    "centred": "Steps so close to a special point measure only rounding, so they were taken from that point.",
     "narrow dtype": "The rule is off in float64, by less than the caller's dtype can show.",
 }
 

@@ -17,16 +17,16 @@ import numpy as np
 from .. import tangents
 from .._evaluator import Evaluator, Mode, Stored
 from .._evaluator.evaluator import plus
-from .._evaluator.leaves import strides_of
+from .._evaluator.leaves import keeps_custom, strides_of
 from .._evaluator.widening import wider
 from .._graph import Graph, memory, sharing
 from .._numerics.formats import Host, epsilon
-from .._references import FiniteDifferences, Noise, compare
+from .._references import Comparison, Noise, by_itself, compare
 from .._references.directional import is_large
 from .._references.noise import times
 from .._results import Level
-from ._check import Experiment, Outcome, Vacuous
-from ._target import Target, customary_bounds
+from ._check import Experiment, Outcome, Vacuous, of_other_function
+from ._target import Target
 
 PAIRS, DEEP_PAIRS = 3, 10  # So many pairs of arguments are made one array: every pair among three, or among five.
 NAMED = 3  # A message lists so many arrays.
@@ -48,7 +48,7 @@ def tied(target: Target, mode: Mode) -> Iterator[Outcome]:
             tangent_spaces=[*evaluator.tangent_spaces, *(evaluator.tangent_spaces[i] for i in originals)],
             known_value=None,
         )
-        yield _tie(mode, apart, dict(enumerate(originals, start=len(evaluator.inputs))))
+        yield _tie(target, mode, apart, dict(enumerate(originals, start=len(evaluator.inputs))))
     evaluator = _over(target, evaluator, function.graph, [])
     for pair in islice(
         _like_pairs(target, evaluator, free), DEEP_PAIRS if target.case.options.level is Level.DEEP else PAIRS
@@ -56,7 +56,7 @@ def tied(target: Target, mode: Mode) -> Iterator[Outcome]:
         for kept, replaced in (pair, pair[::-1]):  # The values of one may lie outside the other's domain.
             apart = evaluator.at([evaluator.point[kept if i == replaced else i] for i in range(len(evaluator.point))])
             if _admits(evaluator, replaced, evaluator.point[kept]) and _runs(apart, mode):
-                yield _tie(mode, apart, {replaced: kept})
+                yield _tie(target, mode, apart, {replaced: kept})
                 break
         else:
             yield _no_value(f"{_names(evaluator, pair)} equal")
@@ -103,9 +103,7 @@ def _admits(evaluator: Evaluator, index: int, values: Stored) -> bool:
     """Whether an input may get those values. A probability stays one, and a size too."""
     if evaluator.inputs[index].complex:
         return True
-    low, high = customary_bounds(*evaluator.space.ends(evaluator.point[index]))
-    least, greatest = evaluator.space.ends(values)
-    return not (least < low or greatest > high)
+    return keeps_custom(evaluator.space.ends(evaluator.point[index]), evaluator.space.ends(values))
 
 
 def _runs(evaluator: Evaluator, mode: Mode) -> bool:
@@ -122,7 +120,7 @@ def _names(evaluator: Evaluator, indices: Sequence[int]) -> str:
     )
 
 
-def _tie(mode: Mode, apart: Evaluator, copies: Mapping[int, int]) -> Experiment:
+def _tie(target: Target, mode: Mode, apart: Evaluator, copies: Mapping[int, int]) -> Experiment:
     """`copies` maps an input of `apart` to the one that it is a copy of."""
     names = _names(apart, sorted({*copies.values(), *copies}))
     one = apart.computing(lambda xs: apart.f([xs[copies.get(i, i)] for i in range(len(xs))]))
@@ -143,13 +141,11 @@ def _tie(mode: Mode, apart: Evaluator, copies: Mapping[int, int]) -> Experiment:
         heading = f"With {names} as one array, the derivative is not the sum over separate copies."
         results, labels = (one.derive(mode, given), summed(apart.derive(mode, given))), ("one array", "copies")
         found = compare(apart, mode, *results, labels, Noise(apart, mode, given, then=summed), heading=heading)
-        if not found.fault:
-            yield found
         # A function may test identity and take another route, with another value or another valid slope at a kink.
-        elif not (alone := FiniteDifferences(one).compare(one, mode)).fault:
-            note = f"the function tells whether {names} are one array, so that case was differenced on its own"
-            yield replace(alone, notes=(note,), verified=frozenset())
-        elif FiniteDifferences(apart).compare(apart, mode).fault:
+        alone = of_other_function(target, found, one, mode) if found.fault else found
+        if not (target.routes_differ and isinstance(alone, Comparison) and alone.fault):
+            yield alone
+        elif by_itself(apart, mode).fault:
             yield Vacuous(
                 f"with {names} equal, the rule does not match finite differences whether or not they are one array"
             )

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from .._evaluator import Mode
-from .._references import Comparison
+from .._evaluator import Evaluator, Mode
+from .._references import Comparison, by_itself
+from .._references.base import OTHER_FUNCTION
+from .._references.finite_differences import has_slopes_to_show
 from .._results import Level
 from ._target import Target
 
@@ -54,6 +56,15 @@ def warning(found: Comparison, cause: str = "") -> Comparison | Violation:
 
 
 Outcome = Comparison | Violation | Holds | Vacuous | Experiment
+
+
+def of_other_function(target: Target, found: Comparison, route: Evaluator, mode: Mode, label: str = "") -> Outcome:
+    """What stands for a fault that may only show that the route computes another function than the plain call."""
+    if not target.routes_differ:
+        return found.naming(OTHER_FUNCTION)
+    if not has_slopes_to_show(route):
+        return Vacuous(f"another route computes another function, too large to difference in {route.dtype}")
+    return by_itself(route, mode).under(label)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +10,7 @@ from .._backend import Backend, Widened
 from .._errors import Untestable
 from .._evaluator import MODES, Case, Evaluator, FlatFunction, Leaf, Mode, Runtime, Space, Stored
 from .._evaluator.flat import Retype, Survey
+from .._evaluator.leaves import customary_bounds
 from .._evaluator.widening import retyped
 from .._numerics.formats import epsilon
 from .._numerics.tolerances import coarsest_pass
@@ -27,6 +27,7 @@ class Target:
     survey: Survey
     own: Evaluator  # It computes in the caller's dtypes.
     excuses_ties: bool = False  # In the caller's dtypes, the rule may break a tie otherwise than the truth does.
+    routes_differ: bool = False  # A route that computes another function is held against its own finite differences.
 
     @classmethod
     def open(cls, case: Case, runtime: Runtime) -> Target:
@@ -91,7 +92,10 @@ class Target:
 
     @cached_property
     def truth(self) -> Truth:
-        return Truth(self.function, self.own, self.survey.inside, self.excuses_ties)
+        """It is kept with the evaluator, so that a waiver which changes neither repeats no call."""
+        truth = Truth(self.function, self.own, self.survey.inside, self.excuses_ties)
+        kept: Truth = self.own.kept.setdefault((Truth, self.excuses_ties), truth)
+        return kept
 
     @property
     def wide(self) -> Evaluator:
@@ -104,13 +108,6 @@ class Target:
         other = retyped(self.function, own, retype, Widened(self.function.flat(retype=retype), own.setting))
         other.coarsest = coarsest_pass(other.epsilon)
         return other
-
-
-def customary_bounds(least: float, greatest: float) -> tuple[float, float]:
-    """What an array with that range may be meant for: probabilities, sizes or any numbers. Kernels assert those."""
-    if least < 0:
-        return -math.inf, math.inf
-    return 0.0, 1.0 if greatest <= 1 else math.inf
 
 
 def _fenced(function: FlatFunction, inputs: tuple[Leaf, ...], point: list[Stored], space: Space) -> tuple[Leaf, ...]:

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._evaluator import Evaluator, Mode
 from .._evaluator.leaves import joined, spans, split
 from .._guard import Raised, attempt
+from .._numerics.bisection import Indices, heaviest
 from .._numerics.formats import Vector, finite
 from .._references import Comparison, FiniteDifferences
 from .._references._vectors import Blocks
@@ -40,22 +41,20 @@ def _at_unit_directions(derived: Evaluator, mode: Mode, starts: Sequence[int]) -
     point, places = joined(derived.point).copy(), spans(derived.inputs)
     suspicion, names = _suspicion(derived, mode), []
     for start, stop in zip(starts, [*starts[1:], len(places)], strict=True):
-        suspects = direction = np.arange(places[start].start, places[stop - 1].stop)
-        while suspects.size > 1:
-            halves = np.array_split(suspects, 2)
-            suspects = halves[int(np.argmax([suspicion(_with_only(point, direction, half)) for half in halves]))]
-        point[direction] = direction == suspects[0]
-        names.append(f"{Blocks(derived.inputs).entry(int(suspects[0]))} = 1")
+        direction = np.arange(places[start].start, places[stop - 1].stop)
+        entry = heaviest(direction, partial(_with_only, suspicion, point, direction))
+        point[direction] = direction == entry
+        names.append(f"{Blocks(derived.inputs).entry(entry)} = 1")
     moved = derived.at(split(point, derived.inputs))
     return FiniteDifferences(moved).compare(moved, mode), f"for {' and '.join(names)}"
 
 
-def _with_only(point: Vector, direction: NDArray[np.intp], kept: NDArray[np.intp]) -> Vector:
-    """The point, with zeros at the indices of the direction that are not kept."""
+def _with_only(suspicion: Callable[[Vector], float], point: Vector, direction: Indices, kept: Indices) -> float:
+    """The suspicion at the point with zeros at the indices of the direction that are not kept."""
     found = point.copy()
     found[direction] = 0.0
     found[kept] = point[kept]
-    return found
+    return suspicion(found)
 
 
 def _suspicion(derived: Evaluator, mode: Mode) -> Callable[[Vector], float]:

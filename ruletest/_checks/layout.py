@@ -10,9 +10,9 @@ from typing import Any
 from .._evaluator import Directions, Evaluator, Leaf, Mode
 from .._evaluator.leaves import Strides, dense_strides
 from .._evaluator.models import in_models
-from .._references import FiniteDifferences, Route
+from .._references import Route
 from .._references.truth import same_value
-from ._check import Check, Experiment, Outcome, Vacuous
+from ._check import Check, Experiment, Outcome, Vacuous, of_other_function
 from ._constants import Constants
 from ._target import Target
 
@@ -91,8 +91,7 @@ def _against_plain(target: Target, mode: Mode, label: str, variant: Evaluator, g
         wide = _widened(target, mode, variant)
         # Another layout draws another mask. Where that has a faint effect, only float64 shows it in the value.
         if value.fault or (wide is not variant and not same_value(wide, target.wide, SAME_DRAWS)):
-            if (found := FiniteDifferences(wide).compare(wide, mode)).fault:
-                yield replace(found, fault=f"With {label}: {found.fault}")
+            yield of_other_function(target, value if value.fault else derivative, wide, mode, f"With {label}: ")
             return
     yield from (value, derivative)
 

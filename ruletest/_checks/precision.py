@@ -9,9 +9,8 @@ from typing import Any
 
 from .._evaluator import MODES, Evaluator, Mode, Stored
 from .._numerics.formats import COMPLEX_OF, SINGLE, epsilon, is_complex
-from .._references import FiniteDifferences, OwnDtype
-from .._references.directional import is_large, is_network
-from ._check import Check, Experiment, Outcome, Vacuous
+from .._references import OwnDtype
+from ._check import Check, Experiment, Outcome, Vacuous, of_other_function
 from ._target import Target
 
 LEAN = 1 / 4  # A cotangent leans this far towards each of three things, so that its entries stay about as large.
@@ -51,10 +50,7 @@ def _narrowed(target: Target, dtype: str) -> Iterator[Outcome]:
 def _against(target: Target, narrow: Evaluator, reference: OwnDtype, mode: Mode) -> Iterator[Outcome]:
     narrow.sample(mode)
     if (value := reference.compare(narrow, None)).fault and target.truth.random:
-        if is_network(narrow) or is_large(narrow):
-            yield Vacuous("in another dtype the function draws other random numbers")
-        else:
-            yield replace(FiniteDifferences(narrow).compare(narrow, mode), verified=frozenset())
+        yield of_other_function(target, value, narrow, mode)
         return
     if value.fault:
         yield value
@@ -69,7 +65,7 @@ def _against(target: Target, narrow: Evaluator, reference: OwnDtype, mode: Mode)
     # Terms of one sign make a sum in 16 bits fall short, and an engine's own code may keep its sums so.
     lenient = replace(reference, find_plain=lambda: reference.plain, trusts_plain=True)
     if leans and (found := lenient.along(narrow, mode, _coherent(narrow))).fault:
-        yield replace(found, fault=f"With a cotangent that leans towards the result: {found.fault}")
+        yield found.under("With a cotangent that leans towards the result: ")
 
 
 def _coherent(narrow: Evaluator) -> list[Stored]:

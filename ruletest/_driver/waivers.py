@@ -6,38 +6,22 @@ differences find the range of slopes at a kink as they measure, and record that 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any
-
-import numpy as np
+from math import isfinite
 
 from .._checks import Check, Target
-from .._evaluator import MODES, Evaluator, Leaf
-from .._evaluator.case import TangentSpace
-from .._evaluator.leaves import joined
-from .._guard import OutOfTime, Raised, attempt
+from .._evaluator import MODES
 from .._numerics.allowance import JITTER
-from .._numerics.formats import DOUBLE, Host, epsilon, largest
-from .._numerics.quotients import STEP
+from .._numerics.formats import epsilon
 from .._references import FiniteDifferences
-from .._references.base import CHANCE, COMPILED, KINK, NARROW
-from .._references.directional import MOST_RULE_INPUTS, is_large, is_network
+from .._references.base import CHANCE, COMPILED, KINK, NARROW, OTHER_FUNCTION
 from .._results import Result, Status
+from . import subspaces
+from .opening import open_target
 
-SYMMETRY_ROUNDINGS = 16  # Each product in the sum that made a symmetric entry may have left so many roundings.
-MOST_ASYMMETRY = 1 / 64  # Even in 16 bits, a matrix that is further from its transpose than this is not symmetric.
-ASYMMETRIC_STEP = 1 / 16  # A step of this share of a matrix shows plainly whether the function reads it.
-IGNORED_ROUNDINGS = 256  # A function that ignores a step changes by at most so many roundings.
-CONFINEMENT_GROWTH = 1 / 4  # In a narrower dtype, a step that shows must grow as this power of the rounding.
-SURFACE_STEP = 2.0**-16  # A function on a surface tolerates rounding, and must refuse a step of this share off it.
 CONFIRMATIONS = 2  # A marginal excess must recur in so many other draws.
-OFF_SURFACE = (
-    "The function refuses every step off the point, as one that is defined only on a surface does. "
-    "Check it through a parametrisation of that surface."
-)
 
 
 @dataclass(frozen=True)
@@ -47,105 +31,8 @@ class Waiver:
     targets: Callable[[Target], Iterator[tuple[Target, str]]]  # This gives each changed target with its reason.
     lasting: bool = False  # All the later checks get the changed target too.
     warns: bool = False
-
-
-def _within(target: Target, chosen: Sequence[int], space: TangentSpace) -> tuple[Target, str]:
-    own = target.own
-    spaces = [space if i in chosen else old for i, old in enumerate(own.tangent_spaces)]
-    return replace(target, own=replace(own, tangent_spaces=spaces)), ", ".join(own.inputs[i].path for i in chosen)
-
-
-def _value_after(evaluator: Evaluator, index: int, step: Host) -> Host | Raised:
-    """The value with one input moved."""
-    point = [np.asarray(x + step) if i == index else x for i, x in enumerate(evaluator.point)]
-    return attempt(lambda: joined(evaluator.evaluate(point)))
-
-
-def _hermitian(matrix: Host) -> Any:
-    return (matrix + matrix.conj().mT) / 2
-
-
-def _is_hermitian(own: Evaluator, x: Host, leaf: Leaf) -> bool:
-    if x.ndim < 2 or x.shape[-1] != x.shape[-2] or x.shape[-1] < (1 if leaf.complex else 2):
-        return False
-    share = min(SYMMETRY_ROUNDINGS * x.shape[-1] * epsilon(leaf.dtype), MOST_ASYMMETRY)
-    return own.space.largest(x - _hermitian(x)) <= share * own.space.largest(x)
-
-
-def _is_for_hermitian(evaluator: Evaluator, index: int) -> bool:
-    """Whether the function ignores a triangle of that input, or symmetrises it, or refuses any other."""
-    step = evaluator.directions("forward")[index] * (largest(evaluator.point[index]) or 1.0) * ASYMMETRIC_STEP
-    centre = joined(evaluator.value)
-
-    def change(step: Host) -> float:
-        value = _value_after(evaluator, index, step)
-        return 0.0 if isinstance(value, Raised) or np.isnan(value).any() else largest(value - centre)
-
-    least = min(map(change, (np.triu(step, 1), np.tril(step, -1), step - _hermitian(step))))
-    return least <= IGNORED_ROUNDINGS * evaluator.epsilon * max(largest(centre), change(_hermitian(step)))
-
-
-def _free_hermitian(target: Target) -> list[int]:
-    """The inputs that are symmetric or Hermitian, and have no tangent space yet."""
-    own = target.own
-    if target.case.spaces is not None:
-        return []
-    pairs = enumerate(zip(own.point, own.inputs, strict=True))
-    return [i for i, (x, leaf) in pairs if own.tangent_spaces[i] is None and _is_hermitian(own, x, leaf)]
-
-
-def _symmetric(target: Target) -> Iterator[tuple[Target, str]]:
-    """A gradient that is not symmetric would move the matrix off the symmetric ones, so it must be right there too."""
-    own, chosen = target.own, _free_hermitian(target)[:MOST_RULE_INPUTS]
-    if chosen and not own.refusal("reverse"):
-        gradients = target.truth.widest("reverse").sample("reverse").derivative
-        chosen = [i for i in chosen if _is_hermitian(own, gradients[i], replace(own.inputs[i], dtype="bfloat16"))]
-    if chosen := [i for i in chosen if _is_for_hermitian(target.truth.evaluator(None).on_host, i)]:
-        restricted, paths = _within(target, chosen, _hermitian)
-        yield restricted, f"{paths}: symmetric, and the rule is right along symmetric directions only"
-
-
-def _built_symmetric(target: Target) -> Iterator[tuple[Target, str]]:
-    """A program that builds a symmetric matrix moves it symmetrically. A diagonal or constant one may be a weight."""
-    matrices = {i: target.own.space.to_host(target.own.point[i]) for i in _free_hermitian(target)}
-    if chosen := [i for i, x in matrices.items() if np.triu(x, 1).any() and (x != x.flat[0]).any()]:
-        restricted, paths = _within(target, chosen, _hermitian)
-        yield (
-            restricted,
-            f"The program gave a symmetric {paths}, and the rule is right along symmetric directions only.",
-        )
-
-
-def confined(target: Target) -> list[int]:
-    """The inputs in which the function raises at a short step, to both sides and in more than one entry."""
-    found: list[int] = []
-    if target.case.spaces is not None or is_network(target.own) or is_large(target.own):
-        return found
-    wide = target.truth.evaluator(None).on_host
-    with suppress(OutOfTime):  # This must not cost a failure that has been shown.
-        for i, x in enumerate(wide.point):
-            length = STEP * (wide.epsilon / DOUBLE) ** CONFINEMENT_GROWTH * (largest(x) or 1.0)
-            ends = [length * (np.arange(x.size) == entry).reshape(x.shape) for entry in (0, x.size - 1)]
-            values = (_value_after(wide, i, side * step) for step in ends for side in (1, -1))
-            if x.size > 1 and wide.tangent_spaces[i] is None and all(isinstance(y, Raised) for y in values):
-                found.append(i)
-    return found
-
-
-def _surface(target: Target) -> Iterator[tuple[Target, str]]:
-    """The planes of a constant sum are the surfaces on which a straight step stays."""
-    if not (chosen := confined(target)):
-        return
-    wide = target.truth.evaluator(None).on_host
-    for axis in (-1, None):
-
-        def space(step: Host, axis: int | None = axis) -> Host:
-            return np.asarray(step - step.mean(axis, keepdims=True))
-
-        steps = ((i, SURFACE_STEP * largest(wide.point[i]) * space(wide.directions("forward")[i])) for i in chosen)
-        if all(step.any() and not isinstance(_value_after(wide, i, step), Raised) for i, step in steps):
-            restricted, paths = _within(target.on_host(), chosen, space)
-            yield restricted, f"{paths}: the function refuses another sum, so it was judged along steps that keep it"
+    accepted: Collection[Status] = (Status.PASS,)  # A second result with such a status replaces the first.
+    doubt: Callable[[Target], str] = lambda target: ""  # This says why what is left open is no failure, if it is not.
 
 
 def _with_other_slopes(target: Target) -> Iterator[tuple[Target, str]]:
@@ -158,6 +45,31 @@ def _off_the_tie(target: Target) -> Iterator[tuple[Target, str]]:
         for near in FiniteDifferences(target.own).neighbours[:1]:
             reason = "not smooth here, where more than one slope is valid, so a nearby point was judged instead"
             yield replace(target, own=near.evaluator), reason
+
+
+def _off_the_zeros(target: Target) -> Iterator[tuple[Target, str]]:
+    """The chain rule need not give a valid slope where kinks meet, whatever the rules that it joins."""
+    for near, _ in _off_the_tie(target):
+        yield near, "Kinks meet at these zeros, and there the rule gives no valid slope. Beside them it is right."
+
+
+def _centred(target: Target) -> Iterator[tuple[Target, str]]:
+    if case := target.case.centred():
+        reason = "steps so close to a special point measure only rounding, so they were taken from that point"
+        yield open_target(case, target.own.runtime)[0], reason
+
+
+def _each_route_alone(target: Target) -> Iterator[tuple[Target, str]]:
+    reason = "another way of calling it computes another function, which was differenced on its own"
+    yield replace(target, routes_differ=True), reason
+
+
+def _along_other_directions(target: Target) -> Iterator[tuple[Target, str]]:
+    """Among the many inputs that are explored, one comparison could fail by chance."""
+    yield (
+        replace(target, own=replace(target.own, seed=target.own.seed + 1)),
+        "an error did not recur in other directions",
+    )
 
 
 def _redrawn(target: Target) -> Iterator[tuple[Target, str]]:
@@ -208,6 +120,19 @@ def _in_program(target: Target, check: Check, result: Result) -> bool:
     return target.case.built_symmetric and result.status is Status.FAIL and not result.raised
 
 
+def _failed(target: Target, check: Check, result: Result) -> bool:
+    return result.status.failed
+
+
+def _at_made_zeros(target: Target, check: Check, result: Result) -> bool:
+    evidence = result.evidence if target.case.has_made_zeros and result.status is Status.FAIL else None
+    return evidence is not None and isfinite(evidence.got or 0.0)
+
+
+def _explored(target: Target, check: Check, result: Result) -> bool:
+    return target.case.is_explored and result.status is Status.FAIL
+
+
 def _between_routes(target: Target, check: Check, result: Result) -> bool:
     return check.compares_routes and _is_wrong(result) and bool(result.mode)
 
@@ -225,16 +150,23 @@ def _named(name: str) -> Callable[[Target, Check, Result], bool]:
     return lambda target, check, result: result.status is Status.FAIL and name in result.waivers
 
 
+NO_FAILURE = (Status.PASS, Status.INCONCLUSIVE)
+ANY = tuple(Status)  # The first run was at a misleading place, so even a failure is better told by the second.
+
 WAIVERS = (
-    Waiver("symmetric", _is_unsettled, _symmetric, lasting=True),
-    Waiver("symmetric", _in_program, _built_symmetric, lasting=True, warns=True),
-    Waiver("surface", _first_order, _surface, lasting=True),
-    Waiver(COMPILED, _named(COMPILED), _eager),
-    Waiver(CHANCE, _named(KINK), _with_other_draws),
-    Waiver(KINK, _named(KINK), _with_other_slopes, warns=True),
-    Waiver("tie", _between_routes, _off_the_tie),
-    Waiver(CHANCE, _named(CHANCE), _redrawn),
+    Waiver(OTHER_FUNCTION, _named(OTHER_FUNCTION), _each_route_alone, lasting=True),
+    Waiver("symmetric", _is_unsettled, subspaces.symmetric, lasting=True),
+    Waiver("symmetric", _in_program, subspaces.built_symmetric, lasting=True, warns=True),
+    Waiver("surface", _first_order, subspaces.surface, lasting=True, doubt=subspaces.off_surface),
+    Waiver(COMPILED, _named(COMPILED), _eager, accepted=ANY),
+    Waiver(CHANCE, _named(KINK), _with_other_draws, accepted=NO_FAILURE),
+    Waiver(KINK, _named(KINK), _with_other_slopes, warns=True, accepted=NO_FAILURE),
+    Waiver("tie", _between_routes, _off_the_tie, accepted=ANY),
+    Waiver(CHANCE, _named(CHANCE), _redrawn, accepted=NO_FAILURE),
     Waiver(NARROW, _slight_in_float64, _unseen, warns=True),
+    Waiver("centred", _failed, _centred, lasting=True),
+    Waiver(KINK, _at_made_zeros, _off_the_zeros, warns=True, accepted=NO_FAILURE),
+    Waiver(CHANCE, _explored, _along_other_directions, accepted=NO_FAILURE),
 )
 
 
@@ -242,30 +174,32 @@ def with_waivers(check: Check, target: Target, run: Callable[[Target], list[Resu
     """The check's results, and the target that the later checks get."""
     results = run(target)
     for waiver in WAIVERS:
-
-        def is_open(result: Result, waiver: Waiver = waiver, target: Target = target) -> bool:
-            return waiver.applies(target, check, result)
-
-        if not any(map(is_open, results)):
-            continue
-        for changed, reason in waiver.targets(target):
-            again = [_marked(result, waiver, reason) for result in run(changed)]
-            if waiver.lasting:
-                results, target = again, changed
-                break
-            taken = {(r.mode, r.dtype): r for r in again if r.status is Status.PASS or _overrules(waiver, r)}
-            results = [taken.get((r.mode, r.dtype), r) if is_open(r) else r for r in results]
-            if not any(map(is_open, results)):
-                break
-    if any(_first_order(target, check, result) for result in results) and confined(target):
-        doubt = {"status": Status.INCONCLUSIVE, "reason": OFF_SURFACE, "evidence": None, "differentiated": ()}
-        results = [replace(r, **doubt) if _is_unsettled(target, check, r) else r for r in results]  # type: ignore[arg-type]
+        if any(waiver.applies(target, check, result) for result in results):
+            results, target = _tried(waiver, check, target, results, run)
     return [replace(result, waivers=()) if result.status.failed else result for result in results], target
 
 
-def _overrules(waiver: Waiver, again: Result) -> bool:
-    """Whether a second run that is no pass replaces the first. It does where the first was at a misleading place."""
-    return waiver.name in ("tie", COMPILED) or (waiver.name in (KINK, CHANCE) and again.status is Status.INCONCLUSIVE)
+def _tried(
+    waiver: Waiver, check: Check, target: Target, results: list[Result], run: Callable[[Target], list[Result]]
+) -> tuple[list[Result], Target]:
+    def is_open(result: Result) -> bool:
+        return waiver.applies(target, check, result)
+
+    for changed, reason in waiver.targets(target):
+        again = [_marked(result, waiver, reason) for result in run(changed)]
+        if waiver.lasting:
+            return again, changed
+        taken = {(r.mode, r.dtype): r for r in again if r.status in waiver.accepted}
+        results = [taken.get((r.mode, r.dtype), r) if is_open(r) else r for r in results]
+        if not any(map(is_open, results)):
+            return results, target
+    if doubt := waiver.doubt(target):
+        results = [_undecided(result, doubt) if is_open(result) else result for result in results]
+    return results, target
+
+
+def _undecided(result: Result, doubt: str) -> Result:
+    return replace(result, status=Status.INCONCLUSIVE, reason=doubt, evidence=None, differentiated=())
 
 
 def _marked(result: Result, waiver: Waiver, reason: str) -> Result:
@@ -274,4 +208,4 @@ def _marked(result: Result, waiver: Waiver, reason: str) -> Result:
     if result.status.failed:
         return replace(result, notes=(*result.notes, reason))
     words = {"warnings": (*result.warnings, reason)} if waiver.warns else {"notes": (*result.notes, reason)}
-    return replace(result, waivers=(*result.waivers, waiver.name), **words)  # type: ignore[arg-type]
+    return replace(result, waivers=tuple(dict.fromkeys((*result.waivers, waiver.name))), **words)  # type: ignore[arg-type]

@@ -69,6 +69,8 @@ class Case:
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # No call gets these paths outside these.
     widens: bool = True  # The function may compute in narrower formats inside, which are then widened.
     mutates: tuple[str, ...] = ()  # `fn` may write to these paths.
+    is_explored: bool = False  # The arguments are one of the many inputs that `explore` tries.
+    has_made_zeros: bool = False  # It has put exact zeros into them, at which many kinks may meet.
 
     # These are called like `fn`.
     reference: Function | None = None  # It has the same value and the same derivative.
@@ -80,5 +82,6 @@ class Case:
     own_chunks: bool = False  # A chunk goes to formulas that were written for it.
     structure: Callable[..., str | None] | None = None  # Given the arguments, it says what is wrong with the result.
     splits: Callable[[], Sequence[str]] = tuple  # It tells where a formula gave something shared two tangents.
+    centred: Callable[[], Case | None] = lambda: None  # Beside a special point, it gives the same derivative at that.
     jit: JitCache | None = None  # Cases whose `fn` is one pure function of the differentiated leaves share it.
     inplace: Any = None  # This is the harness of an in-place spec, which the checks of memory drive.

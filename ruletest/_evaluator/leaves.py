@@ -52,6 +52,19 @@ def laid(host: Host, strides: Strides | None) -> Host:
     return array
 
 
+def customary_bounds(least: float, greatest: float) -> tuple[float, float]:
+    """What an array with that range may be meant for: probabilities, sizes or any numbers. Kernels assert those."""
+    if least < 0:
+        return -math.inf, math.inf
+    return 0.0, 1.0 if greatest <= 1 else math.inf
+
+
+def keeps_custom(given: tuple[float, float], other: tuple[float, float]) -> bool:
+    """Whether the other range of entries lies within the customary bounds of the given one."""
+    low, high = customary_bounds(*given)
+    return not (other[0] < low or other[1] > high)
+
+
 @dataclass(frozen=True, eq=False)
 class Leaf:
     """A floating array among the arguments or results."""

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _registry
-from .._checks._target import customary_bounds
 from .._evaluator import Case, FlatFunction
 from .._evaluator.flat import MODULE_ROOT
-from .._evaluator.leaves import laid, strides_like
+from .._evaluator.leaves import keeps_custom, laid, strides_like
 from .._graph import Graph
 from .._graph.roles import open_sparse
 from .._numerics.formats import FORMATS, Host, wide_copy
@@ -110,12 +109,8 @@ class Arguments:
 
     def leaves_its_range(self, changes: Sequence[Change]) -> bool:
         """Whether an argument that may be meant for probabilities or sizes gets other values than those."""
-        for i, host in self.values(changes).items():
-            if host.dtype.kind == "f" and i not in self.parameters:
-                low, high = customary_bounds(self.hosts[i].min(), self.hosts[i].max())
-                if host.min() < low or host.max() > high:
-                    return True
-        return False
+        pairs = ((self.hosts[i], host) for i, host in self.values(changes).items() if i not in self.parameters)
+        return not all(keeps_custom((a.min(), a.max()), (b.min(), b.max())) for a, b in pairs if b.dtype.kind == "f")
 
     def changed(self, changes: Sequence[Change], beyond: int | None = None, on_host: bool = False) -> Case:
         """The call with those changes, over fresh arrays. With `beyond`, the memory after each holds that number."""

@@ -86,14 +86,8 @@ class _Search:
         structural = kind == "options" or (kind == "sizes" and not _few_shapes(self.case))
         found = trials.examine(changes, self.checks + self.structural * structural)
         if failure := _failure(found):
-            finite = failure.evidence and np.isfinite(failure.evidence.got or 0.0)
-            if finite and any(change.zeroes for change in changes) and not trials.is_smooth(changes):
-                # The chain rule need not give a valid slope where kinks meet, whatever the rules that it joins.
-                self.warnings.setdefault("kinks", f"With {_words(changes)}: {failure.reason.splitlines()[0]}")
-            # Among so many inputs a comparison could fail by chance, and then it does not along other directions.
-            elif _failure(trials.examine(changes, [failure.check], seed=1)):
-                return failure
-        elif found.verdict is Verdict.PASS:
+            return failure
+        if found.verdict is Verdict.PASS:
             self.passed[kind] += 1
             for result in found.results:
                 for warning in result.warnings:

@@ -60,14 +60,14 @@ class Trials:
         given = self.value([])
         self._infinite = given is not None and bool(np.isinf(given).any())  # Such a function masks with infinities.
 
-    def case(self, changes: Sequence[Change], seed: int = 0, beyond: int | None = None, on_host: bool = False) -> Case:
+    def case(self, changes: Sequence[Change], beyond: int | None = None, on_host: bool = False) -> Case:
         if (left := self.deadline - time.monotonic()) <= 0:
             raise OutOfTime
         given = self.arguments.case
         with isolated(given):
             case = self.arguments.changed(changes, beyond, on_host)
-        options = replace(given.options, most_entries=MOST_ENTRIES, budget=left, seed=given.options.seed + seed)
-        return replace(case, options=replace(options, require=frozenset(), brief=True))
+        options = replace(given.options, most_entries=MOST_ENTRIES, budget=left, require=frozenset(), brief=True)
+        return replace(case, options=options, is_explored=True, has_made_zeros=any(each.zeroes for each in changes))
 
     def value(self, changes: Sequence[Change]) -> Vector | None:
         """A kernel's assertion would end an accelerator, so values that may break one are tried on the host first."""
@@ -110,14 +110,9 @@ class Trials:
             return [case.backend.to_host(y).tobytes() for y in _call(case, case.fn)]
         return None
 
-    def is_smooth(self, changes: Sequence[Change]) -> bool:
-        with isolated(case := self.case(changes)) as runtime:
-            target, _ = open_target(case, runtime)
-            return target.truth.differences(target.truth.evaluator(None)).is_smooth
-
-    def examine(self, changes: Sequence[Change], checks: Sequence[str], seed: int = 0) -> Examination:
+    def examine(self, changes: Sequence[Change], checks: Sequence[str]) -> Examination:
         self.arguments.case.backend.release()
-        found = examine_case(self.case(changes, seed), checks, self.progress and self._show)
+        found = examine_case(self.case(changes), checks, self.progress and self._show)
         self.calls += sum(result.evaluations for result in found.results)
         return found
 

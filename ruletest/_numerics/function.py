@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from .formats import FORMATS, Mask, Vector, clear_of_zero, epsilon, finite, roun
 Blocks = Sequence[slice]  # Each is one array among the arguments or the results, and none is empty.
 
 MEDIAN_SAMPLE = 1024  # So many entries give a median closely enough to choose a step.
+GROWTH = 2.0**8  # An entry's step may grow by this factor, and a short step then still leaves it on its side of zero.
 
 
 def typical(sizes: Vector) -> float:
@@ -23,6 +25,18 @@ def typical(sizes: Vector) -> float:
         if (positive := sample[sample > 0]).size:
             return float(np.partition(positive, positive.size // 2)[positive.size // 2])
     return 1.0
+
+
+def share_goals(norms: Vector, counts: Vector) -> Vector:
+    """The share of a change that each entry of a block should have, given the norms of the blocks' present shares."""
+    middle = np.sort(norms[counts > 0])[np.count_nonzero(counts) // 2] or norms.max() or 1.0
+    return np.asarray(np.maximum(norms, middle) / np.sqrt(np.maximum(counts, 1)))
+
+
+def length_for_share(xp: Any, scale: Any, reach: Any, slopes: Any, goal: Any) -> Any:
+    """The step that gives an entry that share, between its scale and its reach. Without a slope it is the reach."""
+    lengths = xp.astype(goal / xp.abs(slopes), scale.dtype, copy=False)
+    return xp.maximum(xp.where(lengths < reach, lengths, reach), scale)
 
 
 def starts(blocks: Blocks) -> list[int]:

@@ -8,13 +8,13 @@ from typing import SupportsInt
 import numpy as np
 
 from . import entries, kinks
-from .bisection import bisect
+from .bisection import Indices, bisect, unsettled
 from .differences import Differences
 from .entries import Column
 from .estimates import Estimate
 from .findings import Coverage, Mismatch
 from .formats import DOUBLE, Mask, Table, Vector, finite, largest, norms
-from .function import Function, block_max, block_of, expand, starts
+from .function import GROWTH, Function, block_max, block_of, expand, length_for_share, share_goals, starts
 from .quotients import STEP, Quotients
 from .residuals import Derivative, Gradients, LinearMap, Residual, Tangents
 from .tolerances import RELATIVE_TOLERANCE
@@ -24,7 +24,6 @@ LAST_BAND = 4  # Each band costs a step sequence, so all the entries below this 
 MOST_LEFT_OUT = 4  # Each costs a bisection, so at most this many dominant entries are taken out of a tangent.
 MOST_PROBES = 16  # Groups of input blocks are halved only up to this many probes, which bounds the evaluations.
 DROWNED = 64  # A block that is resolved this many times worse than the best of its group is probed again without it.
-GROWTH = 2.0**8  # An entry's step may grow by this factor, and a short step then still leaves it on its side of zero.
 MOST_SHARPENED = 64  # So many groups of blocks get a step sequence of their own against rounding.
 FAR = 4  # The last steps that are tried against rounding are so many times the longest of the others.
 CURVATURE_STEP = 2.0**-8  # This step is long enough to show curvature, yet stays within most domains.
@@ -42,11 +41,9 @@ def equal_shares(f: Function, slopes: Table) -> Vector:
     """Step lengths that give each block, and each entry in it, about the same share of the claimed change."""
     rows = norms(slopes * f.scale, [0])
     slope = (slopes / np.where(rows > 0, rows, 1.0)).max(axis=0)
-    blocks = norms(slope * f.scale, starts(f.inputs))
-    counts = [block.stop - block.start for block in f.inputs]
-    goal = expand(np.maximum(blocks, np.sort(blocks)[blocks.size // 2]) / np.sqrt(counts), f.inputs)
-    wanted = np.fmin(np.maximum(goal / slope, f.scale), f.reach)  # An entry without a slope gets its reach.
-    return np.asarray(np.minimum(wanted, GROWTH * f.scale))
+    counts = np.array([block.stop - block.start for block in f.inputs])
+    goals = expand(share_goals(norms(slope * f.scale, starts(f.inputs)), counts), f.inputs)
+    return np.asarray(np.minimum(length_for_share(np, f.scale, f.reach, slope, goals), GROWTH * f.scale))
 
 
 class Refinement:
@@ -68,25 +65,24 @@ class Refinement:
         """Raises `Mismatch` if the rule is wrong in one of these input blocks."""
         self.not_finite = kinks.check_finite(self.differences, self.derivative, blocks)
         self.irregular |= self.not_finite
-        pending, probed = [blocks], 0
-        while pending:
-            group = pending.pop()
-            rough = self._probe_blocks(group)
-            resolution = self._by_block()[0]
-            left = group & (rough | (resolution > max(RELATIVE_TOLERANCE, DROWNED * resolution[group].min())))
-            left |= group & np.isinf(resolution)
-            members, probed = np.flatnonzero(left), probed + 1
-            if members.size and not np.array_equal(left, group):
-                pending.append(left)
-            elif members.size > 1 and probed + len(pending) < MOST_PROBES:
-                pending += [np.isin(np.arange(left.size), half) for half in np.array_split(members, 2)]
-            elif members.size:
-                self.irregular |= left & rough
-                self._probe_entries(left)
+        rough = np.zeros(blocks.size, bool)
+
+        def probe(group: Indices) -> Indices:
+            rough[group] = self._probe_blocks(self._mask(group))
+            resolution = self._by_block()[0][group]
+            is_drowned = resolution > max(RELATIVE_TOLERANCE, DROWNED * resolution.min())
+            return group[rough[group] | is_drowned | np.isinf(resolution)]
+
+        for left in map(self._mask, unsettled(np.flatnonzero(blocks), probe, MOST_PROBES)):
+            self.irregular |= left & rough
+            self._probe_entries(left)
         if self.irregular.any():
             kinks.check_ties(self.differences, self.derivative, self._movable(blocks))
         if self.f.epsilon > DOUBLE and isinstance(self.derivative, Gradients):
             self._sharpen(blocks, self.derivative)
+
+    def _mask(self, group: Indices) -> Mask:
+        return np.isin(np.arange(len(self.f.inputs)), group)
 
     def _coarse(self) -> Mask:
         return np.asarray(self._by_block(np.minimum(self.resolution, self.overall))[0] > self.f.coarsest)
@@ -101,26 +97,23 @@ class Refinement:
         signed = np.copysign(f.direction(f.scale), slopes) * self._movable(blocks)
         shares = np.add.reduceat(signed * slopes, starts(f.inputs))
 
-        def record(direction: Vector, group: Mask, estimate: Estimate) -> None:
+        def along(group: Indices) -> Vector:
+            return signed * expand(np.where(self._mask(group), shares[group].min() / shares, 0.0), f.inputs)
+
+        def record(direction: Vector, group: Indices, estimate: Estimate) -> None:
             residual, suspect = self._compare(direction, estimate, estimate.smooth)
             if (estimate.smooth | f.left_out).all() and not suspect.any() and (residual.size > residual.error).all():
-                self._record(direction, group, residual)
+                self._record(direction, self._mask(group), residual)
 
-        pending = [np.flatnonzero(blocks & self._coarse() & (shares > 0))]
-        for _ in range(MOST_SHARPENED):
-            if not pending or not (members := pending.pop()).size:
-                break
-            group = np.isin(np.arange(blocks.size), members)
-            direction = signed * expand(np.where(group, shares[members].min() / shares, 0.0), f.inputs)
-            record(direction, group, differences.estimate(direction, long=True))
-            left = np.flatnonzero(group & self._coarse())
-            if left.size > 1:
-                pending += np.array_split(left[np.argsort(shares[left])], 2)
-            elif left.size and members.size > 1:
-                pending.append(left)
-            elif left.size:
-                narrowed = differences.narrowed(FAR * direction)
-                record(FAR * direction, group, narrowed[0] if narrowed else differences.estimate(FAR * direction, True))
+        def probe(group: Indices) -> Indices:
+            record(along(group), group, differences.estimate(along(group), long=True))
+            return group[self._coarse()[group]]
+
+        coarse = np.flatnonzero(blocks & self._coarse() & (shares > 0))
+        for left in unsettled(coarse[np.argsort(shares[coarse])], probe, MOST_SHARPENED):
+            far = FAR * along(left)
+            narrowed = differences.narrowed(far)
+            record(far, left, narrowed[0] if narrowed else differences.estimate(far, long=True))
 
     def coverage(self) -> Coverage:
         resolution, weakest = self._by_block()

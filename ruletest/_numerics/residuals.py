@@ -13,7 +13,7 @@ from functools import cached_property, partial, reduce
 
 import numpy as np
 
-from .bisection import bisect, restricted
+from .bisection import bisect, heaviest, restricted
 from .differences import key
 from .estimates import Estimate
 from .formats import FORMATS, Mask, Table, Vector, finite, largest, norm, norms, power_of_two
@@ -208,12 +208,7 @@ class Tangents(Derivative):
         return self._steepest[block]
 
     def largest_term(self, direction: Vector, rows: slice) -> int:
-        entries = np.flatnonzero(direction)
-        while entries.size > 1:
-            halves = np.array_split(entries, 2)
-            parts = (restricted(direction, half) for half in halves)
-            entries = halves[int(np.argmax([largest(self._apply(part)[rows]) for part in parts]))]
-        return int(entries[0])
+        return heaviest(np.flatnonzero(direction), lambda half: largest(self._apply(restricted(direction, half))[rows]))
 
     def isolated(self, direction: Vector, estimate: Estimate, residual: Residual, row: int) -> Iterator[Derivative]:
         yield self

@@ -3,7 +3,7 @@
 from .base import Comparison, Reference
 from .comparing import compare, tolerance
 from .computed import Computed, Route
-from .finite_differences import FiniteDifferences
+from .finite_differences import FiniteDifferences, by_itself
 from .given import GivenReference
 from .noise import Noise
 from .own_dtype import OwnDtype
@@ -19,6 +19,7 @@ __all__ = [
     "Reference",
     "Route",
     "Truth",
+    "by_itself",
     "compare",
     "tolerance",
 ]

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._evaluator import Directions, Evaluator, Mode
 from .._evaluator.leaves import joined, spans, split
 from .._guard import Raised, attempt
+from .._numerics.bisection import Indices, heaviest
 from .._numerics.formats import Host, Vector
 from ._vectors import Blocks
 from .base import Comparison
@@ -31,7 +31,7 @@ def with_entry(
     given = joined([np.zeros(leaf.size) if d is None else d for d, leaf in zip(directions, sources, strict=True)])
     span = next(span for span, leaf in zip(spans(targets), targets, strict=True) if leaf.path == evidence.leaf)
 
-    def both(entries: NDArray[np.intp], values: Vector | float) -> tuple[Vector, Vector]:
+    def both(entries: Indices, values: Vector | float) -> tuple[Vector, Vector]:
         vector = np.zeros(given.size)
         vector[entries] = values
         parts = split(vector, sources)
@@ -41,10 +41,9 @@ def with_entry(
         """Both sides are linear in the direction, so the half with the larger gap holds a wrong entry."""
         suspects = np.flatnonzero(given)
         target = int(np.argmax(_gaps(*both(suspects, given[suspects]))))
-        while suspects.size > 1:
-            suspects = max(np.array_split(suspects, 2), key=lambda half: _gaps(*both(half, given[half]))[target])
-        got, true = both(suspects, 1.0)
-        return int(suspects[0]), span.start + target, float(got[target]), float(true[target])
+        source = heaviest(suspects, lambda half: _gaps(*both(half, given[half]))[target])
+        got, true = both(np.array([source]), 1.0)
+        return source, span.start + target, float(got[target]), float(true[target])
 
     if not given.any() or isinstance(entry := attempt(search), Raised):
         return found

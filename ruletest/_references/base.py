@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -15,7 +15,7 @@ MOST_LINES = 8  # A result has at most so many doubts, notes and warnings.
 MAP_LIMIT = 4096  # So many wrong entries are kept for a report's map.
 
 # A failure may earn these waivers, which the driver's table grants.
-KINK, CHANCE, COMPILED, NARROW = "kink", "chance", "compiled", "narrow dtype"
+KINK, CHANCE, COMPILED, NARROW, OTHER_FUNCTION = "kink", "chance", "compiled", "narrow dtype", "other function"
 HIDDEN_AT_MOST = 2.0**-6  # No dtype hides an error of this share of the largest entry, whatever the cotangent was.
 
 
@@ -36,6 +36,13 @@ class Comparison:
     @property
     def holds(self) -> bool:
         return not self.fault and not self.doubt
+
+    def naming(self, waiver: str) -> Comparison:
+        return replace(self, waivers=(*self.waivers, waiver))
+
+    def under(self, heading: str) -> Comparison:
+        """With those words before its fault, if it has one."""
+        return replace(self, fault=self.fault and heading + self.fault)
 
 
 class Reference(Protocol):

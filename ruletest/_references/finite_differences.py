@@ -29,7 +29,7 @@ from .._numerics.tolerances import RELATIVE_TOLERANCE
 from . import _words as words
 from ._explanation import FOUND_NEARBY, explain
 from ._vectors import Evaluations, VectorFunction, rule_of
-from .base import KINK, MOST_LINES, Comparison
+from .base import KINK, MOST_LINES, OTHER_FUNCTION, Comparison
 from .comparing import Error
 from .directional import Directional, is_large, is_network
 from .narrowing import Narrowing
@@ -365,6 +365,16 @@ class FiniteDifferences:
         index = int(np.argmax(np.isnan(self.vectors.y)))
         value = "NaN" if np.isnan(self.vectors.y[index]) else "infinite"
         return f"{self.vectors.outputs.entry(index)} is {value} at these arguments, and such a primal tests nothing."
+
+
+def has_slopes_to_show(evaluator: Evaluator) -> bool:
+    """In a narrow dtype, the rounding of a network or of a large function drowns its differences."""
+    return evaluator.epsilon == DOUBLE or not (is_network(evaluator) or is_large(evaluator))
+
+
+def by_itself(route: Evaluator, mode: Mode) -> Comparison:
+    """A route that computes another function than the plain call does, against its own finite differences."""
+    return replace(FiniteDifferences(route).compare(route, mode), verified=frozenset()).naming(OTHER_FUNCTION)
 
 
 def _signed(xp: Any, x: Stored, step: Stored, away: float, at_zero: float) -> Stored:

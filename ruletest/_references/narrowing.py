@@ -7,7 +7,8 @@ what is left, which has one argument and one result, gets a step sequence on the
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,9 +16,10 @@ import numpy as np
 
 from .._evaluator import Directions, Evaluator, Mode, Stored, derivative_name
 from .._evaluator.evaluator import minus
+from .._numerics.bisection import Indices, source_of, unsettled
 from .._numerics.findings import Coverage
+from .._numerics.function import GROWTH
 from .._numerics.quotients import SHORTER, STEP
-from .._numerics.refinement import GROWTH
 from .._numerics.tolerances import RELATIVE_TOLERANCE
 from .._results import Evidence
 from . import _words as words
@@ -128,41 +130,46 @@ class Narrowing:
 
         Along the gradient's own signs, a factor that an input's entries share shows in full.
         """
-        if not self.candidate.unseen or not self.gradient:
+        if not self.candidate.unseen or self.candidate.accuracy or not self.gradient:
             return None
         signed = [self.space.apply(_with_sign, *pair) for pair in zip(direction, self.gradient, strict=True)]
         shares = products(self.space, self.gradient, signed).sums
-        pending = [[int(i) for i in np.argsort(shares) if shares[i] > 0]]
-        while pending and (group := pending.pop()):
-            claimed = float(shares[group].sum())
-            slope = rough_slope(self.directional.line(only(signed, group), self.sketch).quotients)
-            if slope.gap(claimed) <= SUSPECT * slope.error + self.tolerance * shares[group[0]]:
-                continue
-            if len(group) > 1:
-                pending += [group[: len(group) // 2], group[len(group) // 2 :]]
-            elif not self.candidate.accuracy and slope.gap(claimed) > CERTAIN * slope.error + self.tolerance * claimed:
-                return self._along_direction(group, claimed, slope)
+
+        def along(group: Indices) -> tuple[float, Slope]:
+            line = self.directional.line(only(signed, group.tolist()), self.sketch)
+            return float(shares[group].sum()), rough_slope(line.quotients)
+
+        def probe(group: Indices) -> Indices:
+            claimed, slope = along(group)
+            return (
+                group[:0] if slope.gap(claimed) <= SUSPECT * slope.error + self.tolerance * shares[group[0]] else group
+            )
+
+        order = np.argsort(shares)
+        for alone in unsettled(order[shares[order] > 0], probe):
+            claimed, slope = along(alone)
+            if slope.gap(claimed) > CERTAIN * slope.error + self.tolerance * claimed:
+                return self._along_direction(alone.tolist(), claimed, slope)
         return None
 
     def _with_faint_inputs(self, direction: Directions, coverage: Coverage) -> Comparison | Coverage:
         """Judge those with the faintest effect again, with long steps and without the curvature of the others."""
         resolution, notes = coverage.resolution.copy(), dict(coverage.notes)
-        pending = [np.flatnonzero(resolution > self.truth.coarsest)]
-        for _ in range(MOST_FAINT_GROUPS):
-            if not pending or not (group := pending.pop()).size:
-                break
+        failures: list[Comparison] = []
+
+        def probe(group: Indices) -> Indices:
             part = only(direction, [self.present[block] for block in group])
-            if isinstance(again := self._judge(part, self.claimed(part), math.inf), Comparison):
-                return again
-            for block in map(int, group):
-                if again and again.resolution[block] < resolution[block]:
+            again = None if failures else self._judge(part, self.claimed(part), math.inf)
+            if isinstance(again, Comparison):
+                failures.append(again)
+            elif again:
+                for block in map(int, group[again.resolution[group] < resolution[group]]):
                     resolution[block], notes[block] = again.resolution[block], again.notes.get(block, [])
-            left = group[resolution[group] > self.truth.coarsest]
-            if 0 < left.size < group.size:
-                pending.append(left)
-            elif left.size > 1:
-                pending += np.array_split(left[np.argsort(resolution[left])], 2)
-        return replace(coverage, resolution=resolution, notes=notes)
+            left = group[:0] if failures else group[resolution[group] > self.truth.coarsest]
+            return left[np.argsort(resolution[left])]
+
+        deque(unsettled(np.flatnonzero(resolution > self.truth.coarsest), probe, MOST_FAINT_GROUPS))
+        return failures[0] if failures else replace(coverage, resolution=resolution, notes=notes)
 
     def _judge(self, direction: Directions, claimed: float, longest: float) -> Comparison | Coverage | None:
         slope = refined_slope(self.sketch, direction, SHORTEST_TOGETHER, longest)
@@ -230,21 +237,21 @@ class Narrowing:
 
         moved = [i for i in self.present if direction[i] is not None]
         whole = claimed - slope.values[0]
-        place, share, spared = _bisect(len(moved), whole, lambda a, b: gap(only(direction, moved[a:b])))
+        place, share, spared = source_of(len(moved), whole, lambda span: gap(only(direction, moved[span])))
         index = moved[place]
         alone = only(direction, [index])
 
-        def between(start: int, stop: int) -> Directions:
-            return [v if v is None else self.space.apply(_between, v, start, stop) for v in alone]
+        def between(span: slice) -> Directions:
+            return [v if v is None else self.space.apply(_between, v, span.start, span.stop) for v in alone]
 
         def suspects() -> Iterator[int]:
             if self.gradient and self.space.largest(self.gradient[index]):  # A wrong factor shows most there.
                 yield int(self.space.reduce(_place_of_largest, self.gradient[index])[0][0])
-            yield _bisect(self.truth.inputs[index].size, share, lambda a, b: gap(between(a, b)))[0]
+            yield source_of(self.truth.inputs[index].size, share, lambda span: gap(between(span)))[0]
 
         for entry in suspects():
             if failure := self._entry(index, entry):
-                others = [moved[k] for a, b, left in spared if abs(left) > SUSPECT * slope.error for k in range(a, b)]
+                others = [i for span, left in spared if abs(left) > SUSPECT * slope.error for i in moved[span]]
                 return self._explained(failure, index, self.claimed(alone), share, sorted(others))
         return None
 
@@ -341,20 +348,6 @@ class Narrowing:
         evidence = Evidence(where, claimed, true, slope.error, slope.gap(claimed) / (abs(true) or abs(claimed)))
         fault = f"{where}:  rule {claimed:.10g}   finite differences {true:.10g} +- {slope.error:.0e}"
         return Comparison(fault=fault, evidence=evidence, waivers=(NARROW,))
-
-
-def _bisect(
-    count: int, total: float, part: Callable[[int, int], float]
-) -> tuple[int, float, list[tuple[int, int, float]]]:
-    """Follow the half with more of an additive quantity. Gives the last index, its share, and the other halves."""
-    start, stop, spared = 0, count, []
-    while stop - start > 1:
-        middle = (start + stop) // 2
-        first = part(start, middle)
-        halves = (start, middle, first), (middle, stop, total - first)
-        (start, stop, total), other = halves[::-1] if abs(total - first) > abs(first) else halves
-        spared.append(other)
-    return start, total, spared
 
 
 def _places(xp: Any, like: Stored) -> Stored:

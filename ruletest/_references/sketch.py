@@ -19,8 +19,7 @@ from .._evaluator import Directions, Evaluator, Space, Stored
 from .._evaluator.evaluator import in_float64, where_finite
 from .._guard import Raised, attempt
 from .._numerics.formats import DOUBLE, Vector
-from .._numerics.function import MEDIAN_SAMPLE, Function, typical
-from .._numerics.refinement import GROWTH
+from .._numerics.function import GROWTH, MEDIAN_SAMPLE, Function, length_for_share, share_goals, typical
 from .._numerics.tolerances import RELATIVE_TOLERANCE
 from ._vectors import Evaluations
 
@@ -81,8 +80,7 @@ class Steps:
         triples = zip(self.evaluator.point, slopes, self.medians, strict=True)
         norms = np.sqrt([self.space.reduce(_squared_shares, *each)[0][0] for each in triples])
         counts = np.array([leaf.size for leaf in self.evaluator.inputs])
-        middle = np.sort(norms[counts > 0])[np.count_nonzero(counts) // 2] or norms.max() or 1.0
-        return (np.maximum(norms, middle) / np.sqrt(np.maximum(counts, 1))).tolist(), float(np.linalg.norm(norms))
+        return share_goals(norms, counts).tolist(), float(np.linalg.norm(norms))
 
     def balanced(self, slopes: Sequence[Stored], goals: Sequence[float]) -> list[Stored]:
         """It gives each input, and each entry in it, about the same share of the change that the slopes claim."""
@@ -264,20 +262,14 @@ def _squared_shares(xp: Any, x: Stored, slopes: Stored, median: float) -> list[S
     return [xp.real(xp.vecdot(shares, shares)) if xp is np else shares @ shares]
 
 
-def _wanted(xp: Any, scale: Stored, reach: float, slopes: Stored, goal: float) -> Stored:
-    """The length that gives an entry its share, between its scale and its reach."""
-    lengths = xp.astype(goal / xp.abs(slopes), scale.dtype, copy=False)
-    return xp.maximum(xp.where(lengths < reach, lengths, reach), scale)
-
-
 def _balanced(xp: Any, x: Stored, scale: Stored, reach: float, signs: Stored, slopes: Stored, goal: float) -> Stored:
-    return signs * xp.minimum(_wanted(xp, scale, reach, slopes, goal), GROWTH * scale)
+    return signs * xp.minimum(length_for_share(xp, scale, reach, slopes, goal), GROWTH * scale)
 
 
 def _weak_outward(
     xp: Any, x: Stored, scale: Stored, reach: float, signs: Stored, slopes: Stored, goal: float
 ) -> Stored:
-    wanted = _wanted(xp, scale, reach, slopes, goal)
+    wanted = length_for_share(xp, scale, reach, slopes, goal)
     return xp.where(wanted > TOO_SHORT * GROWTH * scale, _outward(xp, x, signs * wanted), 0)
 
 

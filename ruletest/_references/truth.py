@@ -22,10 +22,10 @@ from .._numerics.tolerances import ENTRY_TOLERANCE
 from .._results import Level
 from . import _words as words
 from ._inside import rounding_in_value
-from .base import Comparison
+from .base import OTHER_FUNCTION, Comparison
 from .comparing import Error
-from .directional import MOST_RULE_INPUTS, is_large, is_network, only
-from .finite_differences import FiniteDifferences
+from .directional import MOST_RULE_INPUTS, only
+from .finite_differences import FiniteDifferences, by_itself, has_slopes_to_show
 from .own_dtype import OwnDtype, keeping_ties
 from .sketch import Sketch, changes_along, products
 
@@ -211,19 +211,20 @@ class Truth:
 
         return _bypassed(narrow) if attempt(is_true) is True else None
 
-    def first_order(self, mode: Mode) -> Comparison:
-        """Is the mathematics right, and is the caller's arithmetic?"""
+    def first_order(self, mode: Mode, routes_differ: bool = False) -> Comparison:
+        """Is the mathematics right, and is the caller's arithmetic? `routes_differ` is that of the target."""
         self.own.sample(mode)
         if self.evaluator(mode) is self.reference:
             return self._by_reference(mode)
         if self.function.case.options.arithmetic_only:
-            return self._in_own_dtype(mode) or Comparison()
+            return self._in_own_dtype(mode, routes_differ)
         found = self.mathematics(mode)
-        if not found.holds or (in_own_dtype := self._in_own_dtype(mode)) is None:
+        if not found.holds:
             return found
-        if in_own_dtype.fault:
-            return in_own_dtype
-        return replace(found, warnings=(*found.warnings, *in_own_dtype.warnings))
+        if (narrow := self._in_own_dtype(mode, routes_differ)).fault:
+            return narrow
+        waivers = (*found.waivers, *{OTHER_FUNCTION}.intersection(narrow.waivers))
+        return replace(found, warnings=(*found.warnings, *narrow.warnings), waivers=waivers)
 
     def mathematics(self, mode: Mode) -> Comparison:
         """The widest rule against finite differences. A primal with a NaN is judged as the caller has it."""
@@ -238,18 +239,20 @@ class Truth:
             notes.append(f"differenced in {own.dtype}, since {self.why_narrow}")
         return replace(found, notes=(*found.notes, *notes))
 
-    def _in_own_dtype(self, mode: Mode) -> Comparison | None:
-        """None if nothing is wider, or if the caller's dtypes make another function, by its draws or constants."""
+    def _in_own_dtype(self, mode: Mode, routes_differ: bool) -> Comparison:
+        """If the value differs too, the caller's dtypes may make another function, by its draws or its constants."""
         own, wider = self.own, self.own_dtype(mode)
         if wider is None:
-            return None
+            return Comparison()
         if not (found := wider.compare(own, mode)).fault or not wider.compare(own, None).fault:
             return found
         if self.function.case.options.arithmetic_only:
-            return None
-        if not (is_network(own) or is_large(own)):
-            return self.differences(own).compare(own, mode)
-        return None if self.random else found
+            return Comparison()
+        if not has_slopes_to_show(own) and not self.random:
+            return found
+        if not routes_differ:
+            return found.naming(OTHER_FUNCTION)
+        return by_itself(own, mode) if has_slopes_to_show(own) else Comparison()
 
     def _by_reference(self, mode: Mode) -> Comparison:
         """The function is widened only if that could show more, since a kernel is slow to compile for a dtype."""
@@ -270,7 +273,7 @@ class Truth:
         elif found.holds and not self._is_reference_smooth_and_right:
             itself = self.differences(reference).compare(reference, mode)
             if itself.fault:
-                return replace(itself, fault=f"{BOTH_WRONG}\n{itself.fault}")
+                return itself.under(f"{BOTH_WRONG}\n")
         return replace(found, notes=(f"a bias above {words.percent(found.resolution)} would have shown", *found.notes))
 
     def _each_input(self, wider: OwnDtype) -> Iterator[Comparison]:
@@ -280,7 +283,7 @@ class Truth:
         for turn in range(count if count > 1 else 0):
             alone = only(own.directions("forward"), range(turn, len(own.inputs), count))
             if (found := wider.along(own, "forward", alone)).fault:
-                yield replace(found, fault=f"With a tangent in {own.inputs[turn].path}: {found.fault}")
+                yield found.under(f"With a tangent in {own.inputs[turn].path}: ")
 
     @cached_property
     def _is_reference_smooth_and_right(self) -> bool:

@@ -1,4 +1,4 @@
-"""A second opinion a few roundings beside a special point, where finite differences are easily misled.
+"""Another view of a case a few roundings beside a special point, where finite differences are easily misled.
 
 Steps are relative to each entry, so at an entry of 1e-16 they measure the function's rounding, and a kink that close is
 not seen as one. With an offset d, the function g(x) = f(x + d) at the special point itself has the same derivative, and

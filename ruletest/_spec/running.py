@@ -223,14 +223,16 @@ class Item:
         yield from (self._skipped(example, name, skips[name]) for name in trial.checks if name in skips)
 
     def _examined(self, case: Case, trial: Trial, checks: Sequence[str]) -> Sequence[Result]:
+        if trial.example.recipe.beside:
+            case = replace(case, centred=partial(self._centred, case, trial))
+        return examine_case(case, checks, _within_calls if trial.grown else None).marked()
+
+    def _centred(self, beside: Case, trial: Trial) -> Case | None:
         example = trial.example
-        results = examine_case(case, checks, _within_calls if trial.grown else None).marked()
-        if example.recipe.beside and any(result.status.failed for result in results):
-            with suppress(Rejected):
-                exact = make(self.definition, replace(example.recipe, beside=False), example.name)
-                if other := centred(case, self.case(replace(trial, example=exact))):
-                    return examine_case(other, checks).marked()
-        return results
+        with suppress(Rejected):
+            exact = make(self.definition, replace(example.recipe, beside=False), example.name)
+            return centred(beside, self.case(replace(trial, example=exact)))
+        return None
 
     def _screened(self, case: Case, trial: Trial) -> tuple[Case, str | None]:
         example = trial.example
