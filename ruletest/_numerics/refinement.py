@@ -98,7 +98,7 @@ class Refinement:
         shares = np.add.reduceat(signed * slopes, starts(f.inputs))
 
         def along(group: Indices) -> Vector:
-            return signed * expand(np.where(self._mask(group), shares[group].min() / shares, 0.0), f.inputs)
+            return np.asarray(signed * expand(np.where(self._mask(group), shares[group].min() / shares, 0.0), f.inputs))
 
         def record(direction: Vector, group: Indices, estimate: Estimate) -> None:
             residual, suspect = self._compare(direction, estimate, estimate.smooth)

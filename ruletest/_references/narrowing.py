@@ -141,9 +141,8 @@ class Narrowing:
 
         def probe(group: Indices) -> Indices:
             claimed, slope = along(group)
-            return (
-                group[:0] if slope.gap(claimed) <= SUSPECT * slope.error + self.tolerance * shares[group[0]] else group
-            )
+            is_right = slope.gap(claimed) <= SUSPECT * slope.error + self.tolerance * shares[group[0]]
+            return group[:0] if is_right else group
 
         order = np.argsort(shares)
         for alone in unsettled(order[shares[order] > 0], probe):
