@@ -11,7 +11,7 @@ from operator import attrgetter
 from pathlib import PurePosixPath
 from typing import Any, Generic, TypeVar
 
-from ruletest._record import Record, fails_run, printable, result_to_dict
+from ruletest._record import Record, fails_run, printable, result_to_dict, triage
 from ruletest._record.failures import clipped, gist, root_causes_first, unverified_sentence
 from ruletest._record.model import NEVER_CALLED, check_order
 from ruletest._record.wording import UNVERIFIED, one_line, variant
@@ -58,6 +58,10 @@ class Row:
     def failures(self) -> list[Result]:
         return root_causes_first(self.results)
 
+    @cached_property
+    def parts(self) -> list[tuple[triage.Consequence, Sequence[Result]]]:
+        return triage.parts(self.results)
+
     @property
     def never_called(self) -> bool:
         return all(r.status is Status.SKIPPED and r.reason.startswith(NEVER_CALLED) for r in self.results)
@@ -97,6 +101,12 @@ def rows(record: Record, matrix: Sequence[Table]) -> list[Row]:
 class PageData:
     def __init__(self, record: Record, matrix: Sequence[Table]) -> None:
         self.rows = rows(record, matrix)
+        self.failing = [row for row in self.rows if row.failures]
+        self.is_audit = record.is_audit
+        self.declarations = ""
+        if record.is_audit:
+            self.failing.sort(key=lambda row: row.parts[0][0])
+            self.declarations = triage.declarations(row.results for row in self.failing)
         ran = {check for table in matrix for check in table.checks}
         self.checks = sorted({*ran, *CHECKS}, key=check_order)
         self.left_out = [check for check in self.checks if check not in ran]  # These have no column.
@@ -115,11 +125,12 @@ class PageData:
         return counts
 
     def index(self) -> dict[str, Any]:
-        kinds = Numbering[tuple[str, ...]]()
+        kinds, places = Numbering[tuple[str, ...]](), {id(row): place for place, row in enumerate(self.failing)}
         listed = [
             {
                 **{name: one_line(getattr(row, name)) for name in ("spec", "backend", "subject", "family")},
                 "seconds": row.seconds,
+                **({"place": places[id(row)]} if row.failures else {}),
                 "kinds": [kinds(cell) for cell in tags],
                 **({"remarks": _printable(remarks)} if (remarks := list(self._remarks(row))) else {}),
             }
@@ -135,9 +146,10 @@ class PageData:
     def _remarks(self, row: Row) -> Iterator[list[Any]]:
         """The lines that the page lists outside the table. Each has its kind, the column of its check and its text."""
         first_of_check: dict[str, Result] = {}
-        for result in row.failures:
+        for result in [r for _, part in row.parts for r in part] if self.is_audit else row.failures:
             first_of_check.setdefault(result.check, result)
-        found = [("failure", result, _headline(result)) for result in first_of_check.values()]
+        lead = f"{row.parts[0][0].heading}.\n" if self.is_audit and row.failures else ""
+        found = [("failure", result, lead + _headline(result)) for result in first_of_check.values()]
         found += [("warning", result, text) for text, result in _coverage.warnings_of(row.results).items()]
         waivers = {waiver: result for result in reversed(row.results) for waiver in result.waivers}
         found += [("waiver", result, _explained(text)) for text, result in waivers.items()]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ruletest._record import Record, explain, printable
+from ruletest._record import Record, explain, printable, triage
 from ruletest._record.wording import counted, duration, one_line, status_word
 
 from . import _caveats, _coverage, _glossary
@@ -35,6 +35,7 @@ class HtmlRenderer:
             caveats=_caveats,
             coverage=_coverage,
             glossary=_glossary,
+            to_declare=triage.TO_DECLARE,
         )
 
 

@@ -51,7 +51,7 @@ function failingNames(found) {
 
 function drawFailures(selected) {
   if (!byId("failures")) return;
-  const found = remarked(selected, "failure");
+  const found = remarked(selected, "failure").sort(([one], [other]) => one.place - other.place);
   const [entries, more] = firstOf("failures", found, FAILURES_LISTED);
   const subjects = Object.entries(index.subjects).filter(([name]) => found.some(([row]) => row.subject === name));
   replaceContent(byId("failures"),

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from ruletest._record import Record, explain, printable
+from ruletest._record import Record, explain, printable, triage
 from ruletest._record.failures import clipped
 from ruletest._record.wording import counted, duration, one_line
-from ruletest._results import Status
+from ruletest._results import Result, Status
 
 from . import _caveats, _coverage
 from ._coverage import Table
@@ -46,8 +46,11 @@ class MarkdownRenderer:
         if record.partial:
             blocks.append(f"**{_coverage.PARTIAL_WARNING}**")
         opening = [*_overview(matrix), *(_fenced(clipped(printable(f"Notice: {text}"))) for text in record.notices)]
+        failing = _coverage.failing_subjects(matrix)
+        if failing and record.is_audit:
+            blocks += ["## Failures", *_within(FAILURE_BYTES, list(_triaged(failing)), "paragraph"), "## The run"]
         blocks += _within(OPENING_BYTES, opening, "notice")
-        if failing := _coverage.failing_subjects(matrix):
+        if failing and not record.is_audit:
             explained = [_fenced(explain(results)) for results in failing]
             blocks += ["## Failures", *_within(FAILURE_BYTES, explained, "failing subject")]
         if warnings := _caveats.warnings(matrix):
@@ -63,6 +66,14 @@ class MarkdownRenderer:
             listed = _fenced("\n".join(f"{name}: {value}" for name, value in facts.items()))
             blocks += ["## Environment", *_within(ENVIRONMENT_BYTES, [listed], "list")]
         return "\n\n".join(blocks) + "\n"
+
+
+def _triaged(failing: Sequence[Sequence[Result]]) -> Iterator[str]:
+    for heading, entries in triage.sections(failing):
+        yield f"### {_text(heading)}"
+        yield from map(_fenced, entries)
+    if tables := triage.declarations(failing):
+        yield from ("### Declarations", triage.TO_DECLARE, _fenced(tables))
 
 
 def _within(budget: int, blocks: Sequence[str], noun: str) -> Iterator[str]:

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 
 from tabulate import simple_separated_format, tabulate
 
-from ruletest._record import Record, printable
+from ruletest._record import Record, printable, triage
 from ruletest._record.failures import explain, gist, mention
 from ruletest._record.wording import counted, headline, one_line, status_word
-from ruletest._results import Status
+from ruletest._results import Result, Status
 
 from . import _caveats, _coverage
 from ._coverage import Table
@@ -60,11 +60,16 @@ class TerminalRenderer:
         matrix = _coverage.tables(record)
         sections = [*_coverage_sections(matrix, encoding), *_scope(matrix), *_inconclusive(matrix, failures)]
         sections += _first_few(_caveats.warnings(matrix), "more subject", " with warnings. See report.html")
-        if failures:
-            sections += _failure_sections(matrix)
+        failing = _coverage.failing_subjects(matrix) if failures else []
+        if record.is_audit:
+            sections[:0] = triage.text(failing, SUBJECTS_IN_FULL)
+        else:
+            sections += _failure_sections(failing)
         if len(matrix) > 1:
             sections.append(_overview(matrix))
         closing = [f"Notice: {notice}".replace("\n", "\n  ") for notice in record.notices]
+        if record.is_audit and failing:
+            closing.append(triage.most_urgent(failing))
         if record.partial:
             closing.append(_coverage.PARTIAL_WARNING)
         sections.append("\n".join([*closing, _coverage.summary(matrix)]))
@@ -172,8 +177,7 @@ def _first_few(entries: Sequence[str], noun: str, ending: str = "") -> Iterator[
         yield "\n".join([*entries[:LISTED], *rest])
 
 
-def _failure_sections(matrix: Sequence[Table]) -> Iterator[str]:
-    rows = _coverage.failing_subjects(matrix)
+def _failure_sections(rows: Sequence[Sequence[Result]]) -> Iterator[str]:
     yield from map(explain, rows[:SUBJECTS_IN_FULL])
     if rest := rows[SUBJECTS_IN_FULL:]:
         heading = f"{counted(len(rest), 'more subject')} failed. Select one with -k, or see report.html:"

@@ -116,3 +116,6 @@ class Result:
     differentiated: tuple[str, ...] = ()  # The first derivative in these paths is shown to be right.
     computed_in: str = ""  # That was shown in this dtype and on this device, as in "float64 on cpu".
     unverified: tuple[str, ...] = ()  # No mode and no example verified the first derivative in these paths.
+    condition: str = ""  # An audited program does not meet the failure, which shows only under this condition.
+    looks: str = ""  # An audit found that the failure looks intended in this way, such as "surrogate".
+    declaration: str = ""  # This line of the project's settings would declare it.

@@ -13,6 +13,8 @@ from ._errors import UsageError, suggest
 
 T = TypeVar("T")
 _KINDS = {str: "a string", int: "a whole number", float: "a number", bool: "true or false"}
+# The plugin loads in every project, so invalid TOML is reported only if the file seems to configure ruletest.
+_MENTION = re.compile(r"""^[\s\[]*(tool\s*\.\s*)?["']?ruletest["']?\s*[\].=]""", re.MULTILINE | re.IGNORECASE)
 
 
 def read_text(path: Path) -> str:
@@ -34,6 +36,27 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else ""
         raise UsageError(f"{path} is not valid TOML: {error}." + (f"\n  {line!r}" if line else "")) from None
+
+
+def project_file(start: Path) -> Path | None:
+    """The nearest pyproject.toml, up to the top of the repository."""
+    for folder in (start, *start.parents):
+        if (folder / "pyproject.toml").is_file():
+            return folder / "pyproject.toml"
+        if (folder / ".git").exists():
+            break
+    return None
+
+
+def document_of(file: Path) -> dict[str, Any]:
+    """The contents of a pyproject.toml."""
+    text = read_text(file)
+    try:
+        return parse_toml(text, file)
+    except UsageError:
+        if _MENTION.search(text):
+            raise
+        return {}
 
 
 @dataclass(frozen=True)

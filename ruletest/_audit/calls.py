@@ -2,30 +2,36 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from numbers import Integral, Real
+from pathlib import Path
 
 from .._driver import Examination
 from .._errors import UsageError
 from .._examine import options as read
 from .._observers import OBSERVERS
-from .._record import explain, printable
+from .._places import by_package, from_top
+from .._record import printable, triage
+from .._record.wording import reworded
 from .._report import Report
 from .._results import Level, Result, Verdict
 from .._watching import MEBIBYTE, MOST_CALLS, MOST_MEBIBYTES, Recorder
 from . import checking
+from .declarations import Declarations
 from .definitions import definitions, sources
 from .judging import BUDGET, Request
-from .rows import notices, outcome
+from .rows import notices, outcome, require_sound
 from .watch import covers, watching
 
 
 class Audit:
     """What `audit` found. It is filled in when the `with` block ends, and `str()` explains it."""
 
-    def __init__(self) -> None:
+    def __init__(self, declarations: Declarations) -> None:
+        self._declarations = declarations
         self._rows: list[list[Result]] | None = None
 
     @property
@@ -44,9 +50,8 @@ class Audit:
         if self._rows is None:
             return "An audit that has not ended"
         table = [f"{outcome(row):<14}{row[0].spec}" for row in self._rows]
-        return printable(
-            "\n\n".join([*filter(None, map(explain, self._rows)), "\n".join([*table, *notices(self._rows)])])
-        )
+        closing = "\n".join([*table, *notices(self._rows, self._declarations)])
+        return printable("\n\n".join([*triage.text(self._rows), closing]))
 
     __repr__ = __str__
 
@@ -80,7 +85,7 @@ def audit(
         mebibytes: the most memory for the copies of all calls. One call may take an eighth of it.
 
     Raises:
-        UsageError: for a mistake in the options. Never for a bad rule: read the `reports`.
+        UsageError: for a mistake in the options or the declarations. Never for a bad rule: read the `reports`.
     """
     if bad := [package for package in packages if not isinstance(package, str)]:
         raise UsageError(f"audit() takes the names of packages, such as 'my_package', not a {type(bad[0]).__name__}.")
@@ -89,17 +94,22 @@ def audit(
     if not (isinstance(mebibytes, Real) and mebibytes > 0):
         raise UsageError(f"mebibytes must be a positive number, not {mebibytes!r}.")
     seconds = read.budget(budget) or BUDGET
-    request = Request(
-        read.level(level), read.seed(seed), bool(strict), seconds, read.accuracy(accuracy), read.order(order)
-    )
+    common = read.level(level), read.seed(seed), bool(strict), seconds, read.accuracy(accuracy), read.order(order)
+    declarations = Declarations.near(Path.cwd())
+    top, is_script = declarations.file.parent, sys.argv[0].endswith(".py") and "pytest" not in sys.argv[0]
+    again = from_top(["python", *sys.argv], top) if is_script else ""
+    request = Request(*common, declarations.options, lambda test: again)
     modules = {name: file for package in packages for name, file in sources(package).items()}
-    found, recorder = Audit(), Recorder(partial(covers, packages), calls, mebibytes * MEBIBYTE)
+    found, recorder = Audit(declarations), Recorder(partial(covers, packages), calls, mebibytes * MEBIBYTE)
 
     def check() -> None:
         rows = checking.rows(recorder, definitions(modules)[0], request)
-        found._rows = sorted(rows, key=lambda row: row[0].spec)
+        named = ([reworded(result, partial(by_package, top=top)) for result in row] for row in rows)
+        found._rows = sorted(named, key=lambda row: row[0].spec)
+        results = tuple(result for row in found._rows for result in row)
         for observer in OBSERVERS:
-            observer(tuple(result for row in found._rows for result in row))
+            observer(results)
+        require_sound(declarations, results)
 
     try:
         with watching(recorder):

@@ -10,10 +10,13 @@ from typing import Any
 from .._errors import UsageError, quote
 from .._evaluator import Options
 from .._examine.calls import examined
+from .._examine.options import paths
 from .._examine.recorded import case_of, copies
+from .._record.model import DEFINED_AT
 from .._results import Level, Result, Status
 from .._watching import Copy, Log, Unrecordable
-from .rows import NOT_CHECKED, settled
+from .looks import with_looks
+from .rows import MISTAKE, NOT_CHECKED, settled
 
 BUDGET = 60.0  # Unless the user says otherwise, one rule may take so many seconds for all its calls.
 Keywords = Mapping[str, Any]  # These are options of `check`.
@@ -28,6 +31,7 @@ class Request:
     accuracy: float = 0.0
     order: int | None = None
     declared: Callable[[str], Keywords] = lambda name: {}  # It gives the options that are declared for a rule.
+    replay: Callable[[str], str] = lambda test: ""  # It gives the command that audits a test's calls again.
 
     def keywords(self, name: str) -> dict[str, Any]:
         """The options of `check` for the rule of that name. What is declared for it overrides the audit's own."""
@@ -40,7 +44,15 @@ def skipped(name: str, backend: str, reason: str) -> Result:
 
 
 def judge(log: Log, request: Request) -> list[Result]:
-    """The rule's row. Raises `UsageError` for a mistake in what is declared for it."""
+    """The rule's row. A mistake in what is declared for it is an error there, and costs no other rule its row."""
+    try:
+        return _judged(log, request)
+    except UsageError as error:
+        details: dict[str, Any] = {"reason": f"In the options for {log.rule.name}: {error}", "raised": MISTAKE}
+        return [Result(log.rule.name, log.rule.backend, "rule", "primal", Status.ERROR, **details)]
+
+
+def _judged(log: Log, request: Request) -> list[Result]:
     rule, left_out, keywords = log.rule, dict(log.left_out), request.keywords(log.rule.name)
     deadline = time.monotonic() + keywords["budget"]
     results: list[Result] = []
@@ -52,18 +64,19 @@ def judge(log: Log, request: Request) -> list[Result]:
         share = left if copy is calls[-1][0] else left / 2  # One call that cannot be decided must not take it all.
         try:
             found = _examined(log, copy, {**(keywords if is_first else _briefly(keywords)), "budget": share})
-            results += (_traceable(result, copy.test and f"Called in {copy.test}.") for result in found)
+            called_in, replay = copy.test and f"Called in {copy.test}.", request.replay(copy.test)
+            results += (_traceable(result, called_in, replay) for result in found)
         except Unrecordable as error:
             left_out[str(error)] = None
-        except UsageError as error:
-            raise UsageError(f"In the options for {rule.name}: {error}") from None
+        except UsageError:
+            raise
         except Exception as error:  # One rule's trouble must not cost the others their results.
             results.append(Result(rule.name, rule.backend, "rule", "primal", Status.ERROR, reason=quote(error)))
-    place = f"Defined at {rule.place()}." if rule.place() else ""
+    place = f"{DEFINED_AT} {rule.place()}." if rule.place() else ""
     if not results:
         why = "; ".join(left_out) or "no call returned, or none ran"
         return [skipped(rule.name, rule.backend, f"{NOT_CHECKED} {why}. {place}".strip())]
-    results = [_traceable(result, place) for result in settled(_distinct(results))]
+    results = [_traceable(result, place, result.replay or request.replay("")) for result in settled(_distinct(results))]
     return results + [skipped(rule.name, rule.backend, f"{NOT_CHECKED} {why}.") for why in left_out]
 
 
@@ -73,23 +86,26 @@ def _briefly(keywords: Keywords) -> Keywords:
 
 
 def _examined(log: Log, copy: Copy, keywords: Keywords) -> list[Result]:
+    deadline = time.monotonic() + keywords["budget"]
     with copy.open() as call:
         case = case_of(log, call, Options(budget=keywords["budget"]))
-        given = {"backend": log.rule.backend, "wrt": case.wrt, "mutates": case.mutates, **keywords}
-        return examined(replace(case, looks_inside=False), given).marked()
+        mutates = (*case.mutates, *paths(keywords.get("mutates"), case.names, "mutates"))
+        given = {"backend": log.rule.backend, "wrt": case.wrt, **keywords, "mutates": mutates}
+        return with_looks(examined(replace(case, looks_inside=False), given), deadline)
 
 
-def _traceable(result: Result, note: str) -> Result:
-    """Only what the user has to look into says where it comes from."""
+def _traceable(result: Result, note: str, replay: str) -> Result:
+    """Only what the user has to look into says where it comes from, and how to see it again."""
     is_trouble = result.status.failed or result.unverified
-    return replace(result, notes=(*result.notes, note)) if note and is_trouble else result
+    return replace(result, notes=(*result.notes, *filter(None, [note])), replay=replay) if is_trouble else result
 
 
 def _distinct(results: list[Result]) -> list[Result]:
     """The first of the calls that had the same outcome stands for them all."""
     merged: dict[tuple[object, ...], Result] = {}
     for result in results:
-        outcome = result.check, result.mode, result.dtype, result.status, result.raised
+        failure = result.raised, result.looks, result.declaration
+        outcome = result.check, result.mode, result.dtype, result.status, *failure
         key = (*outcome, result.differentiated, result.unverified, result.waivers, bool(result.warnings))
         if (first := merged.get(key)) is None:
             merged[key] = result

@@ -6,10 +6,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from .._record.model import NEVER_CALLED
+from .._errors import UsageError
+from .._record.model import AUDIT, NEVER_CALLED
 from .._results import Result, Status
+from .declarations import Declarations
 
 NOT_CHECKED = "Not checked:"  # This starts the reason for calls that were seen and left out.
+MISTAKE = "UsageError"  # A rule whose declaration cannot be carried out has an error that raised this.
 
 
 def by_rule(results: Iterable[Result]) -> list[list[Result]]:
@@ -41,7 +44,14 @@ def outcome(row: list[Result]) -> str:
     return "never called" if row[0].reason.startswith(NEVER_CALLED) else "not checked"
 
 
-def notices(rows: list[list[Result]]) -> Iterator[str]:
+def require_sound(declarations: Declarations, results: Iterable[Result]) -> None:
+    """Raise `UsageError` for the mistakes in declarations that could not show until the program had run."""
+    unusable = (result.reason for result in results if result.raised == MISTAKE and result.status is not Status.FAIL)
+    if mistakes := list(declarations.mistakes()) or list(unusable):
+        raise UsageError("\n".join(mistakes))
+
+
+def notices(rows: list[list[Result]], declarations: Declarations) -> Iterator[str]:
     """The counts, and what the table's marks do not tell apart."""
     counts = Counter(map(outcome, rows))
     called = len(rows) - counts["never called"]
@@ -49,9 +59,10 @@ def notices(rows: list[list[Result]]) -> Iterator[str]:
         f", {counts[word]} {word}" for word in ("known to fail", "unverified", "not checked") if counts[word]
     )
     defined = f"{len(rows)} rule{'s' * (len(rows) != 1)} defined"
-    yield f"Audit: {defined}, {called} called, {counts['passed']} passed, {counts['failed']} failed{others}."
+    yield f"{AUDIT} {defined}, {called} called, {counts['passed']} passed, {counts['failed']} failed{others}."
     if names := [row[0].spec for row in rows if outcome(row) == "never called"]:
         yield f"Never called: {', '.join(names)}."
+    yield from declarations.notices([row[0].spec for row in rows])
     for row in rows:
         for reason in (result.reason for result in row if result.reason.startswith(NOT_CHECKED)):
             which = "its calls" if outcome(row) == "not checked" else "some calls"

@@ -57,7 +57,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     command = commands.choices[words[0]]
     # What follows a script's name is that script's, so there the order matters.
     parse = command.parse_known_args if command.get_default("runs_script") else command.parse_known_intermixed_args
-    arguments, unknown = parse(words[1:])
+    arguments, unknown = parse(words[1:], argparse.Namespace(words=words))
     if unknown:
         word = next((word for word in unknown if word.startswith("-")), "").partition("=")[0]
         if word:

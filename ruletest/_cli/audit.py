@@ -14,6 +14,7 @@ from pathlib import Path
 from types import ModuleType
 
 from .._errors import UsageError
+from .._places import from_top
 from .._runner.audit_options import ACCURACY, ORDER
 from .._runner.options import OPTIONS, seconds
 from ._console import Exit, judge, publish
@@ -46,24 +47,32 @@ def main(arguments: Namespace) -> int:
         raise UsageError(f"There is no script {arguments.script}. Name a Python file.")
     chosen = settings.find(Path.cwd()).under(arguments, "", Path.cwd())
     sys.argv, sys.path[0] = [arguments.script, *arguments.rest], str(script.resolve().parent)
-    audit = ProjectAudit(chosen, package_names(arguments.package), arguments.accuracy, arguments.order, script)
+    packages = package_names(arguments.package)
+    again = from_top(["ruletest", *arguments.words], project.top(chosen.root))
+    audit = ProjectAudit(chosen, packages, arguments.accuracy, arguments.order, lambda test: again, script)
     audit.modules()
     output.set_aside(out := chosen.out or Path(settings.DEFAULT_OUT).resolve())
 
     with watching(audit.recorder):
         stop = _run(script)
+    mistake = None
     try:
         audit.check()
+    except UsageError as error:  # The other rules' results are reported first.
+        mistake = error
     except KeyboardInterrupt as interrupt:
         stop = interrupt
 
     from .._record import Record  # The script had to run before this imports anything that it may configure.
 
     rows = by_rule(audit.results)
-    remarks = (*notices(rows), *audit.notices, *([f"The run ended with {_ending(stop)}."] if stop else []))
+    ending = [f"The run ended with {_ending(stop)}."] if stop else []
+    remarks = (*notices(rows, chosen.declarations), *audit.notices, *ending)
     record = Record(environment(chosen, audit.versions), tuple(r for row in rows for r in row), bool(stop), remarks)
     record = replace(record, items=timing.audited(audit.times))
     publish(project.relative(record, chosen.root), out)
+    if mistake:
+        raise mistake
     code = judge(replace(record, partial=False) if isinstance(stop, KeyboardInterrupt) else record)
     return Exit.INTERRUPTED if isinstance(stop, KeyboardInterrupt) else code
 

@@ -229,6 +229,7 @@ _RESULT_READERS: dict[str, Reader[Any]] = {
     **dict.fromkeys(
         ("spec", "backend", "subject", "check", "point", "input", "replay", "raised", "computed_in"), _text
     ),
+    **dict.fromkeys(("condition", "looks", "declaration"), _text),
     **dict.fromkeys(("mode", "dtype", "example", "reason"), _optional_text),
     **dict.fromkeys(("count", "evaluations"), _count),
     "status": _status,

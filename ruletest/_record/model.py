@@ -29,6 +29,10 @@ class Record:
     notices: tuple[str, ...] = ()  # These concern the run as a whole, as a stale known failure does.
     items: tuple[Item, ...] = ()  # A subject may have none, as in an older report, or several, as in a merged one.
 
+    @property
+    def is_audit(self) -> bool:
+        return any(notice.startswith(AUDIT) for notice in self.notices)
+
 
 class Renderer(Protocol):
     """The object behind an entry point of the group `ruletest.reports`."""
@@ -44,6 +48,8 @@ class Renderer(Protocol):
 WORST_FIRST = (Status.ERROR, Status.FAIL, Status.KNOWN, Status.PASS, Status.INCONCLUSIVE, Status.SKIPPED)
 
 NEVER_CALLED = "Never called."  # This starts the reason in the one result of a rule that an audit saw no call of.
+DEFINED_AT = "Defined at"  # This starts the note that gives an audited rule's place in the source.
+AUDIT = "Audit:"  # This starts the notice with an audit's counts.
 
 _POSITIONS = {name: position for position, name in enumerate(CHECKS)}
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from .._results import Result
 
@@ -37,6 +38,12 @@ def listed(names: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(names))
     rest = f" and {len(distinct) - NAMED:,} more" if len(distinct) > NAMED else ""
     return one_line(", ".join(distinct[:NAMED])) + rest
+
+
+def reworded(result: Result, change: Callable[[str], str]) -> Result:
+    """The result, with a change to each of its messages."""
+    notes, warnings = tuple(map(change, result.notes)), tuple(map(change, result.warnings))
+    return replace(result, reason=change(result.reason), notes=notes, warnings=warnings)
 
 
 def status_word(result: Result) -> str:

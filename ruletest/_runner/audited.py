@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -28,6 +28,7 @@ class ProjectAudit:
     packages: Sequence[str]  # If there are none, every rule that is called is audited.
     accuracy: float
     order: int | None
+    replay: Callable[[str], str]  # Given a test's id or none, it gives the command that audits those calls again.
     script: Path | None = None
     results: list[Result] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
@@ -46,19 +47,25 @@ class ProjectAudit:
         return found | ({"__main__": self.script} if self.script else {})
 
     def check(self) -> None:
-        """The results grow rule by rule, so an interrupt loses only the rest."""
+        """The results grow rule by rule, so an interrupt loses only the rest.
+
+        After the last rule, raises `UsageError` for a mistake in a declaration.
+        """
         from .._audit.checking import rows
         from .._audit.judging import BUDGET, Request
+        from .._audit.rows import require_sound
 
         settings, (defined, unread) = self.settings, definitions(self.modules())
         self.notices += (f"The audit could not read {file}, so a rule there may lack its row." for file in unread)
         budget = BUDGET if settings.chosen_timeout is None else settings.chosen_timeout or float("inf")
         for backend in {log.rule.backend for log in self.recorder.logs.values()} | self.recorder.faults.keys():
             self.versions[backend] = _registry.load(backend).version
-        request = Request(settings.level, settings.seed, settings.strict, budget, self.accuracy, self.order)
+        common = settings.level, settings.seed, settings.strict, budget, self.accuracy, self.order
+        request = Request(*common, settings.declarations.options, self.replay)
         start = time.perf_counter()
         for row in rows(self.recorder, defined, request):
             entries = [entry for entry in self._entries if entry.holds_for(self.versions.get(entry.backend, ""))]
             self.results += (known.mark_known(result, entries) for result in row)
             self.times.append((row[0].spec, row[0].backend, time.perf_counter() - start))
             start = time.perf_counter()
+        require_sound(settings.declarations, self.results)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import pytest
 
 from .._errors import UsageError
+from . import replay
 from .collector import COLLECTOR
 from .payload import WorkerPayload
 from .settings import Settings
@@ -31,7 +33,8 @@ class AuditHooks:
         self._config, self._watch, given = config, ExitStack(), config.option
         with _explained():
             packages = package_names(given.ruletest_audit)
-            self._audit = ProjectAudit(settings, packages, given.ruletest_audit_accuracy, given.ruletest_audit_order)
+            accuracy, order = given.ruletest_audit_accuracy, given.ruletest_audit_order
+            self._audit = ProjectAudit(settings, packages, accuracy, order, partial(replay.for_audit, config, settings))
         self._found: list[WorkerPayload] = []
         self._watch.enter_context(watching(self._audit.recorder))
         config.add_cleanup(self._watch.close)
@@ -90,7 +93,7 @@ class AuditHooks:
                 collector.notices += payload.notices
                 collector.audit_times += payload.times
                 collector.versions |= payload.versions
-            collector.notices += mistakes or notices(rows)
+            collector.notices += (*mistakes, *notices(rows, self._audit.settings.declarations))
             if mistakes:
                 session.exitstatus = pytest.ExitCode.USAGE_ERROR
             elif any(map(fails_run, collector.audited)):

@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import replace
-from functools import partial
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .._places import by_package
 from . import files
 
 if TYPE_CHECKING:
     from .._record import Record
-    from .._results import Result
 
 
 def top(root: Path) -> Path:
@@ -49,17 +49,16 @@ def shown_id(nodeid: str, rootdir: Path, root: Path) -> str:
 
 
 def relative(record: Record, root: Path) -> Record:
-    """The record, with the project's folder cut from the paths in its messages, such as an exception's."""
+    """The record, in whose messages, such as an exception's, no path leads to the project or to a package."""
+    from .._record.wording import reworded
+
     folder = top(root)
-    if folder == folder.parent:
-        return record
-    prefix = f"{folder}{os.sep}"
-    cut = partial(re.compile(rf"(?<![\w./\\-]){re.escape(prefix)}").sub, "")
+    prefix = re.compile(rf"(?<![\w./\\-]){re.escape(f'{folder}{os.sep}')}")
 
-    def shortened(result: Result) -> Result:
-        if not any(prefix in text for text in (result.reason, *result.notes, *result.warnings)):
-            return result
-        notes, warnings = tuple(map(cut, result.notes)), tuple(map(cut, result.warnings))
-        return replace(result, reason=cut(result.reason), notes=notes, warnings=warnings)
+    @cache
+    def cut(text: str) -> str:
+        return prefix.sub("", by_package(text, folder)) if os.sep in text else text
 
-    return replace(record, results=tuple(map(shortened, record.results)), notices=tuple(map(cut, record.notices)))
+    results, notices = tuple(reworded(result, cut) for result in record.results), tuple(map(cut, record.notices))
+    items = tuple(replace(item, file=cut(item.file)) for item in record.items)
+    return replace(record, results=results, notices=notices, items=items)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
-import shlex
-import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import pytest
 
+from .._places import command_line
 from .._results import Level
 from . import project
 from .settings import Settings, find
@@ -29,14 +27,23 @@ def for_spec(where: str, spec: str, backend: str, settings: Settings, peers: Map
         spec.isidentifier() and spec not in ("and", "or", "not") and not any(spec.lower() in text for text in others)
     )
     selection = spec if plain else keyword(spec)
-    return _join(["ruletest", "run", where, "-k", selection, "--backend", backend, *_options("--", settings)])
+    return command_line(["ruletest", "run", where, "-k", selection, "--backend", backend, *_options("--", settings)])
 
 
 def for_test(item: pytest.Item, settings: Settings | None = None) -> str:
     """With `settings` for a spec in a test module, which may need its conftest.py; without for an ordinary test."""
     _, _, name = item.nodeid.partition("::")
     file = project.shown(item.path, (settings or find(item.config.rootpath.resolve())).root)
-    return _join(["pytest", f"{file}::{name}", *(_options("--ruletest-", settings) if settings else ())])
+    return command_line(["pytest", f"{file}::{name}", *(_options("--ruletest-", settings) if settings else ())])
+
+
+def for_audit(config: pytest.Config, settings: Settings, test: str) -> str:
+    """The test that made a call, or without one the whole session, under the same audit."""
+    words = [project.shown_id(test, config.rootpath, settings.root)] if test else []
+    for name, value in vars(config.option).items():
+        if name.startswith("ruletest_audit") and value:
+            words += [f"--{name.replace('_', '-')}", ",".join(value) if isinstance(value, list) else str(value)]
+    return command_line(["pytest", *words, *_options("--ruletest-", settings)])
 
 
 def _options(prefix: str, settings: Settings) -> list[str]:
@@ -45,7 +52,3 @@ def _options(prefix: str, settings: Settings) -> list[str]:
     words += [f"{prefix}device", settings.device] if settings.device else []
     flags = {"strict": settings.strict, "no-known": not settings.use_known}
     return [*words, f"{prefix}seed", str(settings.seed), *(prefix + name for name, given in flags.items() if given)]
-
-
-def _join(words: Sequence[str]) -> str:
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import re
 from argparse import ArgumentTypeError, Namespace
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from .. import _registry
+from .._audit.declarations import Declarations
 from .._errors import UsageError
 from .._results import Level
-from .._tables import Table, parse_toml, read_text
+from .._tables import Table, document_of, project_file
 from . import options
 
 DEFAULT_FOLDER = "specs"
 DEFAULT_KNOWN = "known-failures.toml"
 DEFAULT_OUT = "ruletest-report"
-KEYS = ("paths", "backends", "level", "seed", "timeout", "strict", "out", "known-failures", "in-tests")
-# The plugin loads in every project, so invalid TOML is reported only if the file seems to configure ruletest.
-_MENTION = re.compile(r"""^[\s\[]*(tool\s*\.\s*)?["']?ruletest["']?\s*[\].=]""", re.MULTILINE | re.IGNORECASE)
+KEYS = ("paths", "backends", "level", "seed", "timeout", "strict", "out", "known-failures", "in-tests", "rules")
 _NEAR = 0.85  # This similarity admits one wrong or swapped letter in "ruletest", but not "pytest" or "unittest".
 
 
@@ -43,6 +42,7 @@ class Settings:
     shard: options.Shard | None = None
     configured: bool = False  # The project has a [tool.ruletest] table, so it is known to use ruletest.
     usual_level: Level = Level.STANDARD  # A replay command need not name the configured level.
+    declarations: Declarations = field(default_factory=Declarations)
 
     @property
     def timeout(self) -> float:
@@ -89,13 +89,9 @@ class Settings:
 
 
 def find(start: Path) -> Settings:
-    """The settings of the project that a folder lies in: the nearest pyproject.toml, up to the repository's top."""
-    for folder in (start, *start.parents):
-        if (folder / "pyproject.toml").is_file():
-            return _read(folder / "pyproject.toml")
-        if (folder / ".git").exists():
-            break
-    return Settings(start, known=_default_known(start))
+    """The settings of the project that a folder lies in: those in the nearest pyproject.toml."""
+    file = project_file(start)
+    return _read(file) if file else Settings(start, known=_default_known(start))
 
 
 def _default_known(root: Path) -> tuple[Path, ...]:
@@ -103,13 +99,7 @@ def _default_known(root: Path) -> tuple[Path, ...]:
 
 
 def _read(file: Path) -> Settings:
-    root, text = file.parent, read_text(file)
-    try:
-        document = parse_toml(text, file)
-    except UsageError:
-        if _MENTION.search(text):
-            raise
-        document = {}
+    root, document = file.parent, document_of(file)
     _refuse_misspelt_table(document, file)
     tools = document.get("tool")
     if not isinstance(tools, dict):
@@ -147,6 +137,7 @@ def _read(file: Path) -> Settings:
         known=existing("known-failures") or _default_known(root),
         in_tests=table.get("in-tests", bool, True),
         configured="ruletest" in tools,
+        declarations=Declarations.read(values.get("rules", {}), file),
     )
 
 

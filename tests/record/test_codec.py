@@ -43,6 +43,9 @@ FULL = Result(
     differentiated=("x",),
     computed_in="float64 on cpu",
     unverified=("y",),
+    condition="when y is trained",
+    looks="approximation",
+    declaration="accuracy = 1e-3",
 )
 
 
