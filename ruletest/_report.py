@@ -7,6 +7,7 @@ from html import escape
 
 from ._record import describe, printable
 from ._record.failures import unverified_sentence
+from ._record.triage import consequence
 from ._results import Result, Status, Verdict, is_undecided_check
 
 NAMED = 8  # One sentence names so many arguments.
@@ -81,7 +82,9 @@ class Report:
         return [(check, ", ".join(modes), str(status), remark) for (check, status, remark), modes in rows.items()]
 
     def _coverage(self) -> list[str]:
-        """What a pass rests on."""
+        """What a pass rests on, or when a failure bites."""
+        if wrong := [consequence(result) for result in self.results if result.status is Status.FAIL]:
+            return [f"{heading}." for urgency, heading in sorted(set(wrong)) if urgency is min(wrong).urgency]
         if self.verdict is not Verdict.PASS or not (paths := self.differentiated):
             return []
         named = ", ".join(paths[:NAMED]) + (f" and {len(paths) - NAMED} more" if len(paths) > NAMED else "")

@@ -6,9 +6,11 @@ import could load an engine before the program has configured it. For the same r
 
 from __future__ import annotations
 
+import inspect
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -92,6 +94,17 @@ class Declarations:
         if not callable(function):
             raise table.mistake(f"{key} names {value!r}, which is a {type(function).__name__} and no function.")
         return function
+
+
+def require_arguments(options: Mapping[str, Any], names: Sequence[str], keywords: Collection[str]) -> None:
+    """Raise `UsageError` unless each function that stands in for a rule can be called as the rule was."""
+    for key in options.keys() & {"surrogate", "reference"}:
+        try:
+            with suppress(ValueError):  # A compiled function may not tell its signature.
+                inspect.signature(options[key]).bind(*names, **dict.fromkeys(keywords))
+        except TypeError as error:
+            arguments = ", ".join([*names, *keywords])
+            raise UsageError(f"{key} must take the rule's arguments, ({arguments}), and does not: {error}.") from None
 
 
 def _matches(name: str, rule: str) -> bool:

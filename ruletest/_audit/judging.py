@@ -10,11 +10,12 @@ from typing import Any
 from .._errors import UsageError, quote
 from .._evaluator import Options
 from .._examine.calls import examined
-from .._examine.options import paths
+from .._examine.options import budget, paths
 from .._examine.recorded import case_of, copies
 from .._record.model import DEFINED_AT
 from .._results import Level, Result, Status
 from .._watching import Copy, Log, Unrecordable
+from .declarations import require_arguments
 from .looks import with_looks
 from .rows import MISTAKE, NOT_CHECKED, settled
 
@@ -54,7 +55,7 @@ def judge(log: Log, request: Request) -> list[Result]:
 
 def _judged(log: Log, request: Request) -> list[Result]:
     rule, left_out, keywords = log.rule, dict(log.left_out), request.keywords(log.rule.name)
-    deadline = time.monotonic() + keywords["budget"]
+    deadline = time.monotonic() + (budget(keywords["budget"]) or BUDGET)
     results: list[Result] = []
     calls = list(copies(log))
     for copy, is_first in calls:
@@ -89,6 +90,7 @@ def _examined(log: Log, copy: Copy, keywords: Keywords) -> list[Result]:
     deadline = time.monotonic() + keywords["budget"]
     with copy.open() as call:
         case = case_of(log, call, Options(budget=keywords["budget"]))
+        require_arguments(keywords, case.names, case.kwargs)
         mutates = (*case.mutates, *paths(keywords.get("mutates"), case.names, "mutates"))
         given = {"backend": log.rule.backend, "wrt": case.wrt, **keywords, "mutates": mutates}
         return with_looks(examined(replace(case, looks_inside=False), given), deadline)

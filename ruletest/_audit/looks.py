@@ -32,6 +32,7 @@ WIDEST_ROW = 16  # In a row of up to so many entries a part may have unit norm, 
 SURFACE_DRIFT = 1e-3  # An optimiser's steps may take an array this far off its surface.
 LOOSEST_DIGITS = 2  # A rule that has fewer right digits than this is no approximation.
 SURROGATE = 'surrogate = "MODULE:NAME"  # {}'
+OF_SURROGATE = "The true values here are those of the surrogate that is declared for the rule."
 
 Projection = Callable[[Host], Host]
 
@@ -47,8 +48,10 @@ def with_looks(found: Examination, deadline: float) -> list[Result]:
     """The results, in which a wrong first derivative has one failure for each wrong argument, with its look."""
     results, target = found.marked(), found.target
     wrong = [r for r in results if r.check in MODES and r.status is Status.FAIL and r.evidence and not r.warnings]
-    if not wrong or not target or target.case.surrogate:
+    if not wrong or not target:
         return results
+    if target.case.surrogate:
+        return [replace(r, reason=f"{r.reason}\n{OF_SURROGATE}") if r in wrong else r for r in results]
     try:
         looks = list(_each_argument(target, wrong[-1], deadline))
     except (OutOfTime, MemoryError):

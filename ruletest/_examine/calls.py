@@ -6,6 +6,8 @@ import math
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Unpack
 
@@ -16,8 +18,11 @@ from .._evaluator import MODES, Case, Label, Options
 from .._explore import explore as explored
 from .._keywords import Function, Keywords, Names, Places
 from .._observers import OBSERVERS
+from .._places import by_package
+from .._record.wording import reworded
 from .._report import CheckFailed, Report
 from .._results import Level, Status, Verdict
+from .._tables import project_file
 from . import options as read
 from .blame import blamed
 from .engines import infer_backend
@@ -163,7 +168,8 @@ def check(
 
 
 def _report(case: Case, found: Examination) -> Report:
-    results = tuple(found.marked())
+    named = partial(by_package, top=(project_file(Path.cwd()) or Path.cwd() / "pyproject.toml").parent)
+    results = tuple(reworded(r, named) if r.status.failed or r.warnings else r for r in found.marked())
     report = Report(case.label.spec, results[0].backend, found.verdict, results, found.unverified)
     for observer in OBSERVERS:
         observer(report.results)

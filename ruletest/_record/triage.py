@@ -46,8 +46,9 @@ TRAINING_CONDITIONS = {
     "no_grad": "under no_grad",
     "microbatch": "when gradients accumulate over microbatches",
 }
+UNCHECKED = "  # this leaves the gradient unchecked"
 _RAISED_AT = re.compile(r"^at (.+?:\d+), in ", re.MULTILINE)
-_DERIVATIVE_AT = re.compile(r"derivative at (.+:\d+)")
+_DERIVATIVE_AT = re.compile(r".* at (.+:\d+)")  # Of the places in a rule's note, that of its derivative is the last.
 
 
 class Urgency(IntEnum):
@@ -143,7 +144,7 @@ def _declared(row: Row) -> list[str]:
     if left_out & {"forward", "reverse", "higher-order"}:
         lines.add("order = 1")
     if checks := sorted(left_out - {"higher-order"}):
-        lines.add(f"skip = {json.dumps(checks)}")
+        lines.add(f"skip = {json.dumps(checks)}" + UNCHECKED * ("reverse" in checks))
     # Of the lines for one key the last in this order is kept, which for an accuracy is the loosest.
     by_key = {line.partition(" ")[0]: line for line in sorted(lines, key=lambda line: (len(line), line), reverse=True)}
     return sorted(by_key.values())

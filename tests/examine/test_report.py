@@ -87,3 +87,14 @@ def test_the_text_of_an_exception_stays_text(x):
 def test_nothing_is_printed(x, capfd):
     ruletest.examine(np.log, (x,), grad=np.log)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("rules", "ending"),
+    [
+        ({"vjp": lambda x, w: w}, "Wrong in every training step."),
+        ({"vjp": lambda x, w: 2 * w, "jvp": lambda x, v: v}, "Wrong only in forward mode."),
+    ],
+)
+def test_a_failure_ends_with_its_consequence(rules, ending):
+    assert str(ruletest.examine(lambda x: 2 * x, (np.ones(2),), level="quick", **rules)).endswith(f"\n{ending}")
