@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from ._errors import UsageError, suggest
 
 T = TypeVar("T")
-_KINDS = {str: "a string", int: "a whole number", float: "a number", bool: "true or false"}
+KINDS = {str: "a string", int: "a whole number", float: "a number", bool: "true or false"}
 # The plugin loads in every project, so invalid TOML is reported only if the file seems to configure ruletest.
 _MENTION = re.compile(r"""^[\s\[]*(tool\s*\.\s*)?["']?ruletest["']?\s*[\].=]""", re.MULTILINE | re.IGNORECASE)
 
@@ -82,7 +82,7 @@ class Table:
         if kind is float and type(value) is int:
             value = float(value)
         if type(value) is not kind:
-            raise self.mistake(f"{key} must be {_KINDS[kind]}, not {value!r}.")
+            raise self.mistake(f"{key} must be {KINDS[kind]}, not {value!r}.")
         return value
 
     def word(self, key: str, choices: Collection[str], default: str = "") -> str:

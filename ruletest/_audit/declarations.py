@@ -21,11 +21,10 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from .._errors import UsageError, quote
 from .._keywords import Keywords
-from .._tables import Table, document_of, project_file
+from .._tables import KINDS, Table, document_of, project_file
 
 HINTS = get_type_hints(Keywords)
 _FUNCTION_NAME = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
-_WORDS = {bool: "true or false", int: "an integer", float: "a number", str: "a string"}
 
 
 @dataclass(frozen=True)
@@ -137,5 +136,5 @@ def _fits(value: object, hint: Any) -> bool:
 
 
 def _described(hint: Any) -> str:
-    words: dict[Any, str] = {**_WORDS, Callable: 'a function, named as "module:name"', Iterable: "a list of such"}
+    words: dict[Any, str] = {**KINDS, Callable: 'a function, named as "module:name"', Iterable: "a list of such"}
     return " or ".join(filter(None, (words.get(get_origin(kind) or kind) for kind in _alternatives(hint))))

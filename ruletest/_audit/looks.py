@@ -48,13 +48,13 @@ def with_looks(found: Examination, deadline: float) -> list[Result]:
     """The results, in which a wrong first derivative has one failure for each wrong argument, with its look."""
     results, target = found.marked(), found.target
     wrong = [r for r in results if r.check in MODES and r.status is Status.FAIL and r.evidence and not r.warnings]
-    if not wrong or not target:
+    if not wrong or not target or wrong[-1].example != target.case.label.example:  # `explore` fails at other inputs.
         return results
     if target.case.surrogate:
         return [replace(r, reason=f"{r.reason}\n{OF_SURROGATE}") if r in wrong else r for r in results]
     try:
         looks = list(_each_argument(target, wrong[-1], deadline))
-    except (OutOfTime, MemoryError):
+    except Exception:  # Whatever stops the search, as the end of the budget may, the failure stands without a look.
         return results
     if not any(look for _, _, look in looks):
         return results

@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,9 @@ from .._numerics.formats import DOUBLE, Host, wide_copy
 from .._numerics.refinement import BAND
 from .._references._vectors import Evaluations
 from .._references.base import KINK
+from .._references.comparing import Error
 from .._references.directional import Directional
+from .._references.noise import times
 from .._report import Report
 from .._results import Level, Status, Verdict
 from .requests import Answer
@@ -34,6 +37,7 @@ HostMap = Callable[[Hosts], list[Host]]
 
 CANCELLED = 2**12 * DOUBLE  # A derivative may be what is left of terms of the value's size, with this much rounding.
 APPROXIMATE = 0.1  # A rule that is off by more than this share is no approximation, whatever tolerance is stated.
+LARGEST_COTANGENT = 8.0  # `check_grads` draws normal numbers, which stay below this. ruletest's lie within one.
 ADVICE = "If the rule is meant to be approximate, state rtol= or atol= in the call."
 BEYOND_STATED = "The original rejects this at the stated tolerances too."
 NOT_FINITE = "The derivative is NaN or infinite at these arguments."
@@ -122,11 +126,11 @@ def judge(case: Case, checks: tuple[str, ...], stated: Tolerances | None, engine
     report = _report(case, found)
     if report and found.target:
         with isolated(case, found.target.own.runtime):
-            steepest = _steepest(found.target)
+            steepest, scales = _steepest(found.target), attempt(partial(_scales, found.target)) is True
         if math.isinf(steepest):
             report = _not_finite(report)
             return Answer(engine.rejection(report, ""), report)
-        is_settled = not stated or _is_within(stated, report, found.target, steepest)
+        is_settled = scales and (not stated or _is_within(stated, report, found.target, steepest))
         return Answer() if is_settled else Answer(engine.objection())
     if (nothing := engine.natively()) and not report.failures:
         return Answer(vacuous=nothing)
@@ -160,6 +164,18 @@ def _steepest(target: Target) -> float:
     space = target.own.space
     arrays = [array for mode in target.modes for array in target.own.sample(mode).derivative]
     return max(map(space.largest, arrays), default=0.0) if all(map(space.is_finite, arrays)) else math.inf
+
+
+def _scales(target: Target) -> bool:
+    """Whether a larger cotangent gives a gradient to match. A backward may clip the original's, and not ruletest's."""
+    own, space = target.own, target.own.space
+    if "reverse" not in target.modes:
+        return True
+    usual = own.sample("reverse")
+    larger = own.derive("reverse", [space.apply(times, w, LARGEST_COTANGENT) for w in usual.directions])
+    pairs = zip(own.inputs, larger, (space.apply(times, g, LARGEST_COTANGENT) for g in usual.derivative), strict=True)
+    errors = (Error(space, *each) for each in pairs if each[0].size)
+    return all(error.gap <= own.epsilon**0.5 * error.scale for error in errors)
 
 
 def _is_within(stated: Tolerances, report: Report, target: Target, steepest: float) -> bool:

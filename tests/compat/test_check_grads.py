@@ -37,6 +37,8 @@ def test_the_signature_is_the_originals():
     assert parameters(compat.check_grads) == parameters(original)
 
 
+clipping = jax.custom_vjp(lambda x: x)
+clipping.defvjp(lambda x: (x, None), lambda _, dy: (dy.clip(-1, 1),))
 REVERSE, NEAR = {"modes": ["rev"]}, with_jvp(lambda x: 1.02 * jnp.cos(x))
 ALIKE = {
     "right": (with_jvp(jnp.cos), 1, {}, None),
@@ -52,6 +54,7 @@ ALIKE = {
     "within a stated tolerance": (NEAR, 1, {"rtol": 0.05}, None),
     "within a tolerance by dtype": (NEAR, 1, {"rtol": {np.float32: 0.05}}, None),
     "beyond a stated tolerance": (NEAR, 1, {"rtol": 1e-3}, AssertionError),
+    "a backward that clips": (clipping, 1, REVERSE, AssertionError),
     "NaN at a kink": (lambda x: jnp.linalg.norm(x - X), 1, REVERSE, AssertionError),
     "a small entry beyond a stated tolerance": (
         lambda x: jnp.exp(9 * x) + 30 * (x - jax.lax.stop_gradient(x)),
