@@ -17,6 +17,7 @@ from ._training import Training
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from ._suspects import Plan
     from ._watching import Recorder
 
 Array = Any  # Each engine has its own array type.
@@ -277,6 +278,14 @@ class Backend(Protocol):
     def without_rules(self, f: Flat) -> Flat:
         """The same function, in which the engine differentiates the forward of each custom rule for itself."""
         raise Unsupported(f"{self.name} cannot set a custom rule aside")
+
+    def treated(self, f: Flat, plan: Plan) -> Flat:
+        """The same function, which lists its suspects in the plan's findings and treats each as the plan says."""
+        raise Unsupported(f"{self.name} cannot find the cuts of a call")
+
+    def hooked(self, array: Array, original: Array, path: Callable[[], str]) -> Array:
+        """The array that stands in for the caller's `original` in one call, with the hooks on that one's gradient."""
+        return array
 
     def storage(self) -> Storage:
         """The memory that in-place rules run on."""

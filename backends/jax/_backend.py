@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from ruletest._backend import Array, Backend, Branches, Device, Flat, FlatRule, Pullback, Storage
 from ruletest._errors import Unsupported, UsageError, quote
+from ruletest._suspects import Plan
 from ruletest._training import Training
 from ruletest._watching import Recorder
 
@@ -24,8 +25,6 @@ from ._programs import Programs
 from ._refusals import refusals
 from ._transfer import Transfers
 
-# Traversal handles these itself, so that they keep their sharing and cycles.
-BUILT_IN_NODES = (tuple, list, dict, type(None))
 # While `draws_inside` watches, the flat functions that are called are listed here, with their inputs.
 _CALLS: ContextVar[list[tuple[Flat, Sequence[Array]]] | None] = ContextVar("calls", default=None)
 
@@ -150,6 +149,11 @@ class JaxBackend(Backend):
 
         return without_rules(f)
 
+    def treated(self, f: Flat, plan: Plan) -> Flat:
+        from ._suspects import treated
+
+        return treated(f, plan)
+
     def storage(self) -> Storage:
         if not hasattr(jax, "new_ref"):
             raise Unsupported(f"JAX {self.version} has no jax.Ref, which in-place rules need")
@@ -192,7 +196,7 @@ class JaxBackend(Backend):
     def branches(self, value: object) -> Branches | None:
         if _models.is_instance(value, _models.LINEN_MODULE):
             return _models.linen_branches(value)
-        if not _is_registered(value):
+        if not _models.is_registered(value):
             return None
         first = iter([False])  # A cyclic node is its own child, so only the first visit opens it.
         children, tree = jax.tree_util.tree_flatten_with_path(value, is_leaf=lambda _: next(first, True))
@@ -204,7 +208,7 @@ class JaxBackend(Backend):
         return pairs, partial(jax.tree.unflatten, tree)
 
     def buffers(self, value: object) -> list[Array] | None:
-        return [] if _models.is_framework_module(value) or (callable(value) and _is_registered(value)) else None
+        return [] if _models.is_module(value) else None
 
     def is_state(self, value: object) -> bool:
         return _models.is_state(value)
@@ -223,10 +227,6 @@ class JaxBackend(Backend):
             _CALLS.reset(token)
         programs = (_jaxprs.traced(f, xs) for f, xs in calls[:1])
         return any(program is not None and _jaxprs.draws(program) for program in programs)
-
-
-def _is_registered(value: object) -> bool:
-    return not isinstance(value, BUILT_IN_NODES) and not jax.tree_util.all_leaves([value])
 
 
 def _zero(y: Array) -> Array:

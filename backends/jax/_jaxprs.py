@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -31,6 +31,15 @@ def draws(program: Any) -> bool:
 def stopped(program: Any) -> list[int]:
     """The inputs that go into `stop_gradient` and nowhere else, which is how Equinox marks a buffer."""
     return [i for i, variable in enumerate(program.invars) if _uses(program, variable) == {"stop_gradient"}]
+
+
+def order_of_use(program: Any) -> Iterator[int]:
+    """The positions of the inputs, each time that one is used."""
+    positions = {id(variable): i for i, variable in enumerate(program.invars)}
+    for equation in program.eqns:
+        is_call = equation.primitive.name in CALLS
+        order = order_of_use(next(inner_jaxprs(equation))) if is_call else range(len(equation.invars))
+        yield from (positions[key] for i in order if (key := id(equation.invars[i])) in positions)
 
 
 def _uses(program: Any, variable: object) -> set[str]:

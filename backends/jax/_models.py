@@ -5,9 +5,13 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+import jax
+
 from ruletest._backend import Branches
 
 LINEN_MODULE, NNX_MODULE = "flax.linen.Module", "flax.nnx.Module"
+# Traversal handles these itself, so that they keep their sharing and cycles.
+BUILT_IN_NODES = (tuple, list, dict, type(None))
 
 
 class Collection(dict[str, Any]):
@@ -22,6 +26,22 @@ def is_instance(value: object, *names: str) -> bool:
 
 def is_framework_module(value: object) -> bool:
     return is_instance(value, "equinox.Module", LINEN_MODULE, NNX_MODULE)
+
+
+def is_module(value: object) -> bool:
+    """A framework's module, or any pytree that can be called."""
+    return is_framework_module(value) or (callable(value) and is_registered(value))
+
+
+def is_registered(value: object) -> bool:
+    return not isinstance(value, BUILT_IN_NODES) and not jax.tree_util.all_leaves([value])
+
+
+def own_path(module: Any) -> str:
+    """The path of a linen module, which is made anew in each call and is no part of the arguments."""
+    if not is_instance(module, LINEN_MODULE) or module.scope is None:
+        return ""
+    return "/".join(module.path) or type(module).__name__
 
 
 def is_state(value: object) -> bool:

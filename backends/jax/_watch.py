@@ -47,7 +47,7 @@ class _Watch:
         @wraps(inner)
         def call(custom: Any, /, *args: Any, **kwargs: Any) -> Any:
             if custom not in self._logs:
-                self._logs[custom] = self.recorder.log(_rule(custom))
+                self._logs[custom] = self.recorder.log(rule_of(custom))
             result = inner(custom, *args, **kwargs)
             if log := self._logs[custom]:
                 with log.shielded():
@@ -194,7 +194,7 @@ def _held(value: Any) -> list[Any]:
     return [] if inspect.ismodule(value) or inspect.isclass(value) else list(getattr(value, "__dict__", {}).values())
 
 
-def _rule(custom: Any) -> Rule:
+def rule_of(custom: Any) -> Rule:
     """A rule has the name of the global that holds it, or else that of its function."""
     fun, derivative = _own(custom.fun), _own(vars(custom).get("jvp") or vars(custom).get("bwd"))
     modules = [str(getattr(f, "__module__", "")) for f in (fun, derivative)]

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from ruletest._backend import Array, Backend, Branches, Flat, FlatRule, Pullback, Storage
 from ruletest._errors import Unsupported
+from ruletest._suspects import Plan
 from ruletest._training import Training
 from ruletest._watching import Recorder
 
@@ -23,6 +24,7 @@ from ._compile import compiled, eagerly, scratch_caches
 from ._device import TorchDevice, span, strided
 from ._internals import wrapped_module_branches
 from ._nodes import marked_once_differentiable
+from ._parameters import hooked
 from ._state import Checkpoint
 from ._subclasses import has_own_dispatch, on_plain_tensors, plain, plain_all, with_class_of
 
@@ -117,6 +119,14 @@ class TorchBackend(Backend):
 
     def without_rules(self, f: Flat) -> Flat:
         return without_rules(f)
+
+    def treated(self, f: Flat, plan: Plan) -> Flat:
+        from ._suspects import treated
+
+        return treated(f, plan)
+
+    def hooked(self, array: Array, original: Array, path: Callable[[], str]) -> Array:
+        return hooked(array, original, path)
 
     def storage(self) -> Storage:
         from ._storage import TorchStorage

@@ -28,13 +28,13 @@ def without_rules(f: Flat) -> Flat:
     PROOF.require()
 
     def bypassed(xs: Sequence[Array]) -> list[Array]:
-        with eagerly(), intercepting(_as_plain_code):
+        with eagerly(), intercepting(as_plain_code):
             return f(xs)
 
     return bypassed
 
 
-def _as_plain_code(call: Application, forward: Forward) -> Any:
+def as_plain_code(call: Application, forward: Forward) -> Any:
     if not issubclass(call.function, Function):  # `torch.func` makes such a class for each of its levels.
         raise Unsupported("torch.func calls a custom rule in a way that cannot be set aside")
     ctx = call.ctx

@@ -27,7 +27,7 @@ from torch.utils._pytree import tree_unflatten
 
 from ruletest._backend import Branches
 from ruletest._importing import after_import
-from ruletest._watching import closed_over
+from ruletest._watching import closed_over, replaced
 
 # Tensors
 
@@ -59,6 +59,21 @@ def unseen_by_modes() -> Iterator[None]:
         yield
 
 
+def hooks_of(tensor: Tensor) -> tuple[list[Any], list[Any]]:
+    """A leaf's hooks on its gradient, and those that run once that is in `.grad`. torch can only add and remove them."""
+    with unseen_by_modes():
+        tables = (tensor._backward_hooks, tensor._post_accumulate_grad_hooks) if tensor.is_leaf else (None, None)
+    before, after = (list(table.values()) if table else [] for table in tables)
+    return before, after
+
+
+def keeping_version(tensor: Tensor) -> AbstractContextManager[None]:
+    """A write inside does not count, so a graph of the caller's that has saved the tensor stays valid."""
+    return torch.autograd.grad_mode._unsafe_preserve_version_counter(tensor)
+
+
+GRAD_SWITCH = "_set_grad_enabled"  # A mode sees `no_grad` and its kin as calls of the function of this name.
+
 # The graph
 
 
@@ -85,6 +100,27 @@ def function_of(node: Any) -> type | None:
 def is_control_flow(function: type) -> bool:
     """Whether the `Function` is that of `torch.cond` or its kin, which work only through Dynamo."""
     return function.__module__.startswith("torch._higher_order_ops")
+
+
+def is_plumbing(cls: type) -> bool:
+    """Whether torch uses the `Function`, or the hooks on saved tensors, to make a module's hooks or a checkpoint work."""
+    return cls.__module__ in ("torch.nn.modules._functions", "torch.utils.checkpoint")
+
+
+@contextmanager
+def recomputing_through(wrap: Callable[[Callable[..., Any]], Callable[..., Any] | None]) -> Iterator[None]:
+    """A checkpoint that is not reentrant recomputes with `wrap(function)`. Where that is None, it is a plain call."""
+    module: Any = import_module("torch.utils.checkpoint")
+    steps = module._checkpoint_without_reentrant_generator
+
+    def wrapped_steps(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Iterator[None]:
+        if (again := wrap(function)) is None:
+            yield
+        else:
+            yield from steps(again, *args, **kwargs)
+
+    with replaced(module, "_checkpoint_without_reentrant_generator", wrapped_steps):
+        yield
 
 
 # A node shows its kind only by its name.
@@ -213,6 +249,22 @@ MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
 def member_tables(module: Any) -> tuple[Any, ...]:
     """A module's own parameters, buffers and submodules, each by name. Those that are None or tied are there too."""
     return tuple(vars(module)[name] for name in MEMBER_TABLES)
+
+
+@contextmanager
+def filtering_backward_hooks(is_kept: Callable[[Any], bool]) -> Iterator[None]:
+    """Each call of a module gets only these of its backward hooks, the global ones included."""
+    module = torch.nn.Module
+    after, before = module._get_backward_hooks, module._get_backward_pre_hooks
+
+    def kept(hooks: Sequence[Any]) -> list[Any]:
+        return list(filter(is_kept, hooks))
+
+    with (
+        replaced(module, "_get_backward_hooks", lambda self: tuple(map(kept, after(self)))),
+        replaced(module, "_get_backward_pre_hooks", lambda self: kept(before(self))),
+    ):
+        yield
 
 
 def wrapped_module_branches(value: Any) -> Branches | None:

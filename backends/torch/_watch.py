@@ -43,7 +43,7 @@ def watch(recorder: Recorder, built_ins: Recorder | None) -> Iterator[None]:
         if source not in logs:
             logs[source] = None
             with recorder.shielded("torch", torch.__version__):
-                rule = _rule(source)
+                rule = rule_of(source)
                 logs[source] = recorder.log(rule) if rule else None
         return logs[source]
 
@@ -121,14 +121,14 @@ def _offer(
     return partial(log.keep, kind, differentiated, copy)
 
 
-def _rule(source: Any) -> Rule | None:
+def rule_of(source: Any) -> Rule | None:
     """The rule of a `Function` or of a custom operator."""
     if operator := operator_of(source):
         return _operator_rule(operator)
     if not issubclass(source, Function):  # `torch.func` makes a class for each level, and then calls the user's.
         return None
     if mapped := mapped_function(source):
-        return _rule(mapped[0])
+        return rule_of(mapped[0])
     derivatives = (getattr(source, name) for name in ("backward", "vjp", "jvp"))
     derivative = next((f for f in derivatives if f not in (Function.backward, Function.jvp)), None)
     return Rule(f"{source.__module__}.{source.__qualname__}", "torch", source.__module__, source, derivative)

@@ -16,6 +16,7 @@ from .._numerics.formats import epsilon
 from .._numerics.tolerances import coarsest_pass
 from .._references import Truth
 from .._results import Level
+from .._suspects import Plan
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +72,26 @@ class Target:
     def variant(self, **changes: Any) -> Target:
         """Another function or other arguments, with the given fields of the case changed."""
         return Target.open(replace(self.case, jit=None, **changes), self.own.runtime)
+
+    def following(self, plan: Plan) -> Target:
+        """With the suspects inside the function treated as the plan says."""
+        function = self.function.following(plan)
+        target = replace(self, function=function, own=replace(self.own, f=function.flat(), jit=None))
+        target.own.inside = lambda: self.own.arithmetic
+        return target
+
+    @cached_property
+    def held(self) -> Target:
+        """With each cut that is declared held at its value here, so that its derivative is zero for differences too."""
+        if not self.case.stop_gradients or self.function.plan:
+            return self
+        return self.following(Plan(self.case.stop_gradients.treat, self.own.point))
+
+    def holding(self, evaluator: Evaluator) -> Evaluator:
+        """A variant of `own` or of `wide`, with the declared cuts held."""
+        if self.held is self:
+            return evaluator
+        return evaluator.computing((self.held.own if evaluator.dtype == self.own.dtype else self.held.wide).f)
 
     def on_host(self) -> Target:
         """With NumPy arrays in every evaluator."""

@@ -24,6 +24,7 @@ def needs(target: Target) -> str | None:
 
 
 def run(target: Target) -> Iterator[Outcome]:
+    target = target.held
     evaluator = target.own if any(target.wide.refusal(mode) for mode in MODES) else target.wide
     every = range(len(evaluator.inputs))
     groups = [[i] for i in every] if len(every) <= MOST_ALONE else [list(every)]

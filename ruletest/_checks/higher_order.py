@@ -34,6 +34,7 @@ def needs(target: Target) -> str | None:
 
 def each_mode(target: Target, inner: Mode) -> Iterator[Outcome]:
     """The pullback is differentiated where there is one. The JVP is too only at the deep level, and only once."""
+    target = target.held
     deep, main = target.case.options.level is Level.DEEP, inner == target.modes[-1]
     evaluator = target.truth.widest(inner) if main or deep else None
     if evaluator is target.own and (wider := target.truth.own_dtype(inner)):

@@ -17,7 +17,7 @@ REUSED = "A later call overwrote an earlier result: the rule returns a buffer th
 
 
 def run(target: Target) -> Iterator[Outcome]:
-    if not target.own.is_repeatable() and all(target.truth.first_order(mode).doubt for mode in target.modes):
+    if not target.own.is_repeatable() and all(target.held.truth.first_order(mode).doubt for mode in target.modes):
         yield Comparison(
             doubt="the function gives another value at each call, as it would with a random generator of its own"
         )

@@ -9,6 +9,7 @@ from typing import Any
 from .._backend import Backend
 from .._numerics.formats import Host
 from .._results import Level
+from .._suspects import Declaration
 from .jit_cache import JitCache
 
 Function = Callable[..., Any]
@@ -71,6 +72,7 @@ class Case:
     mutates: tuple[str, ...] = ()  # `fn` may write to these paths.
     is_explored: bool = False  # The arguments are one of the many inputs that `explore` tries.
     has_made_zeros: bool = False  # It has put exact zeros into them, at which many kinks may meet.
+    stop_gradients: Declaration = field(default_factory=Declaration)
 
     # These are called like `fn`.
     reference: Function | None = None  # It has the same value and the same derivative.

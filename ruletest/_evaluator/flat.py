@@ -17,11 +17,13 @@ from .._graph import Graph, flatten, flatten_all, gather
 from .._graph.matching import aligned, correspond
 from .._guard import Raised, attempt
 from .._numerics.formats import COMPLEX_OF, FORMATS, Host, epsilon, is_complex, rounded, same_bits, wide_copy, widened
+from .._suspects import Plan, Scene, perform
 from .case import Case
 from .leaves import Leaf, strides_like, strides_of
 from .models import MODULE_ROOT as MODULE_ROOT
 from .models import hides_module, in_models, untrained
 from .models import roots as roots
+from .paths import ModulePaths
 from .space import DeviceSpace, HostSpace, Space, Stored, space_for
 
 NAMED = 3  # A note lists so many of the leaves that were left out for one reason.
@@ -43,6 +45,7 @@ class FlatFunction:
     """`active` lists the differentiated leaves of `graph`; the rest are constants, copied for every call."""
 
     skipped_calls = 0  # So many calls come before the one that counts, which then draws other random numbers.
+    plan: Plan | None = None  # The suspects inside the function are treated so.
 
     def __init__(self, case: Case) -> None:
         self.case, self.backend = case, case.backend
@@ -116,7 +119,16 @@ class FlatFunction:
                 result = self.call(leaves, fn, around)
             return self.collect(result, leaves)
 
-        return f
+        return self.treated(f)
+
+    def following(self, plan: Plan) -> FlatFunction:
+        other = copy(self)
+        other.plan = plan
+        return other
+
+    def treated(self, f: Flat) -> Flat:
+        """A flat function that goes through `call`, under the plan."""
+        return self.backend.treated(f, self.plan) if self.plan else f
 
     def cast(self, f: Flat, leaves: Sequence[Leaf]) -> Flat:
         """With its results in the dtypes of the leaves, so that a function takes the same cotangents as another."""
@@ -150,6 +162,9 @@ class FlatFunction:
     def leaves(self, xs: Sequence[Array], retype: Retype = str, lend: Sequence[int] | None = None) -> list[Any]:
         """All the leaves for one call: the given active ones, and fresh constants."""
         given = dict(zip(self.active, xs, strict=True))
+        for i, x in given.items():
+            if self.backend.owns(original := self.graph.leaves[i]):
+                given[i] = self.backend.hooked(x, original, partial(self.graph.path, i))
         for i in self.lent if lend is None else lend:
             if i in given:
                 given[i] = self.backend.lend(given[i])
@@ -158,9 +173,11 @@ class FlatFunction:
     def call(self, leaves: Sequence[Any], fn: Callable[..., Any] | None = None, around: Any = None) -> Any:
         """Call the function with arguments rebuilt over the leaves. `around` wraps the call itself."""
         values = self.graph.rebuild(leaves)
+        scene = Scene(ModulePaths(dict(values)))
         own = values.pop(MODULE_ROOT) if len(values) > len(self.case.args) + len(self.case.kwargs) else self.case.fn
         kwargs = {name: values.pop(name) for name in self.case.kwargs}
         call = fn or own if around is None else partial(around, fn or own)
+        call = partial(perform, scene, call) if self.plan else call
         return self.case.select(call(*values.values(), **kwargs))
 
     def collect(self, result: Any, leaves: Sequence[Any]) -> list[Array]:

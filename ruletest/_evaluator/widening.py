@@ -123,4 +123,4 @@ def of_reference(function: FlatFunction) -> Callable[[Retype], Flat] | None:
         members = [leaves[shared[j]] if j in shared else constant(leaf) for j, leaf in enumerate(theirs.leaves)]
         return function.collect(function.call(leaves, theirs.rebuild(members)[MODULE_ROOT]), leaves)
 
-    return lambda retype: partial(f, retype)
+    return lambda retype: function.treated(partial(f, retype))

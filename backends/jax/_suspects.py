@@ -1,0 +1,142 @@
+"""Finds the cuts and custom rules in a function's traced program, and treats each as a plan says.
+
+A program does not know its submodules. So while it is traced, each suspect gets a named scope that spells out its site.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import astuple, replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Primitive
+
+from ruletest._backend import Array, Flat
+from ruletest._errors import Unsupported, quote
+from ruletest._proofs import Proof
+from ruletest._suspects import Kind, Plan, Scene, Site, Stack, Suspect, Treatment, perform
+from ruletest._watching import replaced
+
+from . import _jaxprs, _models
+from ._holding import held, with_values_held
+from ._internals import as_plain_call, function_of_rule, is_program, program_parts, with_equations
+from ._watch import rule_of
+
+LIBRARIES = frozenset({"contextlib", "equinox", "flax", "functools", "jax"})  # A message names the line that calls these.
+CUT = "stop_gradient"
+SCOPE = re.compile(r"ruletest_([0-9a-f]+)")
+
+
+def treated(f: Flat, plan: Plan) -> Flat:
+    PROOF.require()
+    programs: dict[tuple[Any, ...], Any] = {}
+
+    def run(xs: Sequence[Array]) -> list[Array]:
+        kinds = tuple(jax.ShapeDtypeStruct(np.shape(x), jax.typeof(x).dtype) for x in xs)
+        if kinds not in programs:
+            program = _traced(f, kinds)
+            plan.findings.used.update(dict.fromkeys(_jaxprs.order_of_use(program_parts(program)[0])))
+            programs[kinds] = _rewritten(plan, Site(), program)
+        point = [jax.numpy.asarray(x, kind.dtype) for x, kind in zip(plan.point, kinds, strict=True)]
+        return with_values_held(programs[kinds], point, xs)
+
+    return run
+
+
+def _traced(f: Flat, kinds: Sequence[Any]) -> Any:
+    # A setting that changes no number keeps the traces that `jit` already has, which lack the scopes, out of use.
+    with _scoping(), jax.numpy_rank_promotion("warn"):
+        try:
+            return jax.make_jaxpr(lambda *xs: f(xs))(*kinds)
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            raise Unsupported(f"its cuts can be found only if JAX can trace it, which raises {quote(error)}") from None
+
+
+@contextmanager
+def _scoping() -> Iterator[None]:
+    def scoped(call: Callable[..., Any], name_of: Callable[[Any, dict[str, Any]], str | None]) -> Callable[..., Any]:
+        def in_scope(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if (name := name_of(callee, kwargs)) is None or not (stack := Stack(LIBRARIES)):
+                return call(callee, *args, **kwargs)
+            site = stack.site(_models.is_module, _models.own_path)
+            with jax.named_scope(f"ruletest_{json.dumps([name, *astuple(site)]).encode().hex()}"):
+                return call(callee, *args, **kwargs)
+
+        return in_scope
+
+    def of_primitive(primitive: Primitive, parameters: dict[str, Any]) -> str | None:
+        return "" if primitive.name == CUT or any(map(is_program, parameters.values())) else None
+
+    with ExitStack() as patches:
+        patches.enter_context(replaced(Primitive, "bind", scoped(Primitive.bind, of_primitive)))
+        for custom in (jax.custom_jvp, jax.custom_vjp):
+            patches.enter_context(replaced(custom, "__call__", scoped(custom.__call__, lambda f, _: rule_of(f).name)))
+        yield
+
+
+def _scopes(equation: Any, outer: Site) -> tuple[str, Site]:
+    """The name of the rule that an equation calls, if it does, and its site. `outer` is that of its program."""
+    rule, site, seen = "", outer, {outer}
+    for digits in SCOPE.findall(str(equation.source_info.name_stack)):
+        name, line, *rest = json.loads(bytes.fromhex(digits))
+        rule, inner = rule or name, Site(line, *map(tuple, rest))
+        if inner not in seen:  # A transformation binds the equations again, from the site of their program.
+            seen.add(inner)
+            site = inner if _is_within(inner, site) else replace(site, line=line, functions=_joined(site, inner))
+    return rule, site
+
+
+def _is_within(inner: Site, outer: Site) -> bool:
+    """`jit` traces a function once, with the site of the first call, however many places call it."""
+    pairs = (inner.functions, outer.functions), (inner.paths, outer.paths)
+    return all(ours[: len(theirs)] == theirs for ours, theirs in pairs)
+
+
+def _joined(outer: Site, inner: Site) -> tuple[str, ...]:
+    return (*outer.functions, *inner.functions[-1:])
+
+
+def _rewritten(plan: Plan, outer: Site, value: Any) -> Any:
+    if is_program(value):
+        return with_equations(value, partial(_equation, plan, outer))
+    return tuple(_rewritten(plan, outer, each) for each in value) if type(value) is tuple else value
+
+
+def _equation(plan: Plan, outer: Site, equation: Any) -> Any:
+    """What a rule does inside is that rule's own affair."""
+    name, site = _scopes(equation, outer)
+    if (function := function_of_rule(equation)) is not None:
+        suspect, plain = Suspect(Kind.RULE, site, name), jax.extend.core.jaxpr_as_fun(function)
+    elif equation.primitive.name == CUT:
+        suspect, plain = Suspect(Kind.CUT, site, what="`stop_gradient`"), lambda x: [x]
+    else:
+        return equation.replace(params={key: _rewritten(plan, site, each) for key, each in equation.params.items()})
+    treatment = plan.treat(plan.findings.suspects.setdefault(suspect, suspect))
+    if treatment is Treatment.KEEP:
+        return equation
+    body = plain if treatment is Treatment.MEND else lambda *xs: list(map(held, plain(*xs)))
+    return as_plain_call(equation, jax.make_jaxpr(body)(*(operand.aval for operand in equation.invars)))
+
+
+def _known_case() -> bool:
+    """A cut inside a loop inside `jit`, and a rule. Held at 2, the function has the value 5 * 2 * 2 at 5."""
+    rule: Any = jax.custom_vjp(lambda x: x)
+    rule.defvjp(lambda x: (x, None), lambda _, cotangent: (cotangent,))
+
+    def loop(x: Array) -> Array:
+        return jax.lax.scan(lambda y, _: (y * jax.lax.stop_gradient(x), None), rule(x), length=2)[0]
+
+    plan = Plan(lambda suspect: Treatment.HOLD if suspect.kind is Kind.CUT else Treatment.KEEP, [np.float32(2)])
+    scene = Scene(lambda running: [""] * len(running))
+    with jax.transfer_guard("allow"):
+        [value] = jax.jit(treated(lambda xs: [perform(scene, jax.jit(loop), *xs)], plan))([np.float32(5)])
+        return float(value) == 20 and [bool(each.name) for each in plan.findings.suspects.values()] == [True, False]
+
+
+PROOF = Proof("jax", "find the cuts of a call", _known_case)

@@ -1,0 +1,176 @@
+"""Sees where a value leaves the graph. It can hold that value as it was in the first call, or keep it in the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ruletest._suspects import Kind, Site, Suspect, Treatment
+
+from ._internals import GRAD_SWITCH, tree_leaves, tree_map, under_functorch, unseen_by_modes
+from ._witness import Witness, site_here
+
+WORDS = {
+    "data": "`.data`",
+    "data=": "an assignment to `.data`",
+    "grad": "a gradient that is taken without `create_graph=True`",
+    "tensor": "`torch.tensor()`",
+    "__array__": "a trip through NumPy",
+    "__float__": "`float()`",
+    "__deepcopy__": "`deepcopy()`",
+}
+COPIES = frozenset({"data", "detach", "item", "new_tensor", "tensor"})  # These give their argument's own values.
+Callee = Callable[..., Any]
+
+
+def is_tracked(value: object) -> bool:
+    return isinstance(value, Tensor) and value.requires_grad
+
+
+def _is_inexact(value: object) -> bool:
+    if isinstance(value, Tensor):
+        return value.is_floating_point() or value.is_complex()
+    return isinstance(value, float | complex) or (isinstance(value, np.ndarray) and value.dtype.kind in "fc")
+
+
+def _sources(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
+    """The tracked tensors whose values an operation reads. Some take only the shape or the dtype of an argument."""
+    if name.endswith("_like"):
+        return []
+    if name.endswith("_as") or name == "to":
+        args, kwargs = args[:1], {}
+    elif name.startswith("new"):
+        args = args[1:]
+    return list(filter(is_tracked, tree_leaves((args, kwargs))))
+
+
+def _copied(value: Any) -> Any:
+    with unseen_by_modes():
+        return value.detach().clone() if isinstance(value, Tensor) else copy(value)
+
+
+def _forms(value: Any) -> list[tuple[Any, ...]]:
+    """What a value must share with one that stands in for it."""
+    return [(getattr(x, "shape", ()), getattr(x, "dtype", None), getattr(x, "device", None)) for x in tree_leaves(value)]
+
+
+def _memory(tensor: Tensor) -> int:
+    with unseen_by_modes():
+        return tensor.untyped_storage().data_ptr() if tensor.layout is torch.strided else id(tensor)
+
+
+class Cuts:
+    """The operations of one call."""
+
+    def __init__(self, witness: Witness) -> None:
+        self._witness, self._values = witness, witness.plan.findings.values
+        self._block: Suspect | None = None  # While gradients are off, this turned them off.
+        self._aliases: dict[int, list[tuple[Hashable, Tensor]]] = {}  # These cuts share that memory with their source.
+
+    def call(self, func: Callee, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if name == GRAD_SWITCH:
+            is_off = torch.is_grad_enabled() and not args[0]
+            return None if is_off and self.open_block("a `no_grad` block") is Treatment.MEND else func(*args, **kwargs)
+        self._block = None if torch.is_grad_enabled() else self._block
+        is_write = name in ("__setitem__", "data=") or (name.endswith("_") and not name.endswith("__"))
+        if is_write and name != "requires_grad_" and args and isinstance(args[0], Tensor):
+            return self._write(func, name, args, kwargs)
+        result = func(*args, **kwargs)
+        results = list(filter(_is_inexact, tree_leaves(result)))
+        if not results or (key := self._witness.key()) is None:
+            return result
+        sources = _sources(name, args, kwargs)
+        # A view that is taken without gradients claims to require them.
+        kept = filter(is_tracked, results) if torch.is_grad_enabled() else (y for y in results for x in sources if x is y)
+        if sources and next(kept, None) is None:
+            self._witness.note(key, lambda site: self._suspect(site, WORDS.get(name, f"`.{name}()`")))
+        if key not in self._witness.plan.findings.suspects:
+            return result
+        treatment = self._witness.treatment(key)
+        if treatment is Treatment.MEND and sources:
+            return _joined(func, name, args, kwargs, sources[0], result)
+        if self._witness.is_ordinary and isinstance(result, Tensor) and _memory(result) in map(_memory, sources):
+            self._aliases.setdefault(_memory(result), []).append((key, result))
+        held = self.held(key, result, sources[0].dtype if sources else None)
+        return held if treatment is Treatment.HOLD else result
+
+    def held(self, key: Hashable, result: Any, dtype: torch.dtype | None = None) -> Any:
+        """The result as it first was. A Python float goes by the dtype that it came from."""
+        name = key, *_forms(result), dtype if isinstance(result, float | complex | list) else None
+        if name in self._values and (key, "written") not in self._values:
+            return tree_map(_copied, self._values[name])
+        if not under_functorch():
+            self._values[name] = tree_map(_copied, result)
+        with unseen_by_modes():  # In forward mode even a value that was computed without gradients has a tangent.
+            return tree_map(lambda y: y.detach() if isinstance(y, Tensor) else y, result)
+
+    def _write(self, func: Callee, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """What the graph does not record is held as the change that it made, since the gradient passes through it."""
+        target, witness = args[0], self._witness
+        if not _is_inexact(target) or (key := witness.key()) is None:
+            return func(*args, **kwargs)
+        is_recorded = torch.is_grad_enabled() and name not in ("data=", "detach_")
+        if _sources(name, args, kwargs):
+            is_cut = not is_recorded
+        else:
+            is_cut = witness.is_ordinary and _memory(target) in self._aliases
+        if is_cut:
+            witness.note(key, lambda site: self._suspect(site, WORDS.get(name, f"`.{name}()`, unseen by the graph,")))
+            for alias, _ in self._aliases.get(_memory(target), ()) if name != "data=" else ():
+                self._values[alias, "written"] = True  # A copy in its place would lose the write.
+        if key not in witness.plan.findings.suspects or under_functorch():
+            return func(*args, **kwargs)
+        before, result = _copied(target), func(*args, **kwargs)
+        first = self._values.setdefault((key, *_forms([before, target])), (before, _copied(target)))
+        if witness.treatment(key) is Treatment.HOLD and before.shape == target.shape:
+            with unseen_by_modes():
+                moved = torch.where(before == first[0], 0, before - first[0]) * (name != "detach_")
+                if name == "data=":
+                    target.data = first[1] + moved
+                else:
+                    target.data.copy_(first[1] + moved)
+        return result
+
+    def _suspect(self, site: Site, what: str) -> Suspect:
+        if torch.is_grad_enabled():
+            return Suspect(Kind.CUT, site, what=what)
+        self._block = self._block or Suspect(Kind.CUT, site, what="code that runs in inference mode")
+        return replace(self._block, inner=site)
+
+    def open_block(self, what: str) -> Treatment:
+        """Gradients are about to be turned off. The block is a suspect only once a value is cut inside it."""
+        if (key := self._witness.key()) is None:
+            return Treatment.KEEP
+        if (key, what) not in self._values:
+            self._values[key, what] = Suspect(Kind.CUT, site_here(), what=what)
+        self._block = block = self._values[key, what]
+        return self._witness.plan.treat(block)
+
+    @contextmanager
+    def unblocked(self) -> Iterator[None]:
+        """Turn gradients on, without a block when they go off again."""
+        with unseen_by_modes():
+            torch.set_grad_enabled(True)
+        try:
+            yield
+        finally:
+            with unseen_by_modes():
+                torch.set_grad_enabled(False)
+
+
+def _joined(func: Callee, name: str, args: Sequence[Any], kwargs: dict[str, Any], source: Tensor, result: Any) -> Any:
+    """The result of a cut, in the graph if there is a way to keep it there."""
+    if name == "grad" and not isinstance(result, Tensor):
+        return func(*args, **{**kwargs, "create_graph": True, "retain_graph": True})
+    if name not in COPIES:
+        return result
+    if not isinstance(result, Tensor):
+        return source.reshape(())
+    return source.to(result) if source.shape == result.shape else result
