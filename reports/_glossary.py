@@ -89,6 +89,7 @@ WAIVERS = {
     "compiled": "Compiled code gave another higher derivative, so the eager one was judged.",
     "other function": "Another layout or dtype computes another function, so that one was differenced on its own.",
     "centred": "Steps so close to a special point measure only rounding, so they were taken from that point.",
+    "stop_gradients": "These cuts in the graph were declared to be meant, so their values were held fixed.",
     "narrow dtype": "The rule is off in float64, by less than the caller's dtype can show.",
 }
 

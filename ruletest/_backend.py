@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ._errors import Unsupported, UsageError
+from ._suspects import Plan, Site
 from ._training import Training
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from ._suspects import Plan
     from ._watching import Recorder
 
 Array = Any  # Each engine has its own array type.
@@ -282,6 +282,10 @@ class Backend(Protocol):
     def treated(self, f: Flat, plan: Plan) -> Flat:
         """The same function, which lists its suspects in the plan's findings and treats each as the plan says."""
         raise Unsupported(f"{self.name} cannot find the cuts of a call")
+
+    def site(self) -> Site:
+        """Where the user's function is, while it runs under `watch`."""
+        return Site()
 
     def hooked(self, array: Array, original: Array, path: Callable[[], str]) -> Array:
         """The array that stands in for the caller's `original` in one call, with the hooks on that one's gradient."""

@@ -29,6 +29,7 @@ class Keywords(TypedDict, total=False):
     outputs: Places | None
     accuracy: float | None
     surrogate: Function | None
+    stop_gradients: bool | Names
     explore: bool
     strict: bool
     budget: float | None

@@ -149,6 +149,8 @@ class Stack:
 
     def site(self, is_module: Callable[[object], bool], own_path: Callable[[Any], str] = lambda module: "") -> Site:
         """`own_path` gives the path of a module that knows it."""
+        if not self:
+            return Site()
         running: dict[int, tuple[object, FrameType | None]] = {}
         caller = None
         for frame in self.frames:

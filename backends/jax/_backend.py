@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ruletest._backend import Array, Backend, Branches, Device, Flat, FlatRule, Pullback, Storage
 from ruletest._errors import Unsupported, UsageError, quote
-from ruletest._suspects import Plan
+from ruletest._suspects import Plan, Site
 from ruletest._training import Training
 from ruletest._watching import Recorder
 
@@ -153,6 +153,11 @@ class JaxBackend(Backend):
         from ._suspects import treated
 
         return treated(f, plan)
+
+    def site(self) -> Site:
+        from ._suspects import site_here
+
+        return site_here()
 
     def storage(self) -> Storage:
         if not hasattr(jax, "new_ref"):

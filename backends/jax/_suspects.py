@@ -49,6 +49,10 @@ def treated(f: Flat, plan: Plan) -> Flat:
     return run
 
 
+def site_here() -> Site:
+    return Stack(LIBRARIES).site(_models.is_module, _models.own_path)
+
+
 def _traced(f: Flat, kinds: Sequence[Any]) -> Any:
     # A setting that changes no number keeps the traces that `jit` already has, which lack the scopes, out of use.
     with _scoping(), jax.numpy_rank_promotion("warn"):
@@ -62,9 +66,8 @@ def _traced(f: Flat, kinds: Sequence[Any]) -> Any:
 def _scoping() -> Iterator[None]:
     def scoped(call: Callable[..., Any], name_of: Callable[[Any, dict[str, Any]], str | None]) -> Callable[..., Any]:
         def in_scope(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if (name := name_of(callee, kwargs)) is None or not (stack := Stack(LIBRARIES)):
+            if (name := name_of(callee, kwargs)) is None or not (site := site_here()).line:
                 return call(callee, *args, **kwargs)
-            site = stack.site(_models.is_module, _models.own_path)
             with jax.named_scope(f"ruletest_{json.dumps([name, *astuple(site)]).encode().hex()}"):
                 return call(callee, *args, **kwargs)
 

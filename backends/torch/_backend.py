@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ruletest._backend import Array, Backend, Branches, Flat, FlatRule, Pullback, Storage
 from ruletest._errors import Unsupported
-from ruletest._suspects import Plan
+from ruletest._suspects import Plan, Site
 from ruletest._training import Training
 from ruletest._watching import Recorder
 
@@ -27,6 +27,7 @@ from ._nodes import marked_once_differentiable
 from ._parameters import hooked
 from ._state import Checkpoint
 from ._subclasses import has_own_dispatch, on_plain_tensors, plain, plain_all, with_class_of
+from ._witness import site_here
 
 # NumPy has these floating dtypes too. The others reach it through the smallest of these that holds them.
 HOST_DTYPES = (torch.float64, torch.float32, torch.float16, torch.complex128, torch.complex64)
@@ -124,6 +125,9 @@ class TorchBackend(Backend):
         from ._suspects import treated
 
         return treated(f, plan)
+
+    def site(self) -> Site:
+        return site_here()
 
     def hooked(self, array: Array, original: Array, path: Callable[[], str]) -> Array:
         return hooked(array, original, path)

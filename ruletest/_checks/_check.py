@@ -64,7 +64,7 @@ def of_other_function(target: Target, found: Comparison, route: Evaluator, mode:
         return found.naming(OTHER_FUNCTION)
     if not has_slopes_to_show(route):
         return Vacuous(f"another route computes another function, too large to difference in {route.dtype}")
-    return by_itself(route, mode).under(label)
+    return by_itself(target.holding(route), mode).under(label)
 
 
 @dataclass(frozen=True)

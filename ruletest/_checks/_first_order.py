@@ -18,7 +18,7 @@ def first_order(target: Target, mode: Mode) -> Iterator[Outcome]:
 
 
 def _against_truth(target: Target, mode: Mode) -> Iterator[Outcome]:
-    found = target.truth.first_order(mode, target.routes_differ)
+    found = target.held.truth.first_order(mode, target.routes_differ)
     if target.function.cut and found.holds:
         yield Vacuous("No result requires grad, and none depends on the arguments: there is nothing to differentiate.")
     else:

@@ -177,7 +177,7 @@ class FlatFunction:
         own = values.pop(MODULE_ROOT) if len(values) > len(self.case.args) + len(self.case.kwargs) else self.case.fn
         kwargs = {name: values.pop(name) for name in self.case.kwargs}
         call = fn or own if around is None else partial(around, fn or own)
-        call = partial(perform, scene, call) if self.plan else call
+        call = partial(perform, scene, call) if self.plan or around else call
         return self.case.select(call(*values.values(), **kwargs))
 
     def collect(self, result: Any, leaves: Sequence[Any]) -> list[Array]:

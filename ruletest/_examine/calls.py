@@ -24,10 +24,9 @@ from .._report import CheckFailed, Report
 from .._results import Level, Status, Verdict
 from .._tables import project_file
 from . import options as read
-from .blame import blamed
 from .engines import infer_backend
 from .given import NO_CHUNKS, Given
-from .inside import with_rules_alone
+from .naming import with_causes
 from .progress import on_terminal
 
 # A Jacobian with no more columns than this is judged entry by entry, which costs two evaluations for each.
@@ -55,6 +54,7 @@ def examine(
     outputs: Places | None = None,
     accuracy: float | None = None,
     surrogate: Function | None = None,
+    stop_gradients: bool | Names = False,
     explore: bool = False,
     strict: bool = False,
     budget: float | None = None,
@@ -78,6 +78,8 @@ def examine(
         outputs: the parts of the result to differentiate, by position or path ("x"). By default all of it.
         accuracy: declares the rule approximate, by at most this share of each derivative's largest entry.
         surrogate: a function whose derivative the rule gives instead of that of `fn`, as for a straight-through one.
+        stop_gradients: declares cuts in the graph to be meant: all of them, or those inside the submodules and
+            functions of these names. Their values are held fixed, and everything else is still checked.
         explore: whether to check the first derivative at other sizes, values and options too.
         strict: whether a warning is a failure.
         budget: the seconds after which no more calls are made. What is left unchecked is `inconclusive`.
@@ -121,6 +123,7 @@ def examined(case: Case, keywords: Mapping[str, Any]) -> Examination:
         mutates=read.paths(asked.mutates, case.names, "mutates"),
         reference=read.function(asked.reference, "reference"),
         surrogate=read.function(asked.surrogate, "surrogate"),
+        stop_gradients=read.stop_gradients(asked.stop_gradients),
     )
     given = Given(read.function(asked.grad, "grad"), read.function(asked.vjp, "vjp"), read.function(asked.jvp, "jvp"))
     try:
@@ -137,8 +140,7 @@ def examined(case: Case, keywords: Mapping[str, Any]) -> Examination:
         with on_terminal(case.label.spec) as progress:
             found = examine_case(case, checks, progress)
             if not given and case.looks_inside and not found.lost_device:
-                is_wrong = found.verdict is Verdict.FAIL
-                found = blamed(case, found, deadline) if is_wrong else with_rules_alone(found, deadline)
+                found = with_causes(found, deadline)
             found = explored(case, checks, found, deadline, progress) if explore and not found.lost_device else found
     return found
 

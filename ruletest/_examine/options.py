@@ -13,6 +13,7 @@ from .. import _registry
 from .._checks import checks_at
 from .._errors import UsageError, suggest
 from .._results import HIGHEST_ORDER, Level
+from .._suspects import Declaration
 
 
 def arguments(fn: object, args: object, kwargs: object) -> tuple[Any, ...]:
@@ -57,6 +58,19 @@ def budget(given: object) -> float | None:
     if given is not None and (isinstance(given, bool) or not (isinstance(given, Real) and float(given) > 0)):
         raise UsageError(f"budget must be a positive number of seconds, not {given!r}.")
     return None if given is None else float(given)
+
+
+def stop_gradients(given: object) -> Declaration:
+    if given is None or isinstance(given, bool):
+        return Declaration(everywhere=bool(given))
+    names = [given] if callable(given) else _listed(given)
+    for name in names:
+        if not isinstance(name, str) or not re.search(r"\w", name):
+            shown = repr(name) if isinstance(name, str) else f"a {type(name).__name__}"
+            raise UsageError(
+                f"stop_gradients= takes True, or the names of submodules or functions such as ['teacher'], not {shown}."
+            )
+    return Declaration(tuple(map(str, names)))
 
 
 def selector(given: object) -> Callable[[Any], Any]:

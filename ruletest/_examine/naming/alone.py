@@ -1,0 +1,130 @@
+"""Judges the custom rules and the built-ins inside a function alone, each at a call that it really got."""
+
+from __future__ import annotations
+
+import math
+import re
+import time
+import tomllib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from ... import _registry
+from ..._checks import Target
+from ..._errors import InternalError
+from ..._evaluator import Mode
+from ..._guard import attempt
+from ..._results import Level, Result, Status
+from ..._suspects import Kind, Site, Suspect
+from ..._watching import Log, Recorder, Rule, Unrecordable
+from ..recorded import copies, examine_copy
+from .causes import Cause
+
+
+def is_built_in(rule: Rule) -> bool:
+    return rule.module.partition(".")[0] == rule.backend
+
+
+class Alone:
+    """Its methods raise `InternalError` if the engine's rules cannot be watched."""
+
+    def __init__(self, target: Target, mode: Mode, deadline: float) -> None:
+        self._target, self._mode, self._deadline = target, mode, deadline
+        self._rules: list[Log] | None = None
+        self._failures: dict[tuple[object, ...], list[Result]] = {}
+
+    def _watch(self, rules: Recorder, built_ins: Recorder | None = None) -> None:
+        target = self._target
+
+        def watched(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            with target.backend.watch(rules, built_ins):
+                return fn(*args, **kwargs)
+
+        evaluator = target.own.computing(target.function.flat(around=watched))
+
+        def linearise() -> None:
+            with evaluator.running():  # The calls are all made before the pullback, which is the larger part of a step.
+                target.backend.vjp(evaluator.f, evaluator.arguments())
+
+        forward = self._mode == "forward"
+        attempt(lambda: evaluator.measure("forward", target.own.directions("forward")) if forward else linearise())
+        if fault := rules.faults.get(target.backend.name):
+            raise InternalError(fault)
+
+    def rules(self) -> list[Log]:
+        if self._rules is None:
+            recorder = _recorder(lambda rule: not rule.module.startswith("ruletest."), math.inf)
+            if self._target.survey.inside.has_rules:
+                self._watch(recorder)
+            self._rules = list(recorder.logs.values())
+        return self._rules
+
+    def failures(self, log: Log, checks: Sequence[str], arithmetic_only: bool = False) -> list[Result]:
+        """Those at the first call that has any."""
+        if (key := (log, *checks, arithmetic_only)) not in self._failures:
+            self._failures[key] = next(filter(None, self._each_call(log, checks, arithmetic_only)), [])
+        return self._failures[key]
+
+    def _each_call(self, log: Log, checks: Sequence[str], arithmetic_only: bool) -> Iterator[list[Result]]:
+        options = replace(self._target.case.options, require=frozenset(), strict=False)
+        options = replace(options, level=Level.QUICK, arithmetic_only=True) if arithmetic_only else options
+        for copy, _ in copies(log) if checks else ():
+            if (left := self._deadline - time.monotonic()) <= 0:
+                return
+            with suppress(Unrecordable):
+                results = examine_copy(log, copy, checks, replace(options, budget=left)).results
+                yield [r for r in results if r.status is Status.FAIL and not (arithmetic_only and r.raised)]
+
+    def built_ins(self, checks: Sequence[str], is_likely: Callable[[Site], bool]) -> Iterator[Cause]:
+        """Those that fail, among the likely ones and those with a known fault."""
+        sites: dict[tuple[str, str], list[Site]] = {}
+
+        def covers(rule: Rule) -> bool:
+            site = self._target.backend.site() if rule.caller else Site()
+            if is_covered := bool(_known(rule)) or is_likely(site):
+                sites.setdefault((rule.name, rule.caller), []).append(replace(site, line=site.line or rule.caller))
+            return is_covered
+
+        self._watch(_recorder(lambda rule: False), recorder := _recorder(covers))
+        for log in recorder.logs.values():
+            for failure in self.failures(log, checks)[:1]:
+                name = log.rule.name
+                suspects = [Suspect(Kind.BUILT_IN, site, name) for site in dict.fromkeys(sites[name, log.rule.caller])]
+                yield Cause(suspects, log.rule, details=by_itself(log.rule, failure))
+
+
+def _recorder(covers: Callable[[Rule], bool], most_bytes: float = Recorder.most_bytes) -> Recorder:
+    return Recorder(covers, most_bytes=most_bytes, most_plain_calls=0, on_device=True)
+
+
+def by_itself(rule: Rule, failure: Result) -> list[str]:
+    known = (entry["reason"] for entry in _known(rule) if is_built_in(rule) and failure.check in entry["check"])
+    return [
+        f"It fails `{failure.check}` by itself, {failure.example}:",
+        *(f"  {line}" for line in failure.reason.split("\n")),
+        *(f"Known fault of this built-in: {reason}" for reason in dict.fromkeys(known)),
+    ]
+
+
+def _known(rule: Rule) -> list[dict[str, Any]]:
+    """The entries of the shipped suite for the spec that has the built-in's name, unless this release mends them."""
+    entries = _known_faults().get((rule.backend, re.sub(r".*\.", "", rule.name).strip("_")), [])
+    return [
+        entry
+        for entry in entries
+        if _registry.is_within(_registry.load(rule.backend).version, entry.get("versions", ""))
+    ]
+
+
+@cache
+def _known_faults() -> dict[tuple[str, str], list[dict[str, Any]]]:
+    found: dict[tuple[str, str], list[dict[str, Any]]] = {}
+    for file in files("ruletest.specs").joinpath("known").iterdir():
+        for entry in tomllib.loads(file.read_text("utf-8")).get("known", ()):
+            if entry["subject"] == "native":
+                found.setdefault((entry["backend"], entry["spec"]), []).append(entry)
+    return found
