@@ -21,7 +21,7 @@ from ruletest._proofs import Proof
 
 from ._compile import eagerly
 from ._intercept import Application, Forward, intercepting
-from ._internals import forward_mode_enabled, version
+from ._internals import forward_mode, version
 
 
 def without_rules(f: Flat) -> Flat:
@@ -39,7 +39,7 @@ def as_plain_code(call: Application, forward: Forward) -> Any:
         raise Unsupported("torch.func calls a custom rule in a way that cannot be set aside")
     ctx = call.ctx
     ctx.mark_dirty = ctx.mark_non_differentiable = lambda *tensors: None  # torch sees both in plain code.
-    with torch.set_grad_enabled(call.grad_enabled), forward_mode_enabled():
+    with torch.set_grad_enabled(call.grad_enabled), forward_mode(True):
         # A copy is a node to differentiate at, even if one argument was computed from another.
         copies = {i: x.clone() for i, x in enumerate(call.args) if call.grad_enabled and _is_tracked(x)}
         edges = {i: get_gradient_edge(x) for i, x in copies.items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ruletest._suspects import Kind, Site, Suspect, Treatment
 
-from ._internals import GRAD_SWITCH, tree_leaves, tree_map, under_functorch, unseen_by_modes
+from ._internals import GRAD_SWITCH, forward_mode, tree_leaves, tree_map, under_functorch, unseen_by_modes
 from ._witness import Witness, site_here
 
 WORDS = {
@@ -71,25 +71,32 @@ class Cuts:
 
     def __init__(self, witness: Witness) -> None:
         self._witness, self._values = witness, witness.plan.findings.values
+        self.inside = ""  # This function of torch's own is running.
         self._block: Suspect | None = None  # While gradients are off, this turned them off.
         self._aliases: dict[int, list[tuple[Hashable, Tensor]]] = {}  # These cuts share that memory with their source.
 
     def call(self, func: Callee, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if name == GRAD_SWITCH:
+            self._block = None if args[0] else self._block
             is_off = torch.is_grad_enabled() and not args[0]
             return None if is_off and self.open_block("a `no_grad` block") is Treatment.MEND else func(*args, **kwargs)
         self._block = None if torch.is_grad_enabled() else self._block
         is_write = name in ("__setitem__", "data=") or (name.endswith("_") and not name.endswith("__"))
         if is_write and name != "requires_grad_" and args and isinstance(args[0], Tensor):
             return self._write(func, name, args, kwargs)
-        result = func(*args, **kwargs)
+        return self.after(func, name, args, kwargs, func(*args, **kwargs))
+
+    def after(self, func: Callee, name: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> Any:
+        """What takes the place of an operation's result."""
         results = list(filter(_is_inexact, tree_leaves(result)))
         if not results or (key := self._witness.key()) is None:
             return result
         sources = _sources(name, args, kwargs)
-        # A view that is taken without gradients claims to require them.
-        kept = filter(is_tracked, results) if torch.is_grad_enabled() else (y for y in results for x in sources if x is y)
-        if sources and next(kept, None) is None:
+        if torch.is_grad_enabled():
+            is_cut = not any(map(is_tracked, results))
+        else:  # A view that is taken without gradients claims to require them.
+            is_cut = self._is_blocked() and not any(y is x for y in results for x in sources)
+        if sources and is_cut:
             self._witness.note(key, lambda site: self._suspect(site, WORDS.get(name, f"`.{name}()`")))
         if key not in self._witness.plan.findings.suspects:
             return result
@@ -100,6 +107,10 @@ class Cuts:
             self._aliases.setdefault(_memory(result), []).append((key, result))
         held = self.held(key, result, sources[0].dtype if sources else None)
         return held if treatment is Treatment.HOLD else result
+
+    def _is_blocked(self) -> bool:
+        """Whether the user turned gradients off. torch does so too, for its own work around a `Function`."""
+        return self._block is not None or torch.is_inference_mode_enabled()
 
     def held(self, key: Hashable, result: Any, dtype: torch.dtype | None = None) -> Any:
         """The result as it first was. A Python float goes by the dtype that it came from."""
@@ -116,9 +127,8 @@ class Cuts:
         target, witness = args[0], self._witness
         if not _is_inexact(target) or (key := witness.key()) is None:
             return func(*args, **kwargs)
-        is_recorded = torch.is_grad_enabled() and name not in ("data=", "detach_")
         if _sources(name, args, kwargs):
-            is_cut = not is_recorded
+            is_cut = name in ("data=", "detach_") if torch.is_grad_enabled() else self._is_blocked()
         else:
             is_cut = witness.is_ordinary and _memory(target) in self._aliases
         if is_cut:
@@ -127,9 +137,11 @@ class Cuts:
                 self._values[alias, "written"] = True  # A copy in its place would lose the write.
         if key not in witness.plan.findings.suspects or under_functorch():
             return func(*args, **kwargs)
-        before, result = _copied(target), func(*args, **kwargs)
+        before, is_held = _copied(target), witness.treatment(key) is Treatment.HOLD
+        with forward_mode(False) if is_held and name != "detach_" else nullcontext():
+            result = func(*args, **kwargs)
         first = self._values.setdefault((key, *_forms([before, target])), (before, _copied(target)))
-        if witness.treatment(key) is Treatment.HOLD and before.shape == target.shape:
+        if is_held and before.shape == target.shape:
             with unseen_by_modes():
                 moved = torch.where(before == first[0], 0, before - first[0]) * (name != "detach_")
                 if name == "data=":
@@ -140,7 +152,7 @@ class Cuts:
 
     def _suspect(self, site: Site, what: str) -> Suspect:
         if torch.is_grad_enabled():
-            return Suspect(Kind.CUT, site, what=what)
+            return Suspect(Kind.CUT, site, what=f"{what} inside {self.inside}" if self.inside else what)
         self._block = self._block or Suspect(Kind.CUT, site, what="code that runs in inference mode")
         return replace(self._block, inner=site)
 

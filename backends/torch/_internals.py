@@ -153,9 +153,9 @@ def in_dual_level() -> bool:
     return forward_ad._current_level >= 0
 
 
-def forward_mode_enabled() -> AbstractContextManager[object]:
+def forward_mode(enabled: bool) -> AbstractContextManager[object]:
     """torch turns forward mode off inside the methods of a `Function`, and `enable_grad` does not turn it on."""
-    return forward_ad._set_fwd_grad_enabled(True)
+    return forward_ad._set_fwd_grad_enabled(enabled)
 
 
 @contextmanager

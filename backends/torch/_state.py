@@ -38,13 +38,13 @@ class Checkpoint:
             buffer_names.update(buffers.keys())
         # `functional_call` takes a dict of tensors that stand in for a module's buffers, and updates those instead.
         for table in found if buffer_names else ():
-            if issubclass(type(table), dict):
-                names = [key for key in table if isinstance(key, str) and key.rpartition(".")[2] in buffer_names]
-                self._save(*(dict.__getitem__(table, name) for name in names))
+            if issubclass(type(table), dict):  # A subclass's own methods may load whatever it stands for.
+                named = ((key, value) for key, value in dict.items(table) if type(key) is str)
+                self._save(*(value for key, value in named if key.rpartition(".")[2] in buffer_names))
 
-    def _save(self, *values: object) -> None:
+    def _save(self, *values: Any) -> None:
         for value in values:
-            if isinstance(value, torch.Tensor) and id(value) not in self._tensors and _has_values(value):
+            if issubclass(type(value), torch.Tensor) and id(value) not in self._tensors and _has_values(value):
                 self._tensors[id(value)] = _SavedTensor(value)
 
     def __call__(self) -> bool:

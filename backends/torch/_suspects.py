@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -80,10 +81,23 @@ class _Watch(TorchFunctionMode):
             return register_hook(self._witness, *args, **kwargs)
         if name == "grad_fn":
             return watched_node(self._witness, func(*args))
+        if type(func) is FunctionType and func.__module__ == "torch.nn.functional" and "detach" in func.__code__.co_names:
+            return self._inside(func, args, kwargs)
         result = self._cuts.call(func, name, args, kwargs)
         if isinstance(result, Tensor | tuple) and not isinstance(result, torch.Size):
             self._note_uses(args)
         return result
+
+    def _inside(self, func: FunctionType, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Watch the body of a function such as `gumbel_softmax`, by a twin that does not offer itself to the mode."""
+        unoffered = {name: lambda *_: False for name in func.__globals__ if name.startswith("has_torch_function")}
+        twin = FunctionType(func.__code__, func.__globals__ | unoffered, argdefs=func.__defaults__)
+        self._cuts.inside = f"`{func.__name__}`"
+        try:
+            with self:
+                return twin(*args, **kwargs)
+        finally:
+            self._cuts.inside = ""
 
     def _note_uses(self, args: Sequence[Any]) -> None:
         used = self._witness.plan.findings.used
@@ -92,27 +106,38 @@ class _Watch(TorchFunctionMode):
             if index is not None and index not in used and Stack(LIBRARIES):
                 used[index] = None
 
+    @contextmanager
+    def _unwatched(self) -> Iterator[None]:
+        before, self._in_rule = self._in_rule, True
+        try:
+            yield
+        finally:
+            self._in_rule = before
+
     def _rule(self, call: Application, forward: Forward) -> Any:
         if self._in_rule or call.function is CheckpointFunction:
             return forward(call)
-        self._in_rule = True
-        try:
-            rule = None if is_plumbing(call.function) else rule_of(call.function)
-            is_differentiated = call.grad_enabled and any(map(is_tracked, call.args))
-            if rule is None or (key := self._witness.key()) is None:
+        with self._unwatched():
+            if is_plumbing(call.function) or (rule := rule_of(call.function)) is None:
                 return forward(call)
-            if is_differentiated:
-                self._witness.note(key, lambda site: Suspect(Kind.RULE, site, rule.name))
-            treatment = self._witness.treatment(key)
-            if treatment is Treatment.MEND:
-                return as_plain_code(call, forward)
-            result = forward(call)
-            if treatment is Treatment.HOLD:
-                result = self._cuts.held(key, result)
-                call.ctx.mark_non_differentiable(*(y for y in tree_leaves(result) if isinstance(y, Tensor)))
-            return result
-        finally:
-            self._in_rule = False
+            if not call.grad_enabled:
+                return self._cuts.after(forward, "apply", call.args, call.kwargs, forward(call))
+            if any(map(is_tracked, call.args)):
+                return self._differentiated(call, forward, rule.name)
+        self._cuts.open_block(f"the rule {rule.name}, whose inputs do not require grad,")  # It may close over others.
+        return forward(call)
+
+    def _differentiated(self, call: Application, forward: Forward, name: str) -> Any:
+        if (key := self._witness.key()) is None:
+            return forward(call)
+        self._witness.note(key, lambda site: Suspect(Kind.RULE, site, name))
+        if (treatment := self._witness.treatment(key)) is Treatment.MEND:
+            return as_plain_code(call, forward)
+        if treatment is Treatment.KEEP:
+            return forward(call)
+        held = self._cuts.held(key, forward(call))
+        call.ctx.mark_non_differentiable(*(y for y in tree_leaves(held) if isinstance(y, Tensor)))
+        return held
 
     def _reentrant(self, apply: Callee, fn: Callee, preserves_draws: bool, *args: Any) -> Any:
         if not torch.is_grad_enabled():
@@ -132,11 +157,8 @@ class _Watch(TorchFunctionMode):
             runs.append(True)
             with self._cuts.unblocked():
                 results = fn(*inputs)
-                self._in_rule = True
-                try:
+                with self._unwatched():
                     return tree_map(lambda y: y.detach() if is_tracked(y) else y, results)
-                finally:
-                    self._in_rule = False
 
         return apply(run, preserves_draws, *args)
 

@@ -73,11 +73,11 @@ def test_an_audit_that_cannot_watch_fails(sabotage, path, broken, ending):
 
 
 @pytest.mark.parametrize(("path", "broken"), BLIND_WATCHES)
-def test_blame_that_cannot_watch_says_so_and_the_failure_stands(sabotage, path, broken):
+def test_a_search_for_the_cause_that_cannot_watch_says_so_and_the_failure_stands(sabotage, path, broken):
     release, (rule, x) = sabotage(path, broken), scaling(path.split(".")[0], 3)
     [failure] = ruletest.examine(lambda x: rule(x) + x, (x,), only=("reverse",)).failures
     assert failure.status == "fail"
-    assert f"No blame: ruletest cannot watch the calls of custom rules on {release}" in failure.reason
+    assert f"ended early: ruletest cannot watch the calls of custom rules on {release}" in failure.reason
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def test_a_rule_deep_in_a_bfloat16_network_is_judged_alone():
         return ruletest.examine(loss, (layers,), level="quick")
 
     assert through(steeper(1)).verdict == "pass"
-    assert "is wrong by itself in the caller's dtypes" in through(steeper(1.08, [torch.bfloat16])).failures[0].reason
+    assert "It fails `reverse` by itself" in through(steeper(1.08, [torch.bfloat16])).failures[0].reason
 
 
 @pytest.mark.parametrize(("dtype", "error"), [(torch.bfloat16, 0.04), (torch.float32, 2e-4)])

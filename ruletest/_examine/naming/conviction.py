@@ -14,7 +14,7 @@ from ..._references._words import percent
 from ..._references.directional import is_large, is_network
 from ..._results import Result, Status
 from ..._suspects import Kind, Site, Suspect, Treatment
-from ..._watching import Log
+from ..._watching import Log, Rule
 from .alone import Alone, by_itself, is_built_in
 from .causes import PLACES, Cause, declaring
 from .gap import Gap, Measured
@@ -39,9 +39,17 @@ class Conviction:
         self.causes: list[Cause] = []
         self.remarks: list[str] = []
 
+    @property
+    def is_inside(self) -> bool:
+        """Whether a cause is a part of the function, and not the rule that the function is."""
+        return any(cause.kind is not Kind.RULE or cause.details for cause in self.causes)
+
     def explain(self, failures: Sequence[Result]) -> None:
         failed = list(dict.fromkeys(failure.check for failure in failures))
         is_first_order = any(failure.check in MODES and not failure.raised for failure in failures)
+        if not self.target.survey.inside.has_inner_rules and (itself := self._itself()):
+            self.causes += [Cause([Suspect(Kind.RULE, Site(), itself.name)], itself)] if is_first_order else []
+            return
         gap = Gap.open(self.lineup) if is_first_order else None
         if gap and isinstance(whole := attempt(lambda: gap.measure({})), Measured) and not whole.is_zero:
             self._by_gap(gap, whole, failed)
@@ -53,6 +61,11 @@ class Conviction:
             self._last_resort(failed, None)
         if not self.causes and is_first_order:
             self.remarks += [UNNAMED, *self._not_cleared()]
+
+    def _itself(self) -> Rule | None:
+        """The rule that the function is, if it is one."""
+        fn, logs = self.target.case.fn, self.alone.rules()
+        return next((log.rule for log in logs if any(kind.first.is_of(fn) for kind in log.kinds.values())), None)
 
     def in_own_dtype(self, modes: Sequence[str]) -> list[Result]:
         """Across a whole bfloat16 network honest rounding reaches several percent, which would hide one rule's error."""
@@ -169,17 +182,14 @@ class Conviction:
 
     def _alone(self, logs: Sequence[Log], checks: Sequence[str], arithmetic_only: bool = False) -> None:
         for log in logs:
-            if any(copy.first.is_of(self.target.case.fn) for copy in log.kinds.values()):  # It has been judged.
-                failures = []
-            elif not (failures := self.alone.failures(log, checks, arithmetic_only)):
+            if not (failures := self.alone.failures(log, checks, arithmetic_only)):
                 continue
-            cause = Cause([Suspect(Kind.RULE, Site(), log.rule.name)], log.rule)
-            cause.details = failures and by_itself(log.rule, failures[0])
+            cause = Cause([Suspect(Kind.RULE, Site(), log.rule.name)], log.rule, details=by_itself(log.rule, failures[0]))
             self.causes.append(cause)
             attempt(self.lineup.watch)
             if calls := [rule for rule in self.lineup.suspects(Kind.RULE) if rule.name == log.rule.name]:
                 cause.suspects = calls
-            if calls and failures and failures[0].check in MODES:
+            if calls and failures[0].check in MODES:
                 harmed = attempt(partial(self._harm_in_own_dtype, calls))
                 cause.details[:0] = [] if isinstance(harmed, Raised) else harmed
 

@@ -12,6 +12,7 @@ from ..._errors import InternalError, quote
 from ..._evaluator import MODES
 from ..._guard import DeviceLost, OutOfTime, Raised, watching_device
 from ..._numerics.formats import DOUBLE, epsilon
+from ..._references._explanation import without_advice
 from ..._results import Result, Status, Verdict
 from ..._suspects import Declaration, Kind
 from .alone import Alone
@@ -68,11 +69,13 @@ def _explained(found: Examination, target: Target, deadline: float) -> Examinati
     failures = [result for result in found.results if result.status is Status.FAIL and not result.warnings]
     if not failures or target.case.surrogate:
         return found
-    conviction, first = _conviction(target, failures, deadline), failures[0]
+    conviction, ids = _conviction(target, failures, deadline), list(map(id, failures))
     lines = _words(conviction, _ended_by(lambda: conviction.explain(failures)))
+    if conviction.is_inside:  # A fault inside looks small from outside, and must not be declared away.
+        failures = [replace(failure, reason=without_advice(failure.reason)) for failure in failures]
     leads = conviction.causes or len(target.own.inputs) > 1
-    reason = "\n".join([*lines, first.reason] if leads else [first.reason, *lines])
-    return _changed(found, {id(first): replace(first, reason=reason)})
+    reason = "\n".join([*lines, failures[0].reason] if leads else [failures[0].reason, *lines])
+    return _changed(found, dict(zip(ids, [replace(failures[0], reason=reason), *failures[1:]], strict=True)))
 
 
 def _with_rules_alone(found: Examination, target: Target, deadline: float) -> Examination:
