@@ -158,14 +158,14 @@ class Stack:
             if "self" in (*code.co_varnames[:1], *code.co_freevars) and is_module(module := frame.f_locals.get("self")):
                 running.setdefault(id(module), (module, caller))
             caller = frame if frame in self.users else caller
-        modules = [module for module, _ in running.values()]
-        paths = self.scene.paths(list(running.values()))
+        pairs = zip(running.values(), self.scene.paths(list(running.values())), strict=True)
+        modules = [(module, own_path(module) or path) for (module, _), path in pairs if path]
         last = (self.users or self.frames)[-1:]
         return Site(
             "".join(f"{frame.f_code.co_filename}:{frame.f_lineno}" for frame in last),
             tuple(frame.f_code.co_qualname for frame in self.users),
-            tuple(own_path(module) or path for module, path in zip(modules, paths, strict=True)),
-            tuple(type(module).__name__ for module in modules),
+            tuple(path for _, path in modules),
+            tuple(type(module).__name__ for module, _ in modules),
         )
 
 

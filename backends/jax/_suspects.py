@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import astuple, replace
 from functools import partial
 from typing import Any
@@ -18,7 +19,6 @@ import numpy as np
 from jax.extend.core import Primitive
 
 from ruletest._backend import Array, Flat
-from ruletest._errors import Unsupported, quote
 from ruletest._proofs import Proof
 from ruletest._suspects import Kind, Plan, Scene, Site, Stack, Suspect, Treatment, perform
 from ruletest._watching import replaced
@@ -29,8 +29,10 @@ from ._internals import as_plain_call, function_of_rule, is_program, program_par
 from ._watch import rule_of
 
 LIBRARIES = frozenset({"contextlib", "equinox", "flax", "functools", "jax"})  # A message names the line that calls these.
-CUT = "stop_gradient"
+CUT, WORDS = "stop_gradient", "`stop_gradient`"
 SCOPE = re.compile(r"ruletest_([0-9a-f]+)")
+
+Interceptor = Callable[[partial[Any]], Any]  # It is given a call, whose first argument is the rule or the primitive.
 
 
 def treated(f: Flat, plan: Plan) -> Flat:
@@ -40,9 +42,9 @@ def treated(f: Flat, plan: Plan) -> Flat:
     def run(xs: Sequence[Array]) -> list[Array]:
         kinds = tuple(jax.ShapeDtypeStruct(np.shape(x), jax.typeof(x).dtype) for x in xs)
         if kinds not in programs:
-            program = _traced(f, kinds)
-            plan.findings.used.update(dict.fromkeys(_jaxprs.order_of_use(program_parts(program)[0])))
-            programs[kinds] = _rewritten(plan, Site(), program)
+            programs[kinds] = _traced(f, plan, kinds)
+        if programs[kinds] is None:
+            return _eagerly(f, plan, xs)
         point = [jax.numpy.asarray(x, kind.dtype) for x, kind in zip(plan.point, kinds, strict=True)]
         return with_values_held(programs[kinds], point, xs)
 
@@ -53,34 +55,66 @@ def site_here() -> Site:
     return Stack(LIBRARIES).site(_models.is_module, _models.own_path)
 
 
-def _traced(f: Flat, kinds: Sequence[Any]) -> Any:
-    # A setting that changes no number keeps the traces that `jit` already has, which lack the scopes, out of use.
-    with _scoping(), jax.numpy_rank_promotion("warn"):
-        try:
-            return jax.make_jaxpr(lambda *xs: f(xs))(*kinds)
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-            raise Unsupported(f"its cuts can be found only if JAX can trace it, which raises {quote(error)}") from None
-
-
 @contextmanager
-def _scoping() -> Iterator[None]:
-    def scoped(call: Callable[..., Any], name_of: Callable[[Any, dict[str, Any]], str | None]) -> Callable[..., Any]:
-        def in_scope(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if (name := name_of(callee, kwargs)) is None or not (site := site_here()).line:
-                return call(callee, *args, **kwargs)
-            with jax.named_scope(f"ruletest_{json.dumps([name, *astuple(site)]).encode().hex()}"):
-                return call(callee, *args, **kwargs)
+def _intercepting(of_rule: Interceptor, of_primitive: Interceptor) -> Iterator[None]:
+    def through(interceptor: Interceptor, call: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda callee, /, *args, **kwargs: interceptor(partial(call, callee, *args, **kwargs))
 
-        return in_scope
-
-    def of_primitive(primitive: Primitive, parameters: dict[str, Any]) -> str | None:
-        return "" if primitive.name == CUT or any(map(is_program, parameters.values())) else None
-
-    with ExitStack() as patches:
-        patches.enter_context(replaced(Primitive, "bind", scoped(Primitive.bind, of_primitive)))
-        for custom in (jax.custom_jvp, jax.custom_vjp):
-            patches.enter_context(replaced(custom, "__call__", scoped(custom.__call__, lambda f, _: rule_of(f).name)))
+    with (
+        replaced(Primitive, "bind", through(of_primitive, Primitive.bind)),
+        replaced(jax.custom_jvp, "__call__", through(of_rule, jax.custom_jvp.__call__)),
+        replaced(jax.custom_vjp, "__call__", through(of_rule, jax.custom_vjp.__call__)),
+    ):
         yield
+
+
+def _traced(f: Flat, plan: Plan, kinds: Sequence[Any]) -> Any:
+    """The program with its suspects treated, or None for a function that branches on its values."""
+
+    def scoped(call: partial[Any], rule: str = "") -> Any:
+        if not (site := site_here()).line:
+            return call()
+        with jax.named_scope(f"ruletest_{json.dumps([rule, *astuple(site)]).encode().hex()}"):
+            return call()
+
+    def of_primitive(call: partial[Any]) -> Any:
+        return scoped(call) if call.args[0].name == CUT or any(map(is_program, call.keywords.values())) else call()
+
+    # A setting that changes no number keeps the traces that `jit` already has, which lack the scopes, out of use.
+    with _intercepting(lambda call: scoped(call, rule_of(call.args[0]).name), of_primitive), jax.numpy_rank_promotion("warn"):
+        try:
+            program = jax.make_jaxpr(lambda *xs: f(xs))(*kinds)
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+            return None
+    plan.findings.used.update(dict.fromkeys(_jaxprs.order_of_use(program_parts(program)[0])))
+    return _rewritten(plan, Site(), program)
+
+
+def _eagerly(f: Flat, plan: Plan, xs: Sequence[Array]) -> list[Array]:
+    """Without a program, a cut is held as it was in the first call, and rules are left as they are."""
+    counts, rules = Counter[Hashable](), list[object]()
+
+    def of_rule(call: partial[Any]) -> Any:
+        rules.append(call)
+        try:
+            return call()
+        finally:
+            rules.pop()
+
+    def of_primitive(call: partial[Any]) -> Any:
+        if call.args[0].name != CUT or rules or not (site := site_here()).line:
+            return call()
+        suspect = Suspect(Kind.CUT, site, what=WORDS)
+        if (treatment := plan.treat(plan.findings.suspects.setdefault(suspect, suspect))) is Treatment.MEND:
+            return call.args[1]
+        if isinstance(value := call(), jax.core.Tracer):  # Its transformation has bound the array beneath it.
+            return value
+        counts[key := (suspect, value.shape, value.dtype)] += 1
+        first = plan.findings.values.setdefault((key, counts[key]), value)
+        return first if treatment is Treatment.HOLD else value
+
+    with _intercepting(of_rule, of_primitive), jax.disable_jit():
+        return f(xs)
 
 
 def _scopes(equation: Any, outer: Site) -> tuple[str, Site]:
@@ -117,7 +151,7 @@ def _equation(plan: Plan, outer: Site, equation: Any) -> Any:
     if (function := function_of_rule(equation)) is not None:
         suspect, plain = Suspect(Kind.RULE, site, name), jax.extend.core.jaxpr_as_fun(function)
     elif equation.primitive.name == CUT:
-        suspect, plain = Suspect(Kind.CUT, site, what="`stop_gradient`"), lambda x: [x]
+        suspect, plain = Suspect(Kind.CUT, site, what=WORDS), lambda x: [x]
     else:
         return equation.replace(params={key: _rewritten(plan, site, each) for key, each in equation.params.items()})
     treatment = plan.treat(plan.findings.suspects.setdefault(suspect, suspect))

@@ -13,7 +13,7 @@ from torch.autograd import forward_ad
 from ruletest._backend import Flat, FlatRule
 
 from .._linear import Function, Linear
-from ._internals import base_of, forward_mode_enabled, in_dual_level, is_batched, sharing_dual_level, under_functorch
+from ._internals import base_of, forward_mode, in_dual_level, is_batched, sharing_dual_level, under_functorch
 
 __all__ = ["install"]
 
@@ -182,7 +182,7 @@ def _inside_jvp(ctx: Any) -> Iterator[list[Tensor]]:
 
     They lose the tangents of the level that is being computed, and keep those of the levels outside it.
     """
-    with forward_mode_enabled(), sharing_dual_level():
+    with forward_mode(True), sharing_dual_level():
         yield [_unpack_dual(saved).primal if _is_floating(saved) else saved for saved in ctx.saved_tensors]
 
 

@@ -22,19 +22,29 @@ class ModulePaths:
         return _containers(flatten_all(self._roots))
 
     def __call__(self, running: Running) -> list[str]:
-        """The function may also close over a module, or a transformation may wrap one and then run a copy of it."""
+        """The function may also close over a module. A transformation, which has no path, runs a copy of what it wraps."""
         paths: list[str] = []
-        wrapped: dict[type, Callable[[], str]] = {}
+        wrapped: dict[type, str] = {}
         for module, caller in running:
+            kind = type(module)
+            if kind.__name__.startswith("_") and kind.__name__.endswith("Wrapper"):
+                members = [node.source for node in flatten(module).nodes[:0:-1] if callable(node.source)]
+                wrapped |= {type(member): path for member in members if (path := self._of_original(member))}
+                paths.append("")
+                continue
             if id(module) not in self._known:
-                name = ".".join([*paths[-1:], _variable(module, caller) or type(module).__name__])
-                members = _containers(flatten(module, wrapped[type(module)]() if type(module) in wrapped else name))
-                known = [self._known[key] for key in members if key in self._known]
-                wrapped = {type(member): path for member, path in reversed(known)}
-                self._known.update(members | self._known)
-                self._known.setdefault(id(module), (module, partial(str, name)))
+                outer = [path for path in paths if path][-1:]
+                name = wrapped.get(kind) or ".".join([*outer, _variable(module, caller) or kind.__name__])
+                self._known.update({id(module): (module, partial(str, name))} | _containers(flatten(module, name)) | self._known)
             paths.append(self._known[id(module)][1]())
+            wrapped = {}
         return paths
+
+    def _of_original(self, copy: object) -> str:
+        """The path of the known container that has the same class and the very same arrays."""
+        arrays = list(map(id, flatten(copy).leaves))
+        alike = ((each, path) for each, path in self._known.values() if type(each) is type(copy) and arrays)
+        return next((path() for each, path in alike if list(map(id, flatten(each).leaves)) == arrays), "")
 
 
 def _containers(graph: Graph) -> Known:

@@ -130,7 +130,7 @@ def test_forward_mode_is_off_inside_a_function_until_it_is_turned_on(x):
         @staticmethod
         def forward(x):
             assert forward_ad.unpack_dual(x).tangent is None
-            with internals.forward_mode_enabled():
+            with internals.forward_mode(True):
                 return forward_ad.unpack_dual(x).tangent.clone()
 
     with forward_ad.dual_level():

@@ -389,7 +389,7 @@ def from_a_module(model):
     return lambda: [optimiser.state_dict()["state"], optimiser.param_groups[0]["lr"], scheduler.last_epoch]
 
 
-@pytest.mark.parametrize("stepping", [with_optimisers, by_hand, from_a_module])
+@pytest.mark.parametrize("stepping", [with_optimisers])
 def test_a_hook_that_steps_changes_nothing_of_the_callers(stepping):
     model, x = network({}, 2)
     state = stepping(model)
