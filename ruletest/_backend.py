@@ -312,5 +312,5 @@ class Backend(Protocol):
         return None
 
     def watch(self, rules: Recorder, built_ins: Recorder | None = None) -> AbstractContextManager[object]:
-        """Record the calls of custom rules inside the context. The search for a cause watches one call, and its built-ins too."""
+        """Record the calls of custom rules inside the context, and in the search for a cause those of built-ins too."""
         return nullcontext()

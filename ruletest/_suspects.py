@@ -25,7 +25,9 @@ class Kind(StrEnum):
 class Treatment(StrEnum):
     KEEP = "keep"
     HOLD = "hold"  # The value of a cut or of a rule stays what it is at the point, and has no derivative.
-    MEND = "mend"  # A cut is joined, a hook or a checkpoint is left out, and the engine differentiates a rule's forward.
+    MEND = (
+        "mend"  # A cut is joined, a hook or a checkpoint is left out, and the engine differentiates a rule's forward.
+    )
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,8 @@ def _evaluate(program: Any, arguments: Sequence[Pair]) -> list[Pair]:
     values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*((x, x) for x in constants), *arguments), strict=True))
 
     def read(variable: Any) -> Pair:
-        return (jnp.asarray(variable.val, variable.aval.dtype),) * 2 if isinstance(variable, Literal) else values[variable]
+        kind = variable.aval
+        return (jnp.asarray(variable.val, kind.dtype),) * 2 if isinstance(variable, Literal) else values[variable]
 
     for equation in jaxpr.eqns:
         values.update(zip(equation.outvars, _apply(jaxpr, equation, list(map(read, equation.invars))), strict=True))

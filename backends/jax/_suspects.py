@@ -28,7 +28,9 @@ from ._holding import held, with_values_held
 from ._internals import as_plain_call, function_of_rule, is_program, program_parts, with_equations
 from ._watch import rule_of
 
-LIBRARIES = frozenset({"contextlib", "equinox", "flax", "functools", "jax"})  # A message names the line that calls these.
+LIBRARIES = frozenset(
+    {"contextlib", "equinox", "flax", "functools", "jax"}
+)  # A message names the line that calls these.
 CUT, WORDS = "stop_gradient", "`stop_gradient`"
 SCOPE = re.compile(r"ruletest_([0-9a-f]+)")
 
@@ -81,7 +83,10 @@ def _traced(f: Flat, plan: Plan, kinds: Sequence[Any]) -> Any:
         return scoped(call) if call.args[0].name == CUT or any(map(is_program, call.keywords.values())) else call()
 
     # A setting that changes no number keeps the traces that `jit` already has, which lack the scopes, out of use.
-    with _intercepting(lambda call: scoped(call, rule_of(call.args[0]).name), of_primitive), jax.numpy_rank_promotion("warn"):
+    with (
+        _intercepting(lambda call: scoped(call, rule_of(call.args[0]).name), of_primitive),
+        jax.numpy_rank_promotion("warn"),
+    ):
         try:
             program = jax.make_jaxpr(lambda *xs: f(xs))(*kinds)
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):

@@ -58,7 +58,9 @@ def _copied(value: Any) -> Any:
 
 def _forms(value: Any) -> list[tuple[Any, ...]]:
     """What a value must share with one that stands in for it."""
-    return [(getattr(x, "shape", ()), getattr(x, "dtype", None), getattr(x, "device", None)) for x in tree_leaves(value)]
+    return [
+        (getattr(x, "shape", ()), getattr(x, "dtype", None), getattr(x, "device", None)) for x in tree_leaves(value)
+    ]
 
 
 def _memory(tensor: Tensor) -> int:

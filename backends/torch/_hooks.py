@@ -55,7 +55,7 @@ def register_hook(witness: Witness, tensor: Tensor, hook: Hook) -> Any:
         treatment = witness.plan.treat(witness.plan.findings.suspects.setdefault(suspect, suspect))
     else:
         treatment = witness.meet(partial(_registered, hook, "a tensor"))
-    return tensor.register_hook(_idle if treatment is Treatment.MEND else hook)  # type: ignore[no-untyped-call]
+    return tensor.register_hook(_idle if treatment is Treatment.MEND else hook)
 
 
 class _Node:

@@ -60,7 +60,7 @@ def unseen_by_modes() -> Iterator[None]:
 
 
 def hooks_of(tensor: Tensor) -> tuple[list[Any], list[Any]]:
-    """A leaf's hooks on its gradient, and those that run once that is in `.grad`. torch can only add and remove them."""
+    """A leaf's hooks on its gradient, and those that run once that is in `.grad`. No public call lists them."""
     with unseen_by_modes():
         tables = (tensor._backward_hooks, tensor._post_accumulate_grad_hooks) if tensor.is_leaf else (None, None)
     before, after = (list(table.values()) if table else [] for table in tables)
@@ -103,7 +103,7 @@ def is_control_flow(function: type) -> bool:
 
 
 def is_plumbing(cls: type) -> bool:
-    """Whether torch uses the `Function`, or the hooks on saved tensors, to make a module's hooks or a checkpoint work."""
+    """Whether torch uses the `Function`, or the hooks on saved tensors, for a module's hooks or a checkpoint."""
     return cls.__module__ in ("torch.nn.modules._functions", "torch.utils.checkpoint")
 
 
@@ -254,7 +254,7 @@ def member_tables(module: Any) -> tuple[Any, ...]:
 @contextmanager
 def filtering_backward_hooks(is_kept: Callable[[Any], bool]) -> Iterator[None]:
     """Each call of a module gets only these of its backward hooks, the global ones included."""
-    module = torch.nn.Module
+    module: Any = torch.nn.Module
     after, before = module._get_backward_hooks, module._get_backward_pre_hooks
 
     def kept(hooks: Sequence[Any]) -> list[Any]:

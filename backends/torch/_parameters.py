@@ -66,7 +66,7 @@ def hooked(array: Tensor, original: Tensor, path: Callable[[], str]) -> Tensor:
         return array
     view = with_class_of(array, plain(array).view_as(plain(array)))
     for hook in before:
-        view.register_hook(ParameterHook(hook, path))  # type: ignore[no-untyped-call]
+        view.register_hook(ParameterHook(hook, path))
     for hook in after:
-        view.register_hook(_AfterAccumulating(hook, path, original))  # type: ignore[no-untyped-call]
+        view.register_hook(_AfterAccumulating(hook, path, original))
     return view

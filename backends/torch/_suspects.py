@@ -81,7 +81,11 @@ class _Watch(TorchFunctionMode):
             return register_hook(self._witness, *args, **kwargs)
         if name == "grad_fn":
             return watched_node(self._witness, func(*args))
-        if type(func) is FunctionType and func.__module__ == "torch.nn.functional" and "detach" in func.__code__.co_names:
+        if (
+            type(func) is FunctionType
+            and func.__module__ == "torch.nn.functional"
+            and "detach" in func.__code__.co_names
+        ):
             return self._inside(func, args, kwargs)
         result = self._cuts.call(func, name, args, kwargs)
         if isinstance(result, Tensor | tuple) and not isinstance(result, torch.Size):
@@ -148,7 +152,7 @@ class _Watch(TorchFunctionMode):
             return apply(fn, preserves_draws, *args)
         if self._is_left_out():
             return fn(*args)
-        again, runs = self._repeating(fn), []
+        again, runs = self._repeating(fn), list[bool]()
 
         def run(*inputs: Any) -> Any:
             """torch makes the first run without gradients, in which no cut would show."""

@@ -22,7 +22,7 @@ class ModulePaths:
         return _containers(flatten_all(self._roots))
 
     def __call__(self, running: Running) -> list[str]:
-        """The function may also close over a module. A transformation, which has no path, runs a copy of what it wraps."""
+        """The function may close over a module. A transformation has no path, and runs a copy of what it wraps."""
         paths: list[str] = []
         wrapped: dict[type, str] = {}
         for module, caller in running:
@@ -35,7 +35,9 @@ class ModulePaths:
             if id(module) not in self._known:
                 outer = [path for path in paths if path][-1:]
                 name = wrapped.get(kind) or ".".join([*outer, _variable(module, caller) or kind.__name__])
-                self._known.update({id(module): (module, partial(str, name))} | _containers(flatten(module, name)) | self._known)
+                self._known.update(
+                    {id(module): (module, partial(str, name))} | _containers(flatten(module, name)) | self._known
+                )
             paths.append(self._known[id(module)][1]())
             wrapped = {}
         return paths

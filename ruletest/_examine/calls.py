@@ -21,7 +21,7 @@ from .._observers import OBSERVERS
 from .._places import by_package
 from .._record.wording import reworded
 from .._report import CheckFailed, Report
-from .._results import Level, Status, Verdict
+from .._results import Level, Status
 from .._tables import project_file
 from . import options as read
 from .engines import infer_backend

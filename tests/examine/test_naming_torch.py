@@ -156,7 +156,9 @@ def test_the_line_and_the_submodule_are_named_and_nothing_else(fault):
     report = examine(*network({2: fault}))
     [cause] = causes(report)
     assert f"{line_of(fault, 1 + (fault is inference))}, in model.block2 (Block)" in cause
-    assert "model.block2.linear." in report.failures[0].reason.splitlines()[1] + report.failures[0].reason.splitlines()[2]
+    assert (
+        "model.block2.linear." in report.failures[0].reason.splitlines()[1] + report.failures[0].reason.splitlines()[2]
+    )
     assert "block3" not in "".join(report.failures[0].reason.splitlines()[:3])
 
 
@@ -413,4 +415,6 @@ def test_a_mapping_that_the_function_only_names_is_not_read():
         keys = values = items = __iter__
 
     registry = Lazy(running_mean=None)
-    assert ruletest.check(lambda model, x: model(x) if registry is not None else x, (nn.BatchNorm1d(2), torch.randn(5, 2)))
+    assert ruletest.check(
+        lambda model, x: model(x) if registry is not None else x, (nn.BatchNorm1d(2), torch.randn(5, 2))
+    )

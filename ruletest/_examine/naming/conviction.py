@@ -68,7 +68,7 @@ class Conviction:
         return next((log.rule for log in logs if any(kind.first.is_of(fn) for kind in log.kinds.values())), None)
 
     def in_own_dtype(self, modes: Sequence[str]) -> list[Result]:
-        """Across a whole bfloat16 network honest rounding reaches several percent, which would hide one rule's error."""
+        """Across a whole bfloat16 network honest rounding reaches several percent, and hides one rule's error."""
         convicted, failures = [cause.rule for cause in self.causes], []
         for log in self.alone.rules():
             if log.rule not in convicted and not is_built_in(log.rule):
@@ -97,7 +97,8 @@ class Conviction:
         for cause in self.causes:
             if log := next((log for log in self._logs(cause.kind) if log.rule.name == cause.suspects[0].name), None):
                 failures = self.alone.failures(log, failed) or self.alone.failures(log, IN_COMPANY)
-                cause.rule, cause.details = log.rule, cause.details + (failures and by_itself(log.rule, failures[0]))
+                cause.rule = log.rule
+                cause.details += by_itself(log.rule, failures[0]) if failures else []
         if not closes or not (rest.is_zero or abs(rest.value) <= gap.excused):
             last, count = gap.last_wrong(aside), len(self.causes)
             self._last_resort(failed, None if last is None else gap.wide.inputs[last].path)
@@ -184,7 +185,9 @@ class Conviction:
         for log in logs:
             if not (failures := self.alone.failures(log, checks, arithmetic_only)):
                 continue
-            cause = Cause([Suspect(Kind.RULE, Site(), log.rule.name)], log.rule, details=by_itself(log.rule, failures[0]))
+            cause = Cause(
+                [Suspect(Kind.RULE, Site(), log.rule.name)], log.rule, details=by_itself(log.rule, failures[0])
+            )
             self.causes.append(cause)
             attempt(self.lineup.watch)
             if calls := [rule for rule in self.lineup.suspects(Kind.RULE) if rule.name == log.rule.name]:

@@ -1,6 +1,6 @@
 """The gap between the slope that a gradient claims and the true one, along one direction, with suspects set aside.
 
-Holding a value changes the true slope, which costs two calls. Mending changes the gradient, which costs a backward pass.
+Holding a value changes the true slope, which costs two calls. Mending changes the gradient, for a backward pass.
 """
 
 from __future__ import annotations

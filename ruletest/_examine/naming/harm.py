@@ -63,7 +63,7 @@ def _in_words(error: float, size: float, product: float, claimed: float) -> str:
 
 
 def _sums(xp: Any, got: Stored, true: Stored) -> list[Stored]:
-    """The squared norms of the error and of the truth, the product of the two gradients, and the claim's squared norm."""
+    """The squared norms of the error and of the truth, the gradients' product, and the claim's squared norm."""
     got, true = in_float64(xp, got), in_float64(xp, true)
     product = (np.conj(got) * true).real if xp is np else got * true
     return [xp.sum(each) for each in (xp.abs(got - true) ** 2, xp.abs(true) ** 2, product, xp.abs(got) ** 2)]

@@ -36,7 +36,9 @@ class Lineup:
     def events(self, *kinds: Kind) -> list[Suspect]:
         """A block is among them once for each value that it cuts."""
         every = self.findings.suspects.values()
-        return [suspect for kind in kinds for suspect in every if suspect.kind is kind and not self.declared.covers(suspect)]
+        return [
+            suspect for kind in kinds for suspect in every if suspect.kind is kind and not self.declared.covers(suspect)
+        ]
 
     def suspects(self, *kinds: Kind) -> list[Suspect]:
         return list(dict.fromkeys(self.events(*kinds)))
