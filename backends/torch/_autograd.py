@@ -18,8 +18,10 @@ from ruletest._errors import Unsupported
 from ruletest._reach import reachable
 
 from ._internals import in_dual_level, next_node_number, sharing_dual_level, under_functorch
-from ._nodes import from_optimised_script, leaves, released
+from ._nodes import from_optimised_script, hides_inputs, leaves, released
 from ._refusals import forward_refusals, needs_whole_backward, reverse_refusals
+
+REENTRANT = "a reentrant checkpoint has only a first derivative, through .backward()"
 
 Tensors = Sequence[torch.Tensor]
 Tangents = Sequence[torch.Tensor | None]
@@ -99,6 +101,8 @@ def _keeping_tangents(f: Flat, xs: Tensors) -> list[Any]:
     outputs = f(xs)
     if in_dual_level() and from_optimised_script(outputs, since):
         raise Unsupported("TorchScript has no forward mode once it has optimised a function")
+    if in_dual_level() and hides_inputs(outputs, ()):
+        raise Unsupported(REENTRANT)
     return outputs
 
 
@@ -128,7 +132,8 @@ def _autograd_vjp(f: Flat, xs: Tensors, nested: bool) -> tuple[list[Any], Callab
         inputs = [_linked(x) if nested else _tracked(x) for x in xs]
         # The backward of a sparse result needs a sparse cotangent, which `to_dense` makes of a dense one.
         outputs = [y if y.layout is torch.strided else y.to_dense() for y in _keeping_tangents(f, inputs)]
-    whole = False  # This turns true once a reentrant checkpoint has refused `autograd.grad`.
+    # This also turns true once another library's reentrant checkpoint has refused `autograd.grad`.
+    whole = hides_inputs(outputs, [] if nested else [inputs[i] for i in chosen])
 
     def pull(cotangents: Tangents) -> Tangents:
         nonlocal whole
@@ -138,13 +143,14 @@ def _autograd_vjp(f: Flat, xs: Tensors, nested: bool) -> tuple[list[Any], Callab
         ys, ws = zip(*pairs, strict=True)
         sources = [inputs[i] for i in chosen]
         try:
-            found = _whole_backward(f, ys, sources, ws) if whole else _grad(ys, sources, ws, nested)
+            found = () if whole else _grad(ys, sources, ws, nested)
         except RuntimeError as error:
-            if whole or not needs_whole_backward(error):
+            if not (whole := needs_whole_backward(error)):
                 raise
+        if whole:
             if nested or under_functorch():
-                raise Unsupported("a reentrant checkpoint has only a first derivative, through .backward()") from error
-            whole, found = True, _whole_backward(f, ys, sources, ws)
+                raise Unsupported(REENTRANT)
+            found = _whole_backward(f, ys, sources, ws)
         gradients = dict(zip(chosen, found, strict=True))
         every = [gradients.get(i) for i in range(len(xs))]
         return released(every, xs, inputs) if nested and not under_functorch() else every

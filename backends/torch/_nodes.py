@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from torch import Tensor
+from torch.utils.checkpoint import CheckpointFunction
 
-from ._internals import LEAF_NODE, ONCE_DIFFERENTIABLE_NODE, OPTIMISED_SCRIPT_NODE, in_dual_level, node_number
+from ._internals import LEAF_NODE, ONCE_DIFFERENTIABLE_NODE, OPTIMISED_SCRIPT_NODE, function_of, in_dual_level, node_number
 
 
 def nodes(results: Iterable[Tensor | None], since: int = 0) -> Iterator[Any]:
@@ -25,6 +26,18 @@ def nodes(results: Iterable[Tensor | None], since: int = 0) -> Iterator[Any]:
 def leaves(results: Iterable[Tensor | None]) -> Iterator[Tensor]:
     """The tensors into whose `.grad` a backward pass would accumulate."""
     return (node.variable for node in nodes(results) if node.name() == LEAF_NODE)
+
+
+def hides_inputs(results: Iterable[Tensor], inputs: Sequence[Tensor]) -> bool:
+    """Whether a rule may use inputs unseen, and run a backward pass for them, as a reentrant checkpoint does.
+
+    Where only another leaf leads to that rule, `autograd.grad` and forward mode pass it by without a word.
+    """
+    graph = list(nodes(results))
+    if not (rules := set(filter(None, map(function_of, graph)))):
+        return False
+    reached, ours = {id(node.variable) for node in graph if node.name() == LEAF_NODE}, set(map(id, inputs))
+    return CheckpointFunction in rules or bool(reached - ours and ours - reached)
 
 
 def marked_once_differentiable(gradients: Sequence[Tensor]) -> bool:

@@ -19,10 +19,11 @@ from ruletest._training import Parameters, Training
 
 from ._compile import eagerly
 from ._internals import base_of, inductor_settings, tree_leaves
-from ._nodes import leaves, nodes
+from ._nodes import hides_inputs, leaves, nodes
 from ._refusals import arose_in_rule, needs_whole_backward
 from ._subclasses import on_plain_tensors, plain, with_class_of
 
+REENTRANT = "a reentrant checkpoint would add to the caller's gradients"
 # A function that calls one of these needs its argument to require grad, whatever its rules do.
 NEED_GRAD = {unwrap(f).__code__ for f in (torch.autograd.grad, torch.autograd.backward, torch.Tensor.register_hook)}
 
@@ -142,12 +143,14 @@ class _Parameters(Parameters):
     def backward(self, cotangents: Sequence[Array]) -> list[Array | None]:
         outputs = [y if y.layout is torch.strided else y.to_dense() for y in self._f(self._leaves)]
         pairs = [(y, w) for y, w in zip(outputs, cotangents, strict=True) if y.requires_grad]
+        if hides_inputs(outputs, self._leaves):
+            raise Unsupported(REENTRANT)
         try:
             if pairs:  # `inputs` leaves the gradients of what the function closes over as they are.
                 torch.autograd.backward([y for y, _ in pairs], [w for _, w in pairs], inputs=self._leaves)
         except RuntimeError as error:
             if needs_whole_backward(error):
-                raise Unsupported("a reentrant checkpoint would add to the caller's gradients") from error
+                raise Unsupported(REENTRANT) from error
             raise
         return [x.grad for x in self._leaves]
 

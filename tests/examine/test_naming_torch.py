@@ -249,6 +249,32 @@ def test_a_reentrant_checkpoint_with_frozen_inputs():
     assert "model.block0.linear.weight, whose gradient is missing" in str(report)
 
 
+class OwnCheckpoint(torch.autograd.Function):
+    """Other libraries have one like this."""
+
+    @staticmethod
+    def forward(ctx, block, x):
+        ctx.block, ctx.x = block, x.detach()
+        return block(x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        with torch.enable_grad():
+            ctx.block(x := ctx.x.clone().requires_grad_()).backward(gradient)
+        return None, x.grad
+
+
+@pytest.mark.parametrize("run", [lambda block, x: checkpoint(block, x, use_reentrant=True), OwnCheckpoint.apply])
+def test_a_reentrant_checkpoint_whose_frozen_input_is_made_to_require_grad_is_right(run):
+    def fn(model, x, tracked=True):
+        return model[1](run(model[0], x.clone().requires_grad_(tracked))).square().mean()
+
+    model, x = network({}, 2)
+    assert ruletest.check(fn, (model, x), skip=() if run != OwnCheckpoint.apply else ("forward", "adjoint"), order=1)
+    [cause] = causes(examine(model, x, lambda model, x: fn(model, x, tracked=False)))
+    assert "whose inputs do not require grad" in cause
+
+
 def test_with_no_suspect_convicted_the_last_wrong_layer_is_given():
     def unseen(y):
         with torch._C.DisableTorchFunction():

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from ..._suspects import Kind, Site, Suspect
+from ..._suspects import Kind, Suspect
 from ..._watching import Rule
 from .lineup import Lineup
 
 PLACES = 4  # A cause names so many of the submodules that it is in.
-UNSPECIFIC = ("forward", "__call__", "<lambda>")  # These names tell no function from another.
+UNSPECIFIC = re.compile(r"(forward|__call__|<lambda>|wrap\w*)$")  # These names tell no function from another.
+WITHIN_STACK = re.compile(r"\w+[.\[]\d+\b.*")  # From the numbered layer on, a path is short and still tells one place.
 
 
 @dataclass(eq=False)
@@ -32,11 +34,15 @@ class Cause:
         sites = [suspect.site for suspect in self.suspects]
         certain = sites[self.unsearched :] or sites
         lines = list(dict.fromkeys(site.line for site in certain if site.line))
-        paths = list(dict.fromkeys(_module(site) for site in certain if site.path))
+        paths = list(dict.fromkeys(site.path for site in certain if site.path))
         more = len({site.path for site in sites if site.path}) - len(paths[:PLACES])
         others = f" and {'up to ' * bool(self.unsearched)}{more} more" if more > 0 else ""
         at = f" at {', '.join(lines[:PLACES])}" if lines else ""
-        return at + (f"{',' * bool(at)} in {', '.join(paths[:PLACES])}{others}" if paths else "")
+        if not paths:
+            return at
+        classes = {name for site in certain for name in site.classes[-1:] if name not in site.path}
+        kind = f" ({classes.pop()})" if len(classes) == 1 else ""
+        return f"{at}{',' * bool(at)} in {', '.join(paths[:PLACES])}{kind}{others}"
 
     def lines(self) -> list[str]:
         return [f"Cause: {self._heading()}.", *(f"  {line}" for line in self.details)]
@@ -56,11 +62,6 @@ class Cause:
         return f"the {first.kind} {first.name}{defined} is wrong{', called' * bool(place)}{place}"
 
 
-def _module(site: Site) -> str:
-    is_telling = site.classes and site.classes[-1] not in site.path
-    return f"{site.path} ({site.classes[-1]})" if is_telling else site.path
-
-
 def declaring(lineup: Lineup, causes: Sequence[Sequence[Suspect]]) -> str:
     """The option that declares these cuts too, each by a name that covers no other line's if there is one."""
     events, names = lineup.events(Kind.CUT), list(lineup.declared.names)
@@ -76,5 +77,6 @@ def _names(cut: Suspect) -> Iterator[str]:
     site, inner = cut.site, cut.inner or cut.site
     called = [*inner.paths[len(site.paths) :][:1], *inner.functions[len(site.functions) :][:1]]
     for name in (*called, *site.functions[1:][-1:], *site.paths[1:][-1:], *site.classes[1:][-1:]):
-        if not name.endswith(UNSPECIFIC):
+        if not UNSPECIFIC.search(name):
+            yield from WITHIN_STACK.findall(name)
             yield name.rpartition("<locals>.")[2].removeprefix("self.")
