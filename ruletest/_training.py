@@ -30,10 +30,10 @@ class Training:
     inference: Mapping[str, Wrapper] = MappingProxyType({})  # So do these, but a rule that refuses one is only fragile.
     checkpoints: Mapping[str, Wrapper] = MappingProxyType({})  # These compute the function again for its pullback.
 
-    # It makes a float32 function compute partly in bfloat16. The pullback runs outside it.
-    autocast: Wrapper | None = None
-    # Within it, an array that is allocated without values holds NaN.
-    uncleared: Callable[[], AbstractContextManager[object]] | None = None
+    # It makes a float32 function compute partly in the named dtype of 16 bits. The pullback runs outside it.
+    autocast: Callable[[Flat, str], Flat] | None = None
+    # Within it, an array that is allocated without values holds NaN. With False, it has only the side effects of that.
+    uncleared: Callable[[bool], AbstractContextManager[object]] | None = None
     parameters: Callable[[Flat, Sequence[Array]], Parameters] | None = None
     # It writes to an array in place, as a later operation may, and tells the engine so.
     overwrite: Callable[[Array], None] | None = None

@@ -18,6 +18,7 @@ from ruletest._numerics.formats import PERIOD, epsilon
 
 from ._inside import inside
 from ._internals import is_zero_stand_in
+from ._rehearsing import rehearsing
 from ._rounding import repeatable
 from ._subclasses import plain, with_class_of
 from ._widening import widening
@@ -63,6 +64,9 @@ class TorchDevice(Device):
 
     def is_accelerator(self, array: Array) -> bool:
         return not array.is_cpu
+
+    def rehearsing(self) -> AbstractContextManager[object]:
+        return rehearsing()
 
     def repeatable(self) -> AbstractContextManager[object]:
         return repeatable()

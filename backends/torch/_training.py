@@ -60,16 +60,17 @@ class TorchTraining(Training):
         return TorchTraining(nullcontext)
 
     @staticmethod
-    def autocast(f: Flat) -> Flat:
+    def autocast(f: Flat, dtype: str) -> Flat:
         def mixed(xs: Sequence[Array]) -> list[Array]:
-            with torch.autocast(xs[0].device.type, torch.bfloat16):
+            with torch.autocast(xs[0].device.type, getattr(torch, dtype)):
                 return f(xs)
 
         return mixed
 
     @staticmethod
     @contextmanager
-    def uncleared() -> Iterator[None]:
+    def uncleared(fills: bool) -> Iterator[None]:
+        """torch fills new memory only in its deterministic mode, which also chooses other kernels on a GPU."""
         mode, lenient = (
             torch.are_deterministic_algorithms_enabled(),
             torch.is_deterministic_algorithms_warn_only_enabled(),
@@ -78,7 +79,7 @@ class TorchTraining(Training):
         # That setting is also the one of Inductor, once it is imported.
         inductor: Any = inductor_settings()
         for_inductor = getattr(inductor, "deterministic", None)
-        filled, flags.fill_uninitialized_memory = flags.fill_uninitialized_memory, True
+        filled, flags.fill_uninitialized_memory = flags.fill_uninitialized_memory, fills
         torch.use_deterministic_algorithms(True, warn_only=lenient or not mode)
         try:
             yield

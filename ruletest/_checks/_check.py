@@ -67,6 +67,12 @@ def of_other_function(target: Target, found: Comparison, route: Evaluator, mode:
     return by_itself(target.holding(route), mode).under(label)
 
 
+def of_other_draws(target: Target, found: Comparison, label: str) -> Outcome:
+    """The same for a route that has no derivative of its own to judge."""
+    skipped = Vacuous(f"{label} the function draws other random numbers")
+    return skipped if target.routes_differ else found.naming(OTHER_FUNCTION)
+
+
 @dataclass(frozen=True)
 class Check:
     """`run` is called once, and then `each_mode` for every mode that the rule offers."""

@@ -47,12 +47,18 @@ def _flushed(xp: Any, got: Stored, true: Stored) -> list[Any]:
     return [xp.sum((got == 0) & (xp.abs(true) > HELD))]
 
 
-def autocast(target: Target, training: Training) -> Iterator[Outcome]:
+def autocast_dtypes(target: Target) -> tuple[str, ...]:
+    """On an accelerator autocast uses float16 by default, whose range is small."""
+    device, like = target.backend.device, target.own.inputs[0].like
+    return ("bfloat16", "float16") if device and like is not None and device.is_accelerator(like) else ("bfloat16",)
+
+
+def autocast(target: Target, training: Training, dtype: str) -> Iterator[Outcome]:
     """The function in float32 is the truth, and the engine's own derivative of it under autocast is the yardstick."""
     assert training.autocast
     own = target.own
-    mixed = in_session(own, training, target.function.cast(training.autocast(own.f), own.outputs))
-    mixed = replace(mixed, inside=lambda: Arithmetic.of("bfloat16")).sharing_directions(own)
+    mixed = in_session(own, training, target.function.cast(training.autocast(own.f, dtype), own.outputs))
+    mixed = replace(mixed, inside=lambda: Arithmetic.of(dtype)).sharing_directions(own)
     pairs = zip(mixed.sample("reverse").derivative, own.sample("reverse").derivative, strict=True)
     if all(own.space.same_bits(*pair) for pair in pairs) or any(leaf.complex for leaf in own.outputs):
         yield Holds()
@@ -60,8 +66,8 @@ def autocast(target: Target, training: Training) -> Iterator[Outcome]:
     truth = replace(own, setting=training.session).sharing_directions(own)
     reference = OwnDtype(truth, partial(target.truth.without_rules, mixed, truth))
     if (found := reference.compare(mixed, "reverse")).fault and not target.truth.random:
-        found = replace(found, fault=f"Under autocast: {found.fault}")
-        # Without plain code to compare with, the function itself may be what bfloat16 does not suit.
-        is_beyond_plain_code = reference.plain and found.evidence and found.evidence.heat
+        found = found.under(f"Under autocast to {dtype}: ")
+        # The function itself may be what the dtype does not suit, if there is no plain code or the range is float16's.
+        is_beyond_plain_code = dtype == "bfloat16" and reference.plain and found.evidence and found.evidence.heat
         yield found if is_beyond_plain_code else warning(found)
     yield Holds()

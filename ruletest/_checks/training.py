@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from math import isfinite
 
 from .._backend import Array, Flat
 from .._evaluator import Evaluator, Mode
 from .._references import Comparison, Noise, Route, compare
 from .._training import Training
 from . import _mixed_precision, _steps
-from ._check import Check, Experiment, Outcome, Vacuous, Violation, warning
+from ._check import Check, Experiment, Outcome, Vacuous, Violation, of_other_draws, warning
 from ._constants import Constants
 from ._target import Target
 
@@ -62,7 +63,10 @@ def run(target: Target) -> Iterator[Outcome]:
         for name, wrap in training.checkpoints.items():
             yield experiment(f"under {name} the function", _checkpointed, training, wrap, name, fragile=True)
         if training.autocast and all(leaf.dtype == "float32" for leaf in own.inputs):
-            yield experiment("under autocast the function", _mixed_precision.autocast, training, fragile=True)
+            for dtype in _mixed_precision.autocast_dtypes(target):
+                yield experiment(
+                    "under autocast the function", _mixed_precision.autocast, training, dtype, fragile=True
+                )
         if training.overwrite:
             yield from _steps.later_writes(target, training)
         yield Experiment(partial(_steps.state_in_pullback, target), "the pullback")
@@ -101,7 +105,7 @@ def _frozen(target: Target, training: Training, mode: Mode, frozen: set[int], la
         gradients = dict(zip(live, found.derivative, strict=True))
         got = [gradients.get(i, each) for i, each in enumerate(expected)]
     if (value := compare(own, None, found.value, sample.value, (label, "otherwise"))).fault and target.truth.random:
-        yield Vacuous(f"{label} the function draws other random numbers")
+        yield of_other_draws(target, value, label)
         return
     yield value
     advice = "The rule must give each gradient whichever of the others are needed."
@@ -134,25 +138,29 @@ def _evaluated(target: Target, training: Training, wrap: Callable[[Flat], Flat],
     own, advice = target.own, "Look for work that is done only when a gradient is needed."
     value = _steps.in_session(own, training, wrap(own.f)).value
     found = compare(own, None, value, own.value, (f"under {name}:", "otherwise"), advice=advice)
-    yield (
-        Vacuous(f"under {name} the function draws other random numbers")
-        if found.fault and target.truth.random
-        else found
-    )
+    yield of_other_draws(target, found, f"under {name}") if found.fault and target.truth.random else found
 
 
 def _uncleared(target: Target, training: Training) -> Iterator[Outcome]:
     own = target.own
+    advice = "The rule reads memory that it has not written: look for an empty tensor, or a load without a mask."
 
     @contextmanager
-    def setting() -> Iterator[None]:
+    def setting(fills: bool) -> Iterator[None]:
         assert training.uncleared
-        with training.session(), training.uncleared():
+        with training.session(), training.uncleared(fills):
             yield
 
-    advice = "The rule reads memory that it has not written: look for an empty tensor, or a load without a mask."
-    route = Route(own, ("with NaN in new memory", "otherwise"), advice=advice)
-    yield from route.compare_call(replace(own, setting=setting, known_value=None), "reverse", own.directions("reverse"))
+    filled, control = (replace(own, setting=partial(setting, fills), known_value=None) for fills in (True, False))
+
+    def against(plain: Evaluator) -> list[Comparison]:
+        route = Route(plain, ("with NaN in new memory", "otherwise"), advice=advice)
+        return list(route.compare_call(filled, "reverse", plain.directions("reverse")))
+
+    found = against(own)
+    # The setting may choose kernels that round otherwise, so a finite difference must show under that setting too.
+    evidence = [each.evidence for each in found if each.evidence and each.fault]
+    yield from against(control) if evidence and all(isfinite(each.got or 0.0) for each in evidence) else found
 
 
 def _checkpointed(target: Target, training: Training, wrap: Callable[[Flat], Flat], name: str) -> Iterator[Outcome]:

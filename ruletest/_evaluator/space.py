@@ -168,7 +168,9 @@ def space_for(backend: Backend, arrays: Sequence[Any]) -> Space:
     if backend.device is None or any(formats.is_complex(backend.dtype(array)) for array in owned):
         return HostSpace(backend)
     large = sum(math.prod(array.shape) for array in owned) > backend.device.most_host_entries
-    return DeviceSpace(backend) if large or any(map(backend.device.is_accelerator, owned)) else HostSpace(backend)
+    # Compiling each statistic for an accelerator takes far longer than fetching a small array from it.
+    stays = not backend.compiles_each_shape and any(map(backend.device.is_accelerator, owned))
+    return DeviceSpace(backend) if large or stays else HostSpace(backend)
 
 
 def _ends(xp: Any, values: Stored) -> list[Stored]:

@@ -16,7 +16,7 @@ from .._driver.driver import Progress
 from .._evaluator import MODES, Case
 from .._evaluator.flat import roots
 from .._graph import flatten_all, show_graph
-from .._guard import OutOfTime
+from .._guard import DeviceLost, OutOfTime
 from .._record.wording import counted, listed
 from .._results import QUICK_CHECKS, Level, Result, Status, Verdict
 from .arguments import Arguments, Change
@@ -70,6 +70,9 @@ class _Search:
                     return _shrunk(trials, shapes, changes, failure)
         except OutOfTime:
             return self._summary("the budget ran out before all the other inputs were tried")
+        except DeviceLost as lost:
+            details = {"mode": EXPLORED, "example": EXPLORED, "raised": DeviceLost.__name__}
+            return result_of(self.case, self.checks[-1], Status.ERROR, f"At another input: {lost}", **details)
         nothing = "the function accepts no other input, or none could be decided"
         return replace(self._summary("" if self.passed else nothing), evaluations=trials.calls)
 

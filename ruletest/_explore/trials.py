@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -75,7 +75,14 @@ class Trials:
         is_risky = not self.arguments.on_host and self.arguments.leaves_its_range(changes)
         if is_risky and value_of(self.case(changes, on_host=True)) is None:
             return None
-        return value_of(self.case(changes))
+        case = self.case(changes)
+        with self._rehearsing():
+            return value_of(case)
+
+    def _rehearsing(self) -> AbstractContextManager[object]:
+        """An index that the function closes over may be out of range once an axis is shorter."""
+        device = self.arguments.case.backend.device
+        return nullcontext() if self.arguments.on_host or device is None else device.rehearsing()
 
     def accepts(self, changes: Sequence[Change]) -> bool:
         """Whether the function takes that input, and is finite there."""
@@ -105,7 +112,7 @@ class Trials:
     def _padded(self, changes: Sequence[Change], beyond: int) -> list[bytes] | None:
         self.calls += 1
         case = self.case(changes, beyond=beyond)
-        with suppress(Raised, MemoryError):
+        with suppress(Raised, MemoryError), self._rehearsing():
             _call_plain(case)
             return [case.backend.to_host(y).tobytes() for y in _call(case, case.fn)]
         return None

@@ -15,6 +15,7 @@ from .comparing import Error
 
 SMALL_OUTPUT_TURNS = 4  # The roughness of a few entries is taken over so many points.
 ROUGH = 1 / 64  # Rounding changes by more than this share of itself from point to point, and a wrong formula does not.
+MOST_ERROR = 1 / 4  # A value that is off by this share as a whole is another function's, however rough that is.
 BEYOND_FLOAT32 = 8  # The roughness must be so many times what float32, or plain code in it, leaves.
 LEAST_UNIT = TF32.unit / 16  # A finer rounding is float32's own, in a problem that is badly conditioned.
 BFLOAT16_FROM = 4 * TF32.unit  # This lies between the roundings of TF32 and of bfloat16.
@@ -41,7 +42,9 @@ def rounding_in_value(own: Evaluator, truth: Evaluator, plain: Evaluator | None)
     units = [
         roughness / math.sqrt(2) / (ONE_ROUNDING * change) * size / JITTER
         for roughness, change, error, value, of_plain in np.sqrt(sums)
-        if change and roughness > max(ROUGH * error, BEYOND_FLOAT32 * max(SINGLE * value, of_plain))
+        if change
+        and error < MOST_ERROR * value
+        and roughness > max(ROUGH * error, BEYOND_FLOAT32 * max(SINGLE * value, of_plain))
     ]
     if (unit := max(units, default=0.0)) < LEAST_UNIT:
         return None

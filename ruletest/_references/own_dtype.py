@@ -305,8 +305,9 @@ def _off_ties(xp: Any, x: Stored, shares: Stored, largest: float) -> Stored:
 def _excused(xp: Any, got: Stored, true: Stored, left: Stored, right: Stored) -> Stored:
     jump = xp.maximum(xp.abs(left - true), xp.abs(right - true))
     # A smooth change is no jump, and neither is a side on which the derivative is not finite.
-    jumps = xp.isfinite(jump) & (jump > SMOOTH_CHANGE * xp.abs(true)) & (xp.abs(got - true) <= MARGIN * jump)
-    return xp.where(jumps, true, got)
+    jumps = xp.isfinite(jump) & (jump > SMOOTH_CHANGE * xp.abs(true))
+    # A NaN at a kink gets a warning in float64, and so it does here.
+    return xp.where(jumps & ((xp.abs(got - true) <= MARGIN * jump) | xp.isnan(got)), true, got)
 
 
 def _with_sign_of_change(xp: Any, cotangent: Stored, after: Stored, before: Stored) -> Stored:
