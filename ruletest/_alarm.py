@@ -5,16 +5,15 @@ from __future__ import annotations
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NoReturn
 
 RETRY = 1.0  # The signal is repeated after this many seconds, in case the code swallowed the exception.
 _AT_ONCE = 1e-6  # An overdue timer gets this delay, because a delay of zero would cancel it.
 
 
 @contextmanager
-def raising_after(limit: float, error: BaseException) -> Iterator[None]:
+def raising_after(limit: float, error: BaseException, is_bad_moment: Callable[[], bool] = bool) -> Iterator[None]:
     """Raise the error when the time is up, where the platform and the thread allow it. A limit of zero is none.
 
     A process has one such timer. If the caller has set it to an earlier time, as pytest-timeout does, it stays theirs.
@@ -24,8 +23,9 @@ def raising_after(limit: float, error: BaseException) -> Iterator[None]:
         yield
         return
 
-    def interrupt(*_: object) -> NoReturn:
-        raise error
+    def interrupt(*_: object) -> None:
+        if not is_bad_moment():  # Otherwise the next signal will do it.
+            raise error
 
     handler = signal.signal(signal.SIGALRM, interrupt)
     delay, interval = signal.setitimer(signal.ITIMER_REAL, limit, RETRY)

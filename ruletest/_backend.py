@@ -6,7 +6,7 @@ the adjoint under Re<u, v>. `None` stands for an absent tangent or cotangent, wh
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
@@ -103,6 +103,7 @@ class Device(Protocol):
 
     xp: Any  # This is a plain array API namespace.
     most_host_entries: int = 2**14  # Up to this count of entries on a CPU, NumPy's arithmetic is the quicker.
+    most_fetched_entries: int = 2**22  # Refinement takes hundreds of passes on the host, and is too slow for more.
 
     def detached(self, array: Array) -> Array:
         """The values as a dense array that no derivative flows through. It may share the memory."""
@@ -125,6 +126,10 @@ class Device(Protocol):
     def is_accelerator(self, array: Array) -> bool:
         """Whether the array lies where a call outside the function's domain can be fatal."""
         return False
+
+    def rehearsing(self) -> AbstractContextManager[object]:
+        """Inside the context, an index out of range raises before it reaches an accelerator."""
+        return nullcontext()
 
     def repeatable(self) -> AbstractContextManager[object]:
         """Turns off what lets one operation round differently from one route to the next, as TF32 does."""
@@ -290,6 +295,18 @@ class Backend(Protocol):
     def hooked(self, array: Array, original: Array, path: Callable[[], str]) -> Array:
         """The array that stands in for the caller's `original` in one call, with the hooks on that one's gradient."""
         return array
+
+    ranks: int = 1  # So many processes make each call together.
+
+    def communicates(self, case: Any) -> bool:
+        """Whether the case's call or its derivative reaches other processes. Finding out sends nothing."""
+        return False
+
+    def across_ranks(self, case: Any, placements: Mapping[str, Any]) -> AbstractContextManager[Any]:
+        """If it does, gives the case that all the processes examine together, and else None."""
+        if placements:
+            raise UsageError("placements= is for a call on every rank of an initialised torch.distributed.")
+        return nullcontext()
 
     def storage(self) -> Storage:
         """The memory that in-place rules run on."""

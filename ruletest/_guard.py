@@ -73,6 +73,13 @@ class DeviceLost(Exception):
         return f"The device broke during {call}{doing}: {blame(self.error)}"
 
 
+class RankLost(DeviceLost):
+    """Another process has died or has stopped answering, so no more calls can be made together."""
+
+    def __str__(self) -> str:
+        return f"Another rank has died or does not answer, which ends the check: {quote(self.error)}"
+
+
 @contextmanager
 def watching_device() -> Iterator[None]:
     """A device works ahead of the host, so its fault may come up in ruletest's own arithmetic too."""

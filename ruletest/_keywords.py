@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypedDict
 
 from ._results import Level
@@ -30,6 +30,7 @@ class Keywords(TypedDict, total=False):
     accuracy: float | None
     surrogate: Function | None
     stop_gradients: bool | Names
+    placements: Mapping[str, Any] | None
     explore: bool
     strict: bool
     budget: float | None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import Any
@@ -23,6 +23,7 @@ from ._bypass import without_rules
 from ._compile import compiled, eagerly, scratch_caches
 from ._device import TorchDevice, span, strided
 from ._internals import wrapped_module_branches
+from ._named import Named
 from ._nodes import marked_once_differentiable
 from ._parameters import hooked
 from ._state import Checkpoint
@@ -132,6 +133,20 @@ class TorchBackend(Backend):
     def hooked(self, array: Array, original: Array, path: Callable[[], str]) -> Array:
         return hooked(array, original, path)
 
+    def communicates(self, case: Any) -> bool:
+        if not _has_ranks():
+            return False
+        from ._ranks import communicates
+
+        return communicates(case) is True
+
+    def across_ranks(self, case: Any, placements: Mapping[str, Any]) -> AbstractContextManager[Any]:
+        if not _has_ranks():
+            return super().across_ranks(case, placements)
+        from ._ranks import across_ranks
+
+        return across_ranks(case, placements)
+
     def storage(self) -> Storage:
         from ._storage import TorchStorage
 
@@ -155,6 +170,8 @@ class TorchBackend(Backend):
             torch.autograd.set_detect_anomaly(False, torch.is_anomaly_check_nan_enabled()),
             torch.inference_mode(False),
             torch.enable_grad(),
+            # On a device's own thread no signal could interrupt a backward pass that hangs.
+            torch.autograd.set_multithreading_enabled(False),
             scratch_caches(),
         ):
             yield
@@ -197,6 +214,8 @@ class TorchBackend(Backend):
         return "it is quantised" if array.is_quantized else None
 
     def branches(self, value: object) -> Branches | None:
+        if isinstance(value, Named):
+            return list(value.tensors.items()), lambda children: Named(dict(zip(value.tensors, children, strict=True)))
         return _sparse.branches(value) if isinstance(value, torch.Tensor) else wrapped_module_branches(value)
 
     def buffers(self, value: object) -> list[Array] | None:
@@ -239,6 +258,10 @@ class TorchBackend(Backend):
 
     def history(self, array: Array) -> object:
         return array.grad_fn
+
+
+def _has_ranks() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
 
 
 def _strided_copy(tensor: torch.Tensor) -> torch.Tensor:

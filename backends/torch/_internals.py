@@ -380,6 +380,36 @@ def compiling_for_checks() -> Iterator[None]:
         torch._C._set_deterministic_algorithms(deterministic, warn_only=warn_only)
 
 
+# Ranks
+
+# A hook can be removed only by whoever has the handle, so those of a wrapper are set aside in these tables.
+FORWARD_HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks")
+
+
+def default_store() -> Any:
+    """The key-value store that the ranks met through. Unlike a collective, it answers without the others."""
+    return torch.distributed.distributed_c10d._get_default_store()
+
+
+def members_of(arguments: Sequence[Any]) -> tuple[int, ...]:
+    """The ranks of the process group among an operator's arguments, which reaches a dispatch mode in a box."""
+    boxes = (each for each in arguments if isinstance(each, torch.ScriptObject))
+    groups = (torch.distributed.ProcessGroup.unbox(box) for box in boxes if box._type().name() == "ProcessGroup")  # type: ignore[attr-defined]
+    return tuple(rank for group in groups for rank in torch.distributed.get_process_group_ranks(group))
+
+
+def has_comm_hook(wrapper: Any) -> bool:
+    """Whether `register_comm_hook` was called on a `DistributedDataParallel`."""
+    return bool(wrapper._comm_hooks)
+
+
+def data_parallel_mesh(unit: Any) -> Any:
+    """The mesh that `fully_shard` was given for a module, or None if that has no parameters of its own."""
+    state = unit._get_fsdp_state()
+    groups = state._fsdp_param_groups if hasattr(state, "_fsdp_param_groups") else [state._fsdp_param_group]
+    return next((group.mesh_info.mesh for group in groups if group), None)
+
+
 # gradcheck, whose tests of conventions `compat` runs as they are. The public call would also take a whole Jacobian.
 
 

@@ -89,6 +89,8 @@ class _Operators(EagerDispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, wider = kwargs or {}, self._wider
+        if operator.namespace == "c10d":  # A collective writes to its tensors without saying so.
+            return operator(*args, **kwargs)
         if operator.is_view:
             if operator is aten.view.dtype and args[0].dtype == self._wide and args[1].itemsize < self._wide.itemsize:
                 raise Unsupported("the function reads the bits of a narrow dtype")

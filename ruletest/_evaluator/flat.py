@@ -283,7 +283,7 @@ class FlatFunction:
             options = {i for i in self.under(list(case.kwargs), "kwargs") if _registry.owner(leaves[i]) is None}
             active = [i for i in floating if i not in options and i not in self.frozen and self._tracked(leaves[i])]
         for i in active:
-            owner = _registry.owner(leaves[i])
+            owner = self.backend if self.backend.owns(leaves[i]) else _registry.owner(leaves[i])
             if owner is not None and (why := owner.objection(leaves[i])):
                 raise Untestable(f"{self.graph.path(i)} cannot be checked: {why}.")
         if not active:

@@ -24,6 +24,7 @@ from .._report import CheckFailed, Report
 from .._results import Level, Status
 from .._tables import project_file
 from . import options as read
+from . import ranks
 from .engines import infer_backend
 from .given import NO_CHUNKS, Given
 from .naming import with_causes
@@ -55,6 +56,7 @@ def examine(
     accuracy: float | None = None,
     surrogate: Function | None = None,
     stop_gradients: bool | Names = False,
+    placements: Mapping[str, Any] | None = None,
     explore: bool = False,
     strict: bool = False,
     budget: float | None = None,
@@ -80,6 +82,7 @@ def examine(
         surrogate: a function whose derivative the rule gives instead of that of `fn`, as for a straight-through one.
         stop_gradients: declares cuts in the graph to be meant: all of them, or those inside the submodules and
             functions of these names. Their values are held fixed, and everything else is still checked.
+        placements: across ranks, how the tensors at these paths are split: `Shard(1)`, `Replicate()` or `Partial()`.
         explore: whether to check the first derivative at other sizes, values and options too.
         strict: whether a warning is a failure.
         budget: the seconds after which no more calls are made. What is left unchecked is `inconclusive`.
@@ -90,11 +93,16 @@ def examine(
     parameters, args = dict(locals()), read.arguments(fn, args, kwargs)
     names, label = read.argument_names(fn, len(args), kwargs or {}), Label(read.function_name(fn))
     case = Case(_registry.load("numpy"), fn, args, dict(kwargs or {}), names, label, scalars=True)
-    return _report(case, examined(case, {name: parameters[name] for name in Keywords.__annotations__}))
+    return _report(
+        case, examined(case, {name: parameters[name] for name in Keywords.__annotations__}, on_every_rank=True)
+    )
 
 
-def examined(case: Case, keywords: Mapping[str, Any]) -> Examination:
-    """Examine a call under the options of `examine`. Those that are left out have their defaults."""
+def examined(case: Case, keywords: Mapping[str, Any], on_every_rank: bool = False) -> Examination:
+    """Examine a call under the options of `examine`. Those that are left out have their defaults.
+
+    `on_every_rank` says that any other ranks which the call needs are examining it at the same time.
+    """
     asked = SimpleNamespace(**{**(examine.__kwdefaults__ or {}), **keywords})
     level, order = read.level(asked.level), read.order(asked.order)
     required, named = read.check_names(asked.require, "require"), read.check_names(asked.only, "only")
@@ -136,6 +144,10 @@ def examined(case: Case, keywords: Mapping[str, Any]) -> Examination:
         options = replace(options, most_entries=MOST_ENTRIES[Level.QUICK if thrifty else level])
         scalars = case.scalars and engine.tracks_scalars
         case = replace(case, options=options, backend=engine, scalars=scalars, needs_rule=backend is None)
+        if not on_every_rank and engine.communicates(case):
+            return ranks.not_alone(case)
+        if on_every_rank and (together := ranks.across_ranks(case, checks, vars(asked))):
+            return together
         case, deadline = _with_rule(case, given) if given else case, time.monotonic() + (options.budget or math.inf)
         with on_terminal(case.label.spec) as progress:
             found = examine_case(case, checks, progress)

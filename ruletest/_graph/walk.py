@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -30,21 +30,26 @@ def flatten(value: Any, root: str = "x", *, scalars: bool = False) -> Graph:
     return _flatten(value, root, None, scalars, sparse=False)
 
 
-def flatten_all(roots: Mapping[str, Any], *, scalars: bool = False, sparse: bool = False) -> Graph:
+def flatten_all(
+    roots: Mapping[str, Any], *, scalars: bool = False, sparse: bool = False, whole: Iterable[object] = ()
+) -> Graph:
     """Take several named values apart together, so that what they share stays shared. Rebuilds as a dict.
 
-    With `sparse`, an engine's sparse array is no leaf, but a container of its stored values.
+    With `sparse`, an engine's sparse array is no leaf, but a container of its stored values. The objects in `whole`
+    are not looked into.
     """
     named = dict(roots)
-    return _flatten(named, "", nodes.Roots(named), scalars, sparse)
+    return _flatten(named, "", nodes.Roots(named), scalars, sparse, whole)
 
 
-def _flatten(value: Any, root: str, top: nodes.Node | None, scalars: bool, sparse: bool) -> Graph:
+def _flatten(
+    value: Any, root: str, top: nodes.Node | None, scalars: bool, sparse: bool, whole: Iterable[object] = ()
+) -> Graph:
     flat = _flat(value, root, top) if type(value) in (tuple, list, dict) else None
     if flat is not None and not (sparse and any(map(roles.open_sparse, flat.leaves))):
         return flat
     unregistered: set[type] = set()
-    kept: set[int] = set()
+    kept = set(map(id, whole))
     while True:
         walk = _Walk(root, scalars, sparse, unregistered, kept)
         graph = without_collection(walk.run, value, top)

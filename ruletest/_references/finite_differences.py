@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from .._backend import Device
 from .._evaluator import Evaluator, Mode, Stored, derivative_name
 from .._evaluator.leaves import split
 from .._evaluator.space import HostSpace
@@ -37,8 +38,7 @@ from .noise import Noise, times
 from .slopes import rough_slope
 
 MOST_FAULTS = 3  # Each further wrong argument costs another search.
-MOST_ON_HOST = 2**22  # Refinement takes hundreds of passes over the arrays, which beyond so many entries is too slow.
-MOST_OF_NETWORK = 2**14  # It also takes hundreds of calls for each doubtful array, so a network must be smaller.
+MOST_OF_NETWORK = 2**14  # Refinement takes hundreds of calls for each doubtful array, so a network must be small.
 FINE_ENOUGH = 1e-4  # A higher derivative is not worth refining where a direction has resolved this much.
 NEIGHBOUR_STEP = 2.0**-8  # This share is far beyond the steps that float64 needs, yet stays within most smooth pieces.
 NEIGHBOUR_GROWTH = 1 / 8  # In a narrower dtype that step grows as this power of the rounding, as the steps there do.
@@ -81,6 +81,11 @@ class FiniteDifferences:
     def _is_narrowed(self) -> bool:
         return self._is_sketched and (is_network(self.evaluator) or is_large(self.evaluator))
 
+    @property
+    def _fits_host(self) -> bool:
+        most = (self.evaluator.backend.device or Device).most_fetched_entries
+        return self.evaluator.size <= (min(most, MOST_OF_NETWORK) if is_network(self.evaluator) else most)
+
     @cached_property
     def is_smooth(self) -> bool:
         if not self._is_narrowed:
@@ -114,7 +119,7 @@ class FiniteDifferences:
         if not self.directional.evaluations.is_finite and not np.isfinite(self.vectors.y).any():
             return Comparison(doubt=self._no_value())
         is_rule = not is_network(evaluator) and not evaluator.order
-        fits_host = evaluator.size <= (MOST_OF_NETWORK if is_network(evaluator) else MOST_ON_HOST)
+        fits_host = self._fits_host
         # Refinement names more causes, and costs no transfer where a rule's arrays are on the host already.
         if self._is_narrowed and not (is_rule and fits_host and isinstance(evaluator.space, HostSpace)):
             found = self._narrowed(candidate, mode)
@@ -150,7 +155,7 @@ class FiniteDifferences:
             self._recorded = narrowing.recorded
         if found is not None:
             return found
-        if not nearby and (is_network(self.evaluator) or self.evaluator.size > MOST_ON_HOST):
+        if not nearby and (is_network(self.evaluator) or not self._fits_host):
             if failure := narrowing.with_ties_kept():
                 return failure
             for near in self.neighbours[:1]:

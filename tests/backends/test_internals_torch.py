@@ -308,3 +308,41 @@ def test_a_mode_can_run_the_kernel_of_a_custom_operator_and_see_inside_it():
     with Inside():
         sine(ones)
     assert seen[:2] == [torch.ops.internals.sine.default, torch.ops.aten.sin.default]
+
+
+@pytest.fixture
+def one_rank(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), world_size=1, rank=0)
+    yield
+    torch.distributed.destroy_process_group()
+
+
+def test_the_store_and_the_members_of_a_collective(one_rank):
+    class Members(internals.TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            seen.extend(internals.members_of(args))
+            return func(*args, **(kwargs or {}))
+
+    seen = []
+    with Members():
+        torch.distributed.all_reduce(torch.ones(1))
+    assert seen == [0]
+    internals.default_store().set("sign", "1")
+    assert internals.default_store().check(["sign"])
+
+
+def test_what_the_data_parallel_wrappers_keep(one_rank):
+    from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    wrapper = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+    assert not internals.has_comm_hook(wrapper)
+    wrapper.register_comm_hook(None, allreduce_hook)
+    assert internals.has_comm_hook(wrapper)
+    mesh, unit = init_device_mesh("cpu", (1,)), torch.nn.Linear(2, 2)
+    fully_shard(unit, mesh=mesh)
+    assert internals.data_parallel_mesh(unit) == mesh
+    for name in internals.FORWARD_HOOK_TABLES:
+        assert [hook.__module__.startswith("torch.distributed.fsdp") for hook in vars(unit)[name].values()] == [True]
