@@ -18,7 +18,7 @@ from ._training import Training
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from ._watching import Recorder
+    from ._watching import Recorder, Rule
 
 Array = Any  # Each engine has its own array type.
 Flat = Callable[[Sequence[Array]], list[Array]]
@@ -327,6 +327,18 @@ class Backend(Protocol):
     def history(self, array: Array) -> object:
         """An object that is replaced when the engine records a write to the array."""
         return None
+
+    def saved(self, array: Array, room: float) -> tuple[Callable[[], None], int] | None:
+        """What puts a mutable array and its gradient back as they are now, and the bytes of `room` that this takes."""
+        return None
+
+    def can_fork(self) -> bool:
+        """Whether the engine, as this process has used it, would go on working in a forked copy of the process."""
+        return False
+
+    def rules(self) -> Iterable[Rule]:
+        """The custom rules that exist in this process."""
+        return ()
 
     def watch(self, rules: Recorder, built_ins: Recorder | None = None) -> AbstractContextManager[object]:
         """Record the calls of custom rules inside the context, and in the search for a cause those of built-ins too."""

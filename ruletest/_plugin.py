@@ -10,7 +10,7 @@ import pytest
 from ._errors import UsageError
 from ._runner import auditing
 from ._runner import settings as project
-from ._runner.audit_options import ACCURACY, ORDER
+from ._runner.audit_options import ACCURACY, MEBIBYTES, ORDER
 from ._runner.collector import COLLECTOR, ResultCollector
 from ._runner.hooks import SPEC_HOOKS, SpecHooks
 from ._runner.options import OPTIONS
@@ -29,6 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--ruletest-audit", **auditing.OPTION)
     group.addoption("--ruletest-audit-accuracy", **ACCURACY)
     group.addoption("--ruletest-audit-order", **ORDER)
+    group.addoption("--ruletest-audit-mebibytes", **MEBIBYTES)
 
 
 def pytest_configure(config: pytest.Config) -> None:

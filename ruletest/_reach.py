@@ -8,8 +8,10 @@ from __future__ import annotations
 import gc
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
+from typing import Any
 
 # The classes and globals of these packages hold none of the caller's state, and lead to the rest of the process.
 LIBRARIES = sys.stdlib_module_names | {"_pytest", "hypothesis", "jax", "numpy", "ruletest", "scipy", "torch"}
@@ -22,11 +24,21 @@ MOST_OBJECTS = 200_000
 
 def reachable(function: object) -> Iterator[object]:
     """The objects in the function's closure and defaults and among the globals that it names, and all inside them."""
-    seen, pending = {id(function): function}, deque([function])
+    return _search([function], _children)
+
+
+def surroundings(roots: Iterable[object]) -> Iterator[object]:
+    """As `reachable`, for the program's own state. That includes an array's attributes and hooks, and no machinery."""
+    return _search(roots, _own_children)
+
+
+def _search(roots: Iterable[object], children: Callable[[object], Iterable[object]]) -> Iterator[object]:
+    seen = {id(root): root for root in roots}
+    pending = deque(seen.values())
     while pending:
         yield (value := pending.popleft())
         if len(seen) < MOST_OBJECTS:
-            for child in _children(value):
+            for child in children(value):
                 if type(child) not in ATOMS and id(child) not in seen:
                     seen[id(child)] = child
                     pending.append(child)
@@ -42,7 +54,7 @@ def _children(value: object) -> Iterable[object]:
     kind = type(value)
     if type(value) is FunctionType:
         held = [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
-        return held if _package(value) in LIBRARIES else [*held, *_named_globals(value)]
+        return [*held, *(space[name] for space, name in named_globals(value))]
     if issubclass(kind, type):
         return () if _package(value) in LIBRARIES else [*vars(value).values(), *type.mro(value)]  # type: ignore[arg-type]
     if is_array(value) or kind.__name__ in ("frame", "traceback"):
@@ -52,8 +64,36 @@ def _children(value: object) -> Iterable[object]:
     return gc.get_referents(value)
 
 
-def _named_globals(function: FunctionType) -> Iterator[object]:
-    """What the function's names mean in its globals, and in the Python modules that they lead to."""
+def _own_children(value: object) -> Iterable[object]:
+    kind = type(value)
+    if is_array(value):
+        return [held for held in gc.get_referents(value) if isinstance(held, dict)]
+    if kind is FunctionType or issubclass(kind, type) or is_entered(kind):
+        return _children(value)
+    # A library's transformation of a function holds that function.
+    return list(filter(callable, (attributes(value) or {}).values())) if callable(value) else ()
+
+
+def is_entered(kind: type) -> bool:
+    """Whether the class is a container, the program's own or one of torch's public ones, such as an optimiser."""
+    if _package(kind) == "torch":
+        return any(base.__module__.startswith(("torch.nn", "torch.optim", "torch.amp")) for base in kind.__mro__)
+    return _package(kind) not in LIBRARIES or _package(kind) in ENTERED - {"ruletest"}
+
+
+def attributes(value: object) -> dict[str, Any] | None:
+    """An instance's table of attributes, without running any code of its class."""
+    if type(value).__dictoffset__ and not issubclass(type(value), type | FunctionType | ModuleType):
+        with suppress(AttributeError):
+            table = object.__getattribute__(value, "__dict__")
+            return table if type(table) is dict else None
+    return None
+
+
+def named_globals(function: FunctionType) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each name of the program's function with the globals that hold it: its own, or a module's that it names."""
+    if _package(function) in LIBRARIES:
+        return
     names, codes = set[str](), [function.__code__]
     while codes:
         code = codes.pop()
@@ -61,9 +101,9 @@ def _named_globals(function: FunctionType) -> Iterator[object]:
         codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
     spaces = [function.__globals__]
     for space in spaces:
-        for value in [space[name] for name in names if name in space]:
+        for name, value in [(name, space[name]) for name in sorted(names) if name in space]:
             if type(value) is not ModuleType:
-                yield value
+                yield space, name
             elif value.__name__.partition(".")[0] not in LIBRARIES and all(vars(value) is not s for s in spaces):
                 spaces.append(vars(value))
 

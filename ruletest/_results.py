@@ -59,6 +59,7 @@ CHECKS = (
 )
 QUICK_CHECKS = ("primal", "forward", "reverse")
 HIGHEST_ORDER = 6  # Each order doubles the arguments.
+EVERY_ARGUMENT = "the arguments"  # This stands for their paths where the function could not even be called.
 
 
 def undecided_check(name: str) -> str:

@@ -17,10 +17,10 @@ from ruletest._backend import Array, Backend, Branches, Device, Flat, FlatRule, 
 from ruletest._errors import Unsupported, UsageError, quote
 from ruletest._suspects import Plan, Site
 from ruletest._training import Training
-from ruletest._watching import Recorder
+from ruletest._watching import Recorder, Rule
 
 from . import _jaxprs, _models
-from ._internals import enable_x64
+from ._internals import enable_x64, has_started
 from ._programs import Programs
 from ._refusals import refusals
 from ._transfer import Transfers
@@ -131,6 +131,14 @@ class JaxBackend(Backend):
         from ._watch import watch
 
         return watch(rules, built_ins)
+
+    def rules(self) -> Iterator[Rule]:
+        from ._rules import live_rules
+
+        return live_rules()
+
+    def can_fork(self) -> bool:
+        return not has_started()  # XLA compiles and computes in threads of its own, which a fork leaves behind.
 
     @cached_property
     def device(self) -> Device:

@@ -7,6 +7,7 @@ checks that need it. tests/backends/test_internals_jax.py pins them.
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -27,6 +28,20 @@ DRAWS = frozenset({"random_bits", "random_gamma"})  # These turn a key into rand
 
 # These modules interpret a program one primitive at a time, and raise at one that they do not know.
 CLOSED_INTERPRETERS = ("jax._src.pallas", "jax.experimental.jet", "jax.experimental.sparse", "jax.experimental.jax2tf")
+# These trace a function of scalars, as that of `lax.reduce` or `x.at[i].apply`, and refuse any effect in it.
+PURE_TRACERS = ("jax._src.lax.lax", "jax._src.lax.slicing", "jax._src.lax.windowed_reductions")
+
+# These modules make a custom rule of the user's functions, and hold those under these names.
+NNX_RULES = "flax.nnx.transforms.autodiff"
+RULE_WRAPPERS = ("jax._src.custom_derivatives", "equinox._ad", "flax.core.lift", "flax.linen.transforms", NNX_RULES)
+FUNCTION_HOLDERS = ("fun", "fn", "class_fn", "fn_jvp", "self", "f")
+DERIVATIVE_HOLDERS = ("fn_bwd", "backward_fn")
+
+
+def nnx_rule_classes() -> list[type]:
+    """The classes of what `nnx.custom_vjp` returns, once Flax is imported. Older releases have only the first."""
+    found = (getattr(sys.modules.get(NNX_RULES), name, None) for name in ("CustomVjp", "SimpleCustomVjp"))
+    return list(filter(None, found))
 
 
 def has_started() -> bool:

@@ -26,7 +26,7 @@ from ruletest._watching import replaced
 from . import _jaxprs, _models
 from ._holding import held, with_values_held
 from ._internals import as_plain_call, function_of_rule, is_program, program_parts, with_equations
-from ._watch import rule_of
+from ._rules import rule_of
 
 LIBRARIES = frozenset(
     {"contextlib", "equinox", "flax", "functools", "jax"}

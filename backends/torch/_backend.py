@@ -16,16 +16,17 @@ from ruletest._backend import Array, Backend, Branches, Flat, FlatRule, Pullback
 from ruletest._errors import Unsupported
 from ruletest._suspects import Plan, Site
 from ruletest._training import Training
-from ruletest._watching import Recorder
+from ruletest._watching import Recorder, Rule
 
 from . import _autograd, _placing, _sparse
 from ._bypass import without_rules
 from ._compile import compiled, eagerly, scratch_caches
-from ._device import TorchDevice, span, strided
+from ._device import TorchDevice, made_like, span, strided
 from ._internals import wrapped_module_branches
 from ._named import Named
 from ._nodes import marked_once_differentiable
 from ._parameters import hooked
+from ._saving import saved_with_gradient
 from ._state import Checkpoint
 from ._subclasses import has_own_dispatch, on_plain_tensors, plain, plain_all, with_class_of
 from ._witness import site_here
@@ -75,12 +76,12 @@ class TorchBackend(Backend):
             # NumPy lets a complex128 start at any multiple of 8 bytes, where torch's aligned loads crash.
             fits = host.flags.carray and min(host.strides, default=0) >= 0 and not host.ctypes.data % host.itemsize
             shareable = host if fits else np.array(host, order="C")
-            return with_class_of(like, torch.from_numpy(shareable).to(device, kind, copy=True))
+            return made_like(like, torch.from_numpy(shareable).to(device, kind, copy=True))
         strides = [step // host.itemsize for step in host.strides]
         tensor = strided(host.shape, strides, kind, device)
         distinct = tuple(slice(None) if step else slice(1) for step in strides)
         tensor[distinct].copy_(torch.from_numpy(np.array(host[distinct])))
-        return with_class_of(like, tensor)
+        return made_like(like, tensor)
 
     def _prepared(self, f: Flat, xs: Sequence[Array]) -> tuple[Flat, list[Array]]:
         """The call on plain tensors. A checkpoint that has not yet seen a function saves this one's modules."""
@@ -112,6 +113,19 @@ class TorchBackend(Backend):
         from ._watch import watch
 
         return watch(rules, built_ins)
+
+    def rules(self) -> Iterator[Rule]:
+        from ._watch import live_rules
+
+        return live_rules()
+
+    def saved(self, array: Array, room: float) -> tuple[Callable[[], None], int] | None:
+        return saved_with_gradient(array, room)
+
+    def can_fork(self) -> bool:
+        """With a device in the machine, autograd has threads for it even if all tensors lie on the host."""
+        is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+        return not (torch.accelerator.is_available() or is_distributed)
 
     @cached_property
     def training(self) -> Training:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import wraps
@@ -9,118 +10,127 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from ruletest import _registry
-from ruletest._graph import flatten
+from ruletest._cutting import Cut, Form
+from ruletest._graph import Graph, flatten
 from ruletest._reach import reachable
-from ruletest._watching import Call, Copy, Unrecordable
+from ruletest._watching import Call, Copy, Log, Role, Unrecordable
 
-from ._internals import is_functorch_wrapper, unseen_by_modes
-from ._subclasses import has_own_dispatch
+from ._compile import eagerly
+from ._device import made_like
+from ._internals import announcing_saves, unseen_by_modes
+from ._saving import has_values, is_dense, saved
+
+Callee = Callable[..., Any]
 
 
-def copy_call(
-    source: object,
-    fn: Callable[..., Any],
-    args: Sequence[Any],
-    kwargs: dict[str, Any],
-    admit: Callable[[int], None],
-    on_device: bool,
-) -> Copy:
-    """Unless they are to stay on the device no tensor is kept, so the program's memory there stays the same."""
+def copy_call(log: Log, source: object, fn: Callee, args: Sequence[Any], kwargs: dict[str, Any]) -> Copy:
+    """A module's tensors stay where they lie, with their hooks, since the program keeps them anyway."""
     is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
     if is_traced or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
         raise Unrecordable("it was being traced")
-    backend, graph = _registry.load("torch"), flatten((tuple(args), kwargs))
-    tensors = {i: x for i, x in enumerate(graph.leaves) if isinstance(x, torch.Tensor)}
-    if any(x.is_meta or has_own_dispatch(x) or is_functorch_wrapper(x) for x in tensors.values()):
-        raise Unrecordable("its tensors stand for others, as they do while torch.compile traces")
-    admit(size := sum(map(_size, graph.leaves)))
+    graph, role = flatten((tuple(args), kwargs)), log.rule.role
+    tensors = [x for x in graph.leaves if isinstance(x, Tensor)]
+    if not all(map(has_values, tensors)):
+        raise Unrecordable("an argument is a tensor that stands for others, or has no values")
+    given = [x for value in (*args, *kwargs.values()) for x in (value if type(value) in (list, tuple) else [value])]
+    # A rule is differentiated only in the tensors that are passed directly, and not in those inside objects.
+    offered = given if role is Role.RULE else graph.leaves
+    moving = {id(x) for x in offered if _is_tracked(x) and torch.is_grad_enabled()}
 
-    direct = {
-        id(x) for given in (*args, *kwargs.values()) for x in (given if type(given) in (list, tuple) else [given])
-    }
-    moves = [torch.is_grad_enabled() and id(x) in direct and getattr(x, "requires_grad", False) for x in graph.leaves]
+    weights = _weights(graph)
+    copied = [x for x in graph.leaves if id(x) not in weights and isinstance(x, Tensor | np.ndarray)]
+    cut = log.cut(list(map(_form, copied)), given, has_weights=bool(weights))
     # A mode that counts operations, as selective checkpointing does, must not see the copying.
     with torch.no_grad(), unseen_by_modes():
-        dense = {i: (backend.dtype(x), x.device) for i, x in tensors.items() if _is_dense(x) and not on_device}
-        hosts = [
-            np.array(backend.to_host(x))
-            if i in dense
-            else x.detach().clone()
-            if i in tensors
-            else x.copy()
-            if isinstance(x, np.ndarray)
-            else x
-            for i, x in enumerate(graph.leaves)
-        ]
-    stored = flatten(graph.rebuild(hosts))
-    positions = {id(host): i for i, host in enumerate(hosts)}
-    originals = {id(x) for x, moving in zip(graph.leaves, moves, strict=True) if moving}
-    default_dtype, fn = torch.get_default_dtype(), _under_autocast(fn, {x.device.type for x in tensors.values()})
+        copies = {id(x): _copied(x, cut, log.recorder.on_device) for x in copied}
+        # A module may hold on to an activation, whose graph must not be kept with it.
+        copies |= {id(x): x.detach() for x in tensors if id(x) in weights and not x.is_leaf}
+    stored = flatten(graph.rebuild([copies.get(id(x), x) for x in graph.leaves]))
+    # For each copy of a tensor, this holds the original's device and whether it was differentiated.
+    origins = {id(copies[id(x)]): (x.device, id(x) in moving) for x in tensors if id(x) in copies}
+    attributes = {i: dict(vars(x)) for i, x in enumerate(args) if isinstance(x, Tensor) and vars(x)}
+    default_dtype, fn = torch.get_default_dtype(), _as_called(fn, {x.device.type for x in tensors}, attributes)
+    originals = [weakref.ref(x) for x in tensors if id(x) in moving and id(x) in copies and role is Role.RULE]
 
-    def revived(host: Any) -> Any:
-        if (i := positions.get(id(host))) not in dense:
-            return host
-        dtype, device = dense[i]
-        return backend.from_host(host, dtype, torch.empty(0, device=device))
+    def revived(x: Any) -> Any:
+        if id(x) not in origins:
+            return x
+        device, moves = origins[id(x)]
+        return made_like(x, x.detach().to(device)).requires_grad_(moves)
 
     @contextmanager
     def opened() -> Iterator[Call]:
         with ExitStack() as stack:
             stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(announcing_saves())
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
             torch.set_default_dtype(default_dtype)
+            if role is not Role.RULE:
+                stack.enter_context(eagerly())
+                stack.enter_context(torch.enable_grad())
             leaves = list(map(revived, stored.leaves))
-            moving = [
-                x
-                for x, host in zip(leaves, stored.leaves, strict=True)
-                if id(host) in positions and moves[positions[id(host)]]
-            ]
             positional, named = stored.rebuild(leaves)
-            if any(id(x) in originals and _is_tracked(x) for x in reachable((positional, named))):
+            if not {id(each()) for each in originals}.isdisjoint(map(id, reachable((positional, named)))):
                 raise Unrecordable("a function among its arguments closes over another, and would not see the copy")
-            call = Call(fn, positional, named, [x.requires_grad_() for x in moving])
+            pairs = zip(stored.leaves, leaves, strict=True)
+            chosen = [x for kept, x in pairs if (x.requires_grad if id(kept) in origins else id(kept) in moving)]
+            call = Call(fn, tuple(map(cut.option, positional)), {k: cut.option(v) for k, v in named.items()}, chosen)
             stack.enter_context(_keeping_gradients(call))
             yield call
 
-    return Copy(source, size, opened)
+    state = log.snapshot([source, fn, stored.value], lambda x, room: None if id(x) in origins else saved(x, room))
+    return Copy(source, sum(cut.size(_form(x)) for x in copied), opened, state, str(cut))
+
+
+def _weights(graph: Graph) -> set[int]:
+    """The ids of the leaves inside modules."""
+    is_module = [isinstance(node.source, torch.nn.Module) for node in graph.nodes]
+    outermost = [i for i, (parent, _) in enumerate(graph.node_places) if is_module[i] and not is_module[parent]]
+    return {id(graph.leaves[leaf]) for i in outermost for leaf in graph.below(i)}
 
 
 def _is_tracked(x: Any) -> bool:
-    return issubclass(type(x), torch.Tensor) and bool(x.requires_grad)
+    return issubclass(type(x), Tensor) and bool(x.requires_grad)
 
 
-def _is_dense(x: torch.Tensor) -> bool:
-    return type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout is torch.strided and not x.is_quantized
+def _form(x: Any) -> Form:
+    """A sparse tensor counts as nothing, and so is never cut."""
+    return Form(tuple(x.shape), x.itemsize) if isinstance(x, np.ndarray) or is_dense(x) else Form((), 0)
 
 
-def _size(leaf: Any) -> int:
-    if not isinstance(leaf, torch.Tensor):
-        return int(getattr(leaf, "nbytes", 0))
-    # NumPy has no bfloat16, so that waits as float32.
-    return leaf.numel() * (torch.float32.itemsize if leaf.dtype is torch.bfloat16 else leaf.element_size())
+def _copied(x: Any, cut: Cut, on_device: bool) -> Any:
+    if isinstance(x, np.ndarray):
+        return cut.indices(cut.window(x)).copy()
+    if not is_dense(x):
+        return x.detach().clone()
+    with torch.inference_mode(False):
+        copy = cut.indices(cut.window(x.detach()).to(x.device if on_device else "cpu", copy=True))
+        return made_like(x, copy)
 
 
-def _under_autocast(fn: Callable[..., Any], devices: set[str]) -> Callable[..., Any]:
-    """A rule may rely on autocast to reconcile its arguments' dtypes. Training leaves it before the backward pass."""
+def _as_called(fn: Callee, devices: set[str], attributes: dict[int, dict[str, Any]]) -> Callee:
+    """With the attributes of the program's tensors, and under its autocast, which ends before the backward pass."""
     casting = {
         d: torch.get_autocast_dtype(d)
         for d in devices
         if torch.amp.is_autocast_available(d) and torch.is_autocast_enabled(d)
     }
-    if not casting:
+    if not casting and not attributes:
         return fn
 
     @wraps(fn, updated=())
-    def cast(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        for position, held in attributes.items():
+            vars(args[position]).update(held)
         with ExitStack() as stack:
             for device, dtype in casting.items():
                 stack.enter_context(torch.autocast(device, dtype))
             return fn(*args, **kwargs)
 
-    cast.__self__ = getattr(fn, "__self__", None)  # type: ignore[attr-defined]  # Its `forward` names the arguments.
-    return cast
+    call.__self__ = getattr(fn, "__self__", None)  # type: ignore[attr-defined]  # Its `forward` names the arguments.
+    return call
 
 
 @contextmanager

@@ -17,13 +17,14 @@ from ruletest._backend import Array, Device, Flat, Inside, Widened
 from ruletest._numerics.formats import PERIOD, epsilon
 
 from ._inside import inside
-from ._internals import is_zero_stand_in
+from ._internals import is_functorch_wrapper, is_zero_stand_in
 from ._rehearsing import rehearsing
 from ._rounding import repeatable
-from ._subclasses import plain, with_class_of
+from ._subclasses import has_own_dispatch, plain, with_class_of
 from ._widening import widening
 
 INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+ALIGNMENT = 256  # No kernel tells apart two offsets that differ by a multiple of so many entries.
 
 
 class TorchDevice(Device):
@@ -33,18 +34,18 @@ class TorchDevice(Device):
         tensor = plain(array).detach()
         if tensor.layout is not torch.strided:  # The gradient of an embedding may be sparse.
             return tensor.to_dense()
-        if is_zero_stand_in(tensor):
+        if is_zero_stand_in(tensor) or is_freed(tensor):
             return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
         return tensor
 
     def copy(self, array: Array, dtype: str, strides: Sequence[int] | None = None, like: Array | None = None) -> Array:
         tensor, kind = self.detached(array), getattr(torch, dtype)
         if strides is None or not tensor.numel() or (tensor.is_contiguous() and tuple(strides) == tensor.stride()):
-            return with_class_of(like, tensor.to(kind, copy=True, memory_format=torch.contiguous_format))
+            return made_like(like, tensor.to(kind, copy=True, memory_format=torch.contiguous_format))
         made = strided(tensor.shape, strides, kind, tensor.device)
         distinct = tuple(slice(None) if step else slice(1) for step in strides)
         made[distinct].copy_(tensor[distinct])
-        return with_class_of(like, made)
+        return made_like(like, made)
 
     def direction(self, seed: int, shape: Sequence[int], dtype: str, like: Array) -> Array:
         generator, size = torch.Generator(like.device).manual_seed(seed), math.prod(shape)
@@ -82,6 +83,23 @@ class TorchDevice(Device):
         found = [each.reshape(-1).double() for each in statistic(xp, *arrays)]
         # Each transfer waits for the device, so there is only one.
         return np.split(torch.cat(found).numpy(force=True), np.cumsum([len(each) for each in found])[:-1])
+
+
+def is_freed(tensor: torch.Tensor) -> bool:
+    """A sharded or reversible layer frees a dense tensor's memory and leaves its shape. Reading that is a crash."""
+    if is_functorch_wrapper(tensor) or has_own_dispatch(tensor) or not tensor.numel():
+        return False
+    return not tensor.untyped_storage().nbytes()
+
+
+def made_like(like: torch.Tensor | None, tensor: torch.Tensor) -> torch.Tensor:
+    """A fresh tensor in the class of `like`, and with an offset into its memory if that has one, as a slice does."""
+    offset = like.storage_offset() if isinstance(like, torch.Tensor) and like.layout is torch.strided else 0
+    if offset and tensor.numel() and not tensor.storage_offset():
+        offset, length = (offset - 1) % ALIGNMENT + 1, tensor.untyped_storage().nbytes() // tensor.element_size()
+        memory = torch.cat([tensor.new_zeros(offset), tensor.as_strided((length,), (1,))])
+        tensor = tensor.new_empty(0).set_(memory.untyped_storage(), offset, tensor.shape, tensor.stride())
+    return with_class_of(like, tensor)
 
 
 def span(shape: Sequence[int], strides: Sequence[int]) -> int:

@@ -7,6 +7,7 @@ gone costs only the checks that need it. tests/backends/test_internals_torch.py 
 from __future__ import annotations
 
 import copy
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -27,6 +28,7 @@ from torch.utils._pytree import tree_unflatten
 
 from ruletest._backend import Branches
 from ruletest._importing import after_import
+from ruletest._places import frames
 from ruletest._watching import closed_over, replaced
 
 # Tensors
@@ -73,6 +75,19 @@ def keeping_version(tensor: Tensor) -> AbstractContextManager[None]:
 
 
 GRAD_SWITCH = "_set_grad_enabled"  # A mode sees `no_grad` and its kin as calls of the function of this name.
+
+
+def announcing_saves() -> AbstractContextManager[None]:
+    """Have `torch.save` raise Python's audit event for the file that it is about to open, which it does in C++."""
+    writer = torch.serialization._open_zipfile_writer_file
+    plain = writer.__init__
+
+    def announce(self: Any, name: Any) -> None:
+        sys.audit("open", name, "w", os.O_WRONLY)
+        plain(self, name)
+
+    return replaced(writer, "__init__", announce)
+
 
 # The graph
 
@@ -191,7 +206,10 @@ def operator_of(source: Any) -> Operator | None:
     """The parts of a `custom_op`, or of the operator that torch generated a `Function` for."""
     if isinstance(source, custom_op_class()):
         made: Any = source
-        return Operator(made._name, made._opoverload, made._init_fn, made._backward_fn)
+        function = made._init_fn
+        if getattr(function, "__module__", "") == "torch._library.triton":  # `triton_op` wraps the user's function.
+            function = closed_over(function)["fn"]
+        return Operator(made._name, made._opoverload, function, made._backward_fn)
     if not source.__name__.startswith("GeneratedBackwardFor_"):
         return None
     held = closed_over(source.backward)
@@ -278,6 +296,14 @@ def wrapped_module_branches(value: Any) -> Branches | None:
     return None
 
 
+def unwrapped(module: Any) -> Any:
+    """The model inside the wrappers that compile it or spread it over devices."""
+    if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+        return unwrapped(module.module)
+    is_compiled = dynamo_is_loaded() and isinstance(module, torch._dynamo.OptimizedModule)
+    return unwrapped(module._orig_mod) if is_compiled else module
+
+
 def _scripted_branches(module: Any) -> Branches:
     """A scripted module keeps its members in a C++ object, whose shallow copy shares the compiled methods."""
     members = {name: member for table in member_tables(module) for name, member in table.items()}
@@ -318,6 +344,23 @@ def dynamo_is_loaded() -> bool:
     return "torch._dynamo" in sys.modules
 
 
+def is_traced(tensor: Tensor) -> bool:
+    """Whether the tensor is one of those on which a compiler or an export runs a function."""
+    return type(tensor).__module__.startswith("torch._subclasses")
+
+
+def is_compiled_graph(function: type) -> bool:
+    """Whether the `Function` runs a graph that was compiled, or a rule that Dynamo has traced."""
+    return function.__name__ in ("CompiledFunction", "ApplyTemplate") and function.__module__.startswith("torch._")
+
+
+def running_compiled_call() -> tuple[Callable[..., Any], Sequence[Any], dict[str, Any]] | None:
+    """The function and arguments of the outermost call through `torch.compile`, which only its frame holds."""
+    wrappers = [frame for frame in frames() if frame.f_code.co_qualname.startswith("_TorchDynamoContext.__call__.")]
+    held = wrappers[-1].f_locals if wrappers else None
+    return held and (held["fn"], held["args"], held["kwargs"])  # type: ignore[return-value]
+
+
 def frame_hook_setter() -> Callable[[Any], Any]:
     """The function that sets Dynamo's hook on new frames, and returns the one before. It has no frame of its own."""
     return torch._C._dynamo.eval_frame.set_eval_frame
@@ -350,12 +393,12 @@ def lifted_limits(*, of_each_function: bool) -> AbstractContextManager[object]:
 @contextmanager
 def forgetting_compiled_code() -> Iterator[None]:
     """At the end, empty Dynamo's cache of each code object that it met inside the context."""
-    frames: Any = torch._dynamo.convert_frame
-    earlier, frames.input_codes = frames.input_codes, frames.Tracker()
+    converter: Any = torch._dynamo.convert_frame
+    earlier, converter.input_codes = converter.input_codes, converter.Tracker()
     try:
         yield
     finally:
-        met, frames.input_codes = frames.input_codes, earlier
+        met, converter.input_codes = converter.input_codes, earlier
         for code in filter(None, [reference() for reference in met.seen]):
             torch._dynamo.eval_frame.remove_from_cache(code)
 

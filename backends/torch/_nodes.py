@@ -8,7 +8,14 @@ from typing import Any
 from torch import Tensor
 from torch.utils.checkpoint import CheckpointFunction
 
-from ._internals import LEAF_NODE, ONCE_DIFFERENTIABLE_NODE, OPTIMISED_SCRIPT_NODE, function_of, in_dual_level, node_number
+from ._internals import (
+    LEAF_NODE,
+    ONCE_DIFFERENTIABLE_NODE,
+    OPTIMISED_SCRIPT_NODE,
+    function_of,
+    in_dual_level,
+    node_number,
+)
 
 
 def nodes(results: Iterable[Tensor | None], since: int = 0) -> Iterator[Any]:

@@ -1,19 +1,21 @@
-"""Records the calls of `autograd.Function`s, custom operators and, for blame, built-ins."""
+"""Records the calls of `autograd.Function`s, custom operators, models and, for blame, built-ins."""
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import torch
 from torch.autograd import Function
+from torch.nn import Module
 from torch.overrides import TorchFunctionMode, resolve_name
 
 from ruletest._proofs import Proof
-from ruletest._watching import Log, Recorder, Rule, caller, replaced
+from ruletest._watching import Log, Recorder, Role, Rule, applying, caller, replaced
 
 from ._copies import copy_call
 from ._intercept import Application, Forward, intercepting
@@ -22,22 +24,28 @@ from ._internals import (
     custom_op_class,
     dynamo_is_loaded,
     frame_hook_setter,
+    is_compiled_graph,
+    is_traced,
     mapped_function,
     never_compiled,
     operator_arguments,
     operator_of,
-    tree_map,
+    running_compiled_call,
+    unwrapped,
 )
 
 Tensor = torch.Tensor
 Callee = Callable[..., Any]
+Parts = tuple[Callee, Sequence[Any], dict[str, Any]]
+Keep = Callable[[], None]  # It is called once the call has returned.
+# All watches share this, since a compiled module keeps the `__call__` of the watch that it was compiled under.
+_IN_MODEL = threading.local()
 
 
 @contextmanager
 def watch(recorder: Recorder, built_ins: Recorder | None) -> Iterator[None]:
     logs: WeakKeyDictionary[Any, Log | None] = WeakKeyDictionary()
-    operators, set_frame_hook = custom_op_class(), frame_hook_setter()
-    inner_call: Callee = operators.__call__
+    operators, modules = custom_op_class(), _Modules(recorder)
 
     def log_of(source: Any) -> Log | None:
         if source not in logs:
@@ -48,42 +56,104 @@ def watch(recorder: Recorder, built_ins: Recorder | None) -> Iterator[None]:
         return logs[source]
 
     def apply(call: Application, forward: Forward) -> Any:
-        log = log_of(call.function)
-        keep = log and _offer(log, call.function, call.args, call.kwargs, call.grad_enabled, _parts)
+        if is_compiled_graph(call.function):
+            keep = _offer_compiled(recorder)
+        else:
+            log = log_of(call.function)
+            keep = _offer(log, call.function, call.args, call.kwargs, call.grad_enabled, _parts)
         result = forward(call)
         if keep:
             keep()
         return result
 
-    def call(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def offer_operator(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Keep | None:
         """An operator reaches `apply` only if it is differentiated."""
-        # Where `torch.compile` has fallen back to Python, it would compile the recording.
-        hook, keep = set_frame_hook(None), None
-        try:
-            if not (torch.is_grad_enabled() and _any_requires_grad((*args, *kwargs.values()))):
-                log = log_of(operator)
-                keep = log and _offer(log, operator, args, kwargs, False, _parts)
-        finally:
-            set_frame_hook(hook)
-        result = inner_call(operator, *args, **kwargs)
-        if keep:
-            hook = set_frame_hook(None)
-            try:
-                keep()
-            finally:
-                set_frame_hook(hook)
-        return result
+        if torch.is_grad_enabled() and _any_requires_grad((*args, *kwargs.values())):
+            return None
+        log = log_of(operator)
+        return _offer(log, operator, args, kwargs, False, _parts)
 
     with ExitStack() as stack:
         stack.enter_context(intercepting(apply))
-        stack.enter_context(never_compiled(call))
-        stack.enter_context(replaced(operators, "__call__", call))
+        stack.enter_context(_offering_calls(operators, offer_operator))
+        if recorder.models:
+            stack.enter_context(_offering_calls(Module, modules.offer, outermost=True))
         if built_ins:
             stack.enter_context(_BuiltIns(built_ins))
         yield
     PROOF.require()  # This comes last, since a watch may begin while torch is still being imported.
     if dynamo_is_loaded():  # The first call of any `custom_op` imports Dynamo, which takes seconds.
         CUSTOM_OP_PROOF.require()
+
+
+@contextmanager
+def _offering_calls(cls: type, offer: Callable[..., Keep | None], outermost: bool = False) -> Iterator[None]:
+    """Offers each call of an instance of the class. Dynamo traces straight through, to the graph that it would have."""
+    inner: Callee = cls.__call__
+    thread, set_frame_hook = _IN_MODEL if outermost else threading.local(), frame_hook_setter()
+
+    def call(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling() or getattr(thread, "is_inside", False):
+            return inner(instance, *args, **kwargs)
+        hook = set_frame_hook(None)  # Where `torch.compile` has fallen back to Python, it would compile the recording.
+        try:
+            keep, thread.is_inside = offer(instance, args, kwargs), outermost
+            set_frame_hook(hook)
+            result = inner(instance, *args, **kwargs)
+            set_frame_hook(None)
+            if keep:
+                keep()
+            return result
+        finally:
+            thread.is_inside = False
+            set_frame_hook(hook)
+
+    with never_compiled(call), replaced(cls, "__call__", call):
+        yield
+
+
+class _Modules:
+    """Offers the outermost modules that have something to train."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._known: set[int] = set()
+        self._parts: WeakValueDictionary[int, Module] = WeakValueDictionary()
+
+    def offer(self, module: Module, args: Sequence[Any], kwargs: dict[str, Any]) -> Keep | None:
+        # A part of a model is called alone when a checkpoint computes it again.
+        if not torch.is_grad_enabled() or id(module) in self._parts:
+            return None
+        with self._recorder.shielded("torch", torch.__version__):
+            model = unwrapped(module)
+            if not any(weight.requires_grad for weight in model.parameters()):
+                return None
+            if id(model) not in self._known:
+                self._known.add(id(model))
+                self._parts.update({id(part): part for part in model.modules() if part is not model})
+            cls = type(model)
+            rule = Rule(f"{cls.__module__}.{cls.__qualname__}", "torch", cls.__module__, cls, role=Role.MODEL)
+            log = self._recorder.log(rule)
+            return _offer(log, id(model), (model, *args), kwargs, True, _model_parts)
+        return None
+
+
+def _model_parts(_: object, args: Sequence[Any], kwargs: dict[str, Any]) -> Parts:
+    return applying(args[0].forward), args, kwargs
+
+
+def _offer_compiled(recorder: Recorder) -> Keep | None:
+    """A compiled graph has the rules melted into it. So the call that led to it is kept, to be made again eagerly."""
+    with recorder.shielded("torch", torch.__version__):
+        if recorder.on_device or not (found := running_compiled_call()):
+            return None
+        fn, args, kwargs = found
+        own = getattr(fn, "__self__", fn)
+        name = own if hasattr(own, "__qualname__") else type(own)
+        rule = Rule(f"{name.__module__}.{name.__qualname__}", "torch", name.__module__, name, role=Role.COMPILED)
+        log = recorder.log(rule)
+        return _offer(log, id(own), args, kwargs, True, lambda *_: (fn, args, kwargs))
+    return None
 
 
 def _any_requires_grad(values: Iterable[Any]) -> bool:
@@ -94,31 +164,44 @@ def _any_requires_grad(values: Iterable[Any]) -> bool:
     )
 
 
-Parts = tuple[Callee, Sequence[Any], dict[str, Any]]
-
-
 def _offer(
-    log: Log, source: Any, args: Sequence[Any], kwargs: dict[str, Any], grad_enabled: bool, parts: Callable[..., Parts]
-) -> Callable[[], None] | None:
+    log: Log | None,
+    source: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    grad_enabled: bool,
+    parts: Callable[..., Parts],
+) -> Keep | None:
     """Copy the call if it is due. The result files the copy."""
-    differentiated = False
-    key: list[Hashable] = [source]
+    if log is None:
+        return None
+    differentiated, entries = log.rule.role is not Role.RULE, 0
+    key: list[Hashable] = [source, log.settings()]
     try:
         for x in (*args, *kwargs.values()) if kwargs else args:
-            if isinstance(x, Tensor):
-                moves = grad_enabled and x.requires_grad
-                differentiated = differentiated or moves
-                key += x.shape, x.dtype, moves
-            else:
+            if not isinstance(x, Tensor):
                 key.append(log.option(x))
-        if not log.due(kind := tuple(key), differentiated):
+            elif type(x) is not Tensor and is_traced(x):
+                return None
+            else:
+                moves = grad_enabled and x.requires_grad
+                differentiated, entries = differentiated or moves, entries + x.numel()
+                key += x.shape, x.dtype, moves
+        if not log.due(kind := tuple(key), differentiated, entries):
             return None
     except (RuntimeError, TypeError):  # A nested tensor has no shape, and a symbolic size no hash.
-        log.called, log.left_out["an argument has no fixed shape"] = True, None
-        return None
-    with torch.set_grad_enabled(grad_enabled):
-        copy = log.copy(lambda admit: copy_call(source, *parts(source, args, kwargs), admit, log.recorder.on_device))
-    return partial(log.keep, kind, differentiated, copy)
+        return partial(log.leave_out, "an argument has no fixed shape", differentiated)
+    with torch.set_grad_enabled(grad_enabled), log.shielded(differentiated):
+        return partial(log.keep, kind, differentiated, entries, copy_call(log, source, *parts(source, args, kwargs)))
+    return None
+
+
+def live_rules() -> Iterator[Rule]:
+    """torch makes a `Function` for each operator too. What has no derivative is no rule."""
+    pending: list[Any] = [Function]
+    while pending:
+        pending += (classes := pending.pop().__subclasses__())
+        yield from (rule for rule in map(rule_of, classes) if rule and rule.derivative)
 
 
 def rule_of(source: Any) -> Rule | None:
@@ -150,10 +233,12 @@ def _parts(source: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Parts:
             return operator.call, args, kwargs
         # The wrapper has the signature of the user's function, which names the arguments.
         return wraps(operator.function, updated=())(lambda *a, **k: operator.call(*a, **k)), args, kwargs
-    if mapped := mapped_function(source):  # The first lane stands for all.
+    if mapped := mapped_function(source):
         function, axes = mapped
-        lane = tree_map(lambda x, axis: x if axis is None else x.select(axis, 0), tuple(args), axes)
-        return _parts(function, lane, kwargs)
+        lane, args, kwargs = _parts(function, args, kwargs)
+        every = wraps(lane, updated=())(lambda *a, **k: torch.vmap(lane, axes, randomness="different")(*a, **k))
+        every.__self__ = getattr(lane, "__self__", None)  # type: ignore[attr-defined]  # It names the arguments.
+        return every, args, kwargs
     return source.apply, args, kwargs
 
 
@@ -169,7 +254,7 @@ class _BuiltIns(TorchFunctionMode):
         name = resolve_name(func) if torch.is_grad_enabled() and _any_requires_grad((*args, *kwargs.values())) else None
         if name and not name.endswith("__get__"):
             log = self._recorder.log(Rule(name, "torch", "torch", caller=caller("torch")))
-            keep = log and _offer(log, func, args, kwargs, True, lambda *parts: parts)
+            keep = _offer(log, func, args, kwargs, True, lambda *parts: parts)
         result = func(*args, **kwargs)
         # What returns no graph, as `detach` and `item` do, has no derivative to get wrong.
         if keep and _any_requires_grad([result]):

@@ -23,7 +23,7 @@ from . import checking
 from .declarations import Declarations
 from .definitions import definitions, sources
 from .judging import BUDGET, Request
-from .rows import notices, outcome, require_sound
+from .rows import by_rule, notices, outcome, require_sound
 from .watch import covers, watching
 
 
@@ -82,7 +82,7 @@ def audit(
         level, seed, order, accuracy, strict: as for `examine`.
         budget: the seconds that one rule's checks may take.
         calls: the most distinct calls to record of one rule.
-        mebibytes: the most memory for the copies of all calls. One call may take an eighth of it.
+        mebibytes: the most memory for the copies of all calls. A call that takes over an eighth of it is cut down.
 
     Raises:
         UsageError: for a mistake in the options or the declarations. Never for a bad rule: read the `reports`.
@@ -103,9 +103,8 @@ def audit(
     found, recorder = Audit(declarations), Recorder(partial(covers, packages), calls, mebibytes * MEBIBYTE)
 
     def check() -> None:
-        rows = checking.rows(recorder, definitions(modules)[0], request)
-        named = ([reworded(result, partial(by_package, top=top)) for result in row] for row in rows)
-        found._rows = sorted(named, key=lambda row: row[0].spec)
+        rows = checking.rows(recorder, definitions(modules)[0], request, standby=False)
+        found._rows = by_rule(reworded(result, partial(by_package, top=top)) for row in rows for result in row)
         results = tuple(result for row in found._rows for result in row)
         for observer in OBSERVERS:
             observer(results)

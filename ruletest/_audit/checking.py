@@ -1,26 +1,132 @@
-"""Checks the rules that were called, and gives those that nothing called a row too."""
+"""Checks the rules that were called, one after another, and gives those that nothing called a row too."""
 
 from __future__ import annotations
 
+import math
+import operator
+import os
+import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 
+from .. import _registry
+from .._errors import quote
+from .._evaluator.runtime import GRACE
+from .._examine.recorded import copies
 from .._record.model import NEVER_CALLED
 from .._results import Result, Status
-from .._watching import Recorder
+from .._watching import Log, Recorder, Role
 from .definitions import Definition
-from .judging import Request, judge, skipped
+from .files import Backups, sparing_files
+from .isolation import Died, Step, forked, with_standby
+from .judging import Request, judge, not_checked, skipped
 from .rows import NOT_CHECKED
+from .visiting import reached, repeating, sparing_state
+
+PATIENCE = 4 * GRACE  # So long after its budget, no alarm has been able to interrupt a rule, and its process is ended.
+# An object of these packages stands for another thread or process, which a forked copy would miss or disturb.
+CONCURRENT = ("asyncio", "concurrent", "multiprocessing", "queue", "socket")
+
+Key = tuple[str, str, Role]  # These are a rule's name, its backend and its role.
 
 
-def rows(recorder: Recorder, defined: list[Definition], request: Request) -> Iterator[list[Result]]:
-    """The results of one rule after another."""
-    called = {(log.rule.name, log.rule.backend): log for log in recorder.logs.values() if log.called}
-    uncalled = {(each.name, each.backend): each for each in defined if (each.name, each.backend) not in called}
+@dataclass(frozen=True)
+class Turn:
+    """The start of one rule's checks."""
+
+    key: Key
+    queued: dict[Key, list[Result]]  # These rules are now waiting, each with its row should it never get a turn.
+
+
+def rows(recorder: Recorder, defined: list[Definition], request: Request, standby: bool) -> Iterator[list[Result]]:
+    """The results of one rule after another. With `standby`, a forked copy may end the run in this process's place."""
     for backend, fault in recorder.faults.items():
         reason = f"{fault}. So the audit may have missed any call."
         yield [Result(f"every rule on {backend}", backend, "rule", "primal", Status.ERROR, reason=reason)]
+    uncalled = {(each.name, each.backend): each for each in defined}
+    for row in _called(recorder, request, standby):
+        uncalled.pop((row[0].spec, row[0].backend), None)
+        yield row
     for each in uncalled.values():
         why = f"{NOT_CHECKED} {each.backend} could not be watched." if each.backend in recorder.faults else NEVER_CALLED
-        yield [skipped(each.name, each.backend, f"{why} Defined at {each.place}.")]
-    for key in sorted(called):
-        yield judge(called[key], request)
+        yield [skipped(each.name, each.backend, f"{why} Defined at {each.place}." if each.place else why)]
+
+
+def _called(recorder: Recorder, request: Request, standby: bool) -> Iterator[list[Result]]:
+    """A forked copy that dies costs the rule whose turn it was, and another copy takes up the rest."""
+    objects = [value for log in recorder.logs.values() for value in reached(log)]
+    forks, done = _can_fork(objects), set[Key]()
+    isolated = forked if forks else with_standby if standby and hasattr(os, "fork") else operator.call
+    # What a forked copy changes is lost with it, so there large arrays need no copies of their own.
+    room = recorder.most_bytes if forks else math.inf
+    with sparing_files(objects) as backups:
+        while True:
+            waiting: dict[Key, list[Result]] = {}
+            turn = None
+            try:
+                for step in isolated(partial(_steps, recorder, request, backups, done, room)):
+                    if isinstance(step.found, Turn):
+                        turn = step.found.key
+                        waiting |= step.found.queued
+                    elif turn and waiting.pop(turn) and step.found:
+                        done.add(turn)
+                        yield step.found
+                return
+            except Died as death:
+                if turn and waiting.pop(turn, None):
+                    done.add(turn)
+                    reason = f"Its checks crashed or hung: {death}."
+                    yield [Result(*turn[:2], "rule", "primal", Status.ERROR, reason=reason)]
+                    if forks:
+                        continue
+                elif not waiting:
+                    yield [Result("every rule", "", "rule", "primal", Status.ERROR, reason=f"The audit died: {death}.")]
+                yield from waiting.values()
+                return
+
+
+def _can_fork(objects: list[object]) -> bool:
+    """On macOS the system's own libraries crash in a forked copy."""
+    if sys.platform != "linux" or any(str(type(value).__module__).startswith(CONCURRENT) for value in objects):
+        return False
+    return all(backend.can_fork() for backend in _registry.imported()[1:])
+
+
+def _steps(recorder: Recorder, request: Request, backups: Backups, done: set[Key], room: float) -> Iterator[Step]:
+    """A turn and a row for each log that is not done. Compiled functions come first, since they add to the logs."""
+    for roles in ([Role.COMPILED], [Role.RULE, Role.MODEL]):
+        logs = {(log.rule.name, log.rule.backend, log.rule.role): log for log in recorder.logs.values()}
+        logs = {key: log for key, log in logs.items() if key not in done and _has_turn(log, roles)}
+        queued = {key: [not_checked(log, request, "the process died before its turn")] for key, log in logs.items()}
+        for key in sorted((key for key in logs if key[2] in roles), key=lambda key: key[:2]):
+            log, check = logs[key], _unfolded if key[2] is Role.COMPILED else judge
+            yield Step(Turn(key, queued), request.budget_of(log.rule) + PATIENCE)
+            with backups.saving(), sparing_state(log, room):
+                row = check(log, request)
+            yield Step(row)
+            queued = {}
+
+
+def _has_turn(log: Log, roles: list[Role]) -> bool:
+    recorder = log.recorder
+    if log.rule.role is Role.COMPILED:
+        rules = _registry.load(log.rule.backend).rules()
+        return Role.COMPILED in roles and (recorder.models or any(map(recorder.covers, rules)))
+    return log.differentiated if log.rule.role is Role.MODEL else log.called
+
+
+def _unfolded(log: Log, request: Request) -> list[Result]:
+    """Call a compiled function without its compiler, to record the rules inside. It has a row only if that fails."""
+    recorder, faults, calls, has_run = log.recorder, dict(log.left_out), list(copies(log)), False
+    for copy, _ in calls:
+        try:
+            recorder.test = copy.test
+            with repeating(copy, request.budget / len(calls)) as call, _registry.load(log.rule.backend).watch(recorder):
+                call.fn(*call.args, **call.kwargs)
+            has_run = True
+        except Exception as error:
+            faults[f"repeating it eagerly raises {quote(error)}"] = None
+    if has_run:
+        return []
+    return [not_checked(log, request, f"it is compiled, and so hides the rules in it, and {'; '.join(faults)}")]

@@ -1,4 +1,7 @@
-"""Finds the rules that a package defines by reading its source, since importing a module may do anything."""
+"""Finds the rules that a package defines.
+
+The engines know those that exist. The others are found by reading the source, since importing a module may do anything.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +14,15 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
+from .. import _registry
 from .._errors import UsageError
 
 # These make a rule of a function, on this engine.
 MAKERS = {
-    **dict.fromkeys(("custom_jvp", "custom_vjp", "filter_custom_jvp", "filter_custom_vjp"), "jax"),
+    **dict.fromkeys(("custom_jvp", "custom_vjp", "custom_gradient", "filter_custom_jvp", "filter_custom_vjp"), "jax"),
     **dict.fromkeys(("custom_op", "triton_op"), "torch"),
 }
+LIBRARIES = ("jax.", "equinox.", "flax.", "torch.")
 FUNCTION_BASES = ("Function", "InplaceFunction", "NestedIOFunction")  # These are torch.autograd's.
 
 
@@ -56,7 +61,16 @@ def sources(package: str) -> dict[str, Path]:
 
 def definitions(modules: dict[str, Path]) -> tuple[list[Definition], list[Path]]:
     """The rules, and the files that could not be read."""
-    found, unread = [], []
+    live = [rule for backend in _registry.imported() for rule in backend.rules() if rule.module in modules]
+    written, unread = _written(modules)
+    # A rule inside a function exists only while something holds it, even if its module was imported.
+    absent = [each for each in written if each.module not in sys.modules or "<locals>" in each.name]
+    return [*absent, *(Definition(rule.name, rule.backend, rule.module, rule.place()) for rule in live)], unread
+
+
+def _written(modules: dict[str, Path]) -> tuple[list[Definition], list[Path]]:
+    found, unread, registered = [], [], dict[str, Definition | None]()
+    operators: dict[Definition, set[str]] = {}
     classes: list[tuple[Definition, list[str]]] = []
     # The base of a class in a subpackage may lie anywhere in the package above it.
     tops = sorted({name.partition(".")[0] for name in modules} - modules.keys())
@@ -71,6 +85,12 @@ def definitions(modules: dict[str, Path]) -> tuple[list[Definition], list[Path]]
         reader = _Reader(module, file, tree)
         found += reader.rules
         classes += reader.classes
+        operators |= reader.operators
+        registered |= reader.registered
+    # An operator is a rule once it has a derivative, which may be registered under the operator's own name.
+    found += (operator for operator, names in operators.items() if names & registered.keys())
+    known = {name for names in operators.values() for name in names}
+    found += (each for name, each in registered.items() if each and name not in known)
     return [each for each in (*found, *_functions(classes)) if each.module in modules], unread
 
 
@@ -83,7 +103,8 @@ def _functions(classes: list[tuple[Definition, list[str]]]) -> Iterator[Definiti
         return last in FUNCTION_BASES if top == "torch" else last in own and top == module.partition(".")[0]
 
     while fresh := [pair for pair in classes if any(is_function(base, pair[0].name) for base in pair[1])]:
-        classes = [pair for pair in classes if pair not in fresh]
+        taken = {definition for definition, _ in fresh}
+        classes = [pair for pair in classes if pair[0] not in taken]
         own |= {definition.name.rpartition(".")[2] for definition, _ in fresh}
         yield from (definition for definition, _ in fresh)
 
@@ -94,6 +115,8 @@ class _Reader:
         self._imported = dict(_imports(tree, module))
         self.rules: list[Definition] = []
         self.classes: list[tuple[Definition, list[str]]] = []  # Each has the dotted names of its bases.
+        self.operators: dict[Definition, set[str]] = {}  # Each has the names of its variable and of its operator.
+        self.registered: dict[str, Definition | None] = {}  # A derivative is registered for each of these names.
         self._read(tree, "")
 
     def _read(self, parent: ast.AST, scope: str) -> None:
@@ -105,21 +128,34 @@ class _Reader:
                     self.classes.append((self._at(node, scope + name, "torch"), list(map(self._dotted, bases))))
                     self._read(node, f"{scope}{name}.")
                 case ast.FunctionDef(name) | ast.AsyncFunctionDef(name):
-                    for backend in filter(None, map(self._maker, node.decorator_list)):
-                        self.rules.append(self._at(node, scope + name, backend))
+                    for maker in filter(self._maker, node.decorator_list):
+                        self._add(node, scope + name, maker, name)
                     self._read(node, f"{scope}{name}.<locals>.")
                 case ast.Assign([ast.Name(target)], ast.Call() as call) if made := self._made(call):
                     backend, function = made
                     # Only a global of JAX's is known by the variable. Other rules are known by their function.
                     if not scope and backend == "jax":
-                        self.rules.append(self._at(node, target, backend))
+                        self._add(node, target, call, target)
                     elif isinstance(function, ast.Name) and (not scope or function.id in functions):
-                        self.rules.append(self._at(node, scope + function.id, backend))
-                case ast.Call(function, [ast.Constant(str(name)), *_]):
-                    if self._dotted(function) == "torch.library.register_autograd":
-                        self.rules.append(Definition(name, "torch", self._module, f"{self._file}:{node.lineno}"))
+                        self._add(node, scope + function.id, call, target)
+                case ast.Call(function, [first, *_]) if self._dotted(function).endswith(".register_autograd"):
+                    self._register(node, first if self._dotted(function).startswith("torch.library.") else function)
                 case ast.stmt() | ast.ExceptHandler() | ast.match_case():
                     pending += ast.iter_child_nodes(node)
+
+    def _add(self, node: ast.stmt, name: str, maker: ast.expr, variable: str) -> None:
+        if self._maker(maker) == "jax":
+            self.rules.append(self._at(node, name, "jax"))
+        else:
+            texts = [part.value for part in ast.walk(maker) if isinstance(part, ast.Constant)]
+            self.operators[self._at(node, name, "torch")] = {variable, *map(str, texts)}
+
+    def _register(self, node: ast.Call, operator: ast.expr) -> None:
+        match operator:
+            case ast.Constant(str(name)):
+                self.registered[name] = Definition(name, "torch", self._module, f"{self._file}:{node.lineno}")
+            case ast.Name(name) | ast.Attribute(ast.Name(name), "register_autograd"):
+                self.registered[name] = None
 
     def _at(self, node: ast.stmt, name: str, backend: str) -> Definition:
         return Definition(f"{self._module}.{name}", backend, self._module, f"{self._file}:{node.lineno}")
@@ -140,7 +176,7 @@ class _Reader:
             is_partial = self._dotted(node.func) == "functools.partial" and node.args
             return self._maker(node.args[0] if is_partial else node.func)
         dotted = self._dotted(node)
-        return MAKERS.get(dotted.rpartition(".")[2]) if dotted.startswith(("jax.", "equinox.", "torch.")) else None
+        return MAKERS.get(dotted.rpartition(".")[2]) if dotted.startswith(LIBRARIES) else None
 
     def _made(self, call: ast.Call) -> tuple[str, ast.expr] | None:
         """The engine and the function, if the call makes a rule."""

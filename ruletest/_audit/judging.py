@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
+import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from .._errors import UsageError, quote
-from .._evaluator import Options
+from .._evaluator import MODES, Case, Options
 from .._examine.calls import examined
 from .._examine.options import budget, paths
-from .._examine.recorded import case_of, copies
+from .._examine.recorded import case_of, copies, with_frozen_arguments
+from .._guard import OutOfTime
 from .._record.model import DEFINED_AT
-from .._results import Level, Result, Status
-from .._watching import Copy, Log, Unrecordable
+from .._record.wording import listed
+from .._results import EVERY_ARGUMENT, Level, Result, Status, Verdict
+from .._watching import MEBIBYTE, Call, Copy, Log, Role, Rule, Unrecordable
 from .declarations import require_arguments
 from .looks import with_looks
-from .rows import MISTAKE, NOT_CHECKED, settled
+from .rows import MISTAKE, NOT_CHECKED
+from .visiting import repeating
 
 BUDGET = 60.0  # Unless the user says otherwise, one rule may take so many seconds for all its calls.
+FIRST_SHARE = 3 / 4
+LARGE = MEBIBYTE  # Once a smaller call has had every check, one with more bytes gets only those of `quick`.
+OVERDUE = "repeating the call takes longer than the budget"
+# What training reads of a model is its first derivative in reverse mode. The rules inside have rows of their own.
+OF_A_MODEL = {"level": Level.QUICK, "order": 1, "skip": "forward"}
 Keywords = Mapping[str, Any]  # These are options of `check`.
 
 
@@ -34,10 +44,17 @@ class Request:
     declared: Callable[[str], Keywords] = lambda name: {}  # It gives the options that are declared for a rule.
     replay: Callable[[str], str] = lambda test: ""  # It gives the command that audits a test's calls again.
 
-    def keywords(self, name: str) -> dict[str, Any]:
-        """The options of `check` for the rule of that name. What is declared for it overrides the audit's own."""
-        common = {"level": self.level, "seed": self.seed, "strict": self.strict, "budget": self.budget}
-        return {**common, "accuracy": self.accuracy or None, "order": self.order, **self.declared(name)}
+    def keywords(self, rule: Rule) -> dict[str, Any]:
+        """The options of `check` for the rule. What is declared for it overrides the audit's own."""
+        common: dict[str, Any] = {"level": self.level, "seed": self.seed, "strict": self.strict, "budget": self.budget}
+        common |= {"accuracy": self.accuracy or None, "order": self.order}
+        return {**common, **(OF_A_MODEL if rule.role is Role.MODEL else {}), **self.declared(rule.name)}
+
+    def budget_of(self, rule: Rule) -> float:
+        try:
+            return budget(self.keywords(rule)["budget"]) or BUDGET
+        except UsageError:  # The rule's row will tell of it.
+            return self.budget
 
 
 def skipped(name: str, backend: str, reason: str) -> Result:
@@ -54,59 +71,99 @@ def judge(log: Log, request: Request) -> list[Result]:
 
 
 def _judged(log: Log, request: Request) -> list[Result]:
-    rule, left_out, keywords = log.rule, dict(log.left_out), request.keywords(log.rule.name)
+    rule, left_out, keywords = log.rule, dict(log.left_out), request.keywords(log.rule)
     deadline = time.monotonic() + (budget(keywords["budget"]) or BUDGET)
     results: list[Result] = []
+
+    def attempt(examine: Callable[[Log, Call, Keywords], list[Result]], copy: Copy, given: Keywords) -> None:
+        try:
+            with repeating(copy, given["budget"]) as call:
+                found = examine(log, call, given)
+        except (Unrecordable, MemoryError, OutOfTime) as error:
+            left_out[str(error) or ("the memory ran out" if isinstance(error, MemoryError) else OVERDUE)] = None
+        except UsageError:
+            raise
+        except Exception as error:  # One rule's trouble must not cost the others their results.
+            results.append(Result(rule.name, rule.backend, "rule", "primal", Status.ERROR, reason=quote(error)))
+        else:
+            notes = copy.note, copy.test and f"Called in {copy.test}."
+            results.extend(_traceable(result, notes, request.replay(copy.test)) for result in found)
+
     calls = list(copies(log))
     for copy, is_first in calls:
         if (left := deadline - time.monotonic()) <= 0:
             left_out[f"over the budget of {keywords['budget']:g} s for one rule"] = None
             break
-        share = left if copy is calls[-1][0] else left / 2  # One call that cannot be decided must not take it all.
-        try:
-            found = _examined(log, copy, {**(keywords if is_first else _briefly(keywords)), "budget": share})
-            called_in, replay = copy.test and f"Called in {copy.test}.", request.replay(copy.test)
-            results += (_traceable(result, called_in, replay) for result in found)
-        except Unrecordable as error:
-            left_out[str(error)] = None
-        except UsageError:
-            raise
-        except Exception as error:  # One rule's trouble must not cost the others their results.
-            results.append(Result(rule.name, rule.backend, "rule", "primal", Status.ERROR, reason=quote(error)))
-    place = f"{DEFINED_AT} {rule.place()}." if rule.place() else ""
+        is_thorough = is_first and (not results or copy.size <= LARGE)
+        # A call that cannot be decided leaves some time for the others. One that is the only hope may need most of it.
+        share = left if copy is calls[-1][0] else left / 2 if results else left * FIRST_SHARE
+        attempt(_examined, copy, {**(keywords if is_thorough else _briefly(keywords)), "budget": share})
+    is_sound = results and not any(result.status.failed for result in results)
+    if is_sound and rule.role is Role.RULE and "wrt" not in keywords and (left := deadline - time.monotonic()) > 0:
+        verified = {path for result in results for path in result.differentiated}
+        attempt(partial(_offered, verified), calls[0][0], {**_briefly(keywords), "budget": left})
     if not results:
-        why = "; ".join(left_out) or "no call returned, or none ran"
-        return [skipped(rule.name, rule.backend, f"{NOT_CHECKED} {why}. {place}".strip())]
-    results = [_traceable(result, place, result.replay or request.replay("")) for result in settled(_distinct(results))]
+        return [not_checked(log, request, "; ".join(left_out) or "no call returned, or none ran")]
+    results = [_traceable(r, [_defined_at(rule)], r.replay or request.replay("")) for r in _distinct(results)]
     return results + [skipped(rule.name, rule.backend, f"{NOT_CHECKED} {why}.") for why in left_out]
 
 
+def not_checked(log: Log, request: Request, why: str) -> Result:
+    """The row of a rule that has no other result. If the program differentiated the rule, this fails the run."""
+    result = skipped(log.rule.name, log.rule.backend, f"{NOT_CHECKED} {why}.")
+    if not log.differentiated:
+        return replace(result, reason=f"{result.reason} {_defined_at(log.rule)}".strip())
+    return _traceable(replace(result, unverified=(EVERY_ARGUMENT,)), [_defined_at(log.rule)], request.replay(""))
+
+
+def _defined_at(rule: Rule) -> str:
+    return f"{DEFINED_AT} {place}." if (place := rule.place()) else ""
+
+
 def _briefly(keywords: Keywords) -> Keywords:
-    """For a call that differs from one already checked in its values alone, which the first derivative shows."""
+    """For a call that differs from one already checked in its values or its size, which the first derivative shows."""
     return {**keywords, "level": Level.QUICK, "order": 1, "require": (), "explore": False}
 
 
-def _examined(log: Log, copy: Copy, keywords: Keywords) -> list[Result]:
+def _examined(log: Log, call: Call, keywords: Keywords) -> list[Result]:
     deadline = time.monotonic() + keywords["budget"]
-    with copy.open() as call:
-        case = case_of(log, call, Options(budget=keywords["budget"]))
-        require_arguments(keywords, case.names, case.kwargs)
-        mutates = (*case.mutates, *paths(keywords.get("mutates"), case.names, "mutates"))
-        given = {"backend": log.rule.backend, "wrt": case.wrt, **keywords, "mutates": mutates}
-        return with_looks(examined(replace(case, looks_inside=False), given), deadline)
+    return _results(case_of(log, call, Options(budget=keywords["budget"])), keywords, deadline)
 
 
-def _traceable(result: Result, note: str, replay: str) -> Result:
+def _offered(verified: set[str], log: Log, call: Call, keywords: Keywords) -> list[Result]:
+    """The failures of the gradients that the rule gives for arguments which this program did not differentiate."""
+    deadline = time.monotonic() + keywords["budget"]
+    if (case := with_frozen_arguments(log, call, Options(budget=keywords["budget"]), verified)) is None:
+        return []
+    frozen = listed(path for path in case.wrt or () if path not in verified)
+    wrong = (r for r in _results(case, keywords, deadline) if r.status is Status.FAIL and not r.raised)
+    declaration = f"wrt = {json.dumps(sorted(verified))}"
+    return [replace(r, condition=f"when {frozen} is differentiated too", declaration=declaration) for r in wrong]
+
+
+def _results(case: Case, keywords: Keywords, deadline: float) -> list[Result]:
+    require_arguments(keywords, case.names, case.kwargs)
+    mutates = (*case.mutates, *paths(keywords.get("mutates"), case.names, "mutates"))
+    found = examined(case, {"backend": case.backend.name, "wrt": case.wrt, **keywords, "mutates": mutates})
+    results = found.marked() if case.looks_inside else with_looks(found, deadline)
+    # A failure in another check may be accepted, and must not then hide that the derivative is unverified.
+    undecided = [r for r in results if r.check in MODES and r.status in (Status.INCONCLUSIVE, Status.SKIPPED)]
+    if found.verdict is Verdict.FAIL and undecided:
+        return [replace(r, unverified=found.unverified) if r is undecided[-1] else r for r in results]
+    return results
+
+
+def _traceable(result: Result, notes: Iterable[str], replay: str) -> Result:
     """Only what the user has to look into says where it comes from, and how to see it again."""
     is_trouble = result.status.failed or result.unverified
-    return replace(result, notes=(*result.notes, *filter(None, [note])), replay=replay) if is_trouble else result
+    return replace(result, notes=(*result.notes, *filter(None, notes)), replay=replay) if is_trouble else result
 
 
 def _distinct(results: list[Result]) -> list[Result]:
     """The first of the calls that had the same outcome stands for them all."""
     merged: dict[tuple[object, ...], Result] = {}
     for result in results:
-        failure = result.raised, result.looks, result.declaration
+        failure = result.raised, result.looks, result.declaration, result.condition
         outcome = result.check, result.mode, result.dtype, result.status, *failure
         key = (*outcome, result.differentiated, result.unverified, result.waivers, bool(result.warnings))
         if (first := merged.get(key)) is None:

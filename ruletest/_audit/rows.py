@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from .._errors import UsageError
 from .._record.model import AUDIT, NEVER_CALLED
-from .._results import Result, Status
+from .._results import EVERY_ARGUMENT, QUICK_CHECKS, Result, Status
 from .declarations import Declarations
 
 NOT_CHECKED = "Not checked:"  # This starts the reason for calls that were seen and left out.
@@ -25,9 +25,13 @@ def by_rule(results: Iterable[Result]) -> list[list[Result]]:
 
 
 def settled(row: list[Result]) -> list[Result]:
-    """A first derivative is unverified only if no call verified it, and a failure makes that beside the point."""
+    """A first derivative is unverified only if no call verified it, and a failure makes that beside the point.
+
+    A known failure does so only if it is one of the first derivative.
+    """
     verified = {path for result in row for path in result.differentiated}
-    failed = any(result.status.failed or result.status is Status.KNOWN for result in row)
+    verified |= {EVERY_ARGUMENT} if verified else set()
+    failed = any(r.status.failed or (r.status is Status.KNOWN and r.check in QUICK_CHECKS) for r in row)
     return [replace(r, unverified=tuple(p for p in r.unverified if p not in verified and not failed)) for r in row]
 
 
@@ -35,10 +39,10 @@ def outcome(row: list[Result]) -> str:
     statuses = {result.status for result in row}
     if any(status.failed for status in statuses):
         return "failed"
-    if Status.KNOWN in statuses:
-        return "known to fail"
     if any(result.unverified for result in row):
         return "unverified"
+    if Status.KNOWN in statuses:
+        return "known to fail"
     if Status.PASS in statuses:
         return "passed"
     return "never called" if row[0].reason.startswith(NEVER_CALLED) else "not checked"
@@ -65,5 +69,5 @@ def notices(rows: list[list[Result]], declarations: Declarations) -> Iterator[st
     yield from declarations.notices([row[0].spec for row in rows])
     for row in rows:
         for reason in (result.reason for result in row if result.reason.startswith(NOT_CHECKED)):
-            which = "its calls" if outcome(row) == "not checked" else "some calls"
+            which = "its calls" if all(r.reason.startswith(NOT_CHECKED) for r in row) else "some calls"
             yield f"{row[0].spec}: {which} were not checked:{reason.removeprefix(NOT_CHECKED)}"

@@ -1,4 +1,4 @@
-"""Run a Python script, and then check the custom rules that it called, at the arguments that it gave them.
+"""Run a Python script, and then check its model and its custom rules, at the arguments that it gave them.
 
 Ctrl-C stops the script, and what it has called so far is checked. The reports go to ruletest-report/ unless --out names
 another folder.
@@ -7,27 +7,32 @@ another folder.
 from __future__ import annotations
 
 import sys
-import traceback
 from argparse import REMAINDER, ArgumentParser, Namespace
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
+from typing import TYPE_CHECKING
 
 from .._errors import UsageError
 from .._places import from_top
-from .._runner.audit_options import ACCURACY, ORDER
+from .._runner import script
+from .._runner.audit_options import ACCURACY, MEBIBYTES, ORDER
 from .._runner.options import OPTIONS, seconds
-from ._console import Exit, judge, publish
+from ._console import Exit, complain, judge, publish
+
+if TYPE_CHECKING:
+    from .._runner.audited import ProjectAudit
 
 
 def configure(parser: ArgumentParser) -> None:
-    about = "audit this package's rules, called or not, and the script's own; repeatable (default: all that are called)"
+    about = "audit this package's rules and the script's own; repeatable (default: the model and every called rule)"
     parser.add_argument("--package", action="append", default=[], metavar="NAME", help=about)
     own = {"seed": "the seed of the random directions (default: 0)", "strict": "make every warning a failure"}
     for name in ("level", "seed", "out", "strict", "no-known"):
         parser.add_argument(f"--{name}", **OPTIONS[name]).help = own.get(name, OPTIONS[name]["help"])
     parser.add_argument("--accuracy", **ACCURACY)
     parser.add_argument("--order", **ORDER)
+    parser.add_argument("--mebibytes", **MEBIBYTES)
     limit = "the seconds that one rule's checks may take; 0 for no limit (default: 60)"
     parser.add_argument("--timeout", type=seconds, metavar="SECONDS", help=limit)
     parser.add_argument("script", metavar="SCRIPT", help="a Python file")
@@ -36,64 +41,61 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from .._audit.rows import by_rule, notices
     from .._audit.watch import watching
-    from .._runner import output, project, settings, timing
+    from .._runner import output, project, settings
     from .._runner.audited import ProjectAudit, package_names
-    from .._runner.collector import environment
 
-    script = Path(arguments.script).absolute()
-    if not script.is_file():
+    file = Path(arguments.script).absolute()
+    if not file.is_file():
         raise UsageError(f"There is no script {arguments.script}. Name a Python file.")
     chosen = settings.find(Path.cwd()).under(arguments, "", Path.cwd())
-    sys.argv, sys.path[0] = [arguments.script, *arguments.rest], str(script.resolve().parent)
-    packages = package_names(arguments.package)
+    sys.argv, sys.path[0] = [arguments.script, *arguments.rest], str(file.resolve().parent)
+    options = package_names(arguments.package), arguments.accuracy, arguments.order, arguments.mebibytes
     again = from_top(["ruletest", *arguments.words], project.top(chosen.root))
-    audit = ProjectAudit(chosen, packages, arguments.accuracy, arguments.order, lambda test: again, script)
+    audit = ProjectAudit(chosen, *options, lambda test: again, file)
     audit.modules()
     output.set_aside(out := chosen.out or Path(settings.DEFAULT_OUT).resolve())
+    watch, streams = ExitStack(), (sys.stdout, sys.stderr)
 
-    with watching(audit.recorder):
-        stop = _run(script)
-    mistake = None
+    def finish(ending: str) -> int:
+        """This may be called from the midst of the script, to which no exception must go."""
+        watch.close()
+        with redirect_stdout(streams[0]), redirect_stderr(streams[1]):  # The script may have put anything there.
+            try:
+                return _report(audit, out, ending)
+            except UsageError as error:
+                complain(str(error))
+                return Exit.USAGE
+
+    with watch:
+        watch.enter_context(watching(audit.recorder))
+        return script.run(file, finish)
+
+
+def _report(audit: ProjectAudit, out: Path, ending: str) -> int:
+    # The script had to run before these import anything that it may configure.
+    from .._audit.rows import by_rule, notices
+    from .._record import Record
+    from .._runner import project, timing
+    from .._runner.collector import environment
+
+    chosen, mistake = audit.settings, None
     try:
-        audit.check()
+        audit.check(standby=True)
     except UsageError as error:  # The other rules' results are reported first.
         mistake = error
-    except KeyboardInterrupt as interrupt:
-        stop = interrupt
-
-    from .._record import Record  # The script had to run before this imports anything that it may configure.
-
+    except KeyboardInterrupt:
+        ending = script.INTERRUPTED
     rows = by_rule(audit.results)
-    ending = [f"The run ended with {_ending(stop)}."] if stop else []
-    remarks = (*notices(rows, chosen.declarations), *audit.notices, *ending)
-    record = Record(environment(chosen, audit.versions), tuple(r for row in rows for r in row), bool(stop), remarks)
+    remarks = (
+        *notices(rows, chosen.declarations),
+        *audit.notices,
+        *([f"The run ended with {ending}."] if ending else []),
+    )
+    record = Record(environment(chosen, audit.versions), tuple(r for row in rows for r in row), bool(ending), remarks)
     record = replace(record, items=timing.audited(audit.times))
     publish(project.relative(record, chosen.root), out)
     if mistake:
         raise mistake
-    code = judge(replace(record, partial=False) if isinstance(stop, KeyboardInterrupt) else record)
-    return Exit.INTERRUPTED if isinstance(stop, KeyboardInterrupt) else code
-
-
-def _run(script: Path) -> BaseException | None:
-    """Run the file as Python would, and return what ended it early. It stays `__main__`, for its rules run again."""
-    module = sys.modules["__main__"] = ModuleType("__main__")
-    module.__file__ = str(script)
-    try:
-        exec(compile(script.read_bytes(), script, "exec", dont_inherit=True), vars(module))
-    except SystemExit as stop:
-        if isinstance(stop.code, str):
-            print(stop.code, file=sys.stderr)
-        return stop if stop.code else None
-    except KeyboardInterrupt as stop:
-        return stop
-    except Exception as error:
-        traceback.print_exception(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
-        return error
-    return None
-
-
-def _ending(stop: BaseException) -> str:
-    return f"exit code {stop.code}" if isinstance(stop, SystemExit) and type(stop.code) is int else type(stop).__name__
+    code = judge(replace(record, partial=False) if ending == script.INTERRUPTED else record)
+    return Exit.INTERRUPTED if ending == script.INTERRUPTED else code

@@ -1,7 +1,7 @@
 """The one driver, which alone turns what checks yield and what rules raise into statuses and a verdict."""
 
-from .driver import EVERY_ARGUMENT, Examination, examine_case, isolated
+from .driver import Examination, examine_case, isolated
 from .opening import open_target
 from .statuses import result_of
 
-__all__ = ["EVERY_ARGUMENT", "Examination", "examine_case", "isolated", "open_target", "result_of"]
+__all__ = ["Examination", "examine_case", "isolated", "open_target", "result_of"]

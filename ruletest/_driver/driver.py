@@ -16,15 +16,13 @@ from .._checks import Check, Experiment, Target, load
 from .._errors import InternalError, Untestable, UsageError
 from .._evaluator import MODES, Case, Runtime
 from .._guard import DeviceLost, OutOfTime, Raised, watching_device
-from .._results import Result, Status, Verdict, undecided_check
+from .._results import EVERY_ARGUMENT, Result, Status, Verdict, undecided_check
 from .opening import needs_float64, open_target
 from .statuses import of_exception, result_of, run_check
 from .waivers import with_waivers
 
 # An examination changes the process's warning filters and random state, so only one runs at a time.
 _LOCK = threading.RLock()
-
-EVERY_ARGUMENT = "the arguments"  # This stands for their paths where the function could not even be called.
 
 Progress = Callable[[str, int], None]  # It is told the running check and the count of calls so far.
 

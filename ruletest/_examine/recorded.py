@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from .. import _registry
@@ -13,16 +14,21 @@ from .._evaluator.flat import roots
 from .._graph import flatten_all
 from .._graph.algebra import dtype_of, is_inexact, shape_of
 from .._guard import OutOfTime, Raised
-from .._watching import Call, Copy, Log, Unrecordable
+from .._watching import Call, Copy, Log, Role, Unrecordable
 from .options import argument_names
 
 SHOWN = 4  # A call's label describes this many arguments.
+NOT_DIFFERENTIATED = "the program does not differentiate it"
 
 
 def copies(log: Log) -> Iterator[tuple[Copy, bool]]:
-    """The calls to check, each with whether it is the first of its kind. Small ones are quickest to decide."""
-    kinds = [kind for kind in log.kinds.values() if kind.differentiated] or list(log.kinds.values())
-    kinds.sort(key=lambda kind: kind.first.size)
+    """The calls to check, each with whether it is the first of its kind.
+
+    The smallest comes first, since it is the quickest to decide, and then the largest, lest the budget end before it.
+    """
+    kinds = [kind for kind in log.kinds.values() if kind.differentiated == log.differentiated]
+    kinds.sort(key=lambda kind: kind.entries)
+    kinds[1:] = kinds[1:][-1:] + kinds[1:-1]
     yield from ((kind.first, True) for kind in kinds)
     yield from ((kind.later, False) for kind in kinds if kind.later)
 
@@ -47,10 +53,22 @@ def case_of(log: Log, call: Call, options: Options) -> Case:
     return replace(case, built_symmetric=True)
 
 
+def with_frozen_arguments(log: Log, call: Call, options: Options, verified: Collection[str]) -> Case | None:
+    """The case in every argument for which the rule gives a derivative, unless those are all verified already."""
+    every = replace(call, moving=())
+    if not call.moving or set(_case(log, every, options).wrt or ()) <= set(verified):
+        return None
+    with suppress(Unrecordable):  # A rule may refuse to differentiate what it expects to be constant.
+        case = case_of(log, every, options)
+        return None if set(case.wrt or ()) <= set(verified) else case
+    return None
+
+
 def _case(log: Log, call: Call, options: Options) -> Case:
     backend, names = _registry.load(log.rule.backend), argument_names(call.fn, len(call.args), call.kwargs)
     case = Case(backend, call.fn, call.args, call.kwargs, names, options=options)
-    graph = flatten_all(arguments := roots(case))
+    is_model = log.rule.role is Role.MODEL
+    graph = flatten_all(arguments := roots(case), scalars=is_model and backend.tracks_scalars)
     given = (x for value in arguments.values() for x in (value if type(value) in (list, tuple) else [value]))
     # An engine with mutable arrays differentiates only those that are passed directly, and not those inside objects.
     offered = call.moving or (list(given) if backend.mutable else graph.leaves)
@@ -60,7 +78,12 @@ def _case(log: Log, call: Call, options: Options) -> Case:
     buffers = tuple(graph.path(i) for i, x in enumerate(graph.leaves) if id(x) not in chosen and backend.mutable)
     shown = [f"{name}={_summary(value)}" for name, value in arguments.items()]
     example = ", ".join(shown[:SHOWN] + ["..."] * (len(shown) > SHOWN))
-    return replace(case, label=Label(log.rule.name, example=f"at {example}"), wrt=wrt, mutates=buffers)
+    case = replace(case, label=Label(log.rule.name, example=f"at {example}"), mutates=buffers)
+    if not is_model:
+        return replace(case, wrt=wrt, looks_inside=False)
+    # `examine` knows which of a model's arrays are frozen on purpose, unless it is told what to differentiate.
+    constants = [] if backend.mutable else [graph.path(i) for i, x in enumerate(graph.leaves) if id(x) not in chosen]
+    return replace(case, scalars=backend.tracks_scalars, constants=dict.fromkeys(constants, NOT_DIFFERENTIATED))
 
 
 def _summary(value: object) -> str:

@@ -29,7 +29,7 @@ def new_entries(record: Record, listed: Sequence[known.Entry], reason: str) -> l
     valid = [entry for entry in listed if entry.holds_for(str(versions.get(entry.backend, "")))]
     cells: dict[tuple[str, str, str, str, str], list[Result]] = defaultdict(list)
     for r in record.results:
-        if r.status.failed and not _from_test(r) and not any(entry.matches(r) for entry in valid):
+        if known.can_be_known(r) and not _from_test(r) and not any(entry.matches(r) for entry in valid):
             cells[r.spec, r.backend, r.subject, known.raised(r), r.check].append(r)
     # Checks share an entry where it would be the same for each of them.
     checks: dict[tuple[tuple[str, Any], ...], list[str]] = defaultdict(list)
@@ -64,7 +64,7 @@ def uncovered(record: Record) -> list[str]:
         name = f"{result.spec}  {result.backend}  {result.subject}"
         if result.status.failed and _from_test(result):
             found.append(f"{name}: the test {result.example} decides its own outcome, so mark it with xfail")
-        elif result.unverified:
+        elif result.unverified and not known.can_be_known(result):
             found.append(f"{name}: the first derivative in {', '.join(result.unverified)} is unverified")
     return list(dict.fromkeys(found))
 

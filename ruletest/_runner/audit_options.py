@@ -16,6 +16,18 @@ def _accuracy(text: str) -> float:
     raise ArgumentTypeError(f"An accuracy is a relative error between 0 and 1, such as 1e-4, not {text!r}.")
 
 
+def _mebibytes(text: str) -> float:
+    with suppress(ValueError):
+        if float(text) > 0:
+            return float(text)
+    raise ArgumentTypeError(f"The bound on memory is a positive number of mebibytes, such as 1024, not {text!r}.")
+
+
+MEBIBYTES: dict[str, Any] = {
+    "type": _mebibytes,
+    "metavar": "N",
+    "help": "the memory for the audit's copies of calls; a call over an eighth of it is cut down (default: 256)",
+}
 ACCURACY: dict[str, Any] = {
     "type": _accuracy,
     "default": 0.0,

@@ -12,7 +12,7 @@ from .. import _registry
 from .._audit.definitions import definitions, sources
 from .._audit.watch import covers
 from .._results import Result
-from .._watching import Recorder
+from .._watching import MEBIBYTE, MOST_MEBIBYTES, Recorder
 from . import known
 from .settings import Settings
 
@@ -28,6 +28,7 @@ class ProjectAudit:
     packages: Sequence[str]  # If there are none, every rule that is called is audited.
     accuracy: float
     order: int | None
+    mebibytes: float | None
     replay: Callable[[str], str]  # Given a test's id or none, it gives the command that audits those calls again.
     script: Path | None = None
     results: list[Result] = field(default_factory=list)
@@ -39,15 +40,16 @@ class ProjectAudit:
         """Raises `UsageError` for a mistake in a known-failures file, before the program has run for hours."""
         self._entries = [entry for file in self.settings.known if self.settings.use_known for entry in known.read(file)]
         covered = [*self.packages, "__main__"] if self.script and self.packages else self.packages
-        self.recorder = Recorder(partial(covers, covered))
+        most_bytes, models = (self.mebibytes or MOST_MEBIBYTES) * MEBIBYTE, bool(self.script and not self.packages)
+        self.recorder = Recorder(partial(covers, covered), most_bytes=most_bytes, models=models)
 
     def modules(self) -> dict[str, Path]:
         """Raises `UsageError` for a package that cannot be found."""
         found = {name: file for package in self.packages for name, file in sources(package).items()}
         return found | ({"__main__": self.script} if self.script else {})
 
-    def check(self) -> None:
-        """The results grow rule by rule, so an interrupt loses only the rest.
+    def check(self, standby: bool) -> None:
+        """The results grow rule by rule, so an interrupt loses only the rest. `standby` is as for `rows`.
 
         After the last rule, raises `UsageError` for a mistake in a declaration.
         """
@@ -63,9 +65,9 @@ class ProjectAudit:
         common = settings.level, settings.seed, settings.strict, budget, self.accuracy, self.order
         request = Request(*common, settings.declarations.options, self.replay)
         start = time.perf_counter()
-        for row in rows(self.recorder, defined, request):
+        for row in rows(self.recorder, defined, request, standby):
             entries = [entry for entry in self._entries if entry.holds_for(self.versions.get(entry.backend, ""))]
-            self.results += (known.mark_known(result, entries) for result in row)
+            self.results += (known.mark_known(known.acceptable(result), entries) for result in row)
             self.times.append((row[0].spec, row[0].backend, time.perf_counter() - start))
             start = time.perf_counter()
         require_sound(settings.declarations, self.results)

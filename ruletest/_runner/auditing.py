@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 
 from .._errors import UsageError
+from .._results import Result, Status
 from . import replay
 from .collector import COLLECTOR
 from .payload import WorkerPayload
@@ -21,6 +22,7 @@ OPTION: dict[str, Any] = {
     "help": "check every custom rule of this package at the calls that the tests make; repeatable",
 }
 OUTPUT = "ruletest_audit"  # A worker's findings have this key in its final output.
+LOST = Result("a worker's rules", "", "rule", "primal", Status.ERROR, reason="A worker died, and its calls are lost.")
 
 
 class AuditHooks:
@@ -33,8 +35,8 @@ class AuditHooks:
         self._config, self._watch, given = config, ExitStack(), config.option
         with _explained():
             packages = package_names(given.ruletest_audit)
-            accuracy, order = given.ruletest_audit_accuracy, given.ruletest_audit_order
-            self._audit = ProjectAudit(settings, packages, accuracy, order, partial(replay.for_audit, config, settings))
+            options = given.ruletest_audit_accuracy, given.ruletest_audit_order, given.ruletest_audit_mebibytes
+            self._audit = ProjectAudit(settings, packages, *options, partial(replay.for_audit, config, settings))
         self._found: list[WorkerPayload] = []
         self._watch.enter_context(watching(self._audit.recorder))
         config.add_cleanup(self._watch.close)
@@ -66,7 +68,8 @@ class AuditHooks:
         payload = WorkerPayload(audit.results, notices=audit.notices, versions=audit.versions, times=audit.times)
         self._found.append(payload)
         try:
-            audit.check()
+            # A copy of a worker would have no way to reach the controller, which outlives the worker anyway.
+            audit.check(standby=not hasattr(config, "workerinput"))
         except UsageError as error:
             payload.mistakes.append(str(error))
         getattr(config, "workeroutput", {})[OUTPUT] = payload.encoded()
@@ -77,7 +80,7 @@ class AuditHooks:
             self._found.append(WorkerPayload.decoded(text))
         else:
             self._config.stash[COLLECTOR].interrupted = True
-            self._found.append(WorkerPayload(notices=["A worker ended early, so the audit lacks the calls it saw."]))
+            self._found.append(WorkerPayload([LOST]))
 
     # This is a wrapper so that it runs before the reports are written.
     @pytest.hookimpl(wrapper=True)
@@ -85,8 +88,12 @@ class AuditHooks:
         if self._found and (collector := self._config.stash.get(COLLECTOR, None)):
             from .._audit.rows import by_rule, notices
             from .._record import fails_run
+            from .._record.model import NEVER_CALLED
 
-            rows = by_rule(result for payload in self._found for result in payload.results)
+            results = [result for payload in self._found for result in payload.results]
+            if LOST in results:  # That worker may have called any rule that the others did not.
+                results = [result for result in results if not result.reason.startswith(NEVER_CALLED)]
+            rows = by_rule(results)
             collector.audited = [result for row in rows for result in row]
             mistakes = [mistake for payload in self._found for mistake in payload.mistakes]
             for payload in self._found:
@@ -94,9 +101,11 @@ class AuditHooks:
                 collector.audit_times += payload.times
                 collector.versions |= payload.versions
             collector.notices += (*mistakes, *notices(rows, self._audit.settings.declarations))
+            is_empty = all(result.status is Status.SKIPPED for result in collector.audited)
+            collector.notices += ["The audit checked no rule, and so fails the run."] if is_empty else []
             if mistakes:
                 session.exitstatus = pytest.ExitCode.USAGE_ERROR
-            elif any(map(fails_run, collector.audited)):
+            elif is_empty or any(map(fails_run, collector.audited)):
                 session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
         yield
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import pytest
 
-from .. import _registry
+from .. import _registry, _watchdog
 from .._errors import SpecError, UsageError, quote, suggest
 from .._spec import loading, running
 from .._spec.language import Spec
-from . import files, known, project, replay, stale, watchdog
+from . import files, known, project, replay, stale
 from .items import SpecItem
 from .settings import Settings
 
@@ -157,7 +157,7 @@ class SpecFile(pytest.Module):
             return self.catalogue.items(self, specs)
         except SystemExit as error:
             raise UsageError(f"{self.path}: The file exits while it loads ({quote(error)}).") from None
-        except watchdog.TimeIsUp as error:
+        except _watchdog.TimeIsUp as error:
             raise UsageError(f"{self.path}: The file did not finish loading. {error}") from None
 
 

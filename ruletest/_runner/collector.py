@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from .. import _watchdog
 from .._results import Result
-from . import project, watchdog
+from . import project
 from .payload import WorkerPayload
 from .settings import Settings
 from .timing import Timings, audited
@@ -104,7 +105,7 @@ class ResultCollector:
         # A socket worker runs in its server's own process, so if it ends, xdist cannot start another.
         node.workerinput["ruletest_replaceable"] = not node.gateway.spec.socket
         node.workerinput["ruletest_is_child"] = bool(node.gateway.spec.popen and not node.gateway.spec.via)
-        self._dumps[node] = watchdog.dump_file(node.workerinput["testrunuid"], node.workerinput["workerid"])
+        self._dumps[node] = _watchdog.dump_file(node.workerinput["testrunuid"], node.workerinput["workerid"])
 
     def pytest_unconfigure(self) -> None:
         for dump in self._dumps.values():
@@ -134,7 +135,7 @@ class ResultCollector:
             self._on_crash.pop(report.nodeid, None)
 
     def cause_of_death(self, node: Any) -> str:
-        return watchdog.cause_of_death(self._dumps[node])
+        return _watchdog.cause_of_death(self._dumps[node])
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:

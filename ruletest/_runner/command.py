@@ -14,9 +14,10 @@ import pytest
 from execnet import HostNotFound
 from xdist.scheduler import WorkStealingScheduling
 
+from .. import _watchdog
 from .._errors import UsageError
 from .._guard import DeviceLost
-from . import process, project, watchdog
+from . import process, project
 from .collector import COLLECTOR
 from .hooks import SPEC_HOOKS
 
@@ -35,7 +36,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[SPEC_HOOKS].marks_items = False
     config.pluginmanager.register(Command(config))
     if getattr(config, "workerinput", {}).get("ruletest_is_child"):
-        watchdog.end_with_parent()
+        _watchdog.end_with_parent()
     config.add_cleanup(partial(gc.set_threshold, *gc.get_threshold()))
     gc.set_threshold(*process.GC_THRESHOLDS)
 

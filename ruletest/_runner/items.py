@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .. import _registry
+from .. import _registry, _watchdog
 from .._checks import checks_at
 from .._errors import UsageError, quote
 from .._guard import watching_device
 from .._record import explain, fails_run
 from .._results import Level, Result, Status
 from .._spec import running
-from . import stale, watchdog
+from . import stale
 from .function import FunctionItem
 from .known import Entry, mark_known
 from .payload import payload_of
@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 def time_limit(config: pytest.Config, seconds: float) -> AbstractContextManager[None]:
     worker = getattr(config, "workerinput", {})
     if worker.get("ruletest_replaceable"):
-        return watchdog.ending_after(seconds, watchdog.dump_file(worker["testrunuid"], worker["workerid"]))
-    return watchdog.interrupting_after(seconds)
+        return _watchdog.ending_after(seconds, _watchdog.dump_file(worker["testrunuid"], worker["workerid"]))
+    return _watchdog.interrupting_after(seconds)
 
 
 class SpecItem(FunctionItem):
@@ -83,7 +83,7 @@ class SpecItem(FunctionItem):
             payload.mistakes.append(str(error))
             payload.results = self.every_cell(Status.ERROR, str(error))
             pytest.fail(str(error), pytrace=False)
-        except watchdog.TimeIsUp as error:
+        except _watchdog.TimeIsUp as error:
             payload.results = self.every_cell(Status.ERROR, str(error))
         except (KeyboardInterrupt, TimeoutError, pytest.skip.Exception, pytest.fail.Exception):
             raise  # These come from the caller. pytest-timeout, for one, ends a test with `pytest.fail`.

@@ -20,6 +20,7 @@ FOLDER = "known"  # The files in a folder of this name apply to the spec files b
 SUBJECTS = ("rule", "native")
 DTYPES = ("float64", "float32", "float16", "bfloat16", "complex128", "complex64")
 CRASH = "crash"  # `raises` calls an error this if it has no exception, as when a worker dies or the time is up.
+UNVERIFIED = "unverified"  # `raises` calls a rule this if an audit could not verify it.
 _HEADER = re.compile(r"\s*\[\[\s*known\s*\]\]")
 
 
@@ -59,7 +60,16 @@ class Entry:
 
     def matches(self, result: Result) -> bool:
         """Whether the result is also a failure of the kind that the entry was written for."""
-        return result.status.failed and self.names(result) and raised(result) in (self.raises or ("",))
+        return can_be_known(result) and self.names(result) and raised(result) in (self.raises or ("",))
+
+
+def acceptable(audited: Result) -> Result:
+    """An audit cannot choose its calls, so there an entry may also accept that a derivative is unverified."""
+    return replace(audited, raised=UNVERIFIED) if audited.unverified and not audited.status.failed else audited
+
+
+def can_be_known(result: Result) -> bool:
+    return result.status.failed or (result.raised == UNVERIFIED and bool(result.unverified))
 
 
 def raised(result: Result) -> str:
@@ -71,7 +81,7 @@ def mark_known(result: Result, entries: Sequence[Entry]) -> Result:
     """The result, as `known` if an entry lists it."""
     for entry in entries:
         if entry.matches(result):
-            return replace(result, status=Status.KNOWN, notes=(entry.reason, *result.notes))
+            return replace(result, status=Status.KNOWN, notes=(entry.reason, *result.notes), unverified=())
     return result
 
 

@@ -13,12 +13,12 @@ import numpy as np
 
 from .. import _registry
 from .._domains.base import Recipe, Rejected
-from .._driver import EVERY_ARGUMENT, examine_case
+from .._driver import examine_case
 from .._errors import SpecError, UsageError
 from .._evaluator import MODES, Case, Options
 from .._evaluator.jit_cache import JitCache
 from .._guard import DeviceLost, OutOfTime
-from .._results import Level, Result, Status
+from .._results import EVERY_ARGUMENT, Level, Result, Status
 from . import screening
 from .cases import base_case
 from .centring import centred

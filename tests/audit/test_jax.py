@@ -104,11 +104,11 @@ def test_a_rule_that_closes_over_a_traced_value_is_listed_as_not_checked():
     assert not found
 
 
-def test_the_engines_own_rules_are_left_out_and_no_callback_stays_behind():
+def test_the_engines_own_rules_are_left_out_and_no_callback_shows_or_stays_behind():
     program = jax.jit(lambda x: jax.nn.relu(by_vjp(lambda x: 3)(x)))
     with ruletest.audit(level="quick") as found:
         program(X)
-        assert "callback" in program.lower(X).as_text()
+        assert "callback" not in program.lower(X).as_text()
     assert only(found).name.endswith("cube")
     assert "callback" not in program.lower(X).as_text()
 

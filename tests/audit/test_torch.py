@@ -153,30 +153,15 @@ def test_results_gradients_and_generators_are_those_of_an_unwatched_run():
     assert found
 
 
-def test_calls_beyond_the_count_are_listed():
-    rule = cube(lambda x: 3 if len(x) < 3 else 2)
+@pytest.mark.parametrize(("wrong", "verdict"), [(3, "pass"), (9, "fail")])
+def test_beyond_the_count_of_calls_the_largest_is_checked_and_the_others_are_listed(wrong, verdict):
+    rule = cube(lambda x: 2 if len(x) == wrong else 3)
     with ruletest.audit(level="quick", calls=2) as found:
-        for length in (1, 2, 3):
+        for length in (1, 2, 3, 9, 4):
             rule.apply(point(length))
-    assert only(found).verdict == "pass"
+    assert only(found).verdict == verdict
     assert reasons(only(found)) == ["Not checked: over the bound of 2 distinct calls."]
     assert "some calls were not checked" in str(found)
-
-
-def test_a_call_beyond_the_bytes_is_listed_and_is_no_pass():
-    with ruletest.audit(mebibytes=1) as found:
-        cube(lambda x: 3).apply(point(2**16))
-    assert "0.25 MiB is over the bound of 0.125 MiB for one call" in reasons(only(found))[0]
-    assert not only(found)
-    assert not found
-
-
-def test_all_calls_together_stay_within_the_bytes():
-    rule = cube(lambda x: 3)
-    with ruletest.audit(level="quick", calls=20, mebibytes=800 / 2**20) as found:
-        for length in range(25, 14, -1):
-            rule.apply(point(length))
-    assert "for all calls" in reasons(only(found))[0]
 
 
 def test_a_report_does_not_hold_the_data():

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from .._alarm import raising_after
+from ._alarm import raising_after
 
 _PR_SET_PDEATHSIG = 1  # This is the number of the request in <linux/prctl.h>.
 _FRAME = re.compile(r'^ +File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
@@ -80,10 +80,15 @@ def cause_of_death(dump: Path) -> str:
         cause = f"The worker process crashed: {fatal[1]}"
     else:
         cause = "The worker process crashed, exited or was killed"
-    package = Path(__file__).parents[1]
+    return f"{cause}{place_in(text)}."
+
+
+def place_in(dump: str) -> str:
+    """The innermost line of the user's code in a stack that `faulthandler` wrote, as the end of a sentence."""
+    package = Path(__file__).parent
     # The main thread, which runs the rule, comes last.
-    for escaped, line, function in _FRAME.findall(text.rpartition("(most recent call first)")[2]):
+    for escaped, line, function in _FRAME.findall(dump.rpartition("(most recent call first)")[2]):
         file = re.sub(r"\\(?:x(\w\w)|u(\w{4}))", lambda code: chr(int(code[1] or code[2], 16)), escaped)
         if not _NOT_THE_RULE.search(file) and not Path(file).is_relative_to(package):
-            return f"{cause}, at {file}:{line} in {function}."
-    return f"{cause}."
+            return f", at {file}:{line} in {function}"
+    return ""
