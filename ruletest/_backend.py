@@ -204,6 +204,18 @@ class Backend(Protocol):
         """A flat function through the engine's compiler; with `compiles_python`, any function."""
         raise Unsupported(f"{self.name} has no compiler")
 
+    def is_compiled(self, values: object) -> bool:
+        """With `compiles_python`: whether the values hold a function or a module that the caller has compiled."""
+        return False
+
+    def eagerly(self) -> AbstractContextManager[object]:
+        """With `compiles_python`: inside the context, what the caller has compiled runs as plain code."""
+        return nullcontext()
+
+    def misdeclared(self, call: Callable[[], object]) -> list[str]:
+        """With `compiles_python`: a message for each operator in the call that misinforms the compiler."""
+        return []
+
     compiles_python: bool = False  # Where `compile` reads Python code it is slow, so it gets the user's code alone.
     compiles_each_shape: bool = False  # Where every new shape costs a compilation, specs use few shapes.
 
@@ -266,6 +278,10 @@ class Backend(Protocol):
     def view(self, memory: Array, dtype: str, shape: Sequence[int], strides: Sequence[int], offset: int) -> Array:
         """An array that shares a fresh one-dimensional array's memory. Strides and offset count items of `dtype`."""
         raise Unsupported(f"{self.name} has no strided views")
+
+    def spread(self, array: Array, strides: Sequence[int], margin: int) -> Array:
+        """A copy with those strides, after so many spare items. Nothing but its entries may be written or read."""
+        raise Unsupported(f"{self.name} cannot spread an array out")
 
     # If the engine conjugates lazily, this gives a complex array's values as the conjugate of other memory.
     conjugated: Callable[[Array], Array] | None = None

@@ -20,7 +20,7 @@ from ruletest._watching import Recorder, Rule
 
 from . import _autograd, _placing, _sparse
 from ._bypass import without_rules
-from ._compile import compiled, eagerly, scratch_caches
+from ._compile import compiled, eagerly, reaches_compiled_code, scratch_caches
 from ._device import TorchDevice, made_like, span, strided
 from ._internals import wrapped_module_branches
 from ._named import Named
@@ -33,6 +33,7 @@ from ._witness import site_here
 
 # NumPy has these floating dtypes too. The others reach it through the smallest of these that holds them.
 HOST_DTYPES = (torch.float64, torch.float32, torch.float16, torch.complex128, torch.complex64)
+MOST_GAPS = 2**28  # A copy closes gaps of more items than this, since it would have to find memory for them.
 # The default dtype, the generator and the level of forward mode belong to the process, so threads take turns.
 TURN = threading.RLock()
 
@@ -176,6 +177,19 @@ class TorchBackend(Backend):
     def compile(self, f: Callable[..., Any]) -> Callable[..., Any]:
         return compiled(f)
 
+    def is_compiled(self, values: object) -> bool:
+        return reaches_compiled_code(values)
+
+    def eagerly(self) -> AbstractContextManager[object]:
+        return eagerly()
+
+    def misdeclared(self, call: Callable[[], object]) -> list[str]:
+        from ._opcheck import OperatorFaults
+
+        with eagerly(), OperatorFaults() as watch:
+            call()
+        return list(watch.faults)
+
     @contextmanager
     def session(self, *, wide: bool) -> Iterator[None]:
         with (
@@ -251,6 +265,12 @@ class TorchBackend(Backend):
         typed = memory if self.dtype(memory) == dtype else memory.view(getattr(torch, dtype))
         return typed.as_strided(tuple(shape), tuple(strides), offset)
 
+    def spread(self, array: Array, strides: Sequence[int], margin: int) -> Array:
+        # With deterministic algorithms `torch.empty` would fill the gaps, and so make the system provide them.
+        tensor = plain(array)
+        memory = torch.UntypedStorage((margin + span(array.shape, strides)) * array.itemsize, device=array.device)
+        return with_class_of(array, tensor.new_empty(0).set_(memory, margin, array.shape, tuple(strides)).copy_(tensor))
+
     def lend(self, array: Array) -> Array:
         # torch refuses a write to a leaf, and only after making it.
         return with_class_of(array, plain(array).clone())
@@ -280,7 +300,7 @@ def _has_ranks() -> bool:
 
 def _strided_copy(tensor: torch.Tensor) -> torch.Tensor:
     """A copy with the same strides. `clone` alone would close the gaps, and expand an axis of stride zero."""
-    if tensor.is_contiguous():
-        return tensor.clone()
     shape, strides = tensor.shape, tensor.stride()
+    if tensor.is_contiguous() or span(shape, strides) - tensor.numel() > MOST_GAPS:
+        return tensor.clone()
     return tensor.as_strided((span(shape, strides),), (1,)).clone().as_strided(shape, strides)

@@ -1,4 +1,4 @@
-"""Keeps `torch.compile` from falling back to eager mode in silence, during a check or after it."""
+"""Runs `torch.compile`, and keeps it from falling back to eager mode in silence, during a check or after it."""
 
 from __future__ import annotations
 
@@ -10,12 +10,18 @@ from typing import Any
 import torch
 
 from ruletest._errors import Unsupported
+from ruletest._reach import reachable
 
-from ._internals import compiler_named, compiling_for_checks, dynamo_is_loaded, forgetting_compiled_code, lifted_limits
+from ._internals import (
+    compiler_named,
+    compiling_for_checks,
+    dynamo_is_loaded,
+    forgetting_compiled_code,
+    is_made_by_compile,
+    lifted_limits,
+)
 
-# Tracing, functionalisation and the split into forward and backward graphs are where a rule can go wrong.
-# Code generation would add ten seconds a function and needs a C++ compiler.
-COMPILER = "aot_eager"
+COMPILER = "inductor"
 ISOLATES = "isolate_recompiles" in inspect.signature(torch.compile).parameters
 
 
@@ -41,13 +47,18 @@ def eagerly() -> Iterator[None]:
         yield
 
 
+def reaches_compiled_code(values: object) -> bool:
+    return dynamo_is_loaded() and any(map(is_made_by_compile, reachable(values)))
+
+
 def compiled(f: Callable[..., Any]) -> Callable[..., Any]:
     graphs = 0
 
     def compiler(graph: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> Any:
         nonlocal graphs
-        graphs += 1
-        return compiler_named(COMPILER)(graph, inputs)
+        code = compiler_named(COMPILER)(graph, inputs)
+        graphs += 1  # A failure is not counted, since the caller may have told Dynamo to suppress those.
+        return code
 
     def enter(*args: Any, **kwargs: Any) -> Any:
         return f(*args, **kwargs)
@@ -59,7 +70,7 @@ def compiled(f: Callable[..., Any]) -> Callable[..., Any]:
     optimised = torch.compile(enter, backend=compiler, dynamic=False, **apart)
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        with lifted_limits(of_each_function=not ISOLATES):
+        with lifted_limits(of_each_function=not ISOLATES), compiling_for_checks():
             result = optimised(*args, **kwargs)
         if not graphs:
             raise Unsupported("torch.compile captured no graph and ran the function eagerly")

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -239,6 +240,11 @@ def written_parameters(overload: Any) -> dict[int, str]:
     return {i: each.name for i, each in parameters if each.alias_info is not None and each.alias_info.is_write}
 
 
+def has_fake_kernel(overload: Any) -> bool:
+    """Whether the operator is a `custom_op`, or was given to `register_fake`."""
+    return torch._library.simple_registry.singleton.find(overload.name()).fake_impl.kernel is not None
+
+
 def is_grouped_product(overload: Any) -> bool:
     """Whether it is the operator behind `torch.nn.functional.grouped_mm`, which has only a private name."""
     return bool(overload.__name__ == "_grouped_mm.default")
@@ -359,6 +365,11 @@ def running_compiled_call() -> tuple[Callable[..., Any], Sequence[Any], dict[str
     wrappers = [frame for frame in frames() if frame.f_code.co_qualname.startswith("_TorchDynamoContext.__call__.")]
     held = wrappers[-1].f_locals if wrappers else None
     return held and (held["fn"], held["args"], held["kwargs"])  # type: ignore[return-value]
+
+
+def is_made_by_compile(value: object) -> bool:
+    """Whether it is the function that `torch.compile` returns, which a compiled module holds too."""
+    return type(value) is FunctionType and hasattr(value, "get_compiler_config")
 
 
 def frame_hook_setter() -> Callable[[Any], Any]:

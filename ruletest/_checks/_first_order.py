@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from .._evaluator import Mode
+from .._guard import attempt
 from ._check import Experiment, Outcome, Vacuous
 from ._target import Target
 
 NAMED = 4  # The message of an exception lists so many arguments.
+EAGER_IS_RIGHT = (
+    "The eager rule is right, so the fault comes with compiling: unless the function hides state or an effect from "
+    "the compiler, tell the compiler's authors."
+)
 
 
 def first_order(target: Target, mode: Mode) -> Iterator[Outcome]:
@@ -19,7 +25,10 @@ def first_order(target: Target, mode: Mode) -> Iterator[Outcome]:
 
 def _against_truth(target: Target, mode: Mode) -> Iterator[Outcome]:
     found = target.held.truth.first_order(mode, target.routes_differ)
-    if target.function.cut and found.holds:
+    eager = target.uncompiled()
+    if found.fault and eager is not target and attempt(lambda: eager.held.truth.first_order(mode).holds) is True:
+        yield replace(found, fault=f"{found.fault}\n{EAGER_IS_RIGHT}")
+    elif target.function.cut and found.holds:
         yield Vacuous("No result requires grad, and none depends on the arguments: there is nothing to differentiate.")
     else:
         yield found

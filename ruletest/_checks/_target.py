@@ -93,6 +93,13 @@ class Target:
             return evaluator
         return evaluator.computing((self.held.own if evaluator.dtype == self.own.dtype else self.held.wide).f)
 
+    def uncompiled(self) -> Target:
+        """With whatever the caller has compiled run as plain code, unless the function works only compiled."""
+        if not self.case.is_compiled or self.survey.inside.needs_compiler:
+            return self
+        eager = replace(self.own, setting=self.backend.eagerly, known_value=None)
+        return replace(self, own=eager.sharing_directions(self.own))
+
     def on_host(self) -> Target:
         """With NumPy arrays in every evaluator."""
         return self if self.own.on_host is self.own else replace(self, own=self.own.on_host)

@@ -70,6 +70,7 @@ class Case:
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # No call gets these paths outside these.
     widens: bool = True  # The function may compute in narrower formats inside, which are then widened.
     mutates: tuple[str, ...] = ()  # `fn` may write to these paths.
+    is_compiled: bool = False  # The caller has put the function, or a part of it, through a slow compiler.
     is_explored: bool = False  # The arguments are one of the many inputs that `explore` tries.
     has_made_zeros: bool = False  # It has put exact zeros into them, at which many kinks may meet.
     stop_gradients: Declaration = field(default_factory=Declaration)

@@ -148,6 +148,9 @@ def examined(case: Case, keywords: Mapping[str, Any], on_every_rank: bool = Fals
             return ranks.not_alone(case)
         if on_every_rank and (together := ranks.across_ranks(case, checks, vars(asked))):
             return together
+        if engine.is_compiled((case.fn, case.args, case.kwargs)):
+            case = replace(case, is_compiled=True)
+            checks = read.selection(level, asked.only, asked.skip, required, order, also=["compiled"])
         case, deadline = _with_rule(case, given) if given else case, time.monotonic() + (options.budget or math.inf)
         with on_terminal(case.label.spec) as progress:
             found = examine_case(case, checks, progress)

@@ -125,10 +125,12 @@ def check_names(given: object, option: str) -> frozenset[str]:
     return frozenset(names)
 
 
-def selection(at: Level, only: object, skip: object, required: frozenset[str], highest: int | None) -> list[str]:
-    """A check that is asked for by name runs at any level."""
+def selection(
+    at: Level, only: object, skip: object, required: frozenset[str], highest: int | None, also: Iterable[str] = ()
+) -> list[str]:
+    """A check that is asked for by name runs at any level. Those in `also` count as the level's own."""
     left_out = check_names(skip, "skip")
-    usual = {*checks_at(at), *(["higher-order"] if highest and highest > 1 else [])}
+    usual = {*checks_at(at), *also, *(["higher-order"] if highest and highest > 1 else [])}
     chosen = (usual if only is None else check_names(only, "only")) | required
     if clash := sorted(required & left_out):
         raise UsageError(f"{clash[0]!r} is both required and skipped.")

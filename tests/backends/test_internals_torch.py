@@ -247,6 +247,20 @@ def test_a_backward_that_is_compiled_for_checks_runs_twice(x):
     assert not torch.is_deterministic_algorithms_warn_only_enabled()
 
 
+def test_what_torch_compile_returns_is_told_from_what_it_was_given():
+    def plain(x):
+        return x
+
+    assert internals.is_made_by_compile(torch.compile(plain, backend="eager"))
+    assert not any(map(internals.is_made_by_compile, [plain, torch.compiler.disable(plain)]))
+
+
+def test_a_custom_op_has_a_fake_kernel_and_a_built_in_has_none():
+    torch.library.custom_op("ruletest_internals::copy", torch.clone, mutates_args=(), schema="(Tensor x) -> Tensor")
+    assert internals.has_fake_kernel(torch.ops.ruletest_internals.copy.default)
+    assert not internals.has_fake_kernel(torch.ops.aten.sin.default)
+
+
 def test_gradchecks_own_tests_of_conventions_pass_and_fail(x):
     from torch.autograd.gradcheck import GradcheckError
 

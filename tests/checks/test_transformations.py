@@ -1,9 +1,8 @@
-"""`precision`, `higher-order` and `compiled`: a broken rule fails each, and its mended twin passes."""
+"""`precision` and `higher-order`: a broken rule fails each, and its mended twin passes."""
 
 import numpy as np
 import pytest
 
-import ruletest
 from ruletest import Level, array, spec
 from ruletest._spec.running import run_item
 
@@ -111,64 +110,3 @@ def test_higher_order_does_not_repeat_a_first_order_failure(on):
     results = on.examine(on.rule(on.xp.sin, vjp=lambda x, g: x * g), ["reverse", "higher-order"])
     assert [str(result.status) for result in results] == ["fail", "skipped"]
     assert "first derivative in reverse mode is wrong" in results[1].reason
-
-
-@only("jax")
-def test_compiled_with_a_branch_that_only_tracing_takes(on):
-    import jax
-
-    def rule(traced):
-        f = jax.custom_vjp(lambda x: on.xp.sin(x))
-
-        def backward(x, g):
-            return ((traced if isinstance(x, jax.core.Tracer) else on.xp.cos)(x) * g,)
-
-        f.defvjp(lambda x: (on.xp.sin(x), x), backward)
-        return f
-
-    on.passes(rule(on.xp.cos), "compiled")
-    reason = on.fails(rule(on.xp.sin), "compiled")
-    assert "gradient of x[" in reason and "compiled" in reason and "eager" in reason
-
-
-@only("torch")
-def test_compiled_with_a_write_that_is_not_declared(on):
-    import torch
-
-    def rule(name, declared):
-        @torch.library.custom_op(f"ruletest_checks::{name}", mutates_args=declared)
-        def double(scale: torch.Tensor) -> None:
-            scale.mul_(2)
-
-        double.register_fake(lambda scale: None)
-
-        def scaled(x):
-            scale = torch.ones_like(x)
-            double(scale)
-            return scale * x
-
-        return scaled
-
-    on.passes(rule("declared", ("scale",)), "compiled", level="deep")
-    assert "an effect that is not declared" in on.fails(rule("undeclared", ()), "compiled", level="deep")
-
-
-@only("torch")
-def test_compiled_runs_however_many_functions_came_before(on):
-    import torch
-
-    def broken_in_two(x):
-        torch._dynamo.graph_break()
-        return torch.sin(x)
-
-    with torch._dynamo.config.patch(recompile_limit=1, accumulated_recompile_limit=1):
-        for _ in range(3):
-            on.passes(broken_in_two, "compiled", level="deep")
-
-
-@only("numpy", "torch")
-def test_compiled_is_skipped_where_there_is_no_quick_compiler(on):
-    expected = {"numpy": "no compiler", "torch": "only at the deep level"}[on.name]
-    report = ruletest.examine(on.xp.sin, (on.array(),), wrt=0, backend=on.name)
-    [result] = [result for result in report.results if result.check == "compiled"]
-    assert result.status == "skipped" and expected in result.reason

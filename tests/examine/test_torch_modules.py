@@ -11,7 +11,7 @@ import ruletest
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
-pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
+pytestmark = [pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated"), pytest.mark.usefixtures("quick_compiler")]
 QUICK = {"level": "quick"}
 LIBRARY = ModuleType("models")
 
