@@ -139,6 +139,10 @@ class Device(Protocol):
         """`outputs` are what `Backend.call` has just returned for the function at `xs`."""
         return Inside()
 
+    def eight_bits(self, f: Callable[[Sequence[Array]], object], xs: Sequence[Array]) -> set[str]:
+        """The floating dtypes of 8 bits that a call rounds to."""
+        return set()
+
     def widenings(self, f: Callable[[bool], Flat], dtypes: Sequence[str], dtype: str) -> Iterable[Widened]:
         """Ways to run a function with every floating array inside it in `dtype` at least, the best first.
 

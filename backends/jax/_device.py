@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ruletest._backend import Array, Device, Flat, Inside, Widened
-from ruletest._numerics.formats import DOUBLE, FORMATS, epsilon, widened
+from ruletest._numerics.formats import DOUBLE, EIGHT_BITS, FORMATS, epsilon, widened
 
 from . import _jaxprs, _widening
 from ._internals import CALLS, enable_x64, function_of_rule, inner_jaxprs, is_built_in
@@ -61,14 +61,17 @@ class JaxDevice(Device):
         if (program := _jaxprs.traced(f, xs)) is None:
             return Inside()
         equations = list(_equations(program))
-        names = FORMATS.keys() & {str(getattr(y.aval, "dtype", "")) for each in equations for y in each.outvars}
-        narrowest = max(sorted(names), key=epsilon, default="float64")
+        narrowest = max(sorted(FORMATS.keys() & _result_dtypes(program)), key=epsilon, default="float64")
         rules = [body for body in map(function_of_rule, equations) if body is not None]
         of_user = not all(map(is_built_in, rules))
         while len(program.eqns) == 1 and program.eqns[0].primitive.name in CALLS - {"scan"}:
             program = next(inner_jaxprs(program.eqns[0]))
         is_one_rule = len(program.eqns) == 1 and function_of_rule(program.eqns[0]) is not None
         return Inside(narrowest, bool(rules), of_user and not is_one_rule, epsilon(narrowest) > DOUBLE)
+
+    def eight_bits(self, f: Callable[[Sequence[Array]], Any], xs: Sequence[Array]) -> set[str]:
+        program = _jaxprs.traced(f, xs)
+        return set() if program is None else EIGHT_BITS.keys() & _result_dtypes(program)
 
     def widenings(self, f: Callable[[bool], Flat], dtypes: Sequence[str], dtype: str) -> Iterator[Widened]:
         """Traced in float64, a function has exact constants. Traced as it is called, it has the caller's branches."""
@@ -92,6 +95,10 @@ def _equations(jaxpr: Any) -> Iterator[Any]:
         yield equation
         for inner in inner_jaxprs(equation):
             yield from _equations(inner)
+
+
+def _result_dtypes(jaxpr: Any) -> set[str]:
+    return {str(getattr(y.aval, "dtype", "")) for equation in _equations(jaxpr) for y in equation.outvars}
 
 
 @partial(jax.jit, static_argnums=0)

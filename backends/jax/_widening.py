@@ -18,6 +18,7 @@ from jax.extend.core import Literal
 
 from ruletest._backend import Array, Flat
 from ruletest._errors import Unsupported
+from ruletest._numerics.formats import EIGHT_BITS
 from ruletest._proofs import Proof
 
 from ._internals import (
@@ -34,7 +35,8 @@ from ._jaxprs import draws
 
 Setting = Callable[[], AbstractContextManager[object]]  # The user's code, that of its rules too, is traced inside this.
 
-WIDER: dict[Any, Any] = {jnp.dtype(name): np.dtype("float64") for name in ("float16", "bfloat16", "float32")}
+NARROW = (*EIGHT_BITS, "float16", "bfloat16", "float32")
+WIDER: dict[Any, Any] = {jnp.dtype(name): np.dtype("float64") for name in NARROW}
 WIDER[np.dtype("complex64")] = np.dtype("complex128")
 
 
@@ -87,7 +89,7 @@ def _apply(tracing: Setting, jaxpr: Any, equation: Any, operands: list[Array]) -
     if primitive.name in OPAQUE:  # It keeps the dtypes that it was traced with.
         dtypes = [variable.aval.dtype for variable in equation.invars]
         if any(dtype in WIDER and dtype.itemsize < 4 for dtype in dtypes):
-            raise Unsupported(f"{primitive.name} computes in 16 bits")
+            raise Unsupported(f"{primitive.name} computes in 16 bits or fewer")
         operands = [x.astype(dtype) if dtype in WIDER else x for x, dtype in zip(operands, dtypes, strict=True)]
     else:
         parameters = {name: _parameter(tracing, value) for name, value in parameters.items()}

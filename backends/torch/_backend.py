@@ -239,6 +239,8 @@ class TorchBackend(Backend):
             return "it has no values yet"
         if has_own_dispatch(array):
             return f"it is a {type(array).__name__}, whose __torch_dispatch__ a copy of its values would not have"
+        if "float4" in str(array.dtype):
+            return "it packs two numbers into each entry"
         return "it is quantised" if array.is_quantized else None
 
     def branches(self, value: object) -> Branches | None:

@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from ruletest._backend import Array, Device, Flat, Inside, Widened
 from ruletest._numerics.formats import PERIOD, epsilon
 
+from ._casts import Casts
+from ._compile import eagerly
 from ._inside import inside
 from ._internals import is_functorch_wrapper, is_zero_stand_in
 from ._rehearsing import rehearsing
@@ -74,6 +76,11 @@ class TorchDevice(Device):
 
     def inside(self, f: Flat, xs: Sequence[Array], outputs: Sequence[Array]) -> Inside:
         return inside(outputs)
+
+    def eight_bits(self, f: Callable[[Sequence[Array]], object], xs: Sequence[Array]) -> set[str]:
+        with eagerly(), Casts() as casts:
+            f(xs)
+        return set(casts.dtypes)
 
     def widenings(self, f: Callable[[bool], Flat], dtypes: Sequence[str], dtype: str) -> Iterator[Widened]:
         callers = getattr(torch, max(dtypes, key=epsilon)).to_real()

@@ -250,6 +250,15 @@ def is_grouped_product(overload: Any) -> bool:
     return bool(overload.__name__ == "_grouped_mm.default")
 
 
+def is_scaled_product(overload: Any) -> bool:
+    """Whether it is `torch._scaled_mm`, which multiplies matrices of 8 bits."""
+    return bool(overload.__name__ == "_scaled_mm.default")
+
+
+# Every cast reaches one of these operators, and has its source at this position among the arguments.
+CASTS = {torch.ops.aten._to_copy.default: 0, torch.ops.aten.copy_.default: 1}
+
+
 def call_kernel(overload: Any, device: torch.device, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Run an operator's kernel for a device. A plain call would go to the dispatch mode that is active instead."""
     keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, device.type.upper()))

@@ -84,9 +84,14 @@ class _SavedTensor:
             return
         if (tensor.shape, tensor.dtype, tensor.device) != (saved.shape, saved.dtype, saved.device):
             tensor.data = saved.clone()
-        elif not torch.equal(tensor, saved):
-            tensor.data.copy_(saved)
+        elif not torch.equal(_comparable(tensor), _comparable(saved)):
+            _comparable(tensor.data).copy_(_comparable(saved))
         self._version = version(tensor)
+
+
+def _comparable(tensor: torch.Tensor) -> torch.Tensor:
+    """torch cannot compare packed dtypes, such as float4, but as bytes."""
+    return tensor.view(torch.uint8) if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
 
 
 def _is_initialised(module: Module) -> bool:

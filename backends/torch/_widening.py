@@ -13,17 +13,18 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ruletest._errors import Unsupported
+from ruletest._numerics.formats import EIGHT_BITS
 from ruletest._proofs import Proof
 
 from ._compile import eagerly
-from ._internals import EagerDispatchMode, call_kernel, is_grouped_product, written_parameters
+from ._internals import EagerDispatchMode, call_kernel, is_grouped_product, is_scaled_product, written_parameters
 
 aten = torch.ops.aten
-HALVES = (torch.float16, torch.bfloat16)
-# For each dtype to widen to, this says what becomes of the narrower ones. Eight bits quantise on purpose, and stay.
+NARROW = (torch.float16, torch.bfloat16, *(getattr(torch, name) for name in EIGHT_BITS if hasattr(torch, name)))
+# For each dtype to widen to, this says what becomes of the narrower ones.
 WIDER: Mapping[torch.dtype, Mapping[torch.dtype, torch.dtype]] = {
-    torch.float32: dict.fromkeys(HALVES, torch.float32),
-    torch.float64: dict.fromkeys((*HALVES, torch.float32), torch.float64) | {torch.complex64: torch.complex128},
+    torch.float32: dict.fromkeys(NARROW, torch.float32),
+    torch.float64: dict.fromkeys((*NARROW, torch.float32), torch.float64) | {torch.complex64: torch.complex128},
 }
 # In another dtype these draw other numbers. The first make a tensor, and the second fill one.
 SAMPLERS = (aten.rand, aten.randn, aten.rand_like, aten.randn_like)
@@ -44,8 +45,8 @@ def widening(callers: torch.dtype, wide: torch.dtype) -> Iterator[None]:
 
 
 def _widened(value: Any, wider: Mapping[torch.dtype, torch.dtype]) -> Any:
-    if isinstance(value, Tensor):
-        return value.to(wider[value.dtype]) if value.dtype in wider else value
+    if isinstance(value, Tensor):  # One of 8 bits is a quantised constant, which a kernel may need as it is.
+        return value.to(wider[value.dtype]) if value.dtype in wider and value.itemsize > 1 else value
     if type(value) in (list, tuple):
         return type(value)(_widened(member, wider) for member in value)
     return wider.get(value, value) if isinstance(value, torch.dtype) else value
@@ -80,6 +81,15 @@ def _grouped_product(
     return product
 
 
+def _scaled_product(
+    wide: torch.dtype, left: Tensor, right: Tensor, of_left: Tensor, of_right: Tensor, *rest: Any, **named: Any
+) -> Tensor:
+    """The product of matrices of 8 bits, with a scale for each, or for each row of one and column of the other."""
+    bias = rest[0] if rest else named.get("bias")
+    product = (left.to(wide) * of_left) @ (right.to(wide) * of_right)
+    return product if bias is None else product + bias
+
+
 class _Operators(EagerDispatchMode):
     """It acts below autograd, and so reaches the bodies of custom rules and every backward pass."""
 
@@ -102,6 +112,8 @@ class _Operators(EagerDispatchMode):
         kwargs = {name: value if name in written else _widened(value, wider) for name, value in kwargs.items()}
         if is_grouped_product(operator) and self._wide == torch.float64:
             return _grouped_product(*args, **kwargs)
+        if is_scaled_product(operator):
+            return _scaled_product(self._wide, *args, **kwargs)
         if operator.namespace in ("aten", "prims"):
             return operator(*args, **kwargs)
         return self._enter(operator, args, kwargs)

@@ -58,7 +58,8 @@ def autocast(target: Target, training: Training, dtype: str) -> Iterator[Outcome
     assert training.autocast
     own = target.own
     mixed = in_session(own, training, target.function.cast(training.autocast(own.f, dtype), own.outputs))
-    mixed = replace(mixed, inside=lambda: Arithmetic.of(dtype)).sharing_directions(own)
+    arithmetic = max(Arithmetic.of(dtype), own.arithmetic, key=lambda each: each.unit)
+    mixed = replace(mixed, inside=lambda: arithmetic).sharing_directions(own)
     pairs = zip(mixed.sample("reverse").derivative, own.sample("reverse").derivative, strict=True)
     if all(own.space.same_bits(*pair) for pair in pairs) or any(leaf.complex for leaf in own.outputs):
         yield Holds()

@@ -9,9 +9,9 @@ from operator import add
 from typing import Any
 
 from .._evaluator import Directions, Evaluator, Leaf, Mode, Stored, derivative_name, direction_name
-from .._numerics.formats import DOUBLE, FORMATS
+from .._numerics.formats import DOUBLE, EIGHT_BITS, FORMATS
 from .._references import Comparison, Noise, compare
-from ._check import Check, Outcome, Violation
+from ._check import Check, Outcome, Violation, warning
 from ._target import Target
 
 MOST_PARTS = 8  # Beyond so many directions, they are given in groups and not one at a time.
@@ -43,6 +43,9 @@ def each_mode(target: Target, mode: Mode) -> Iterator[Outcome]:
 
     for exponent in _exponents(own, base):
         found = scaled_by(exponent)
+        if found.fault and own.arithmetic.name in EIGHT_BITS:
+            yield warning(found, f"The rule rounds to 8 bits, and needs a {name} of the size that its scale is for:")
+            continue
         if found.fault and abs(exponent) > ORDINARY:
             extreme, found = found, scaled_by(int(math.copysign(ORDINARY, exponent)))
             if not found.fault:

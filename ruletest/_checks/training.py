@@ -10,6 +10,7 @@ from math import isfinite
 
 from .._backend import Array, Flat
 from .._evaluator import Evaluator, Mode
+from .._numerics.formats import EIGHT_BITS
 from .._references import Comparison, Noise, Route, compare
 from .._training import Training
 from . import _mixed_precision, _steps
@@ -55,10 +56,11 @@ def run(target: Target) -> Iterator[Outcome]:
         for unused in _subsets(len(own.outputs)):
             label = f"with {_names(own, None, unused)} unused"
             yield experiment(f"{label} the pullback", _unused, training, unused, label)
-        yield experiment("with a scaled loss the pullback", _mixed_precision.scaled_loss)
+        if own.arithmetic.name not in EIGHT_BITS:  # Those have no range to spare, and are scaled for each array.
+            yield experiment("with a scaled loss the pullback", _mixed_precision.scaled_loss)
         if training.uncleared:
             yield experiment("with NaN in new memory the function", _uncleared, training)
-        if training.parameters:
+        if training.parameters and own.dtype not in EIGHT_BITS:  # No engine adds up gradients in 8 bits.
             yield experiment("in a second step the function", _steps.accumulation, training)
         for name, wrap in training.checkpoints.items():
             yield experiment(f"under {name} the function", _checkpointed, training, wrap, name, fragile=True)

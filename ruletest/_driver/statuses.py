@@ -112,7 +112,8 @@ class _Run:
         if np.isinf(found.resolution):
             return result(Status.SKIPPED, NOTHING_FINITE)
         coarsest = max(self.target.own.coarsest, coarsest_pass(epsilon(result.keywords["dtype"])))
-        if found.resolution > coarsest + self.target.case.options.accuracy:
+        is_coarse = found.resolution > coarsest + self.target.case.options.accuracy
+        if is_coarse and found.resolution > self.target.own.arithmetic.coarsest:
             reason = f"the results are so noisy that an error of {found.resolution:.0%} could hide in them"
             return result(Status.INCONCLUSIVE, reason, **details)
         return result(Status.PASS, resolution=found.resolution, differentiated=paths, **details)

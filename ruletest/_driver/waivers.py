@@ -13,8 +13,8 @@ from math import isfinite
 
 from .._checks import Check, Target
 from .._evaluator import MODES
+from .._evaluator.widening import hiding
 from .._numerics.allowance import JITTER
-from .._numerics.formats import epsilon
 from .._references import FiniteDifferences
 from .._references.base import CHANCE, COMPILED, KINK, NARROW, OTHER_FUNCTION
 from .._results import Result, Status
@@ -99,7 +99,7 @@ def _eager(target: Target) -> Iterator[tuple[Target, str]]:
 
 
 def _unseen(target: Target) -> Iterator[tuple[Target, str]]:
-    unseen, dtype = target.wide.hidden, max(target.dtype, "float32", key=epsilon)
+    unseen, dtype = target.wide.hidden, hiding(target.own)
     reason = f"In float64 the rule is off, but by less than {unseen:.0e}, which {dtype} does not show."
     yield replace(target, own=replace(target.own, unseen=unseen)), reason
 

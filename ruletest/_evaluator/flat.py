@@ -16,7 +16,18 @@ from .._errors import Unsupported, Untestable, UsageError, suggest
 from .._graph import Graph, flatten, flatten_all, gather
 from .._graph.matching import aligned, correspond
 from .._guard import Raised, attempt
-from .._numerics.formats import COMPLEX_OF, FORMATS, Host, epsilon, is_complex, rounded, same_bits, wide_copy, widened
+from .._numerics.formats import (
+    COMPLEX_OF,
+    EIGHT_BITS,
+    FORMATS,
+    Host,
+    epsilon,
+    is_complex,
+    rounded,
+    same_bits,
+    wide_copy,
+    widened,
+)
 from .._suspects import Plan, Scene, perform
 from .case import Case
 from .leaves import Leaf, strides_like, strides_of
@@ -64,9 +75,13 @@ class FlatFunction:
         self.cut = False  # This is true if it tracks no output at all.
 
     def space_with(self, outputs: Sequence[Array]) -> Space:
-        """A spec's tangent spaces and the checks of its memory are written for NumPy arrays."""
+        """A spec's tangent spaces and the checks of its memory are written for NumPy arrays.
+
+        So is all arithmetic on arrays of 8 bits, for which an engine has hardly any.
+        """
         arrays = [x for x in self.graph.leaves if self.backend.owns(x) and not self.backend.objection(x)]
-        if self.case.spaces or self.case.inplace or any(is_complex(self.dtypes[i]) for i in self.active):
+        dtypes = {*(self.dtypes[i] for i in self.active), *map(self._dtype, outputs)}
+        if self.case.spaces or self.case.inplace or any(is_complex(each) or each in EIGHT_BITS for each in dtypes):
             return HostSpace(self.backend)
         return space_for(self.backend, [*arrays, *outputs])
 
@@ -235,6 +250,9 @@ class FlatFunction:
             more = f" and {len(leaves) - NAMED} more" if len(leaves) > NAMED else ""
             names = ", ".join(map(self.graph.path, leaves[:NAMED])) + more
             notes.append(f"{names} {'was' if len(leaves) == 1 else 'were'} left out: {why}, unless wrt= names it")
+        for i, (leaf, dtype) in enumerate(zip(self.graph.leaves, self.dtypes, strict=True)):
+            if dtype.startswith("float") and dtype not in FORMATS and self._tracked(leaf):
+                notes.append(f"{self.graph.path(i)} was left out: a derivative in {dtype} cannot be checked")
         if hides_module(self.case.fn):
             notes.append("the model's parameters were left out: fn closes over it, so pass it as an argument")
         return notes + [f"{self.result.path(i)} was left out: it does not require grad" for i in self.ignored]
@@ -300,7 +318,7 @@ class FlatFunction:
         owner = _registry.owner(leaf)
         if owner is None or isinstance(leaf, np.generic) or owner.objection(leaf):
             return leaf
-        wanted = retype(dtype) if dtype in FORMATS else dtype
+        wanted = retype(dtype) if dtype in FORMATS and dtype not in EIGHT_BITS else dtype
         if wanted == dtype and not owner.mutable:
             return leaf
         if self.device and owner is self.backend:

@@ -12,7 +12,7 @@ from .._backend import Array, Flat, Widened
 from .._graph import flatten_all
 from .._guard import Raised, attempt
 from .._numerics.allowance import Arithmetic
-from .._numerics.formats import COMPLEX_OF, DOUBLE, FORMATS, epsilon, is_complex
+from .._numerics.formats import COMPLEX_OF, DOUBLE, EIGHT_BITS, FORMATS, epsilon, is_complex
 from .evaluator import Evaluator
 from .flat import MODULE_ROOT, FlatFunction, Retype
 from .models import holds_module
@@ -65,9 +65,15 @@ def widenings(
     for way in (*ways, promoted):
         wide = attempt(partial(retyped, function, own, retype, way, cast=plain or way is not promoted))
         if isinstance(wide, Evaluator):
-            wide.trusted, wide.hidden = plain, Arithmetic.of(max(*dtypes, "float32", key=epsilon)).unseen
+            wide.trusted, wide.hidden = plain, Arithmetic.of(hiding(own)).unseen
             wide.sharing_directions(own)
         yield wide
+
+
+def hiding(own: Evaluator) -> str:
+    """The dtype whose rounding excuses a slight error in float64. What 8 bits would hide is not slight."""
+    dtypes = (leaf.dtype for leaf in own.inputs if leaf.dtype not in EIGHT_BITS)
+    return max((*dtypes, "float32"), key=epsilon)
 
 
 def keeps_value(wide: Evaluator, own: Evaluator) -> bool:

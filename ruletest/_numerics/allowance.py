@@ -7,18 +7,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .formats import FORMATS, SINGLE, Mask, Vector, epsilon
+from .formats import EIGHT_BITS, FORMATS, SINGLE, Mask, Vector, epsilon
 from .profiles import Profile
-from .tolerances import RELATIVE_TOLERANCE
+from .tolerances import RELATIVE_TOLERANCE, coarsest_pass
 
 DIGITS = 0.6  # Each entry must keep this share of its format's digits. Fast approximations give up the rest.
 UNSEEN_IN_FLOAT32 = 128  # Plain float32 code commonly loses so many roundings. In 16 bits only one goes unseen.
 TYPICAL = 0.42  # The root mean square error of one rounding is this share of the unit roundoff.
 BIAS = 1.25  # A factor that all entries share, such as 1/n, is itself rounded, so this many roundings are no fault.
+# Code in 8 bits keeps its scales and shared factors wider, so it has no excuse for a bias of a whole rounding, which is
+# 6% or more. What is left comes from small entries that are flushed to zero.
+BIAS_IN_EIGHT_BITS = 1 / 64
 SIGMAS = 3  # A bias must also exceed so many of its standard errors.
 GROUP = 4  # A row or a column fails at so many times the yardstick.
 WHOLE = 6  # The whole fails at so many times the yardstick. torch's own layer norm has 4 to 5 in its bias gradient.
@@ -41,7 +44,13 @@ class Arithmetic:
 
     @classmethod
     def of(cls, dtype: str) -> Arithmetic:
-        return cls(dtype, epsilon(dtype))
+        unit = epsilon(dtype)
+        return cls(dtype, unit, BIAS_IN_EIGHT_BITS / unit if dtype in EIGHT_BITS else BIAS)
+
+    @property
+    def coarsest(self) -> float:
+        """The coarsest resolution that counts as a pass. Only 8 bits inside earn more than the caller's dtypes do."""
+        return coarsest_pass(self.unit) if self.name in EIGHT_BITS else 0.0
 
     @property
     def tolerance(self) -> float:
@@ -52,6 +61,11 @@ class Arithmetic:
     def unseen(self) -> float:
         """The largest relative error that plain code in this format would hide."""
         return self.unit * (UNSEEN_IN_FLOAT32 if self.unit == SINGLE else 1)
+
+    @property
+    def least_bias(self) -> float:
+        """The bias that is allowed however many entries there are to average over."""
+        return self.bias * self.unseen
 
     @property
     def typical(self) -> float:
@@ -83,6 +97,7 @@ class Allowance:
     moves: Sequence[Profile] = ()  # The truth changes like this under the jitter, which shows its conditioning.
     slack: float = 0.0  # Each entry may be off by this much besides, for a declared accuracy or for larger terms.
     is_coherent: bool = False  # One rounding may move all the entries alike, as one near a network's loss does.
+    is_quantised: bool = False  # The slack is for coarse rounding. That averages out, so it excuses no bias.
 
     def _spacing(self, count: int) -> float:
         """The error of so many entries that lie among the evenly spaced subnormal numbers."""
@@ -112,7 +127,9 @@ class Allowance:
             chance.append(SIGMAS * float(np.median([each.bias_error for each in self.plain])))
         if self.is_coherent:
             chance += [each.error_norm / found.true_norm for each in self.plain]
-        own = self.arithmetic.bias * self.arithmetic.unseen + self._spacing(found.size) / found.true_norm
+        own = self.arithmetic.least_bias + self._spacing(found.size) / found.true_norm
+        if self.is_quantised:
+            own = BIAS_IN_EIGHT_BITS + replace(self, slack=0.0)._spacing(found.size) / found.true_norm
         return own + max(SIGMAS * found.bias_error, *chance, 0.0)
 
     def excess(self, found: Profile) -> Excess | None:

@@ -21,11 +21,21 @@ class Format(NamedTuple):
     highest: int  # Two to this power overflows.
 
 
+EIGHT_BITS = {
+    "float8_e3m4": Format(5, -2, 4),
+    "float8_e4m3": Format(4, -6, 8),
+    "float8_e4m3fn": Format(4, -6, 9),
+    "float8_e4m3fnuz": Format(4, -7, 8),
+    "float8_e4m3b11fnuz": Format(4, -10, 5),
+    "float8_e5m2": Format(3, -14, 16),
+    "float8_e5m2fnuz": Format(3, -15, 16),
+}
 FORMATS = {
     "float64": Format(53, -1022, 1024),
     "float32": Format(24, -126, 128),
     "float16": Format(11, -14, 16),
     "bfloat16": Format(8, -126, 128),
+    **EIGHT_BITS,
     "complex128": Format(53, -1022, 1024),
     "complex64": Format(24, -126, 128),
     "complex32": Format(11, -14, 16),

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, ClassVar
@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._evaluator import Evaluator, Leaf, Mode, Space, Stored, derivative_name, direction_name
-from .._numerics.allowance import BIAS, FEW_ENTRIES, GROUP, Allowance, Arithmetic, Excess
+from .._numerics.allowance import FEW_ENTRIES, GROUP, Allowance, Arithmetic, Excess
 from .._numerics.formats import DOUBLE, FORMATS, Vector, epsilon, reals
 from .._numerics.profiles import Profile, heat, profile, range_limit
 from .._numerics.tolerances import ENTRY_TOLERANCE
@@ -123,7 +123,7 @@ class Judgement:
 
     def failure(self, labels: Labels, heading: str = "", advice: str = "") -> Comparison | None:
         own = Arithmetic.of(self.evaluator.dtype)
-        floor = own.tolerance if own.unit == DOUBLE else BIAS * own.unseen
+        floor = own.tolerance if own.unit == DOUBLE else own.least_bias
         self.resolutions = dict.fromkeys(self.errors, max(floor, self.evaluator.accuracy, self.evaluator.unseen))
         negligible = min(own.tolerance, NEGLIGIBLE)
         if not (apart := [i for i, error in self.errors.items() if error.gap > negligible * error.scale]):
@@ -150,7 +150,8 @@ class Judgement:
         for i, allowance in self.allowances.items():
             found = self.errors[i].profile
             if i not in self.zeros:
-                self.resolutions[i] = max(self.resolutions[i], allowance.bias_limit(found) + abs(found.bias))
+                limit = replace(allowance, slack=0.0).bias_limit(found)  # A declared accuracy is counted already.
+                self.resolutions[i] = max(self.resolutions[i], limit + abs(found.bias))
             if self.resolutions[i] >= 1:  # A result that is nothing but noise has no scale to be judged on.
                 del self.resolutions[i]
         return excesses
@@ -163,7 +164,12 @@ class Judgement:
             self.zeros.add(index)
             slack = arithmetic.unseen * self.largest
         is_coherent = is_network(self.evaluator) and not self.has_exact_side
-        return Allowance(arithmetic, error.leaf.dtype, plain, moves, slack, is_coherent)
+        is_quantised = index not in self.zeros and self.is_quantised(index)
+        return Allowance(arithmetic, error.leaf.dtype, plain, moves, slack, is_coherent, is_quantised)
+
+    def is_quantised(self, index: int) -> bool:
+        """Whether the declared accuracy is there for the coarse rounding of this leaf."""
+        return False
 
     def is_zero(self, error: Error, moves: Sequence[Profile]) -> bool:
         """Whether a result is zero, or so far below the others that a move changes it altogether."""
@@ -172,7 +178,8 @@ class Judgement:
 
     def _excess(self, index: int) -> Excess | None:
         error, accuracy = self.errors[index], self.evaluator.accuracy
-        if accuracy and error.gap <= (accuracy + self.evaluator.arithmetic.unit) * error.scale:
+        is_declared = accuracy and error.gap <= (accuracy + self.evaluator.arithmetic.unit) * error.scale
+        if is_declared and not self.allowances[index].is_quantised:
             return None
         # Two results that are both rounded may be neighbours in their dtype, and a few entries have no more to tell.
         is_rounded = not self.has_exact_side and error.leaf.size < FEW_ENTRIES

@@ -17,8 +17,8 @@ from .._evaluator import Directions, Evaluator, Mode, Stored
 from .._evaluator.evaluator import in_float64, minus
 from .._guard import Raised, attempt
 from .._numerics import noise
-from .._numerics.allowance import FEW_ENTRIES, GROUP, JITTER, SIGMAS
-from .._numerics.formats import SINGLE
+from .._numerics.allowance import BIAS_IN_EIGHT_BITS, FEW_ENTRIES, GROUP, JITTER, MODERATE, SIGMAS
+from .._numerics.formats import EIGHT_BITS, SINGLE
 from .._numerics.profiles import Profile
 from .._numerics.tolerances import ENTRY_TOLERANCE
 from . import _words as words
@@ -38,6 +38,7 @@ FLOAT64_ZERO = 2.0**-40  # What float64 leaves of a zero is below this share of 
 NO_DIGITS = 0.1  # A result whose error as a whole is above this share could hide a fault that is no bias.
 FAINT_BIAS = 16 * SINGLE  # Plain float32 code seldom has a bias above this, so one that passes gets a warning.
 SMOOTH_CHANGE = 2.0**-8  # A tiny move changes a derivative by less than this share of itself, unless it jumps.
+COARSE_ROUNDING = 2.0**-8  # Quantising to 8 bits leaves more than this share of a result, even with integers.
 ADVICE = "Look for an overflow, a cancellation or a sum in the narrow dtype, or a branch that only it takes."
 
 
@@ -103,6 +104,10 @@ class _Judgement(Judgement):
     vouches: bool = False  # Nothing else has verified the derivative, so the resolution must be measured with care.
     has_exact_side: ClassVar[bool] = True
 
+    def is_quantised(self, index: int) -> bool:
+        assert isinstance(self.noise, _Yardstick)
+        return self.evaluator.accuracy > BIAS_IN_EIGHT_BITS and self.noise.is_quantised(index)
+
     def needs_samples(self, index: int, count: int) -> bool:
         error = self.errors[index]
         if self.vouches and self.mode and error.leaf.size < FEW_ENTRIES:
@@ -120,6 +125,8 @@ class _Judgement(Judgement):
         candidate, mode = self.evaluator, self.mode
         resolutions: dict[int, float] = {}
         doubts, notes = [], []
+        if mode and candidate.arithmetic.name in EIGHT_BITS:
+            notes.append(f"it rounds to {candidate.arithmetic.name}, which was allowed for")
         for index, leaf in ((i, leaf) for i, leaf in enumerate(candidate.targets(mode)) if leaf.size):
             name, error = words.name(leaf, mode), self.errors.get(index)
             if error is None:
@@ -151,10 +158,13 @@ class _Judgement(Judgement):
             return True
         found = self.errors[index].profile
         has_digits = found.error_norm <= max(NO_DIGITS, accuracy) * found.true_norm
-        return has_digits and self.resolutions.get(index, math.inf) <= max(self.evaluator.coarsest, 2 * accuracy)
+        coarsest = max(self.evaluator.coarsest, self.evaluator.arithmetic.coarsest, 2 * accuracy)
+        return has_digits and self.resolutions.get(index, math.inf) <= coarsest
 
     def _warnings(self) -> Iterator[str]:
         arithmetic = self.evaluator.arithmetic
+        if arithmetic.name in EIGHT_BITS:  # No code rounds so far by accident.
+            return
         if arithmetic.unit > self.evaluator.epsilon and self.vouches:
             yield f"The value has the rounding of {arithmetic.name}, so its derivative was allowed as much."
             return
@@ -246,18 +256,41 @@ class _Yardstick(Noise):
             there, directions = self.jittered(size, turn)
             moves = np.maximum(moves, peaks(self.result(truth.at(there.point), directions), self.true))
             yield (fixed + CONDITIONING * moves).tolist()
-        # From one point to the next rounding changes, and the error of a wrong formula does not.
         most = np.where(moves >= scales / 2, np.inf, MOST_ROUNDING * scales)
         for turn in range(noise.SAMPLES):
-            there, directions = self.jittered(max(size, REDRAWING), turn)
-            got, true = self.result(there, directions), self.result(truth.at(there.point), directions)
-            if got and true:
-                errors = [
-                    [space.apply(minus, *pair) for pair in zip(*both, strict=True)]
-                    for both in ((got, true), (self.got, self.true))
-                ]
+            if errors := self._errors_there_and_here(max(size, REDRAWING), turn):
                 scatter = np.maximum(scatter, peaks(*errors))
                 yield (fixed + CONDITIONING * moves + np.minimum(MARGIN * scatter, most)).tolist()
+
+    def _errors_there_and_here(self, size: float, turn: int) -> list[list[Stored]] | None:
+        """From one point to the next rounding changes, and the error of a wrong formula does not."""
+        space, (there, directions) = self.evaluator.space, self.jittered(size, turn)
+        got, true = self.result(there, directions), self.result(self.source.truth.at(there.point), directions)
+        if not (got and true):
+            return None
+        return [
+            [space.apply(minus, *pair) for pair in zip(*both, strict=True)]
+            for both in ((got, true), (self.got, self.true))
+        ]
+
+    @cached_property
+    def _error(self) -> list[Profile]:
+        return self._profiles(self.got, self.true)
+
+    @cached_property
+    def _roughness(self) -> list[Profile]:
+        errors = self._errors_there_and_here(REDRAWING, 0)
+        return self._profiles(*errors) if errors else []
+
+    def is_quantised(self, index: int) -> bool:
+        """Whether a leaf's error is mostly rounding that is coarser than plain code's, leaving its bias aside."""
+        if not self._roughness:
+            return False
+        found = self._error[index]
+        scatter = math.sqrt(max(found.error_norm**2 - (found.bias * found.true_norm) ** 2, 0.0))
+        plain = self._plain_error if self.source.is_reference else []  # Otherwise it shares the function's casts.
+        of_plain = MODERATE * plain[index].error_norm if plain else 0.0
+        return self._roughness[index].error_norm > max(scatter / 2, of_plain, COARSE_ROUNDING * found.true_norm)
 
     def _rounding_of_value(self) -> float:
         """What terms of the value's size leave where they cancel, as in the last bias of a classifier."""

@@ -16,7 +16,7 @@ from .._backend import Inside
 from .._evaluator import MODES, Evaluator, FlatFunction, Mode
 from .._evaluator.widening import keeps_value, of_reference, widenings
 from .._guard import Raised, attempt
-from .._numerics.allowance import BIAS, Arithmetic
+from .._numerics.allowance import BIAS_IN_EIGHT_BITS, Arithmetic
 from .._numerics.formats import DOUBLE, SINGLE, epsilon, widened
 from .._numerics.tolerances import ENTRY_TOLERANCE
 from .._results import Level
@@ -103,11 +103,13 @@ class Truth:
         why, second_best = "", []
         for dtype in ("float64", "float32") if own.epsilon > SINGLE and not self.reference else ("float64",):
             for each in widenings(self.function, own, lambda retype: self.function.flat(retype=retype), dtype):
-                if not is_narrow and self._changes_nothing(each):
+                if not is_narrow and self._changes_nothing(each) and not self._declares_eight_bits:
                     return own
                 if isinstance(wide := self._first_run(each), Raised):
                     why = f"in float64 the function raises {wide}" if dtype == "float64" else why
                 elif same_value(wide, self.reference, SAME_FUNCTION) if self.reference else keeps_value(wide, own):
+                    if self._declares_eight_bits and not self._eight_bits_in(wide):
+                        wide.accuracy = BIAS_IN_EIGHT_BITS  # The rounding that was declared is gone.
                     return wide
                 else:
                     why = why or "in float64 the function has quite another value"
@@ -145,6 +147,8 @@ class Truth:
     def arithmetic(self) -> Arithmetic | None:
         """The format that the function rounds to inside, if that is narrower than its dtypes."""
         own, seen = self.own, self.inside.narrowest
+        if (self._declares_eight_bits or self._may_be_quantised()) and self._eight_bits:
+            return Arithmetic.of(self._eight_bits)
         if own.epsilon > SINGLE or (own.epsilon == SINGLE and epsilon(seen) > SINGLE):
             return Arithmetic.of(seen)
         if (truth := self.evaluator(None)) is own or same_value(truth, own, SAME_FUNCTION):
@@ -152,6 +156,40 @@ class Truth:
         if epsilon(seen) > SINGLE:
             return Arithmetic.of(seen)
         return rounding_in_value(own, truth, self._plain_reference) or Arithmetic.of("float32")
+
+    def _may_be_quantised(self) -> bool:
+        """Looking inside costs a call, which is spared where the caller's dtypes explain the error."""
+        own, mode = self.own, self.main_mode
+        is_plain_code = not self.inside.has_rules and not self.reference  # That is its own yardstick.
+        if is_plain_code or mode is None or (truth := self.evaluator(mode)) is own:
+            return False
+        leaves, share = (*own.outputs, *own.targets(mode)), 2 * Arithmetic.of(own.dtype).unseen
+        got, true = ((*each.value, *each.sample(mode).derivative) for each in (own, truth))
+        errors = (Error(own.space, *each) for each in zip(leaves, got, true, strict=True) if each[0].size)
+        return any(error.gap > share * error.scale for error in errors)
+
+    @property
+    def _declares_eight_bits(self) -> bool:
+        """Whether the declared accuracy is there for rounding to 8 bits."""
+        return self.own.accuracy > BIAS_IN_EIGHT_BITS and bool(self._eight_bits)
+
+    @cached_property
+    def _eight_bits(self) -> str:
+        return self._eight_bits_in(self.own)
+
+    def _eight_bits_in(self, evaluator: Evaluator) -> str:
+        """The coarsest format of 8 bits that the function or its rule is seen to round to, if any."""
+        device, mode = evaluator.backend.device, self.main_mode
+        if device is None or mode is None:
+            return ""
+
+        def watched() -> set[str]:
+            with evaluator.running():
+                directions = evaluator.direction_arrays(mode, evaluator.directions(mode))
+                return device.eight_bits(lambda xs: evaluator.run(mode, xs, directions), evaluator.arguments())
+
+        dtypes = attempt(watched)
+        return "" if isinstance(dtypes, Raised) else max(sorted(dtypes), key=epsilon, default="")
 
     def differences(self, evaluator: Evaluator) -> FiniteDifferences:
         """The finite differences that an evaluator is held against, whose evaluations all checks share."""
@@ -264,7 +302,7 @@ class Truth:
             found = next(self._each_input(wider), found)
         if found.fault:
             return found
-        implied = is_quick and found.holds and found.resolution <= IMPLIED * BIAS * Arithmetic.of(own.dtype).unseen
+        implied = is_quick and found.holds and found.resolution <= IMPLIED * Arithmetic.of(own.dtype).least_bias
         if not implied and self.widest(mode) is not own and not (wide := self.mathematics(mode)).doubt:
             if wide.fault:
                 return wide
