@@ -1,7 +1,8 @@
 """What a check of a whole model costs, in training steps, and of a NumPy formula, in calls of it and its gradient.
 
-python benchmarks/models.py [torch] [jax] [numpy]
+python benchmarks/models.py [torch] [naming] [jax] [numpy]
 
+`naming` gives the part of a failing check that goes into naming its cause.
 Times are CPU time. Those of JAX are cold, on both sides, since a test compiles what it runs.
 """
 
@@ -13,11 +14,13 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from tabulate import tabulate
 
 import ruletest
+from ruletest._examine import calls
 
 LAYERS, BATCH, LENGTH = 8, 4, 32
 Row = list[object]
@@ -65,6 +68,58 @@ def torch_rows() -> Iterator[Row]:
         yield from transformer_rows(activation, width)
 
 
+def naming_row(work: str, step: float, fn: Callable[..., Any], *args: Any) -> Row:
+    search, spent = calls.with_causes, []
+
+    def timed(found: Any, deadline: float) -> Any:
+        runtime, start = found.target.own.runtime, time.process_time()
+        before, found = runtime.calls, search(found, deadline)
+        spent.extend([runtime.calls - before, time.process_time() - start])
+        return found
+
+    with mock.patch.object(calls, "with_causes", timed):
+        report = ruletest.examine(fn, args, level="quick")
+    verdict = "named" if report.failures and report.failures[0].reason.startswith("Cause:") else "unnamed"
+    return [work, "quick", verdict, spent[0], f"{spent[1]:.3g} s", f"{spent[1] / step:.3g}"]
+
+
+def naming_rows() -> Iterator[Row]:
+    """One fault in a transformer of width 256 and 4 layers, among ever more harmless cuts and hooks."""
+    import torch
+
+    class Logger(torch.nn.Module):
+        def forward(self, x: torch.Tensor) -> torch.Tensor:
+            self.first = x[0, 0, 0].item()
+            x.register_hook(lambda gradient: None)
+            return x
+
+    class Steep(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.clone())
+        backward = staticmethod(lambda ctx, gradient: 1.02 * gradient)
+
+    faults = {
+        "a cut": lambda layer, args, y: y + (y.detach() - y) / 32,
+        "a hook": lambda layer, args, y: y.register_hook(lambda gradient: 1.02 * gradient) and None,
+        "a rule": lambda layer, args, y: Steep.apply(y),
+    }
+
+    def loss(model: torch.nn.Module) -> torch.Tensor:
+        return (model(x) - x).square().mean()
+
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    x = torch.randn(BATCH, LENGTH, 256)
+    for loggers in (1, 8, 64):
+        layers = [torch.nn.TransformerEncoderLayer(256, 4, 1024, 0.0, "gelu", batch_first=True) for _ in range(4)]
+        model = torch.nn.Sequential(
+            *(torch.nn.Sequential(each, *(Logger() for _ in range(loggers))) for each in layers)
+        )
+        step = cpu_seconds(lambda model=model: loss(model).backward(), 5)
+        for name, fault in faults.items():
+            with model[2][1].register_forward_hook(fault):
+                yield naming_row(f"naming {name} among {8 * loggers + 1} suspects", step, loss, model)
+
+
 def jax_rows() -> Iterator[Row]:
     import equinox
     import jax
@@ -97,7 +152,7 @@ def numpy_rows() -> Iterator[Row]:
         yield row(f"NumPy tanh, {size:,} entries", step, np.tanh, x, grad=gradient, level="quick", repeats=repeats)
 
 
-PARTS = {"torch": torch_rows, "jax": jax_rows, "numpy": numpy_rows}
+PARTS = {"torch": torch_rows, "naming": naming_rows, "jax": jax_rows, "numpy": numpy_rows}
 
 if __name__ == "__main__":
     rows = [line for part in sys.argv[1:] or PARTS for line in PARTS[part]()]

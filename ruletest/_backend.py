@@ -306,7 +306,7 @@ class Backend(Protocol):
 
     def treated(self, f: Flat, plan: Plan) -> Flat:
         """The same function, which lists its suspects in the plan's findings and treats each as the plan says."""
-        raise Unsupported(f"{self.name} cannot find the cuts of a call")
+        return f
 
     def site(self) -> Site:
         """Where the user's function is, while it runs under `watch`."""

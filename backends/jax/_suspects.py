@@ -80,7 +80,8 @@ def _traced(f: Flat, plan: Plan, kinds: Sequence[Any]) -> Any:
             return call()
 
     def of_primitive(call: partial[Any]) -> Any:
-        return scoped(call) if call.args[0].name == CUT or any(map(is_program, call.keywords.values())) else call()
+        is_call = any(map(is_program, (*call.keywords.values(), *call.keywords.get("branches", ()))))
+        return scoped(call) if call.args[0].name == CUT or is_call else call()
 
     # A setting that changes no number keeps the traces that `jit` already has, which lack the scopes, out of use.
     with (

@@ -58,8 +58,13 @@ def stored_entries(sparse: Tensor) -> tuple[Tensor, Tensor]:
 @contextmanager
 def unseen_by_modes() -> Iterator[None]:
     """A mode has no public way to be left for a moment."""
-    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+    with unseen_by_dispatch_modes(), torch._C.DisableTorchFunction():
         yield
+
+
+def unseen_by_dispatch_modes() -> AbstractContextManager[object]:
+    context: AbstractContextManager[object] = torch._C._DisableTorchDispatch()
+    return context
 
 
 def hooks_of(tensor: Tensor) -> tuple[list[Any], list[Any]]:

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.overrides import TorchFunctionMode
 
-from ._internals import hooks_of, keeping_version, under_functorch, unseen_by_modes
+from ._internals import hooks_of, keeping_version, tree_leaves, under_functorch, unseen_by_dispatch_modes
 from ._subclasses import plain, with_class_of
 
 
@@ -32,6 +33,18 @@ def _stop(*arguments: object) -> None:
     raise _Stepping
 
 
+class _Reading(TorchFunctionMode):
+    """Notes whether a tensor is given to any function."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__()
+        self._tensor, self.is_read = tensor, False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.is_read |= any(value is self._tensor for value in tree_leaves((args, kwargs)))
+        return func(*args, **(kwargs or {}))
+
+
 @dataclass(frozen=True, eq=False)
 class _AfterAccumulating(ParameterHook):
     """Such a hook may look its parameter up or close over it, so it gets the caller's own, on scratch memory."""
@@ -41,22 +54,28 @@ class _AfterAccumulating(ParameterHook):
     def __call__(self, gradient: Tensor | None) -> Tensor | None:
         if gradient is None or under_functorch():  # `.grad` cannot hold a chunk of gradients.
             return None
-        parameter = self.parameter
-        with unseen_by_modes(), torch.no_grad(), keeping_version(parameter), register_optimizer_step_pre_hook(_stop):
-            saved, given = (parameter.data, parameter.grad), gradient.detach().to(parameter.dtype)
-            try:
-                parameter.data, parameter.grad = parameter.data.clone(), given.clone()
-                with suppress(_Stepping):
-                    self.hook(parameter)
-                left = parameter.grad
-                # A hook that has stepped the weights by itself has read the gradient, and may then clear it.
-                has_stepped = not torch.equal(parameter, saved[0])
-            finally:
-                parameter.data, parameter.grad = saved
-            is_cleared = left is None or (has_stepped and not left.any())
-            if left is None or is_cleared or torch.equal(left.to_dense(), given.to_dense()):
-                return None
-            return left.to(gradient.dtype)
+        with unseen_by_dispatch_modes(), torch.no_grad():
+            left = self._left_of(given := gradient.detach().to(self.parameter.dtype))
+            return None if torch.equal(left.to_dense(), given.to_dense()) else left.to(gradient.dtype)
+
+    def _left_of(self, given: Tensor) -> Tensor:
+        """What the optimiser reads. A hook may step by itself or take the gradient elsewhere, and then clear it."""
+        parameter, scratch = self.parameter, given.clone()
+        data, saved = parameter.data, parameter.grad
+        try:
+            parameter.data, parameter.grad = data.clone(), scratch
+            with (
+                suppress(_Stepping),
+                keeping_version(parameter),
+                register_optimizer_step_pre_hook(_stop),
+                _Reading(scratch) as reading,
+            ):
+                self.hook(parameter)
+            if (left := parameter.grad) is None:
+                return given if reading.is_read else torch.zeros_like(given)
+            return left if left.any() or torch.equal(parameter, data) else given
+        finally:
+            parameter.data, parameter.grad = data, saved
 
 
 def hooked(array: Tensor, original: Tensor, path: Callable[[], str]) -> Tensor:

@@ -33,14 +33,20 @@ class ModulePaths:
                 paths.append("")
                 continue
             if id(module) not in self._known:
-                outer = [path for path in paths if path][-1:]
-                name = wrapped.get(kind) or ".".join([*outer, _variable(module, caller) or kind.__name__])
+                name = wrapped.get(kind) or self._of_stranger(module, caller, [path for path in paths if path][-1:])
                 self._known.update(
                     {id(module): (module, partial(str, name))} | _containers(flatten(module, name)) | self._known
                 )
             paths.append(self._known[id(module)][1]())
             wrapped = {}
         return paths
+
+    def _of_stranger(self, module: object, caller: FrameType | None, outer: list[str]) -> str:
+        """Inside another module it may be a slice of that one's stacked layers. Otherwise it goes by its variable."""
+        alike = [path() for each, path in self._known.values() if outer and type(each) is type(module)]
+        if len(members := [path for path in alike if path.startswith(f"{outer[0]}.")]) == 1:
+            return members[0]
+        return ".".join([*outer, _variable(module, caller) or type(module).__name__])
 
     def _of_original(self, copy: object) -> str:
         """The path of the known container that has the same class and the very same arrays."""

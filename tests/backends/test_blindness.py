@@ -116,6 +116,16 @@ def test_a_mode_is_neither_skipped_nor_failed_if_a_refusal_cannot_be_told_from_a
     assert report.verdict == "fail"
 
 
+@pytest.mark.parametrize(
+    ("path", "broken"),
+    [("torch._suspects.watching_hooks", lambda witness: nullcontext()), ("jax._suspects.CUT", "another name")],
+)
+def test_cuts_that_cannot_be_found_are_not_taken_to_be_held(sabotage, path, broken):
+    release, (rule, x) = sabotage(path, broken), scaling(path.split(".")[0], 2)
+    report = ruletest.examine(rule, (x,), only=("reverse",), stop_gradients=True)
+    assert "cannot find the cuts" in errors(report) and release in errors(report)
+
+
 def test_a_traced_program_that_cannot_be_read(sabotage):
     release = sabotage("jax._jaxprs.DRAWS", ())
     with pytest.raises(InternalError, match=f"cannot read a traced program on {release}"):

@@ -360,3 +360,43 @@ def test_what_the_data_parallel_wrappers_keep(one_rank):
     assert internals.data_parallel_mesh(unit) == mesh
     for name in internals.FORWARD_HOOK_TABLES:
         assert [hook.__module__.startswith("torch.distributed.fsdp") for hook in vars(unit)[name].values()] == [True]
+
+
+def test_the_hooks_of_a_leaf_can_be_listed(x):
+    assert internals.hooks_of(x) == ([], [])
+    x.register_hook(torch.neg), x.register_post_accumulate_grad_hook(print)
+    assert internals.hooks_of(x) == ([torch.neg], [print])
+
+
+def test_a_write_can_leave_the_version_as_it_was(x):
+    with torch.no_grad(), internals.keeping_version(x):
+        x.add_(1)
+    assert internals.version(x) == 0
+
+
+def test_a_mode_sees_gradients_being_turned_off():
+    class Names(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            seen.append((func.__name__, *args))
+            return func(*args, **(kwargs or {}))
+
+    seen = []
+    with Names(), torch.no_grad():
+        assert seen[0] == (internals.GRAD_SWITCH, False)
+
+
+def test_backward_hooks_can_be_left_out_and_their_function_is_plumbing(x):
+    module = torch.nn.Tanh()
+    module.register_full_backward_hook(lambda *_: (0 * x,)), module.register_full_backward_pre_hook(lambda *_: (0 * x,))
+    assert internals.is_plumbing(internals.function_of(module(x).grad_fn))
+    with internals.filtering_backward_hooks(lambda hook: False):
+        assert torch.autograd.grad(module(x).sum(), x)[0].all()
+
+
+@pytest.mark.parametrize(("again", "slope"), [(None, torch.exp), (lambda x: (2 * x).exp(), lambda x: (2 * x).exp())])
+def test_a_checkpoint_can_recompute_with_another_function(x, again, slope):
+    from torch.utils.checkpoint import checkpoint
+
+    with internals.recomputing_through(lambda function: again):
+        y = checkpoint(torch.exp, x, use_reentrant=False)
+    assert torch.equal(torch.autograd.grad(y.sum(), x)[0], slope(x))

@@ -139,6 +139,25 @@ def test_a_submodule_of_an_equinox_model():
     assert examine(loss, model, stop_gradients=["blocks.1"])
 
 
+def test_stacked_equinox_layers_under_scan():
+    eqx = pytest.importorskip("equinox")
+
+    class Block(eqx.Module):
+        weight: jax.Array
+
+        def __call__(self, x):
+            return leaky(steep(x * self.weight))
+
+    class Model(eqx.Module):
+        layers: Block
+
+        def __call__(self, x):
+            return jax.lax.scan(lambda x, block: (block(x), None), x, self.layers)[0]
+
+    found = causes(examine(lambda model: model(X[0]), Model(Block(jnp.asarray(X + 2)))))
+    assert len(found) == 2 and all(cause.endswith("in model.layers (Block).") for cause in found)
+
+
 def test_a_submodule_of_an_nnx_model():
     nnx = pytest.importorskip("flax.nnx")
 

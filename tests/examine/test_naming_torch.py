@@ -187,6 +187,36 @@ def test_causes_of_different_kinds_are_all_named():
         assert any(f"{line_of(fault)}, in model.block{block} " in cause for cause in found)
 
 
+def test_a_cause_that_a_whole_cut_hides_is_named_too():
+    def fn(model, x):
+        return model[4](model[:4](x).detach()).square().mean()
+
+    found = causes(examine(*network({0: tensor_hook, 2: detach}), fn))
+    assert len(found) == 3
+    assert all(any(line_of(each) in cause for cause in found) for each in (fn, tensor_hook, detach))
+
+
+def test_a_hook_that_is_wrong_only_in_the_callers_dtype():
+    def narrow_hook(y):
+        y.register_hook(lambda gradient: gradient * (1 if gradient.dtype == torch.float64 else 1.1))
+        return y
+
+    [cause] = causes(examine(*network({2: narrow_hook})))
+    assert f"{line_of(narrow_hook)}, in model.block2" in cause
+
+
+def test_a_rule_inside_a_declared_block_is_held_too():
+    class Product(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x, y: x * y)
+
+    def fn(x):
+        with torch.no_grad():
+            y = Product.apply(x, x)
+        return x * y
+
+    assert ruletest.check(fn, (torch.tensor([0.5, 1.5], requires_grad=True),), stop_gradients=True)
+
+
 def test_a_line_that_is_wrong_in_every_layer_is_one_cause():
     [cause] = causes(examine(*network(dict.fromkeys(range(12), tensor_hook), layers=12)))
     assert cause.endswith("model.block11 (Block) and up to 8 more.")
@@ -383,6 +413,17 @@ def test_a_hook_after_accumulation_is_part_of_the_gradient():
     model.block1.linear.bias.register_post_accumulate_grad_hook(halve)
     [cause] = causes(examine(model, x))
     assert f"{line_of(halve, 0)}, in model.block1.linear.bias" in cause
+
+
+def test_a_hook_that_drops_the_gradient_fails_unless_it_keeps_it_elsewhere():
+    def move(parameter):
+        parameter.kept, parameter.grad = parameter.grad.clone(), None
+
+    model, x = network({}, 2)
+    model.block0.linear.bias.register_post_accumulate_grad_hook(move)
+    assert examine(model, x)
+    model.block1.linear.bias.register_post_accumulate_grad_hook(lambda parameter: setattr(parameter, "grad", None))
+    assert "It harms only model.block1.linear.bias, whose gradient is missing." in str(examine(model, x))
 
 
 def with_optimisers(model):

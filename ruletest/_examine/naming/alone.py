@@ -25,8 +25,9 @@ from ..recorded import copies, examine_copy
 from .causes import Cause
 
 
-def is_built_in(rule: Rule) -> bool:
-    return rule.module.partition(".")[0] == rule.backend
+def is_custom(rule: str) -> bool:
+    """Whether a qualified name is that of a rule which is neither an engine's own nor ruletest's."""
+    return rule.partition(".")[0] not in ("ruletest", *_registry.backend_names())
 
 
 class Alone:
@@ -58,10 +59,15 @@ class Alone:
     def rules(self) -> list[Log]:
         if self._rules is None:
             recorder = _recorder(lambda rule: not rule.module.startswith("ruletest."), math.inf)
-            if self._target.survey.inside.has_rules:
-                self._watch(recorder)
+            self._watch(recorder)
             self._rules = list(recorder.logs.values())
         return self._rules
+
+    def itself(self) -> Rule | None:
+        """The rule that the function is, if it is one."""
+        fn, inside = self._target.case.fn, self._target.survey.inside
+        logs = self.rules() if inside.has_rules and not inside.has_inner_rules else []
+        return next((log.rule for log in logs if any(kind.first.is_of(fn) for kind in log.kinds.values())), None)
 
     def failures(self, log: Log, checks: Sequence[str], arithmetic_only: bool = False) -> list[Result]:
         """Those at the first call that has any."""
@@ -94,15 +100,16 @@ class Alone:
             for failure in self.failures(log, checks)[:1]:
                 name = log.rule.name
                 suspects = [Suspect(Kind.BUILT_IN, site, name) for site in dict.fromkeys(sites[name, log.rule.caller])]
-                yield Cause(suspects, log.rule, details=by_itself(log.rule, failure))
+                yield Cause(suspects, log.rule, details=by_itself(log, failure))
 
 
 def _recorder(covers: Callable[[Rule], bool], most_bytes: float = Recorder.most_bytes) -> Recorder:
     return Recorder(covers, most_bytes=most_bytes, most_plain_calls=0, on_device=True)
 
 
-def by_itself(rule: Rule, failure: Result) -> list[str]:
-    known = (entry["reason"] for entry in _known(rule) if is_built_in(rule) and failure.check in entry["check"])
+def by_itself(log: Log, failure: Result) -> list[str]:
+    is_built_in = log.rule.module.partition(".")[0] == log.rule.backend
+    known = (entry["reason"] for entry in _known(log.rule) if is_built_in and failure.check in entry["check"])
     return [
         f"It fails `{failure.check}` by itself, {failure.example}:",
         *(f"  {line}" for line in failure.reason.split("\n")),

@@ -42,13 +42,14 @@ class Cause:
             return at
         classes = {name for site in certain for name in site.classes[-1:] if name not in site.path}
         kind = f" ({classes.pop()})" if len(classes) == 1 else ""
-        return f"{at}{',' * bool(at)} in {', '.join(paths[:PLACES])}{kind}{others}"
+        some = "one or more of " if len(paths) > 1 and self.unsearched == len(sites) else ""
+        return f"{at}{',' * bool(at)} in {some}{', '.join(paths[:PLACES])}{kind}{others}"
 
     def lines(self) -> list[str]:
         return [f"Cause: {self._heading()}.", *(f"  {line}" for line in self.details)]
 
     def _heading(self) -> str:
-        first, place = self.suspects[self.unsearched % len(self.suspects)], self.place()
+        first, place = (self.suspects[self.unsearched :] or self.suspects)[0], self.place()
         if first.kind is Kind.CUT and first.inner and first.inner != first.site:
             inner = Cause([Suspect(Kind.CUT, first.inner)]).place()
             return f"{first.what}{place}{',' * bool(first.site.path)} cuts the graph{inner}"
@@ -62,10 +63,10 @@ class Cause:
         return f"the {first.kind} {first.name}{defined} is wrong{', called' * bool(place)}{place}"
 
 
-def declaring(lineup: Lineup, causes: Sequence[Sequence[Suspect]]) -> str:
+def declaring(lineup: Lineup, cuts: Sequence[Suspect]) -> str:
     """The option that declares these cuts too, each by a name that covers no other line's if there is one."""
     events, names = lineup.events(Kind.CUT), list(lineup.declared.names)
-    for first, *_ in causes:
+    for first in cuts:
         ours = [each.site.line == first.site.line for each in events]
         fitting = (name for name in _names(first) if [each.is_inside(name) for each in events] == ours)
         names.append(next(fitting, PurePath(first.site.line).name))

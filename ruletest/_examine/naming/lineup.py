@@ -43,6 +43,11 @@ class Lineup:
     def suspects(self, *kinds: Kind) -> list[Suspect]:
         return list(dict.fromkeys(self.events(*kinds)))
 
+    def plain(self, of_cuts: Treatment) -> Aside:
+        """The suspects that can always be set aside. The cuts go first, since holding one costs no backward pass."""
+        others = self.suspects(Kind.HOOK, Kind.CHECKPOINT)
+        return dict.fromkeys(self.suspects(Kind.CUT), of_cuts) | dict.fromkeys(others, Treatment.MEND)
+
 
 def by_line(suspects: Iterable[Suspect]) -> list[list[Suspect]]:
     """A line that runs in every layer is one cause, and so is a rule wherever it is called."""

@@ -1,24 +1,27 @@
-"""Adds what the search for causes finds to an examination. No exception in the search changes a verdict."""
+"""Adds what the search for causes finds to an examination. Nothing that ends the search takes a failure away."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from ..._checks import Target
 from ..._driver import Examination, isolated
 from ..._errors import InternalError, quote
 from ..._evaluator import MODES
-from ..._guard import DeviceLost, OutOfTime, Raised, watching_device
+from ..._guard import DeviceLost, OutOfTime, Raised, attempt, watching_device
 from ..._numerics.formats import DOUBLE, epsilon
 from ..._references._explanation import without_advice
 from ..._results import Result, Status, Verdict
-from ..._suspects import Declaration, Kind
-from .alone import Alone
+from ..._suspects import Declaration, Kind, Site, Suspect, Treatment
+from .alone import Alone, is_custom
+from .by_check import by_check
+from .by_gap import ByGap, closing
+from .causes import Cause
 from .conviction import Conviction
-from .gap import Gap
-from .lineup import Lineup
+from .gap import Gap, Measured
+from .lineup import Lineup, by_line
 
 LONGEST_ALONE = 30.0  # Once a function has failed, its parts are judged alone for no more than so many seconds.
 STOP_GRADIENTS = "stop_gradients"  # This is the name of the waiver.
@@ -32,7 +35,7 @@ def with_causes(found: Examination, deadline: float) -> Examination:
         if found.verdict is Verdict.FAIL:
             return _explained(found, target, min(deadline, time.monotonic() + LONGEST_ALONE))
         found = _with_rules_alone(found, target, deadline)
-        return _with_declared_cuts(found, target) if found.verdict is not Verdict.FAIL else found
+        return found if found.verdict is Verdict.FAIL else _with_declared_cuts(found, target)
 
 
 def _conviction(target: Target, results: Sequence[Result], deadline: float) -> Conviction:
@@ -41,92 +44,105 @@ def _conviction(target: Target, results: Sequence[Result], deadline: float) -> C
     return Conviction(Lineup(target, target.case.stop_gradients), alone)
 
 
-def _ended_by(search: Callable[[], object]) -> str:
-    """Run a search, and say what ended it early."""
+def _ending(search: Callable[[], object]) -> list[str]:
+    """Run a search. If it ends early, a sentence says why."""
     try:
         with watching_device():
             search()
     except OutOfTime:
-        return "the budget ran out"
+        why = "the budget ran out"
     except (Raised, DeviceLost, InternalError) as error:
-        return str(error)
+        why = str(error)
     except MemoryError as error:
-        return quote(error)
-    return ""
+        why = quote(error)
+    else:
+        return []
+    return [f"The search for the cause ended early: {why}."]
 
 
-def _words(conviction: Conviction, ended: str) -> list[str]:
-    lines = [*(line for cause in conviction.causes for line in cause.lines()), *conviction.remarks]
-    return [*lines, f"The search for the cause ended early: {ended}."] if ended else lines
-
-
-def _changed(found: Examination, changes: dict[int, Result]) -> Examination:
+def _changed(found: Examination, changes: Mapping[int, Result]) -> Examination:
     """The results go by their ids."""
     return replace(found, results=[changes.get(id(result), result) for result in found.results])
+
+
+def _passed(found: Examination) -> list[Result]:
+    return [result for result in found.results if result.check in MODES and result.status is Status.PASS]
 
 
 def _explained(found: Examination, target: Target, deadline: float) -> Examination:
     failures = [result for result in found.results if result.status is Status.FAIL and not result.warnings]
     if not failures or target.case.surrogate:
         return found
-    conviction, ids = _conviction(target, failures, deadline), list(map(id, failures))
-    lines = _words(conviction, _ended_by(lambda: conviction.explain(failures)))
-    if conviction.is_inside:  # A fault inside looks small from outside, and must not be declared away.
-        failures = [replace(failure, reason=without_advice(failure.reason)) for failure in failures]
-    leads = conviction.causes or len(target.own.inputs) > 1
-    reason = "\n".join([*lines, failures[0].reason] if leads else [failures[0].reason, *lines])
-    return _changed(found, dict(zip(ids, [replace(failures[0], reason=reason), *failures[1:]], strict=True)))
+    conviction = _conviction(target, failures, deadline)
+    ending = _ending(lambda: _search(conviction, failures))
+    lines, reasons = [*conviction.lines(), *ending], [failure.reason for failure in failures]
+    # A fault inside looks small from outside, and must not be declared away.
+    if any(suspect.site.line or cause.details for cause in conviction.causes for suspect in cause.suspects):
+        reasons = list(map(without_advice, reasons))
+    reasons[0] = "\n".join([*lines, reasons[0]] if conviction.causes or conviction.is_model else [reasons[0], *lines])
+    return _changed(found, {id(old): replace(old, reason=new) for old, new in zip(failures, reasons, strict=True)})
+
+
+def _search(conviction: Conviction, failures: Sequence[Result]) -> None:
+    failed = list(dict.fromkeys(failure.check for failure in failures))
+    is_first_order = any(failure.check in MODES and not failure.raised for failure in failures)
+    if not conviction.is_model and (rule := conviction.alone.itself()):
+        conviction.causes += [Cause([Suspect(Kind.RULE, Site(), rule.name)], rule)] if is_first_order else []
+        return
+    gap = Gap.open(conviction.lineup) if is_first_order else None
+    if gap and isinstance(whole := attempt(lambda: gap.measure({})), Measured) and not whole.is_zero:
+        ByGap(conviction, gap, failed).run()
+        return
+    conviction.rules_alone(failed)
+    if not conviction.causes and not failures[0].raised:
+        by_check(conviction, next((failure for failure in failures if failure.check == "reverse"), failures[0]))
+    if not conviction.causes:
+        conviction.last_resort(failed)
 
 
 def _with_rules_alone(found: Examination, target: Target, deadline: float) -> Examination:
     """A first derivative that passed fails if a rule inside is wrong by itself in the caller's dtypes."""
-    passed = [result for result in found.results if result.check in MODES and result.status is Status.PASS]
-    inside = target.survey.inside
+    passed, inside = _passed(found), target.survey.inside
     if not passed or not inside.has_inner_rules or max(epsilon(target.dtype), epsilon(inside.narrowest)) == DOUBLE:
         return found
     conviction, modes = _conviction(target, passed, deadline), [result.check for result in passed]
     try:
-        failures = {failure.check: failure for failure in reversed(conviction.in_own_dtype(modes))}
+        logs = [log for log in conviction.alone.rules() if is_custom(log.rule.name)]
     except InternalError as error:
-        failures = {result.check: replace(result, status=Status.ERROR, reason=f"{error}.") for result in passed}
+        return _changed(found, {id(each): _failed(each, Status.ERROR, f"{error}.", each) for each in passed})
     except (OutOfTime, MemoryError):
         return found
-    else:
-        lines = _words(conviction, _ended_by(lambda: conviction.name_in_own_dtype(modes))) if failures else []
-        failures = {check: replace(each, reason="\n".join(lines)) for check, each in failures.items()}
-    changes = {
-        id(result): replace(
-            result,
-            status=failure.status,
-            reason=failure.reason,
-            evidence=failure.evidence,
-            resolution=None,
-            differentiated=(),
-        )
-        for result in passed
-        if (failure := failures.get(result.check))
-    }
-    return _changed(found, changes)
+    wrong = {each.check: each for log in logs for each in conviction.alone.failures(log, modes, arithmetic_only=True)}
+    ending = _ending(lambda: conviction.rules_alone(modes, arithmetic_only=True))
+    reason = "\n".join([*conviction.lines(), *ending])
+    return _changed(found, {id(r): _failed(r, Status.FAIL, reason, wrong[r.check]) for r in passed if r.check in wrong})
+
+
+def _failed(passed: Result, status: Status, reason: str, alone: Result) -> Result:
+    return replace(passed, status=status, reason=reason, evidence=alone.evidence, resolution=None, differentiated=())
 
 
 def _with_declared_cuts(found: Examination, target: Target) -> Examination:
-    passed = [result for result in found.results if result.check in MODES and result.status is Status.PASS]
-    if not passed or not (declared := target.case.stop_gradients):
+    """Those that matter are the causes for which the function would fail without the declaration."""
+    if not (passed := _passed(found)) or not (declared := target.case.stop_gradients):
         return found
     lineup = Lineup(target, Declaration())
-    conviction = Conviction(lineup, Alone(target, "reverse", 0.0))
+    conviction = Conviction(lineup, Alone(target, "reverse", deadline=0.0))
 
     def search() -> None:
         gap = Gap.open(lineup)
         lineup.watch()
-        conviction.declared_cuts([cut for cut in lineup.events(Kind.CUT) if declared.covers(cut)], gap)
+        aside = dict.fromkeys(filter(declared.covers, lineup.events(Kind.CUT)), Treatment.HOLD)
+        if gap is None:
+            conviction.causes = [Cause(line) for line in by_line(aside)]
+        elif closes := closing(gap, gap.measure(aside)):
+            conviction.by_setting_aside(aside, closes)
 
-    ended = _ended_by(search)
+    is_whole = not _ending(search)
     waivers = [f"{STOP_GRADIENTS}: {cause.suspects[0].what}{cause.place()}" for cause in conviction.causes]
-    if ended or len(conviction.remarks) > 1:
-        waivers.append(f"{STOP_GRADIENTS}: there may be more cuts than are listed" + (f", since {ended}" * bool(ended)))
+    if conviction.has_more or not is_whole:
+        waivers.append(f"{STOP_GRADIENTS}: not every cut that matters is listed")
     idle = [name for name in declared.names if not any(cut.is_inside(name) for cut in lineup.events(Kind.CUT))]
-    warnings = [f"stop_gradients= names {name!r}, in which nothing is cut." for name in idle if not ended]
+    notes = [f"stop_gradients= names {name!r}, in which nothing is cut" for name in idle if is_whole]
     last = passed[-1]
-    changed = replace(last, waivers=(*last.waivers, *waivers), notes=(*last.notes, *warnings))
-    return _changed(found, {id(last): changed})
+    return _changed(found, {id(last): replace(last, waivers=(*last.waivers, *waivers), notes=(*notes, *last.notes))})
