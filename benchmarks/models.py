@@ -13,6 +13,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain, product
 from typing import Any
 from unittest import mock
 
@@ -84,40 +85,46 @@ def naming_row(work: str, step: float, fn: Callable[..., Any], *args: Any) -> Ro
 
 
 def naming_rows() -> Iterator[Row]:
-    """One fault in a transformer of width 256 and 4 layers, among ever more harmless cuts and hooks."""
+    """One fault in a transformer of width 256 and 4 layers, among ever more suspects that differ only in their path."""
     import torch
 
-    class Logger(torch.nn.Module):
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, x: torch.Tensor, error: float) -> torch.Tensor:
+            ctx.error = error
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
+            return (1 + ctx.error) * gradient, None
+
+    def hooked(x: torch.Tensor, error: float) -> torch.Tensor:
+        x.register_hook(lambda gradient: (1 + error) * gradient)
+        return x
+
+    class Suspect(torch.nn.Module):
+        def __init__(self, act: Callable[..., torch.Tensor]) -> None:
+            super().__init__()
+            self.act, self.error = act, 0.0
+
         def forward(self, x: torch.Tensor) -> torch.Tensor:
-            self.first = x[0, 0, 0].item()
-            x.register_hook(lambda gradient: None)
-            return x
-
-    class Steep(torch.autograd.Function):
-        forward = staticmethod(lambda ctx, x: x.clone())
-        backward = staticmethod(lambda ctx, gradient: 1.02 * gradient)
-
-    faults = {
-        "a cut": lambda layer, args, y: y + (y.detach() - y) / 32,
-        "a hook": lambda layer, args, y: y.register_hook(lambda gradient: 1.02 * gradient) and None,
-        "a rule": lambda layer, args, y: Steep.apply(y),
-    }
+            return self.act(x, self.error)
 
     def loss(model: torch.nn.Module) -> torch.Tensor:
         return (model(x) - x).square().mean()
 
     torch.set_num_threads(1)
     torch.manual_seed(0)
+    ruletest.check(torch.nn.Linear(2, 2), (torch.ones(2),), stop_gradients=True)  # This imports parts of torch.
     x = torch.randn(BATCH, LENGTH, 256)
-    for loggers in (1, 8, 64):
+    acts = {"cuts": lambda x, error: x.lerp(x.detach(), error), "hooks": hooked, "rules": Scale.apply}
+    for (name, act), count in product(acts.items(), (4, 32, 256)):
         layers = [torch.nn.TransformerEncoderLayer(256, 4, 1024, 0.0, "gelu", batch_first=True) for _ in range(4)]
-        model = torch.nn.Sequential(
-            *(torch.nn.Sequential(each, *(Logger() for _ in range(loggers))) for each in layers)
-        )
+        suspects = [torch.nn.Sequential(*(Suspect(act) for _ in range(count // 4))) for _ in layers]
+        suspects[2][0].error = 0.02
+        model = torch.nn.Sequential(*chain(*zip(layers, suspects, strict=True)))
         step = cpu_seconds(lambda model=model: loss(model).backward(), 5)
-        for name, fault in faults.items():
-            with model[2][1].register_forward_hook(fault):
-                yield naming_row(f"naming {name} among {8 * loggers + 1} suspects", step, loss, model)
+        yield naming_row(f"naming one of {count} {name}", step, loss, model)
 
 
 def jax_rows() -> Iterator[Row]:

@@ -8,9 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from ..._suspects import Kind, Suspect
+from ..._suspects import Declaration, Kind, Suspect
 from ..._watching import Rule
-from .lineup import Lineup
 
 PLACES = 4  # A cause names so many of the submodules that it is in.
 UNSPECIFIC = re.compile(r"(forward|__call__|<lambda>|wrap\w*)$")  # These names tell no function from another.
@@ -63,9 +62,9 @@ class Cause:
         return f"the {first.kind} {first.name}{defined} is wrong{', called' * bool(place)}{place}"
 
 
-def declaring(lineup: Lineup, cuts: Sequence[Suspect]) -> str:
-    """The option that declares these cuts too, each by a name that covers no other line's if there is one."""
-    events, names = lineup.events(Kind.CUT), list(lineup.declared.names)
+def declaring(declared: Declaration, cuts: Sequence[Suspect], events: Sequence[Suspect]) -> str:
+    """The option that declares these cuts too, each by a name that covers no other line's `events` if it can."""
+    names = list(declared.names)
     for first in cuts:
         ours = [each.site.line == first.site.line for each in events]
         fitting = (name for name in _names(first) if [each.is_inside(name) for each in events] == ours)

@@ -30,6 +30,7 @@ class Conviction:
         self.causes: list[Cause] = []
         self.has_more = False  # There are more causes than were searched for.
         self.remarks: list[str] = []
+        self._cuts: list[Suspect] = []  # These were listed before any was mended, which may bring more to light.
         self.is_model = is_network(self.target.own) or bool(self.target.function.parameters())
         self.noun = "parameter" if self.is_model else "argument"
 
@@ -39,7 +40,8 @@ class Conviction:
             lines.append("There are more causes than these.")
         if cuts := [cause.suspects[-1] for cause in self.causes if cause.kind is Kind.CUT]:
             which = "the cut is" if len(cuts) == 1 else "the cuts are"
-            lines.append(f"If {which} meant, pass {declaring(self.lineup, cuts)}. Everything else is still checked.")
+            option = declaring(self.lineup.declared, cuts, self._cuts)
+            lines.append(f"If {which} meant, pass {option}. Everything else is still checked.")
         return [*lines, *self.remarks]
 
     def by_setting_aside(self, aside: Aside, closes: Closes) -> Aside:
@@ -51,6 +53,7 @@ class Conviction:
         def suffices(others: list[Sequence[Suspect]], some: Sequence[Suspect]) -> bool:
             return closes(only([*others, some]))
 
+        self._cuts = self._cuts or self.lineup.events(Kind.CUT)
         lines, unsearched = needed(by_line(aside), lambda some: closes(only(some)), MOST_CAUSES)
         self.causes, self.has_more = [Cause(line, unsearched=len(line)) for line in lines], bool(unsearched)
         for cause in self.causes:
