@@ -90,6 +90,7 @@ WAIVERS = {
     "other function": "Another layout or dtype computes another function, so that one was differenced on its own.",
     "centred": "Steps so close to a special point measure only rounding, so they were taken from that point.",
     "stop_gradients": "These cuts in the graph were declared to be meant, so their values were held fixed.",
+    "declared": "The model calls this declared rule, which was set aside here and is judged in a row of its own.",
     "narrow dtype": "The rule is off in float64, by less than the caller's dtype can show.",
 }
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import re
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from types import FrameType
@@ -74,19 +74,22 @@ class Suspect:
 
 @dataclass(frozen=True)
 class Declaration:
-    """The cuts that `stop_gradients=` declares to be meant."""
+    """The cuts that `stop_gradients=` declares to be meant, and the rules that an audit judges by declarations."""
 
     names: tuple[str, ...] = ()
     everywhere: bool = False
+    rules: Mapping[str, Treatment] = field(default_factory=dict)  # Each is set aside in this way, by its name.
 
     def __bool__(self) -> bool:
-        return self.everywhere or bool(self.names)
+        return self.everywhere or bool(self.names or self.rules)
 
     def covers(self, suspect: Suspect) -> bool:
-        return suspect.kind is Kind.CUT and (self.everywhere or any(map(suspect.is_inside, self.names)))
+        return self.treat(suspect) is not Treatment.KEEP
 
     def treat(self, suspect: Suspect) -> Treatment:
-        return Treatment.HOLD if self.covers(suspect) else Treatment.KEEP
+        if suspect.kind is Kind.CUT and (self.everywhere or any(map(suspect.is_inside, self.names))):
+            return Treatment.HOLD
+        return self.rules.get(suspect.name, Treatment.KEEP) if suspect.kind is Kind.RULE else Treatment.KEEP
 
 
 @dataclass(eq=False)

@@ -21,6 +21,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from .._errors import UsageError, quote
 from .._keywords import Keywords
+from .._suspects import Treatment
 from .._tables import KINDS, Table, document_of, project_file
 
 HINTS = get_type_hints(Keywords)
@@ -93,6 +94,18 @@ class Declarations:
         if not callable(function):
             raise table.mistake(f"{key} names {value!r}, which is a {type(function).__name__} and no function.")
         return function
+
+
+def treatment_in_model(options: Mapping[str, Any]) -> Treatment:
+    """How a model's check sets aside a rule whose gradient is declared to differ. The rule's own row judges that.
+
+    A surrogate gives way to the derivative of its forward, so that the layers before it are still checked. The forward
+    of a solver or a kernel may have no such derivative, so any other rule is held at its value.
+    """
+    if "surrogate" in options:
+        return Treatment.MEND
+    is_unchecked = "reverse" in options.get("skip", ()) or "reverse" not in options.get("only", "reverse")
+    return Treatment.HOLD if is_unchecked or options.keys() & {"accuracy", "wrt", "outputs"} else Treatment.KEEP
 
 
 def require_arguments(options: Mapping[str, Any], names: Sequence[str], keywords: Collection[str]) -> None:

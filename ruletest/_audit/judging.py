@@ -18,8 +18,9 @@ from .._guard import OutOfTime
 from .._record.model import DEFINED_AT
 from .._record.wording import listed
 from .._results import EVERY_ARGUMENT, Level, Result, Status, Verdict
+from .._suspects import Declaration, Treatment
 from .._watching import MEBIBYTE, Call, Copy, Log, Role, Rule, Unrecordable
-from .declarations import require_arguments
+from .declarations import require_arguments, treatment_in_model
 from .looks import with_looks
 from .rows import MISTAKE, NOT_CHECKED
 from .visiting import repeating
@@ -89,7 +90,7 @@ def _judged(log: Log, request: Request) -> list[Result]:
             notes = copy.note, copy.test and f"Called in {copy.test}."
             results.extend(_traceable(result, notes, request.replay(copy.test)) for result in found)
 
-    calls = list(copies(log))
+    calls, aside = list(copies(log)), _set_aside(log, request)
     for copy, is_first in calls:
         if (left := deadline - time.monotonic()) <= 0:
             left_out[f"over the budget of {keywords['budget']:g} s for one rule"] = None
@@ -97,7 +98,7 @@ def _judged(log: Log, request: Request) -> list[Result]:
         is_thorough = is_first and (not results or copy.size <= LARGE)
         # A call that cannot be decided leaves some time for the others. One that is the only hope may need most of it.
         share = left if copy is calls[-1][0] else left / 2 if results else left * FIRST_SHARE
-        attempt(_examined, copy, {**(keywords if is_thorough else _briefly(keywords)), "budget": share})
+        attempt(partial(_examined, aside), copy, {**(keywords if is_thorough else _briefly(keywords)), "budget": share})
     is_sound = results and not any(result.status.failed for result in results)
     if is_sound and rule.role is Role.RULE and "wrt" not in keywords and (left := deadline - time.monotonic()) > 0:
         verified = {path for result in results for path in result.differentiated}
@@ -116,6 +117,13 @@ def not_checked(log: Log, request: Request, why: str) -> Result:
     return _traceable(replace(result, unverified=(EVERY_ARGUMENT,)), [_defined_at(log.rule)], request.replay(""))
 
 
+def _set_aside(log: Log, request: Request) -> Declaration:
+    """The declared rules that a model may call. They would fail it, although their own rows pass."""
+    rules = [each.rule for each in log.recorder.logs.values()] if log.rule.role is Role.MODEL else []
+    every = {rule.name: treatment_in_model(request.declared(rule.name)) for rule in rules if rule.role is Role.RULE}
+    return Declaration(rules={name: treatment for name, treatment in every.items() if treatment is not Treatment.KEEP})
+
+
 def _defined_at(rule: Rule) -> str:
     return f"{DEFINED_AT} {place}." if (place := rule.place()) else ""
 
@@ -125,9 +133,10 @@ def _briefly(keywords: Keywords) -> Keywords:
     return {**keywords, "level": Level.QUICK, "order": 1, "require": (), "explore": False}
 
 
-def _examined(log: Log, call: Call, keywords: Keywords) -> list[Result]:
+def _examined(aside: Declaration, log: Log, call: Call, keywords: Keywords) -> list[Result]:
     deadline = time.monotonic() + keywords["budget"]
-    return _results(case_of(log, call, Options(budget=keywords["budget"])), keywords, deadline)
+    case = case_of(log, call, Options(budget=keywords["budget"]))
+    return _results(replace(case, stop_gradients=aside), keywords, deadline)
 
 
 def _offered(verified: set[str], log: Log, call: Call, keywords: Keywords) -> list[Result]:

@@ -69,7 +69,7 @@ def with_looks(found: Examination, deadline: float) -> list[Result]:
         declaration = look.declaration or only_kept
         return replace(failure, reason=f"{reason}\n{look.words}", looks=look.kind, declaration=declaration)
 
-    # A JVP that fails beside the VJP has the same cause as a rule, and it is a fault if any argument's is.
+    # A JVP that fails beside the VJP is taken to have the same cause, and to be a fault if any argument has one.
     in_other_mode = min((look for _, _, look in looks), key=lambda look: bool(look and look.kind))
     return [
         *(marked(r, in_other_mode) if r in wrong else r for r in results if r is not wrong[-1]),

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from .._errors import UsageError
 from .._record.model import AUDIT, NEVER_CALLED
+from .._record.triage import rules_behind
 from .._results import EVERY_ARGUMENT, QUICK_CHECKS, Result, Status
 from .declarations import Declarations
 
@@ -21,7 +22,19 @@ def by_rule(results: Iterable[Result]) -> list[list[Result]]:
     for result in results:
         found.setdefault((result.spec, result.backend), {})[result] = None
     every = (list(found[key]) for key in sorted(found))
-    return [settled([r for r in row if not r.reason.startswith(NEVER_CALLED)] or row[:1]) for row in every]
+    rows = [settled([r for r in row if not r.reason.startswith(NEVER_CALLED)] or row[:1]) for row in every]
+    return _with_looks_of_causes(rows)
+
+
+def _with_looks_of_causes(rows: list[list[Result]]) -> list[list[Result]]:
+    """A model's failure looks intended if it is blamed only on rules whose wrong gradients all do."""
+    wrong = {row[0].spec: [r.looks for r in row if r.status is Status.FAIL and r.check == "reverse"] for row in rows}
+
+    def like_causes(result: Result) -> Result:
+        looks = [look for name in rules_behind(result) for look in wrong.get(name) or [""]]
+        return replace(result, looks=looks[0]) if looks and all(looks) else result
+
+    return [list(map(like_causes, row)) for row in rows]
 
 
 def settled(row: list[Result]) -> list[Result]:

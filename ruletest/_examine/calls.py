@@ -131,7 +131,7 @@ def examined(case: Case, keywords: Mapping[str, Any], on_every_rank: bool = Fals
         mutates=read.paths(asked.mutates, case.names, "mutates"),
         reference=read.function(asked.reference, "reference"),
         surrogate=read.function(asked.surrogate, "surrogate"),
-        stop_gradients=read.stop_gradients(asked.stop_gradients),
+        stop_gradients=replace(read.stop_gradients(asked.stop_gradients), rules=case.stop_gradients.rules),
     )
     given = Given(read.function(asked.grad, "grad"), read.function(asked.vjp, "vjp"), read.function(asked.jvp, "jvp"))
     try:
@@ -186,7 +186,7 @@ def check(
 
 def _report(case: Case, found: Examination) -> Report:
     named = partial(by_package, top=(project_file(Path.cwd()) or Path.cwd() / "pyproject.toml").parent)
-    results = tuple(reworded(r, named) if r.status.failed or r.warnings else r for r in found.marked())
+    results = tuple(reworded(result, named) for result in found.marked())
     report = Report(case.label.spec, results[0].backend, found.verdict, results, found.unverified)
     for observer in OBSERVERS:
         observer(report.results)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from .._results import Result, Status
 from .failures import explain, gist, root_causes_first
 from .model import DEFINED_AT, fails_run
-from .wording import counted, listed, one_line, printable
+from .wording import listed, one_line, printable
 
 Row = Sequence[Result]  # These are results of one rule.
 
@@ -46,7 +46,12 @@ TRAINING_CONDITIONS = {
     "no_grad": "under no_grad",
     "microbatch": "when gradients accumulate over microbatches",
 }
+LONGEST_LINE = 400  # A cause with its places fits in so many characters.
 UNCHECKED = "  # this leaves the gradient unchecked"
+# A model's failure has such a line for each cause. This gives the name and the last place of one that is a rule.
+_CAUSE = re.compile(r"^Cause: (?:the rule (\S+)(?: \((?:.* at )?(.+?:\d+)\))? is wrong)?", re.MULTILINE)
+_OTHER_CAUSE = re.compile(r"^(Something else is wrong|The search for the cause ended)", re.MULTILINE)
+_CUTS = re.compile(r"stop_gradients=(\[.*\])")
 _RAISED_AT = re.compile(r"^at (.+?:\d+), in ", re.MULTILINE)
 _DERIVATIVE_AT = re.compile(r".* at (.+:\d+)")  # Of the places in a rule's note, that of its derivative is the last.
 
@@ -90,6 +95,12 @@ def parts(row: Row) -> list[tuple[Consequence, Row]]:
     return sorted(found, key=lambda part: part[0])
 
 
+def rules_behind(failure: Result) -> list[str]:
+    """The rules that a model's failure is blamed on, if it has no other cause."""
+    names = [name for name, _ in _CAUSE.findall(failure.reason)]
+    return names if all(names) and not _OTHER_CAUSE.search(failure.reason) else []
+
+
 def sections(rows: Iterable[Row]) -> list[tuple[str, list[str]]]:
     """The headings in order, each with its entries. Rules that fail for one cause share an entry."""
     grouped: dict[Consequence, dict[str, list[Row]]] = {}
@@ -105,6 +116,8 @@ def _cause(failure: Result) -> str:
         return failure.looks or "a backward without a graph"
     if failure.status is not Status.FAIL:
         return failure.reason
+    if rules_behind(failure):
+        return f"{failure.check} {_CAUSE.findall(failure.reason)[0][1] or failure.spec}"
     place = _RAISED_AT.search(failure.reason) or _DERIVATIVE_AT.search(_place(failure))
     return f"{failure.check} {place[1] if place else failure.spec}"
 
@@ -114,13 +127,18 @@ def _place(failure: Result) -> str:
 
 
 def _entry(alike: Sequence[Row]) -> str:
-    """The first rule in full, and each other one with its place, and its replay where that is another."""
+    """The first rule in full, and each other rule or model with its place, and its replay where that is another."""
+    alike = sorted(alike, key=lambda failures: bool(rules_behind(failures[0])))
     first, lines = alike[0][0], [explain(alike[0])]
     if len(alike) > 1:
-        lines.append(f"  The same in {counted(len(alike) - 1, 'more rule')}:")
+        lines.append(f"  The same in {len(alike) - 1:,} more:")
     for failure, *_ in alike[1:]:
         replay = f"Replay: {failure.replay}" if failure.replay != first.replay else ""
-        details = ("" if failure.looks else gist(failure), _place(failure), replay)
+        details = (
+            "" if failure.looks and not rules_behind(failure) else gist(failure, LONGEST_LINE),
+            _place(failure),
+            replay,
+        )
         lines += [f"    {one_line(failure.spec)}", *(f"      {one_line(line)}" for line in details if line)]
     return "\n".join(lines)
 
@@ -137,9 +155,10 @@ def declarations(rows: Iterable[Row]) -> str:
 
 def _declared(row: Row) -> list[str]:
     """A failure that has no line of its own is declared by leaving its check out."""
-    failures = [result for result in row if result.status is Status.FAIL]
+    failures = [result for result in row if result.status is Status.FAIL and not rules_behind(result)]
     is_faulty = any(consequence(failure).urgency is Urgency.ALWAYS for failure in failures)
     lines = {one_line(failure.declaration) for failure in failures} - {""}
+    lines |= {f"stop_gradients = {names}" for failure in failures for names in _CUTS.findall(failure.reason)}
     left_out = {f.check for f in failures if not f.declaration and (f.looks or not (is_faulty or f.condition))}
     if left_out & {"forward", "reverse", "higher-order"}:
         lines.add("order = 1")

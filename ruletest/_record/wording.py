@@ -42,8 +42,8 @@ def listed(names: Iterable[str]) -> str:
 
 def reworded(result: Result, change: Callable[[str], str]) -> Result:
     """The result, with a change to each of its messages."""
-    notes, warnings = tuple(map(change, result.notes)), tuple(map(change, result.warnings))
-    return replace(result, reason=change(result.reason), notes=notes, warnings=warnings)
+    notes, warnings, waivers = (tuple(map(change, some)) for some in (result.notes, result.warnings, result.waivers))
+    return replace(result, reason=change(result.reason), notes=notes, warnings=warnings, waivers=waivers)
 
 
 def status_word(result: Result) -> str:

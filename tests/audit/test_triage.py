@@ -120,7 +120,7 @@ def test_failures_with_one_cause_are_one_entry():
     heirs = [type(f"Heir{i}", (WRONG,), {"__module__": "mine"}) for i in range(3)]
     text = str(audited(*([each] for each in (*heirs, FAULTS["a missing mask"]))))
     assert re.findall(r"^FAIL  (\S+)", text, re.MULTILINE) == ["mine.Heir0", "mine.Relu"]
-    assert re.search(r"The same in 2 more rules:\n    mine.Heir1\n(.*\n)+    mine.Heir2\n", text)
+    assert re.search(r"The same in 2 more:\n    mine.Heir1\n(.*\n)+    mine.Heir2\n", text)
 
 
 def test_a_large_surrogate_is_recognised_where_it_lies():

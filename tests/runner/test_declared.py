@@ -1,5 +1,7 @@
 """Declarations and replay commands, in real processes."""
 
+import re
+
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -59,3 +61,59 @@ def test_a_function_that_cannot_be_imported_costs_no_other_rule_its_row(library,
     assert "'mine:missing', which cannot be imported" in output
     assert "Traceback" not in output
     assert library.statuses()["mine.Wrong"] == {"fail"}
+
+
+MODELS = """
+    import torch
+    from mine import Reversal
+
+    class Scaled(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.new(x))
+        backward = staticmethod(lambda ctx, grad: -grad)
+
+    class Rough(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: torch.from_numpy(2 * x.numpy(force=True)))
+        backward = staticmethod(lambda ctx, grad: grad * (2 + 1e-3 * torch.arange(3)))
+
+    class Adversarial(torch.nn.Linear):
+        def forward(self, x):
+            return Reversal.apply(super().forward(x)).tanh() + 3 * Scaled.apply(self.bias)
+
+    class Solver(torch.nn.Linear):
+        def forward(self, x):
+            return Rough.apply(super().forward(x)) + self.bias.sin()
+
+    class Cut(torch.nn.Linear):
+        def forward(self, x):
+            return Reversal.apply(super().forward(x) + self.bias.detach())
+
+    torch.manual_seed(0)
+    for model in (Adversarial, Solver, Cut):
+        model(3, 3)(torch.rand(2, 3)).sum().backward()
+"""
+
+
+def test_a_model_follows_its_rules_and_a_declaration_hides_no_other_fault_in_it(library):
+    library.write("train.py", MODELS)
+    output = library.run("ruletest audit train.py", 1)
+    assert "\nWrong in every training step: __main__.Cut.\n" in output
+    assert "FAIL  __main__.Adversarial" not in output
+    [cut] = re.findall(r'\[tool.ruletest.rules."__main__.Cut"\]\n.*\n', output)
+    rules = """
+        [tool.ruletest.rules]
+        "mine.Reversal".surrogate = "mine:negated"
+        "*.Scaled".surrogate = "mine:negated"
+        "*.Rough".accuracy = 1e-2
+    """
+    library.write("pyproject.toml", rules)
+    assert "Waivers: declared: __main__.Rough." in " ".join(library.run("ruletest audit train.py", 1).split())
+    assert [name for name, statuses in library.statuses().items() if statuses != {"pass"}] == ["__main__.Cut"]
+    library.write("pyproject.toml", f"{rules}\n{cut}")
+    library.run("ruletest audit train.py", 0)
+
+
+def test_an_accepted_surrogate_stays_green_with_its_sign_flipped(library):
+    library.run(AUDITS["script"], 1)
+    library.run("ruletest accept ruletest-report --reason Meant.", 0)
+    library.write("mine/__init__.py", RULES.replace("-grad", "3 * grad"))
+    assert "2 known to fail" in library.run(AUDITS["script"], 0)

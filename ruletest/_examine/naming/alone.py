@@ -60,7 +60,8 @@ class Alone:
         if self._rules is None:
             recorder = _recorder(lambda rule: not rule.module.startswith("ruletest."), math.inf)
             self._watch(recorder)
-            self._rules = list(recorder.logs.values())
+            declared = self._target.case.stop_gradients.rules
+            self._rules = [log for log in recorder.logs.values() if log.rule.name not in declared]
         return self._rules
 
     def itself(self) -> Rule | None:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from ..._checks import Target
 from ..._suspects import Declaration, Findings, Kind, Plan, Suspect, Treatment
 
-Aside = Mapping[Suspect, Treatment]  # Every other suspect is kept, unless it is a cut that was declared.
+Aside = Mapping[Suspect, Treatment]  # Every other suspect is kept, unless it was declared.
 T = TypeVar("T")
 
 
@@ -21,7 +21,7 @@ class Lineup:
 
     def plan(self, aside: Aside) -> Plan:
         def treat(suspect: Suspect) -> Treatment:
-            return Treatment.HOLD if self.declared.covers(suspect) else aside.get(suspect, Treatment.KEEP)
+            return self.declared.treat(suspect) if self.declared.covers(suspect) else aside.get(suspect, Treatment.KEEP)
 
         return Plan(treat, self.target.own.point, self.findings)
 

@@ -25,6 +25,7 @@ from .lineup import Lineup, by_line
 
 LONGEST_ALONE = 30.0  # Once a function has failed, its parts are judged alone for no more than so many seconds.
 STOP_GRADIENTS = "stop_gradients"  # This is the name of the waiver.
+DECLARED = "declared"
 
 
 def with_causes(found: Examination, deadline: float) -> Examination:
@@ -126,7 +127,7 @@ def _with_declared_cuts(found: Examination, target: Target) -> Examination:
     """Those that matter are the causes for which the function would fail without the declaration."""
     if not (passed := _passed(found)) or not (declared := target.case.stop_gradients):
         return found
-    lineup = Lineup(target, Declaration())
+    lineup = Lineup(target, Declaration(rules=declared.rules))
     conviction = Conviction(lineup, Alone(target, "reverse", deadline=0.0))
 
     def search() -> None:
@@ -142,6 +143,8 @@ def _with_declared_cuts(found: Examination, target: Target) -> Examination:
     waivers = [f"{STOP_GRADIENTS}: {cause.suspects[0].what}{cause.place()}" for cause in conviction.causes]
     if conviction.has_more or not is_whole:
         waivers.append(f"{STOP_GRADIENTS}: not every cut that matters is listed")
+    met = (each.name for each in lineup.findings.suspects.values() if each.kind is Kind.RULE and declared.covers(each))
+    waivers += (f"{DECLARED}: {name}" for name in dict.fromkeys(met))
     idle = [name for name in declared.names if not any(cut.is_inside(name) for cut in lineup.events(Kind.CUT))]
     notes = [f"stop_gradients= names {name!r}, in which nothing is cut" for name in idle if is_whole]
     last = passed[-1]
