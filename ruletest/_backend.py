@@ -283,9 +283,8 @@ class Backend(Protocol):
         """An array that shares a fresh one-dimensional array's memory. Strides and offset count items of `dtype`."""
         raise Unsupported(f"{self.name} has no strided views")
 
-    def spread(self, array: Array, strides: Sequence[int], margin: int) -> Array:
-        """A copy with those strides, after so many spare items. Nothing but its entries may be written or read."""
-        raise Unsupported(f"{self.name} cannot spread an array out")
+    # This copies an array to the given strides, after so many spare items. It touches no memory but the entries'.
+    spread: Callable[[Array, Sequence[int], int], Array] | None = None
 
     # If the engine conjugates lazily, this gives a complex array's values as the conjugate of other memory.
     conjugated: Callable[[Array], Array] | None = None

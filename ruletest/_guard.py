@@ -45,6 +45,12 @@ class Raised(Exception):
         """Whether the engine or the rule says that it does not offer what was asked."""
         return isinstance(self.error, Unsupported)
 
+    @property
+    def is_deliberate(self) -> bool:
+        """Whether it came from an `assert` or a `raise`, and not from an operation that went wrong."""
+        frames = list(traceback.walk_tb(self.error.__traceback__))
+        return bool(frames) and _last_instruction(frames[-1][0], self.error.__traceback__) == "RAISE_VARARGS"
+
     def __str__(self) -> str:
         return quote(self.error)
 
@@ -116,10 +122,14 @@ def own_faults() -> Iterator[None]:
 
 def _raised_in_a_call(frame: FrameType, trace: TracebackType | None) -> bool:
     """Whether the exception came out of a function that the frame called. JAX takes its frames out of a traceback."""
+    return _last_instruction(frame, trace).startswith("CALL")
+
+
+def _last_instruction(frame: FrameType, trace: TracebackType | None) -> str:
     while trace and trace.tb_frame is not frame:
         trace = trace.tb_next
     done = [each for each in dis.get_instructions(frame.f_code) if trace and each.offset <= trace.tb_lasti]
-    return bool(done) and done[-1].opname.startswith("CALL")
+    return done[-1].opname if done else ""
 
 
 def _own_frame(error: BaseException) -> FrameType | None:

@@ -267,7 +267,8 @@ class TorchBackend(Backend):
         typed = memory if self.dtype(memory) == dtype else memory.view(getattr(torch, dtype))
         return typed.as_strided(tuple(shape), tuple(strides), offset)
 
-    def spread(self, array: Array, strides: Sequence[int], margin: int) -> Array:
+    @staticmethod
+    def spread(array: Array, strides: Sequence[int], margin: int) -> Array:
         # With deterministic algorithms `torch.empty` would fill the gaps, and so make the system provide them.
         tensor = plain(array)
         memory = torch.UntypedStorage((margin + span(array.shape, strides)) * array.itemsize, device=array.device)

@@ -176,7 +176,7 @@ def _unverified(target: Target, found: dict[str, list[Result]]) -> list[str]:
 def _offers_only_others(target: Target, chosen: Sequence[str]) -> bool:
     try:
         return bool(target.modes) and chosen[0] not in target.modes
-    except (OutOfTime, InternalError):
+    except (OutOfTime, MemoryError, InternalError):
         return False
 
 

@@ -17,7 +17,8 @@ from .._evaluator.flat import MODULE_ROOT
 from .._evaluator.leaves import keeps_custom, laid, strides_like
 from .._graph import Graph
 from .._graph.roles import open_sparse
-from .._numerics.formats import FORMATS, Host, wide_copy
+from .._numerics.formats import FORMATS, Host, epsilon, wide_copy
+from .packing import NAMES_THE_LONGEST, packing_of
 from .resizing import resized, resized_integers
 
 # The lengths that are first tried differ by less than this factor, which bounds how far a kernel reads past an array.
@@ -48,6 +49,7 @@ class Change:
     edits: Mapping[int, Edit] = field(default_factory=dict)  # These go by leaf, and apply to the resized array.
     options: Mapping[Option, Any] = field(default_factory=dict)
     zeroes: bool = False  # Exact zeros may put many of a function's inner steps at their kinks at once.
+    dtype: str = ""  # Every real floating array that is wider becomes this.
 
 
 class Arguments:
@@ -77,6 +79,12 @@ class Arguments:
         }
         # A reference or a surrogate does not get the parameters of a module that is the function.
         self.private = set(graph.under(MODULE_ROOT))
+        free = {i: host for i, host in self.hosts.items() if i not in self.parameters}
+        floating = {i: host for i, host in free.items() if host.dtype.kind in "fc"}
+        self.packings = {i: found for i, host in free.items() if (found := packing_of(host, self.path(i), floating))}
+        # An option that bounds the lengths of the sequences follows them, and is not varied by itself.
+        stated = [option for option in self.options if self.packings and NAMES_THE_LONGEST.search(self.path(option))]
+        self._bounds = {option: bound for option in stated if type(bound := self.options.pop(option)) is int}
 
     def path(self, place: int | Option) -> str:
         if isinstance(place, Option):
@@ -100,12 +108,24 @@ class Arguments:
         for i, host in self.hosts.items():
             is_free_integer = host.dtype.kind in "iu" and i not in self.parameters
             resize = partial(resized_integers, moves=moves) if is_free_integer else resized
-            host = resize(host, shapes[i], self._rng(i, "sizes"))
+            if packing := self.packings.get(i):
+                host = packing.resized(host, shapes[i][0], packing.total(shapes))
+            else:
+                host = resize(host, shapes[i], self._rng(i, "sizes"))
             for change in changes:
                 if i in change.edits:
                     host = np.asarray(change.edits[i](host, self._rng(i, change.words)), host.dtype)
             found[i] = host
         return found
+
+    def has_room(self, changes: Sequence[Change]) -> bool:
+        """Whether each packed axis has a sequence at least, and an entry for each."""
+        shapes = self.shapes(changes)
+        sizes = ((each.count(shapes[i][0]), each.total(shapes)) for i, each in self.packings.items())
+        return all(0 < count <= total for count, total in sizes)
+
+    def _longest(self, hosts: Mapping[int, Host]) -> int:
+        return max(int(packing.lengths(hosts[i]).max(initial=0)) for i, packing in self.packings.items())
 
     def leaves_its_range(self, changes: Sequence[Change]) -> bool:
         """Whether an argument that may be meant for probabilities or sizes gets other values than those."""
@@ -116,11 +136,18 @@ class Arguments:
         """The call with those changes, over fresh arrays. With `beyond`, the memory after each holds that number."""
         case, graph = self.case, copy(self.graph)
         graph.nodes = graph.nodes.copy()
-        for option, value in (item for change in changes for item in change.options.items()):
+        hosts = self.values(changes)
+        options = {option: value for change in changes for option, value in change.options.items()}
+        for option, bound in self._bounds.items():
+            is_exact = bound == self._longest(self.hosts)
+            options[option] = self._longest(hosts) if is_exact else max(bound, self._longest(hosts))
+        for option, value in options.items():
             graph.nodes[option.node] = node = copy(graph.nodes[option.node])
             node.children = [value if at == option.position else child for at, child in enumerate(node.children)]
-        hosts = self.values(changes)
-        leaves = [self._like(i, hosts[i], beyond, on_host) if i in hosts else x for i, x in enumerate(graph.leaves)]
+        narrow = max((change.dtype for change in changes), default="")
+        leaves = list(graph.leaves)
+        for i, host in hosts.items():
+            leaves[i] = self._like(i, host, beyond, on_host, narrow)
         values = graph.rebuild(leaves)
         unshared = any(self.private.intersection(change.edits) for change in changes)
         return replace(
@@ -131,15 +158,18 @@ class Arguments:
             reference=None if unshared else case.reference,
         )
 
-    def _like(self, index: int, host: Host, beyond: int | None, on_host: bool) -> Any:
+    def _like(self, index: int, host: Host, beyond: int | None, on_host: bool, narrow: str) -> Any:
         """The values as an array of the leaf's engine, dtype, device and order of axes."""
         leaf = self.graph.leaves[index]
         if (owner := _registry.owner(leaf)) is None or isinstance(leaf, np.generic):
             return type(leaf)(host[()])
+        dtype = owner.dtype(leaf)
+        if narrow and owner is self.case.backend and host.dtype.kind == "f":
+            dtype = max(dtype, narrow, key=epsilon)
         if beyond is not None:
             memory = np.append(host, np.full(OVERRUN * host.size, beyond, host.dtype))
-            return owner.from_host(memory, owner.dtype(leaf), leaf)[: host.size].reshape(host.shape)
-        return owner.from_host(laid(host, strides_like(leaf, host.shape)), owner.dtype(leaf), None if on_host else leaf)
+            return owner.from_host(memory, dtype, leaf)[: host.size].reshape(host.shape)
+        return owner.from_host(laid(host, strides_like(leaf, host.shape)), dtype, None if on_host else leaf)
 
     def _rng(self, index: int, purpose: str) -> np.random.Generator:
         return np.random.default_rng([self.case.options.seed % 2**63, index, *purpose.encode()])

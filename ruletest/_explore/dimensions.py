@@ -79,13 +79,19 @@ class Shapes:
         self.rigid = [self._name([slot]) for n in self._groups for slot in self._left(n) if isinstance(slot, Axis)]
 
     def accepts(self, changes: Sequence[Change]) -> bool:
-        return self._entries(changes) <= max(MOST_ENTRIES, 2 * self._entries(())) and self.trials.accepts(changes)
+        return self._fits(changes) and self.trials.accepts(changes)
+
+    def admits(self, changes: Sequence[Change]) -> bool:
+        return self._fits(changes) and self.trials.admits(changes)
+
+    def _fits(self, changes: Sequence[Change]) -> bool:
+        return self._entries(changes) <= max(MOST_ENTRIES, 2 * self._entries(())) and self.arguments.has_room(changes)
 
     def near(self, dimension: Dimension, length: int, beside: Sequence[Change] = ()) -> Resizing | None:
         """That length, or one close to it: the function may need an even one, a multiple, or a power of two."""
         given, power = dimension.length, 1 << (length - 1).bit_length()
         for n in dict.fromkeys((length, length + 1, math.ceil(length / given) * given, power)):
-            if n != given and self.accepts([*beside, change := dimension.at(n)]):
+            if n != given and self.admits([*beside, change := dimension.at(n)]):
                 return change
         return None
 
@@ -137,7 +143,8 @@ class Shapes:
         if not arguments.on_host:
             return
         for leaf, host in arguments.hosts.items():
-            if host.dtype.kind not in "iu" or leaf in arguments.parameters or is_mask(host) or is_sorted(host):
+            is_fixed = leaf in arguments.parameters or leaf in arguments.packings
+            if host.dtype.kind not in "iu" or is_fixed or is_mask(host) or is_sorted(host):
                 continue
             # An array that is resized with the dimension may be a permutation of it, and a narrow one would overflow.
             resized = any(isinstance(slot, Axis) and slot.leaf == leaf for slot in dimension.slots)

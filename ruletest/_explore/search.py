@@ -14,11 +14,11 @@ import numpy as np
 from .._driver import Examination, isolated, result_of
 from .._driver.driver import Progress
 from .._evaluator import MODES, Case
-from .._evaluator.flat import roots
 from .._graph import flatten_all, show_graph
 from .._guard import DeviceLost, OutOfTime
 from .._record.wording import counted, listed
 from .._results import QUICK_CHECKS, Level, Result, Status, Verdict
+from . import wrapping
 from .arguments import Arguments, Change
 from .dimensions import Shapes
 from .options import other_options, with_defaults
@@ -29,6 +29,7 @@ from .values import Values
 EXPLORED = "explored"  # The results have this as the name of their example.
 STRUCTURAL = ("mutation", "chunks", "graph")  # What these find depends on sizes and options, and not on values.
 MOST_PAIRS = {Level.QUICK: 0, Level.STANDARD: 32, Level.DEEP: 256}
+IN_SIXTEEN_BITS = Change("every array in bfloat16", dtype="bfloat16")
 
 
 def explore(
@@ -68,6 +69,10 @@ class _Search:
             for kind, changes in _inputs(trials, shapes, Values(trials.arguments, symmetric)):
                 if failure := self._try(trials, kind, changes):
                     return _shrunk(trials, shapes, changes, failure)
+            if failure := self._far_apart(trials):
+                return replace(failure, example=EXPLORED, evaluations=trials.calls)
+            if refused := list(trials.refused.values()):
+                self.notes.append(f"{len(refused)} refused or without a finite value, as with {_words(refused[0])}")
         except OutOfTime:
             return self._summary("the budget ran out before all the other inputs were tried")
         except DeviceLost as lost:
@@ -88,7 +93,7 @@ class _Search:
     def _try(self, trials: Trials, kind: str, changes: Sequence[Change]) -> Result | None:
         structural = kind == "options" or (kind == "sizes" and not _few_shapes(self.case))
         found = trials.examine(changes, self.checks + self.structural * structural)
-        if failure := _failure(found):
+        if failure := _failure(found, changes):
             return failure
         if found.verdict is Verdict.PASS:
             self.passed[kind] += 1
@@ -97,6 +102,23 @@ class _Search:
                     self.warnings.setdefault(result.check, f"With {_words(changes)}: {warning}")
             return None
         self.undecided.append(_words(changes))
+        return None
+
+    def _far_apart(self, trials: Trials) -> Result | None:
+        """If the system will not reserve the addresses for the caller's dtypes, it may for narrower ones."""
+        if self.case.options.level is not Level.DEEP or "reverse" not in self.checks or not self.case.backend.spread:
+            return None
+        for changes in filter(trials.accepts, ([], [IN_SIXTEEN_BITS])):
+            [result] = trials.run(changes, wrapping.CHECK)
+            if result.raised == MemoryError.__name__:
+                continue
+            if result.status.failed:
+                return replace(result, mode="reverse")
+            if result.status is Status.PASS:
+                self.passed["long strides"] += 1
+            self.notes += [result.reason] if result.reason else result.notes[:1]
+            return None
+        self.warnings["layout"] = "Offsets beyond 32 bits were not tried: the addresses could not be reserved."
         return None
 
     def _summary(self, doubt: str) -> Result:
@@ -117,9 +139,11 @@ def _inputs(trials: Trials, shapes: Shapes, values: Values) -> Iterator[tuple[st
     """The inputs that the function accepts, each under the name of its kind: single changes first, and then pairs."""
     case = trials.arguments.case
     level = case.options.level
-    yield from (("values", changes) for changes in values.singly() if trials.accepts(changes))
-    discrete = [*values.discrete(), *_ignored_labels(trials, values), *other_options(trials)]
-    discrete = [change for change in discrete if trials.accepts([change])]
+    yield from (("values", changes) for changes in values.singly() if trials.admits(changes))
+    discrete = [change for change in values.discrete() if trials.admits([change])]
+    # A reference may well offer more labels and options than the function does.
+    guesses = (*_ignored_labels(trials, values), *other_options(trials))
+    discrete += [change for change in guesses if trials.accepts([change])]
     yield from (("options" if change.options else "values", [change]) for change in discrete)
     yield from (("sizes", [change]) for change in shapes.resizings(level, _few_shapes(case)))
 
@@ -153,8 +177,17 @@ def _ignored_labels(trials: Trials, values: Values) -> Iterator[Change]:
             yield change
 
 
-def _failure(found: Examination) -> Result | None:
-    return next((result for result in found.results if result.status is Status.FAIL), None)
+def _failure(found: Examination, changes: Sequence[Change]) -> Result | None:
+    """A mode that the rule offers at the given input must work at the others, unless an option has changed."""
+    if failure := next((result for result in found.results if result.status.failed), None):
+        return failure
+    if found.target is None or any(change.options and not change.lengths for change in changes):
+        return None
+    for result in found.results:
+        if result.check in MODES and result.status is Status.SKIPPED and found.target.own.refusal(result.check):
+            reason = f"The function has a value, but in {result.check} mode the rule declines: {result.reason}"
+            return replace(result, status=Status.FAIL, reason=reason, raised=NotImplementedError.__name__)
+    return None
 
 
 def _words(changes: Sequence[Change]) -> str:
@@ -163,13 +196,17 @@ def _words(changes: Sequence[Change]) -> str:
 
 def _shrunk(trials: Trials, shapes: Shapes, changes: Sequence[Change], failure: Result) -> Result:
     def failure_at(changes: Sequence[Change]) -> Result | None:
-        return _failure(trials.examine(changes, [failure.check])) if shapes.accepts(changes) else None
+        return _failure(trials.examine(changes, [failure.check]), changes) if shapes.admits(changes) else None
 
     best = Shrinker(failure_at, list(changes), failure)
     with suppress(OutOfTime):
-        best.shrink(shapes.dimensions)
-    with isolated(trials.arguments.case):
-        shown = show_graph(flatten_all(roots(trials.arguments.changed([*best.causes, *best.cuts]))))
+        if failure.raised != DeviceLost.__name__:
+            best.shrink(shapes.dimensions)
+    # The caller's words and records have no part in a derivative, and a report may be shown to anyone.
+    arguments, smallest = trials.arguments, [*best.causes, *best.cuts]
+    parts = {arguments.path(i): host for i, host in arguments.values(smallest).items()}
+    parts |= {arguments.path(option): value for change in smallest for option, value in change.options.items()}
+    shown = show_graph(flatten_all(parts))
     cuts = ["the axes that the fault does not need were shortened"] if best.cuts else []
     return replace(
         best.failure,

@@ -10,15 +10,18 @@ from dataclasses import replace
 import numpy as np
 
 from .._backend import Array
+from .._checks import Check
 from .._driver import Examination, examine_case, isolated, open_target
 from .._driver.driver import Progress
+from .._driver.statuses import run_check
 from .._errors import Untestable, UsageError
 from .._evaluator import Case
 from .._evaluator.case import Function
 from .._evaluator.leaves import joined
 from .._graph import flatten
-from .._guard import OutOfTime, Raised
+from .._guard import OutOfTime, Raised, attempt
 from .._numerics.formats import Vector
+from .._results import Result
 from .arguments import Arguments, Change
 
 # An input of no more entries has each of them judged alone. There are dozens of inputs, so it is fewer than in a call.
@@ -32,6 +35,17 @@ def value_of(case: Case) -> Vector | None:
         with isolated(case) as runtime:
             return joined(open_target(case, runtime)[0].own.on_host.value)
     return None
+
+
+def _breaks(case: Case) -> bool:
+    """Whether the reference has a value, where the function crashes or has none without refusing the input."""
+    if case.reference is None:
+        return False
+    with suppress(Raised, MemoryError):
+        if all(np.isfinite(case.backend.to_host(y)).all() for y in _call(case, case.reference)):
+            outcome = attempt(lambda: _call(case, case.fn))
+            return not (isinstance(outcome, Raised) and (outcome.is_deliberate or outcome.declined))
+    return False
 
 
 def _call_plain(case: Case) -> None:
@@ -50,12 +64,17 @@ def _call(case: Case, fn: Function) -> list[Array]:
         return case.backend.call(run, [])
 
 
+def _key(changes: Sequence[Change]) -> frozenset[object]:
+    return frozenset((change.words, *change.lengths, *change.edits) for change in changes)
+
+
 class Trials:
     """Its methods raise `OutOfTime` once the deadline has passed."""
 
     def __init__(self, arguments: Arguments, deadline: float, progress: Progress | None) -> None:
         self.arguments, self.deadline, self.progress = arguments, deadline, progress
         self.calls = 0
+        self.refused: dict[frozenset[object], Sequence[Change]] = {}  # These were wanted, and had to be left out.
         self._accepted: dict[frozenset[object], bool] = {}
         given = self.value([])
         self._infinite = given is not None and bool(np.isinf(given).any())  # Such a function masks with infinities.
@@ -72,8 +91,7 @@ class Trials:
     def value(self, changes: Sequence[Change]) -> Vector | None:
         """A kernel's assertion would end an accelerator, so values that may break one are tried on the host first."""
         self.calls += 1
-        is_risky = not self.arguments.on_host and self.arguments.leaves_its_range(changes)
-        if is_risky and value_of(self.case(changes, on_host=True)) is None:
+        if self._is_risky(changes) and value_of(self.case(changes, on_host=True)) is None:
             return None
         case = self.case(changes)
         with self._rehearsing():
@@ -84,11 +102,23 @@ class Trials:
         device = self.arguments.case.backend.device
         return nullcontext() if self.arguments.on_host or device is None else device.rehearsing()
 
+    def _is_risky(self, changes: Sequence[Change]) -> bool:
+        return not self.arguments.on_host and self.arguments.leaves_its_range(changes)
+
+    def admits(self, changes: Sequence[Change]) -> bool:
+        """Whether an input is one to check: the function takes it, or else should, since its reference does."""
+        if self.accepts(changes):
+            return True
+        case = self.case(changes)
+        with self._rehearsing():
+            if not self._is_risky(changes) and _breaks(case):
+                return True
+        self.refused[_key(changes)] = changes
+        return False
+
     def accepts(self, changes: Sequence[Change]) -> bool:
         """Whether the function takes that input, and is finite there."""
-        if (
-            key := frozenset((change.words, *change.lengths, *change.edits) for change in changes)
-        ) not in self._accepted:
+        if (key := _key(changes)) not in self._accepted:
             value = self.value(changes)
             self._accepted[key] = value is not None and bool(
                 (np.isfinite(value) | (self._infinite & np.isinf(value))).all()
@@ -122,6 +152,13 @@ class Trials:
         found = examine_case(self.case(changes), checks, self.progress and self._show)
         self.calls += sum(result.evaluations for result in found.results)
         return found
+
+    def run(self, changes: Sequence[Change], check: Check) -> list[Result]:
+        """The results of a check that only exploring has, at an input that the function accepts."""
+        with isolated(case := self.case(changes)) as runtime:
+            results = run_check(check, open_target(case, runtime)[0])
+        self.calls += runtime.calls
+        return results
 
     def _show(self, check: str, calls: int) -> None:
         assert self.progress

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.random import Generator
 
 from .._numerics.formats import SINGLE, Host, largest
+from . import packing
 from .arguments import Arguments, Change, Edit
 from .resizing import (
     every_third,
@@ -94,6 +95,11 @@ def _copied(source: Host, x: Host, rng: Generator) -> Host:
     return resized(source, x.shape, rng)
 
 
+def _one_smaller(x: Host, rng: Generator) -> Host:
+    """Lengths or starts that no longer fill their blocks. Their range and their order stay."""
+    return every_third(x, x - 1) if is_constant(x) else np.where((x > 0) & (x < x.max()), x - 1, x)
+
+
 # Each kind of change has its words, the arrays that it applies to, and the edit.
 SCALINGS: tuple[tuple[str, Applies, Edit], ...] = tuple(
     (f"{{}} {words}", lambda x: bool(x.any()) and not sums_to_one(x), partial(_scaled, by))
@@ -120,6 +126,7 @@ MASKS: tuple[tuple[str, Applies, Edit], ...] = (
 INTEGERS: tuple[tuple[str, Applies, Edit], ...] = (
     ("repeats in {}", lambda x: not is_constant(x), lambda x, rng: np.maximum(x, np.sort(x, None)[x.size // 2])),
     ("some entries of {} halved", lambda x: is_constant(x) and x.max() > 1, lambda x, rng: every_third(x, x // 2)),
+    ("some entries of {} one smaller", lambda x: np.gcd.reduce(x, None) > 1 and x.min() >= 0, _one_smaller),
     ("some zeros in {}", lambda x: bool((x == 1).all()), lambda x, rng: every_third(x, 0)),
 )
 
@@ -132,7 +139,7 @@ class Values:
         kept = arguments.private if arguments.case.surrogate else set()
         hosts = {i: host for i, host in arguments.hosts.items() if i not in kept}
         constants = {i: host for i, host in hosts.items() if i not in arguments.differentiated}
-        free = {i: host for i, host in constants.items() if i not in arguments.parameters}
+        free = {i: host for i, host in constants.items() if i not in arguments.parameters | arguments.packings.keys()}
         self.masks = [i for i, host in free.items() if is_mask(host)]
         self.integers = [i for i, host in free.items() if host.dtype.kind in "iu" and i not in self.masks]
         floating = [i for i, host in hosts.items() if host.dtype.kind in "fc"]
@@ -168,6 +175,11 @@ class Values:
             for words, applies, edit in kinds:
                 chosen = (i for i in leaves[:MOST_ALONE] if applies(self.arguments.hosts[i]))
                 yield from (self._change(words, [i], edit) for i in chosen)
+        # The queries and the keys of one batch have packings of their own, which must stay alike.
+        if packings := self.arguments.packings:
+            for words, cut in packing.EDITS.items():
+                edits = {i: partial(each.edited, cut) for i, each in packings.items()}
+                yield Change(words.format(" and ".join(map(self.arguments.path, packings))), edits=edits)
 
     def ignored_labels(self) -> Iterator[tuple[Change, Change | None]]:
         """Labels that may mean "leave this out". A guess comes with the change that it is if the engine clamps it."""

@@ -9,8 +9,10 @@ from functools import partial
 import numpy as np
 
 from .._evaluator import Directions, Evaluator, Mode, Stored
+from .._numerics.formats import DOUBLE
 from ._jacobian_entry import with_entry
 from .base import Comparison
+from .comparing import LEFT_BY_TERMS
 from .computed import Computed
 
 
@@ -30,8 +32,21 @@ class GivenReference(Computed):
 
     def compare(self, candidate: Evaluator, mode: Mode | None) -> Comparison:
         found = Computed.compare(replace(self, labels=("rule", "reference")) if mode else self, candidate, mode)
+        if mode and found.fault and self._is_left_by_terms(candidate, mode):
+            return Comparison()
         if mode and found.fault:
             ours, plain = candidate.on_host, replace(self, evaluator=self.evaluator.on_host)
             return with_entry(found, ours, mode, self.directions(ours, mode), partial(plain.expected, mode))
         tested = mode and not candidate.has_nan
         return replace(found, verified=self.shared, computed_in=candidate.computed_in) if tested else found
+
+    def _is_left_by_terms(self, candidate: Evaluator, mode: Mode) -> bool:
+        """Whether both derivatives are no more than the rounding of the value, as those of a saturated softmax are."""
+        space, directions = candidate.space, self.directions(candidate, mode)
+
+        def largest(arrays: Directions) -> float:
+            return max((space.largest(each) for each in arrays if each is not None), default=0.0)
+
+        slope = largest(directions) * largest(candidate.value) / max(1.0, largest(candidate.point))
+        got, floor = candidate.derive(mode, directions), LEFT_BY_TERMS * DOUBLE * slope
+        return all(map(space.is_finite, got)) and largest([*got, *self.expected(mode, directions)]) <= floor
