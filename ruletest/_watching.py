@@ -302,8 +302,8 @@ def closed_over(function: object) -> dict[str, Any]:
 
 
 @contextmanager
-def replaced(owner: type, name: str, value: object) -> Iterator[None]:
-    """Set an attribute of a class for a while."""
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    """Set an attribute for a while."""
     before = vars(owner).get(name)
     setattr(owner, name, value)
     try:

@@ -16,7 +16,7 @@ from ruletest._backend import Array, Backend, Branches, Flat, FlatRule, Pullback
 from ruletest._errors import Unsupported
 from ruletest._suspects import Plan, Site
 from ruletest._training import Training
-from ruletest._watching import Recorder, Rule
+from ruletest._watching import Recorder, Rule, replaced
 
 from . import _autograd, _placing, _sparse
 from ._bypass import without_rules
@@ -46,7 +46,7 @@ class TorchBackend(Backend):
     device = TorchDevice()
 
     def __init__(self) -> None:
-        self._thread = threading.local()  # It holds the checkpoint that waits for this thread's next function.
+        self._thread = threading.local()  # It holds the session's checkpoints, and one that waits for its function.
 
     @cached_property
     def xp(self) -> Any:
@@ -100,7 +100,17 @@ class TorchBackend(Backend):
         return _autograd.jvp(*self._prepared(f, xs), plain_all(tangents), chunked=chunked)
 
     def vjp(self, f: Flat, xs: Sequence[Array], *, nested: bool = False) -> tuple[list[Array], Pullback]:
-        return _autograd.vjp(*self._prepared(f, xs), nested=nested)
+        outputs, pullback = _autograd.vjp(*self._prepared(f, xs), nested=nested)
+
+        def without_steps(cotangents: Sequence[Array | None], *, chunked: bool = False) -> list[Array | None]:
+            """A hook may step the caller's own weights, which the checks go on to read."""
+            try:
+                return pullback(cotangents, chunked=chunked)
+            finally:
+                for checkpoint in getattr(self._thread, "of_session", ()):
+                    checkpoint.undo_steps()
+
+        return outputs, without_steps
 
     def first_order_only(self, derivatives: Sequence[Array]) -> str | None:
         return "the backward is marked once_differentiable" if marked_once_differentiable(derivatives) else None
@@ -201,6 +211,7 @@ class TorchBackend(Backend):
             # On a device's own thread no signal could interrupt a backward pass that hangs.
             torch.autograd.set_multithreading_enabled(False),
             scratch_caches(),
+            replaced(self._thread, "of_session", []),
         ):
             yield
 
@@ -221,6 +232,7 @@ class TorchBackend(Backend):
 
     def checkpoint(self) -> Callable[[], bool]:
         self._thread.checkpoint = checkpoint = Checkpoint()
+        getattr(self._thread, "of_session", []).append(checkpoint)
         return checkpoint
 
     @staticmethod

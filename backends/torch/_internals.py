@@ -132,7 +132,9 @@ def is_plumbing(cls: type) -> bool:
 def recomputing_through(wrap: Callable[[Callable[..., Any]], Callable[..., Any] | None]) -> Iterator[None]:
     """A checkpoint that is not reentrant recomputes with `wrap(function)`. Where that is None, it is a plain call."""
     module: Any = import_module("torch.utils.checkpoint")
-    steps = module._checkpoint_without_reentrant_generator
+    name = "_checkpoint_without_reentrant_generator"
+    name += "_impl" if hasattr(module, f"{name}_impl") else ""  # From torch 2.14 the first name only leads to this one.
+    steps = getattr(module, name)
 
     def wrapped_steps(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Iterator[None]:
         if (again := wrap(function)) is None:
@@ -140,7 +142,7 @@ def recomputing_through(wrap: Callable[[Callable[..., Any]], Callable[..., Any] 
         else:
             yield from steps(again, *args, **kwargs)
 
-    with replaced(module, "_checkpoint_without_reentrant_generator", wrapped_steps):
+    with replaced(module, name, wrapped_steps):
         yield
 
 
@@ -287,6 +289,11 @@ MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
 def member_tables(module: Any) -> tuple[Any, ...]:
     """A module's own parameters, buffers and submodules, each by name. Those that are None or tied are there too."""
     return tuple(vars(module)[name] for name in MEMBER_TABLES)
+
+
+def backward_hooks_of(module: Any) -> list[Any]:
+    """A module's own. A scripted module may have no tables for them."""
+    return [hook for name in ("_backward_hooks", "_backward_pre_hooks") for hook in vars(module).get(name, {}).values()]
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The global state that a call may change: random generators, and the modules that the function can reach."""
+"""The global state that a call may change: random generators, the modules in its reach, and what their hooks step."""
 
 from __future__ import annotations
 
@@ -7,11 +7,17 @@ from typing import Any
 import torch
 from torch.nn import Module, Parameter
 from torch.nn.parameter import is_lazy
+from torch.optim import Optimizer
 
-from ruletest._reach import reachable
+from ruletest._reach import reachable, surroundings
+from ruletest._snapshot import Snapshot
 
-from ._internals import MEMBER_TABLES, member_tables, version
+from ._internals import MEMBER_TABLES, backward_hooks_of, hooks_of, member_tables, version
 from ._placing import Generators
+from ._saving import saved_with_gradient
+
+STATE_PER_WEIGHT = 8  # A weight, its gradient and its wider moments take at most so many times its memory.
+LEAST_ROOM = 2**28  # This many bytes are for what else a hook may write to.
 
 
 class Checkpoint:
@@ -22,6 +28,7 @@ class Checkpoint:
         self._generators.restore_devices()
         self._tables: list[_SavedTable] = []
         self._tensors: dict[int, _SavedTensor] = {}
+        self._stepped: Snapshot | None = None
         self.open = True  # Modules can be added until the state is first put back.
 
     def include(self, function: object) -> None:
@@ -29,6 +36,7 @@ class Checkpoint:
         self.open = False
         found: list[Any] = list(reachable(function))
         modules = [value for value in found if issubclass(type(value), Module) and _is_initialised(value)]
+        self._stepped = _of_stepping(found, modules)
         buffer_names = set()
         for module in modules:
             attributes = vars(module)
@@ -47,15 +55,35 @@ class Checkpoint:
             if issubclass(type(value), torch.Tensor) and id(value) not in self._tensors and _has_values(value):
                 self._tensors[id(value)] = _SavedTensor(value)
 
+    def undo_steps(self) -> None:
+        if self._stepped:
+            self._stepped.restore()
+
     def __call__(self) -> bool:
         self.open = False
         if drawn := self._generators.moved():
             self._generators.restore()
+        self.undo_steps()
         for table in self._tables:
             table.restore()
         for tensor in self._tensors.values():
             tensor.restore()
         return drawn
+
+
+def _of_stepping(found: list[Any], modules: list[Module]) -> Snapshot | None:
+    """All that a hook can reach, if it may take a step of training. One that only logs is left to do so."""
+    weights = [value for value in found if issubclass(type(value), torch.Tensor) and value.requires_grad]
+    hooks = list(map(hooks_of, weights))
+    others = [hook for before, _ in hooks for hook in before] + [hook for m in modules for hook in backward_hooks_of(m)]
+    roots = [hook for _, after in hooks for hook in after] + [x for x in found if issubclass(type(x), Optimizer)]
+    if any(issubclass(type(value), Parameter | Optimizer) for value in surroundings(others)):
+        roots += others
+    if not roots:
+        return None
+    room = LEAST_ROOM + STATE_PER_WEIGHT * sum(weight.nbytes for weight in weights if _has_values(weight))
+    # A hook is given its parameter, and may keep its state in that one's attributes.
+    return Snapshot([*roots, *(vars(weight) for weight in weights)], saved_with_gradient, room)
 
 
 class _SavedTable:

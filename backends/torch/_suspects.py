@@ -205,7 +205,7 @@ def _known_case() -> bool:
     x = torch.ones((), device="cpu", requires_grad=True)
     plan, scene = Plan(lambda suspect: Treatment.MEND, [x]), Scene(lambda running: [""] * len(running))
     (slope,) = torch.autograd.grad(treated(lambda xs: [perform(scene, fn, *xs)], plan)([x]), x)
-    return float(slope) == 3
+    return float(slope) == 3 and [each.kind for each in plan.findings.suspects.values()].count(Kind.CHECKPOINT) == 2
 
 
 PROOF = Proof("torch", "find the cuts and hooks of a call", _known_case)

@@ -388,6 +388,7 @@ def test_a_mode_sees_gradients_being_turned_off():
 def test_backward_hooks_can_be_left_out_and_their_function_is_plumbing(x):
     module = torch.nn.Tanh()
     module.register_full_backward_hook(lambda *_: (0 * x,)), module.register_full_backward_pre_hook(lambda *_: (0 * x,))
+    assert len(internals.backward_hooks_of(module)) == 2
     assert internals.is_plumbing(internals.function_of(module(x).grad_fn))
     with internals.filtering_backward_hooks(lambda hook: False):
         assert torch.autograd.grad(module(x).sum(), x)[0].all()

@@ -445,6 +445,7 @@ def by_hand(model):
         momenta[id(parameter)] = 0.9 * momenta.get(id(parameter), 0) + parameter.grad
         parameter.data -= 0.1 * momenta[id(parameter)]
         parameter.grad.zero_()
+        parameter.steps = getattr(parameter, "steps", 0) + 1
 
     for p in model.parameters():
         p.register_post_accumulate_grad_hook(step)
@@ -458,14 +459,24 @@ def from_a_module(model):
     return lambda: [optimiser.state_dict()["state"], optimiser.param_groups[0]["lr"], scheduler.last_epoch]
 
 
-@pytest.mark.parametrize("stepping", [with_optimisers])
+def from_a_tensor(model):
+    def step(gradient):
+        for p in (p for p in model.parameters() if p.grad is not None):
+            p.data -= 0.1 * p.grad
+            p.grad = None
+
+    model.block0.linear.bias.register_hook(step)
+    return list
+
+
+@pytest.mark.parametrize("stepping", [with_optimisers, by_hand, from_a_module, from_a_tensor])
 def test_a_hook_that_steps_changes_nothing_of_the_callers(stepping):
     model, x = network({}, 2)
     state = stepping(model)
     loss(model, x).backward()
 
     def everything():
-        weights = [(p.data, p.grad, p._version) for p in model.parameters()]
+        weights = [(p.data.tolist(), p.grad, vars(p)) for p in model.parameters()]
         return repr(copy.deepcopy([weights, state()]))
 
     before = everything()
