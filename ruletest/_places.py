@@ -17,7 +17,7 @@ from typing import NamedTuple
 from ._errors import SpecError
 
 _SOURCE_FILE = re.compile(r"""(?<![\w./\\-])(?:[A-Za-z]:\\|/)(?=\S)[^:"\n]*?\.py\b""")
-_INSTALLED = ("site-packages", "dist-packages")
+INSTALLED = ("site-packages", "dist-packages")
 
 
 class Place(NamedTuple):
@@ -60,7 +60,7 @@ def raised_at(error: BaseException, near: Place) -> Place:
 
 
 def _by_package(file: Path, top: Path) -> str:
-    if installed := [folder for folder in file.parents if folder.name in _INSTALLED]:
+    if installed := [folder for folder in file.parents if folder.name in INSTALLED]:
         return file.relative_to(installed[0]).as_posix()
     if file.is_relative_to(top) and top != top.parent:
         return str(file)

@@ -10,8 +10,12 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
+
+from ._places import INSTALLED
 
 # The classes and globals of these packages hold none of the caller's state, and lead to the rest of the process.
 LIBRARIES = sys.stdlib_module_names | {"_pytest", "hypothesis", "jax", "numpy", "ruletest", "scipy", "torch"}
@@ -25,6 +29,20 @@ MOST_OBJECTS = 200_000
 def reachable(function: object) -> Iterator[object]:
     """The objects in the function's closure and defaults and among the globals that it names, and all inside them."""
     return _search([function], _children)
+
+
+def held(function: object) -> Iterator[object]:
+    """As `reachable`, without the methods of installed packages, which lead through all of such a package."""
+    return _search([function], lambda value: () if _is_installed_class(value) else _children(value))
+
+
+def _is_installed_class(value: object) -> bool:
+    return issubclass(type(value), type) and _is_installed(_package(value))
+
+
+@cache
+def _is_installed(package: str) -> bool:
+    return not set(Path(getattr(sys.modules.get(package), "__file__", None) or "").parts).isdisjoint(INSTALLED)
 
 
 def surroundings(roots: Iterable[object]) -> Iterator[object]:
@@ -53,8 +71,8 @@ def _children(value: object) -> Iterable[object]:
     # `isinstance` would ask a proxy for its `__class__`, which can run any code.
     kind = type(value)
     if type(value) is FunctionType:
-        held = [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
-        return [*held, *(space[name] for space, name in named_globals(value))]
+        inner = [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
+        return [*inner, *(space[name] for space, name in named_globals(value))]
     if issubclass(kind, type):
         return () if _package(value) in LIBRARIES else [*vars(value).values(), *type.mro(value)]  # type: ignore[arg-type]
     if is_array(value) or kind.__name__ in ("frame", "traceback"):
@@ -67,7 +85,7 @@ def _children(value: object) -> Iterable[object]:
 def _own_children(value: object) -> Iterable[object]:
     kind = type(value)
     if is_array(value):
-        return [held for held in gc.get_referents(value) if isinstance(held, dict)]
+        return [each for each in gc.get_referents(value) if isinstance(each, dict)]
     if kind is FunctionType or issubclass(kind, type) or is_entered(kind):
         return _children(value)
     # A library's transformation of a function holds that function.

@@ -23,6 +23,7 @@ from . import _jaxprs, _models
 from ._internals import enable_x64, has_started
 from ._programs import Programs
 from ._refusals import refusals
+from ._sharding import typed_like
 from ._transfer import Transfers
 
 # While `draws_inside` watches, the flat functions that are called are listed here, with their inputs.
@@ -98,7 +99,8 @@ class JaxBackend(Backend):
             return outputs, [None] * len(outputs)
 
         def push(*given: Array) -> tuple[list[Array], list[Array | None]]:
-            ys, dys = jax.jvp(_over(f, xs, chosen), tuple(xs[i] for i in chosen), given)
+            primals = tuple(xs[i] for i in chosen)
+            ys, dys = jax.jvp(_over(f, xs, chosen), primals, tuple(map(typed_like, primals, given)))
             return ys, [dy if _inexact(y) else None for y, dy in zip(ys, dys, strict=True)]
 
         with refusals():
@@ -111,7 +113,7 @@ class JaxBackend(Backend):
 
         def pull(cotangents: list[Array | None]) -> list[Array | None]:
             filled = [_zero(y) if w is None else _conj(w) for y, w in zip(outputs, cotangents, strict=True)]
-            gradients = dict(zip(chosen, map(_conj, back(filled)), strict=True))
+            gradients = dict(zip(chosen, map(_conj, back(list(map(typed_like, outputs, filled)))), strict=True))
             return [gradients.get(i) for i in range(len(xs))]
 
         def pullback(cotangents: Sequence[Array | None], *, chunked: bool = False) -> list[Array | None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -17,6 +17,7 @@ from ruletest._numerics.formats import DOUBLE, EIGHT_BITS, FORMATS, epsilon, wid
 
 from . import _jaxprs, _widening
 from ._internals import CALLS, enable_x64, function_of_rule, inner_jaxprs, is_built_in
+from ._sharding import on_automatic_axes, split_of
 
 
 class JaxDevice(Device):
@@ -31,20 +32,22 @@ class JaxDevice(Device):
 
     def copy(self, array: Array, dtype: str, strides: Sequence[int] | None = None, like: Array | None = None) -> Array:
         with self._float64():
-            return jnp.array(array, dtype)  # A function may donate its arguments, so even these arrays need a copy.
+            made = jnp.array(array, dtype)  # A function may donate its arguments, so even these arrays need a copy.
+            return jax.device_put(made, split) if (split := split_of(like, made.shape)) else made
 
     def direction(self, seed: int, shape: Sequence[int], dtype: str, like: Array) -> Array:
         placed = like is not None and like.committed and len(like.devices()) == 1
         given = jax.device_put(np.uint32(seed), next(iter(like.devices())) if placed else None)
         with self._float64():
-            return _direction(given, tuple(shape), dtype)
+            return _drawing(split_of(like, tuple(shape)))(given, tuple(shape), dtype)
 
     def same_bits(self, one: Array, other: Array) -> bool:
         return (one.shape, one.dtype) == (other.shape, other.dtype) and bool(self.reduce(_equal, one, other)[0][0])
 
     def reduce(self, statistic: Callable[..., list[Array]], *arrays: Any) -> list[NDArray[Any]]:
         with self._float64():
-            return [np.asarray(each, np.float64).reshape(-1) for each in jax.device_get(_run(statistic, *arrays))]
+            found = jax.device_get(on_automatic_axes(partial(_run, statistic), *arrays))
+            return [np.asarray(each, np.float64).reshape(-1) for each in found]
 
     def apply(self, formula: Callable[..., Array], *arrays: Any) -> Array:
         with self._float64():
@@ -106,7 +109,12 @@ def _run(function: Callable[..., Any], *arrays: Any) -> Any:
     return function(jnp, *arrays)
 
 
-@partial(jax.jit, static_argnums=(1, 2))
+@cache
+def _drawing(split: Any) -> Callable[..., Array]:
+    """Each device draws only its own shard."""
+    return jax.jit(_direction, static_argnums=(1, 2), out_shardings=split)
+
+
 def _direction(seed: Array, shape: tuple[int, ...], dtype: str) -> Array:
     values = jax.random.uniform(jax.random.key(seed), shape, jnp.float32, -0.5, 0.5)
     return (values + jnp.copysign(0.5, values)).astype(dtype)

@@ -9,7 +9,7 @@ from torch.nn import Module, Parameter
 from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 
-from ruletest._reach import reachable, surroundings
+from ruletest._reach import held, surroundings
 from ruletest._snapshot import Snapshot
 
 from ._internals import MEMBER_TABLES, backward_hooks_of, hooks_of, member_tables, version
@@ -34,7 +34,7 @@ class Checkpoint:
     def include(self, function: object) -> None:
         """Save the modules that a function can reach, before its first call."""
         self.open = False
-        found: list[Any] = list(reachable(function))
+        found: list[Any] = list(held(function))
         modules = [value for value in found if issubclass(type(value), Module) and _is_initialised(value)]
         self._stepped = _of_stepping(found, modules)
         buffer_names = set()

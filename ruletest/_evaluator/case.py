@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -45,6 +46,7 @@ class Options:
     arithmetic_only: bool = False  # The rule is a part of a function whose mathematics has been verified as a whole.
     strict: bool = False
     budget: float | None = None  # This is in seconds.
+    most_calls: float = math.inf  # The examination ends after so many calls, as it does at the end of the budget.
 
 
 @dataclass(frozen=True, eq=False)

@@ -114,7 +114,8 @@ class Evaluator:
     def computed_in(self) -> str:
         """The narrowest dtype among the inputs, and their device."""
         leaf = max(self.inputs, key=lambda leaf: epsilon(leaf.dtype))
-        return f"{leaf.dtype} on {getattr(leaf.like, 'device', 'cpu')}"
+        device = getattr(leaf.like, "device", "cpu")  # That of a sharded array is its sharding.
+        return f"{leaf.dtype} on {f'{device.num_devices} devices' if hasattr(device, 'num_devices') else device}"
 
     @property
     def has_nan(self) -> bool:
@@ -362,8 +363,8 @@ def _relative(xp: Any, x: Stored, shares: Stored, size: float) -> Stored:
 
 
 def _inward(xp: Any, x: Stored, step: Stored) -> Stored:
-    """An entry that has no room on either side, as in a constant array, moves towards zero."""
+    """An entry that has no room on either side, as in a constant array, moves towards zero, or up from it."""
     below, above = xp.min(x) - x, xp.max(x) - x
-    for turned in (-step, -xp.abs(step) * xp.sign(x)):
+    for turned in (-step, xp.where(x > 0, -xp.abs(step), xp.abs(step))):
         step = xp.where((step < below) | (step > above), turned, step)
     return step

@@ -18,18 +18,19 @@ GRACE = 10.0  # A call that is under way at the deadline gets so many more secon
 class Runtime:
     """NumPy's state is replayed with the engine's, since any function may draw from its generator."""
 
-    def __init__(self, backend: Backend, budget: float | None = None) -> None:
+    def __init__(self, backend: Backend, budget: float | None = None, most_calls: float = math.inf) -> None:
         self._all = [each.checkpoint() for each in dict.fromkeys((backend, _registry.load("numpy")))]
         self._each_call = self._all
         self._synchronize = backend.synchronize
         self._deadline = time.monotonic() + (math.inf if budget is None else budget)
+        self._most_calls = most_calls
         self.on_call: Callable[[int], None] | None = None  # It is told the count of calls so far.
         self.draws = False  # The function draws from a global generator.
         self.calls = 0
 
     @property
     def has_deadline(self) -> bool:
-        return math.isfinite(self._deadline)
+        return math.isfinite(min(self._deadline, self._most_calls))
 
     def settle(self) -> None:
         """Call this after the first call. NumPy's state is slow to compare, so it is replayed only if that drew."""
@@ -44,7 +45,7 @@ class Runtime:
     def running(self, calls: int = 1) -> Iterator[None]:
         """Every use of the user's code goes inside this."""
         left = self._deadline - time.monotonic()
-        if self.calls and left < 0:
+        if (self.calls and left < 0) or self.calls >= self._most_calls:
             raise OutOfTime
         # One step off the given point, a solver may never converge.
         limit = left + GRACE if self.calls and math.isfinite(left) else 0.0

@@ -313,7 +313,7 @@ class _Yardstick(Noise):
         """The candidate's derivative, with the truth in each entry where that jumps by as much, as it does at a tie."""
         truth, space, rng = self.source.truth, self.evaluator.space, self.evaluator.rng("ties")
         pairs = zip(truth.point, self.evaluator.inputs, strict=True)
-        steps = [space.apply(_off_ties, x, space.uniform(leaf, rng), space.largest(x)) for x, leaf in pairs]
+        steps = [space.apply(_off_ties, x, space.uniform(leaf, rng), space.largest(x) or 1.0) for x, leaf in pairs]
         near = (truth.moved([space.apply(minus, 0.0, s) for s in steps] if back else steps, True) for back in (0, 1))
         left, right = (self.result(there, self.directions) or self.true for there in near)
         return [space.apply(_excused, *arrays) for arrays in zip(self.got, self.true, left, right, strict=True)]

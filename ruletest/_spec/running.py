@@ -17,7 +17,7 @@ from .._driver import examine_case
 from .._errors import SpecError, UsageError
 from .._evaluator import MODES, Case, Options
 from .._evaluator.jit_cache import JitCache
-from .._guard import DeviceLost, OutOfTime
+from .._guard import DeviceLost
 from .._results import EVERY_ARGUMENT, Level, Result, Status
 from . import screening
 from .cases import base_case
@@ -115,11 +115,6 @@ def _undecided(trial: Trial, failing: Collection[str]) -> tuple[str, ...]:
     return () if settled & set(MODES) else tuple(name for name in trial.checks if name not in settled)
 
 
-def _within_calls(check: str, calls: int) -> None:
-    if calls > MOST_CALLS:
-        raise OutOfTime
-
-
 class Item:
     """Its methods need an open session of the backend."""
 
@@ -176,6 +171,7 @@ class Item:
         example = trial.example
         options = Options(self.level, order=trial.order, dtypes=trial.dtypes, brief=trial.brief, strict=self.strict)
         options = replace(options, most_entries=0 if example.point or trial.grown else MOST_ENTRIES)
+        options = replace(options, most_calls=MOST_CALLS) if trial.grown else options
         base = base_case(self.definition, self.backend, self.subject, example, options, trial.runs_in)
         return replace(base, jit=self._jit.under(example.setting) if self.backend.compiles_each_shape else None)
 
@@ -225,7 +221,7 @@ class Item:
     def _examined(self, case: Case, trial: Trial, checks: Sequence[str]) -> Sequence[Result]:
         if trial.example.recipe.beside:
             case = replace(case, centred=partial(self._centred, case, trial))
-        return examine_case(case, checks, _within_calls if trial.grown else None).marked()
+        return examine_case(case, checks).marked()
 
     def _centred(self, beside: Case, trial: Trial) -> Case | None:
         example = trial.example

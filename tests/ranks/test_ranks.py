@@ -67,6 +67,13 @@ def test_every_rank_reaches_the_true_verdict(tmp_path):
         assert words in reports[0][1], f"{name}: {reports[0][1]}"
 
 
+@pytest.mark.slow
+def test_sharded_arrays_on_jax():
+    pytest.importorskip("jax", minversion="0.7")
+    printed = subprocess.check_output([sys.executable, Path(__file__).with_name("sharded_jax.py")], text=True)
+    assert printed.split() == ["pass", "fail"] * 3
+
+
 def test_placements_need_ranks():
     with pytest.raises(ruletest.UsageError, match="on every rank"):
         ruletest.check(torch.sin, (torch.ones(2, requires_grad=True),), placements={"x": "Shard(0)"})

@@ -18,11 +18,14 @@ from ..._checks import Target
 from ..._errors import InternalError
 from ..._evaluator import Mode
 from ..._guard import attempt
+from ..._references.directional import is_large
 from ..._results import Level, Result, Status
 from ..._suspects import Kind, Site, Suspect
 from ..._watching import Log, Recorder, Rule, Unrecordable
 from ..recorded import copies, examine_copy
 from .causes import Cause
+
+MOST_CALLS = 200  # A wrong rule shows within so many calls. A right, noisy kernel could be refined for thousands.
 
 
 def is_custom(rule: str) -> bool:
@@ -79,6 +82,8 @@ class Alone:
     def _each_call(self, log: Log, checks: Sequence[str], arithmetic_only: bool) -> Iterator[list[Result]]:
         options = replace(self._target.case.options, require=frozenset(), strict=False)
         options = replace(options, level=Level.QUICK, arithmetic_only=True) if arithmetic_only else options
+        if is_large(self._target.own):
+            options = replace(options, most_calls=MOST_CALLS)
         for copy, _ in copies(log) if checks else ():
             if (left := self._deadline - time.monotonic()) <= 0:
                 return
