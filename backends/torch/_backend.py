@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -159,7 +160,8 @@ class TorchBackend(Backend):
         return hooked(array, original, path)
 
     def communicates(self, case: Any) -> bool:
-        if not _has_ranks():
+        # A script under torchrun may have destroyed its process group by now.
+        if not (_has_ranks() or (torch.distributed.is_available() and "WORLD_SIZE" in os.environ)):
             return False
         from ._ranks import communicates
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array, Flat
-from .._evaluator import Directions, Evaluator, Mode, Stored
+from .._evaluator import Directions, Evaluator, Mode, Space, Stored
 from .._references import Comparison, Noise, compare
 from .._results import Level
 from ._check import Check, Experiment, Holds, Outcome, Vacuous
@@ -103,20 +103,24 @@ def _at_width(
     for i, stack in enumerate(stacks):
         if mode == "reverse" and own.tangent_spaces[i] is not None:
             stacks[i] = own.space.xp.stack([own.project(i, lane) for lane in stack])
-    for lane in range(width) if width <= LANES else _farthest(own.space.xp, stacks, singles):
+    for lane in range(width) if width <= LANES else _farthest(own.space, stacks, singles):
         got = [stack[lane, ...] for stack in stacks]
         yield _lane(own, mode, lanes[lane % LANES], got, singles, lane, width)
 
 
-def _farthest(xp: Any, stacks: Sequence[Stored], singles: Sequence[list[Stored]]) -> list[int]:
+def _farthest(space: Space, stacks: Sequence[Stored], singles: Sequence[list[Stored]]) -> list[int]:
     """For each direction and each array, the lane that is farthest from the single result. A NaN is the farthest."""
     lanes = set()
     for first, single in enumerate(singles):
         for stack, alone in zip(stacks, single, strict=True):
-            gaps = xp.where(xp.isfinite(alone), xp.abs(stack[first::LANES] - alone), 0.0)
             size = math.prod(alone.shape)
-            lanes.add(first + LANES * (int(xp.argmax(gaps)) // size if size else 0))
+            entry = int(space.reduce(_farthest_entry, stack[first::LANES], alone)[0][0]) if size else 0
+            lanes.add(first + LANES * (entry // max(size, 1)))
     return sorted(lanes)
+
+
+def _farthest_entry(xp: Any, stack: Stored, alone: Stored) -> list[Stored]:
+    return [xp.argmax(xp.where(xp.isfinite(alone), xp.abs(stack - alone), 0.0))]
 
 
 def _lane(

@@ -6,6 +6,7 @@ another folder.
 
 from __future__ import annotations
 
+import os
 import sys
 from argparse import REMAINDER, ArgumentParser, Namespace
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
@@ -50,6 +51,8 @@ def main(arguments: Namespace) -> int:
         raise UsageError(f"There is no script {arguments.script}. Name a Python file.")
     chosen = settings.find(Path.cwd()).under(arguments, "", Path.cwd())
     sys.argv, sys.path[0] = [arguments.script, *arguments.rest], str(file.resolve().parent)
+    if os.environ.get("RANK", "0") != "0":  # Under torchrun, the first rank audits and writes the one report.
+        return script.run(file, lambda ending: Exit.FAILED if ending else 0)
     options = package_names(arguments.package), arguments.accuracy, arguments.order, arguments.mebibytes
     again = from_top(["ruletest", *arguments.words], project.top(chosen.root))
     audit = ProjectAudit(chosen, *options, lambda test: again, file)
@@ -86,10 +89,11 @@ def _report(audit: ProjectAudit, out: Path, ending: str) -> int:
         mistake = error
     except KeyboardInterrupt:
         ending = script.INTERRUPTED
-    rows = by_rule(audit.results)
+    rows, ranks = by_rule(audit.results), os.environ.get("WORLD_SIZE", "1")
     remarks = (
         *notices(rows, chosen.declarations),
         *audit.notices,
+        *([f"Only the first of the {ranks} ranks was watched."] if ranks != "1" else []),
         *([f"The run ended with {ending}."] if ending else []),
     )
     record = Record(environment(chosen, audit.versions), tuple(r for row in rows for r in row), bool(ending), remarks)

@@ -67,6 +67,30 @@ def test_every_rank_reaches_the_true_verdict(tmp_path):
         assert words in reports[0][1], f"{name}: {reports[0][1]}"
 
 
+def torchrun(*words, folder):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    command, environment = [*launcher, "--nproc-per-node", "2", *words], {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=300)
+
+
+@pytest.mark.slow
+def test_the_example(tmp_path):
+    done = torchrun(Path(__file__).parents[2] / "examples" / "ranks.py", folder=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert f"The gradient of x {TWICE}" in done.stdout
+
+
+@pytest.mark.slow
+def test_the_audit_of_a_distributed_script_writes_one_report(tmp_path):
+    done = torchrun("-m", "ruletest", "audit", Path(__file__).with_name("train.py"), folder=tmp_path)
+    assert done.returncode, done.stdout
+    assert done.stdout.count("Only the first of the 2 ranks was watched") == 1
+    results = json.loads((tmp_path / "ruletest-report" / "report.json").read_text())["results"]
+    alone = {result["spec"] for result in results if "communicates with other ranks" in result.get("reason", "")}
+    assert {name.rpartition(".")[2] for name in alone} == {"Enter", "DistributedDataParallel"}
+    assert {result["spec"] for result in results if result["status"] == "fail"} == {"__main__.Square"}
+
+
 @pytest.mark.slow
 def test_sharded_arrays_on_jax():
     pytest.importorskip("jax", minversion="0.7")

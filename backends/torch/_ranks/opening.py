@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -49,11 +50,14 @@ def communicates(case: Case) -> bool | Raised:
     rewind.include(case.fn)
     try:
         with torch.enable_grad():
-            return attempt(step)
+            found = attempt(step)
     except _Communicates:
         return True
     finally:
         rewind()
+    # Without a process group, a collective raises before it reaches an operator.
+    frames = traceback.walk_tb(found.error.__traceback__) if isinstance(found, Raised) else ()
+    return any(frame.f_globals["__name__"].startswith("torch.distributed") for frame, _ in frames) or found
 
 
 @contextmanager
