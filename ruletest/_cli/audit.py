@@ -24,6 +24,11 @@ from ._console import Exit, complain, judge, publish
 if TYPE_CHECKING:
     from .._runner.audited import ProjectAudit
 
+ONE_RANK = (
+    "Only the first of the {} ranks was watched, and no reduction among them was checked. "
+    "For that, call ruletest.check on every rank."
+)
+
 
 def configure(parser: ArgumentParser) -> None:
     about = "audit this package's rules and the script's own; repeatable (default: the model and every called rule)"
@@ -93,7 +98,7 @@ def _report(audit: ProjectAudit, out: Path, ending: str) -> int:
     remarks = (
         *notices(rows, chosen.declarations),
         *audit.notices,
-        *([f"Only the first of the {ranks} ranks was watched."] if ranks != "1" else []),
+        *([ONE_RANK.format(ranks)] if ranks != "1" else []),
         *([f"The run ended with {ending}."] if ending else []),
     )
     record = Record(environment(chosen, audit.versions), tuple(r for row in rows for r in row), bool(ending), remarks)

@@ -87,7 +87,7 @@ def test_the_audit_of_a_distributed_script_writes_one_report(tmp_path):
     assert done.stdout.count("Only the first of the 2 ranks was watched") == 1
     results = json.loads((tmp_path / "ruletest-report" / "report.json").read_text())["results"]
     alone = {result["spec"] for result in results if "communicates with other ranks" in result.get("reason", "")}
-    assert {name.rpartition(".")[2] for name in alone} == {"Enter", "DistributedDataParallel"}
+    assert alone == {"__main__.Enter"}
     assert {result["spec"] for result in results if result["status"] == "fail"} == {"__main__.Square"}
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -48,7 +49,8 @@ class Arguments:
 
         def call(fn: Callable[..., Any]) -> Any:
             # torch refuses a write to a leaf, and the function may write to its arguments.
-            given = self._graph.rebuild([others[id(x)].clone() if id(x) in others else x for x in self._graph.leaves])
+            leaves = [others[id(x)].clone() if id(x) in others else copy(x) for x in self._graph.leaves]
+            given = self._graph.rebuild(leaves)
             kwargs = {name: given.pop(name) for name in self.case.kwargs}
             return self.case.select(fn(*given.values(), **kwargs))
 
