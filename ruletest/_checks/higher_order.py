@@ -18,7 +18,7 @@ from .._references.base import COMPILED
 from .._references.comparing import Error
 from .._references.noise import FAINT
 from .._results import Level
-from ._check import Check, Experiment, Outcome, Vacuous
+from ._check import Check, Experiment, Outcome, Vacuous, Violation
 from ._target import Target
 from ._unit_direction import in_own_numbers
 
@@ -59,7 +59,9 @@ def _differentiate(
     starts = (*starts, len(evaluator.inputs))  # The directions of each order start here among the inputs.
 
     def both_modes() -> Iterator[Outcome]:
-        derived = derivative(evaluator, modes[0], compiled)
+        if (derived := derivative(evaluator, modes[0], compiled)) is None:
+            yield _without_graph(modes[0], order)
+            return
         reference, right = FiniteDifferences(derived, target.case.options.most_entries // FEWER_ENTRIES), set()
 
         def judge(outer: Mode) -> Iterator[Outcome]:
@@ -92,6 +94,9 @@ def _in_own_dtype(own: Evaluator, wider: OwnDtype, mode: Mode) -> Iterator[Outco
 
     derived = like(own)
     derived.known_value = _value(derived)
+    if derived.known_value is None:
+        yield _without_graph(mode, 2)
+        return
     second = replace(wider, truth=like(wider.truth), find_plain=lambda: wider.plain and like(wider.plain))
     found = second.compare(derived, "reverse")
     yield replace(found, fault=found.fault and f"{found.fault}\n{_remedy(2)}", warnings=(), verified=frozenset())
@@ -118,6 +123,11 @@ def _remedy(order: int) -> str:
         "and outputs with differentiable operations, or declare that there is none: mark a torch backward "
         f"once_differentiable, or pass order={order - 1}."
     )
+
+
+def _without_graph(mode: Mode, order: int) -> Violation:
+    cause = f"The rule's {derivative_name(mode)} has no graph, so inside a larger function it counts as a constant."
+    return Violation(f"{cause}\n{_remedy(order)}")
 
 
 def _only_rounding(evaluator: Evaluator, mode: Mode) -> list[int]:
@@ -168,17 +178,22 @@ def _derived(evaluator: Evaluator, mode: Mode, present: Sequence[int], given: Di
     )
 
 
-def _value(derived: Evaluator) -> list[Stored]:
-    """Raises if the derivative cannot be differentiated again."""
+def _value(derived: Evaluator) -> list[Stored] | None:
+    """Raises if the derivative refuses to be differentiated again. None if it is silently a constant.
+
+    That is wrong without any differencing, since a derivative that is not zero grows with its direction.
+    """
     with derived.running():
         outputs = derived.call(derived.arguments())
-        if why := derived.backend.first_order_only([y for y in outputs if y is not None]):
+        present = [y for y in outputs if y is not None]
+        if why := derived.backend.first_order_only(present):
             raise Unsupported(why)
-        return derived.results(outputs)
+        value = derived.results(outputs)
+    return value if any(map(derived.backend.tracks, present)) or not any(map(derived.space.largest, value)) else None
 
 
-def derivative(evaluator: Evaluator, mode: Mode, compiled: bool = False) -> Evaluator:
-    """The JVP or VJP, as a function of the arguments and the directions.
+def derivative(evaluator: Evaluator, mode: Mode, compiled: bool = False) -> Evaluator | None:
+    """The JVP or VJP, as a function of the arguments and the directions. None if it has no graph.
 
     With `compiled`, it and its derivatives are compiled, unless that changes its value.
     """
@@ -189,7 +204,8 @@ def derivative(evaluator: Evaluator, mode: Mode, compiled: bool = False) -> Eval
     terms = max(map(size, evaluator.value)) / max(1.0, *map(size, evaluator.point))
     cancelled = max(evaluator.cancelled, CANCELLED_ROUNDINGS * evaluator.epsilon * terms)
     derived = replace(_derived(evaluator, mode, present, sample.directions), cancelled=cancelled, compiled=compiled)
-    value = _value(derived)
+    if (value := _value(derived)) is None:
+        return None
     if compiled:
         pairs = zip(present, value, strict=True)
         found = value if mode == "forward" else [evaluator.project(i, host) for i, host in pairs]
