@@ -311,6 +311,10 @@ class Backend(Protocol):
         """Where the user's function is, while it runs under `watch`."""
         return Site()
 
+    def has_hooks(self, array: Array) -> bool:
+        """Whether hooks act on the gradient of one of the caller's arrays."""
+        return False
+
     def hooked(self, array: Array, original: Array, path: Callable[[], str]) -> Array:
         """The array that stands in for the caller's `original` in one call, with the hooks on that one's gradient."""
         return array

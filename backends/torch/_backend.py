@@ -23,7 +23,7 @@ from . import _autograd, _placing, _sparse
 from ._bypass import without_rules
 from ._compile import compiled, eagerly, reaches_compiled_code, scratch_caches
 from ._device import TorchDevice, made_like, span, strided
-from ._internals import wrapped_module_branches
+from ._internals import hooks_of, keeping_hooked_modules, wrapped_module_branches
 from ._named import Named
 from ._nodes import marked_once_differentiable
 from ._parameters import hooked
@@ -156,6 +156,9 @@ class TorchBackend(Backend):
     def site(self) -> Site:
         return site_here()
 
+    def has_hooks(self, array: Array) -> bool:
+        return any(hooks_of(array))
+
     def hooked(self, array: Array, original: Array, path: Callable[[], str]) -> Array:
         return hooked(array, original, path)
 
@@ -213,6 +216,7 @@ class TorchBackend(Backend):
             # On a device's own thread no signal could interrupt a backward pass that hangs.
             torch.autograd.set_multithreading_enabled(False),
             scratch_caches(),
+            keeping_hooked_modules(),
             replaced(self._thread, "of_session", []),
         ):
             yield

@@ -6,16 +6,17 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import copy
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ruletest._suspects import Kind, Site, Suspect, Treatment
+from ruletest._suspects import Kind, Site, Stack, Suspect, Treatment
 
 from ._internals import GRAD_SWITCH, forward_mode, tree_leaves, tree_map, under_functorch, unseen_by_modes
-from ._witness import Witness, site_here
+from ._witness import LIBRARIES, Witness, site_here
 
 WORDS = {
     "data": "`.data`",
@@ -27,6 +28,7 @@ WORDS = {
     "__deepcopy__": "`deepcopy()`",
 }
 COPIES = frozenset({"data", "detach", "item", "new_tensor", "tensor"})  # These give their argument's own values.
+CUTTING = ("torch.distributions", "torch.nn.functional", "torch.nn.utils")  # These have cuts of their own.
 Callee = Callable[..., Any]
 
 
@@ -51,6 +53,14 @@ def _sources(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Ten
     return list(filter(is_tracked, tree_leaves((args, kwargs))))
 
 
+def _with_origin(what: str) -> str:
+    """The user's line does not show a cut that torch makes for itself, as in `Normal.sample`."""
+    stack = Stack(LIBRARIES)
+    frames = takewhile(lambda frame: frame not in stack.users, reversed(stack.frames))
+    origins = (frame.f_code.co_qualname for frame in frames if frame.f_globals["__name__"].startswith(CUTTING))
+    return next((f"{what} inside `{origin}`" for origin in origins), what)
+
+
 def _copied(value: Any) -> Any:
     with unseen_by_modes():
         return value.detach().clone() if isinstance(value, Tensor) else copy(value)
@@ -73,7 +83,6 @@ class Cuts:
 
     def __init__(self, witness: Witness) -> None:
         self._witness, self._values = witness, witness.plan.findings.values
-        self.inside = ""  # This function of torch's own is running.
         self._block: Suspect | None = None  # While gradients are off, this turned them off.
         self._aliases: dict[int, list[tuple[Hashable, Tensor]]] = {}  # These cuts share that memory with their source.
 
@@ -154,7 +163,7 @@ class Cuts:
 
     def _suspect(self, site: Site, what: str) -> Suspect:
         if torch.is_grad_enabled():
-            return Suspect(Kind.CUT, site, what=f"{what} inside {self.inside}" if self.inside else what)
+            return Suspect(Kind.CUT, site, what=_with_origin(what))
         self._block = self._block or Suspect(Kind.CUT, site, what="code that runs in inference mode")
         return replace(self._block, inner=site)
 
@@ -163,7 +172,7 @@ class Cuts:
         if (key := self._witness.key()) is None:
             return Treatment.KEEP
         if (key, what) not in self._values:
-            self._values[key, what] = Suspect(Kind.CUT, site_here(), what=what)
+            self._values[key, what] = Suspect(Kind.CUT, site_here(), what=_with_origin(what))
         self._block = block = self._values[key, what]
         return self._witness.plan.treat(block)
 

@@ -28,7 +28,7 @@ def _definition(hook: Any) -> tuple[str, str]:
     while isinstance(hook := inspect.unwrap(hook), partial):
         hook = hook.func
     code = getattr(hook, "__code__", None) or getattr(type(hook).__call__, "__code__", None)
-    name = getattr(hook, "__qualname__", type(hook).__qualname__).rpartition("<locals>.")[2]
+    name = getattr(hook, "__qualname__", type(hook).__qualname__).rpartition(">.")[2]
     return name, f"{code.co_filename}:{code.co_firstlineno}" if code else ""
 
 

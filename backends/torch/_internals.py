@@ -296,6 +296,19 @@ def backward_hooks_of(module: Any) -> list[Any]:
     return [hook for name in ("_backward_hooks", "_backward_pre_hooks") for hook in vars(module).get(name, {}).values()]
 
 
+def keeping_hooked_modules() -> AbstractContextManager[None]:
+    """The graph refers weakly to a module with a hook of `register_backward_hook`. A call's copy has no other owner."""
+    modules: Any = torch.nn.modules.module
+    wrap = modules._WrappedHook
+
+    def wrapped(hook: Any, module: Any = None) -> Any:
+        made = wrap(hook, module)
+        made.owned = module
+        return made
+
+    return replaced(modules, "_WrappedHook", wrapped)
+
+
 @contextmanager
 def filtering_backward_hooks(is_kept: Callable[[Any], bool]) -> Iterator[None]:
     """Each call of a module gets only these of its backward hooks, the global ones included."""

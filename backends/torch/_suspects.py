@@ -96,12 +96,8 @@ class _Watch(TorchFunctionMode):
         """Watch the body of a function such as `gumbel_softmax`, by a twin that does not offer itself to the mode."""
         unoffered = {name: lambda *_: False for name in func.__globals__ if name.startswith("has_torch_function")}
         twin = FunctionType(func.__code__, func.__globals__ | unoffered, argdefs=func.__defaults__)
-        self._cuts.inside = f"`{func.__name__}`"
-        try:
-            with self:
-                return twin(*args, **kwargs)
-        finally:
-            self._cuts.inside = ""
+        with self:
+            return twin(*args, **kwargs)
 
     def _note_uses(self, args: Sequence[Any]) -> None:
         used = self._witness.plan.findings.used

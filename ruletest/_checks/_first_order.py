@@ -24,6 +24,7 @@ def first_order(target: Target, mode: Mode) -> Iterator[Outcome]:
 
 
 def _against_truth(target: Target, mode: Mode) -> Iterator[Outcome]:
+    target = target.hooked if mode == "reverse" else target
     found = target.held.truth.first_order(mode, target.routes_differ)
     eager = target.uncompiled()
     if found.fault and eager is not target and attempt(lambda: eager.held.truth.first_order(mode).holds) is True:

@@ -75,7 +75,16 @@ class Target:
 
     def following(self, plan: Plan) -> Target:
         """With the suspects inside the function treated as the plan says."""
-        function = self.function.following(plan)
+        return self._with_function(self.function.following(plan))
+
+    @cached_property
+    def hooked(self) -> Target:
+        """With the gradient that an optimiser reads. A parameter's hooks are no part of a rule, so few checks ask."""
+        function = self.function.with_hooks()
+        return self if function is self.function else self._with_function(function)
+
+    def _with_function(self, function: FlatFunction) -> Target:
+        """Another way to call the function, which has the same value."""
         target = replace(self, function=function, own=replace(self.own, f=function.flat(), jit=None))
         target.own.inside = lambda: self.own.arithmetic
         return target

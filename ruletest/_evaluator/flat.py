@@ -57,6 +57,7 @@ class FlatFunction:
 
     skipped_calls = 0  # So many calls come before the one that counts, which then draws other random numbers.
     plan: Plan | None = None  # The suspects inside the function are treated so.
+    hooked: Sequence[int] = ()  # The hooks on the gradients of these leaves run.
 
     def __init__(self, case: Case) -> None:
         self.case, self.backend = case, case.backend
@@ -141,6 +142,12 @@ class FlatFunction:
         other.plan = plan
         return other
 
+    def with_hooks(self) -> FlatFunction:
+        """The function itself, if it has no hooks to add."""
+        leaves, other = self.graph.leaves, copy(self)
+        other.hooked = [i for i in self.active if self.backend.owns(leaves[i]) and self.backend.has_hooks(leaves[i])]
+        return other if other.hooked and not self.hooked else self
+
     def treated(self, f: Flat) -> Flat:
         """A flat function that goes through `call`, under the plan."""
         return self.backend.treated(f, self.plan) if self.plan else f
@@ -177,9 +184,8 @@ class FlatFunction:
     def leaves(self, xs: Sequence[Array], retype: Retype = str, lend: Sequence[int] | None = None) -> list[Any]:
         """All the leaves for one call: the given active ones, and fresh constants."""
         given = dict(zip(self.active, xs, strict=True))
-        for i, x in given.items():
-            if self.backend.owns(original := self.graph.leaves[i]):
-                given[i] = self.backend.hooked(x, original, partial(self.graph.path, i))
+        for i in self.hooked:
+            given[i] = self.backend.hooked(given[i], self.graph.leaves[i], partial(self.graph.path, i))
         for i in self.lent if lend is None else lend:
             if i in given:
                 given[i] = self.backend.lend(given[i])

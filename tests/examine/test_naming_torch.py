@@ -231,10 +231,13 @@ def test_the_search_grows_with_the_logarithm_of_the_suspects():
     assert trials(2**14) <= trials(2**7) + 7 <= 16
 
 
-@pytest.mark.parametrize("kind", ["register_full_backward_hook", "register_full_backward_pre_hook"])
+@pytest.mark.filterwarnings("ignore:Using a non-full")
+@pytest.mark.parametrize(
+    "kind", ["register_backward_hook", "register_full_backward_hook", "register_full_backward_pre_hook"]
+)
 def test_a_backward_hook_of_a_module(kind):
     def halve(module, gradients, *rest):
-        return (gradients[0] / 2,)
+        return tuple(None if each is None else each / 2 for each in gradients)
 
     model, x = network({})
     getattr(model.block1, kind)(lambda *gradients: None)
@@ -403,6 +406,19 @@ def test_exploring_finds_a_cut_that_is_not_declared():
     x = torch.linspace(-2.2, 2.3, 3).requires_grad_()
     report = ruletest.examine(fn, (x,), stop_gradients=["straight_through"], explore=True, level="quick")
     assert report.verdict == "fail" and "The given input shows no fault" in str(report)
+
+
+def test_a_hook_that_clips_is_wrong_only_where_it_bites():
+    model, x = network({}, 2)
+    model.block0.linear.weight.register_hook(lambda gradient: gradient.clamp(-100, 100))
+    assert ruletest.check(loss, (model, x))
+    model.block1.linear.weight.register_hook(lambda gradient: gradient.clamp(-1e-3, 1e-3))
+    [cause] = causes(examine(model, x))
+    assert cause.endswith("in model.block1.linear.weight.")
+
+
+def test_a_cut_that_torch_makes_says_where():
+    assert "`.detach()` inside `gumbel_softmax` cuts" in str(examine(*network({0: hard_choice}, 1)))
 
 
 def test_a_hook_after_accumulation_is_part_of_the_gradient():

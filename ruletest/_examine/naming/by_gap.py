@@ -38,17 +38,17 @@ class ByGap:
         self.lineup, self.alone = conviction.lineup, conviction.alone
 
     def run(self) -> None:
-        conviction, gap = self.conviction, self.gap
         aside, rest = self._convict()
+        conviction, gap = self.conviction, self.gap
         for cause in conviction.causes:
             cause.details += self._harm(cause, aside, closing(gap, rest))
         for cause in conviction.causes:
             if cause.kind is Kind.RULE:
                 self._explain_rule(cause)
         if not conviction.causes or not (rest.is_zero or abs(rest.value) <= gap.excused):
-            last, count = gap.last_wrong(aside), len(conviction.causes)
+            last = gap.last_wrong(aside)
             conviction.last_resort(self.failed, None if last is None else gap.wide.inputs[last].path)
-            if last is not None and len(gap.wide.inputs) > 1 and (count or len(conviction.causes) == count):
+            if last is not None and len(gap.wide.inputs) > 1:
                 conviction.remarks.append(self._last("whose gradient is wrong", aside, last))
         if gap.wide is not conviction.target.held.own and any(
             is_custom(x.name) for x in self.lineup.suspects(Kind.RULE)
@@ -65,16 +65,25 @@ class ByGap:
         aside, rest = self._most_aside(mended)
         while closes := closing(self.gap, rest):
             aside = self.conviction.by_setting_aside(aside, closes)
-            for cut in (cause for cause in self.conviction.causes if cause.kind is Kind.CUT):
-                joined = dict.fromkeys(cut.suspects, Treatment.MEND)
-                if joined.items() <= mended.items() or closes({**aside, **joined}):
-                    continue
-                if (attempted := self._most_aside({**mended, **joined}))[1].is_zero:
-                    mended, (aside, rest) = {**mended, **joined}, attempted
-                    break
-            else:
+            cuts = (cause.suspects for cause in self.conviction.causes if cause.kind is Kind.CUT)
+            joined = ({**mended, **dict.fromkeys(cut, Treatment.MEND)} for cut in cuts)
+            if (
+                more := next((each for each in joined if each != mended and self._uncovers(aside, each)), None)
+            ) is None:
                 return aside, rest
+            mended, (aside, rest) = more, self._most_aside(more)
         return {}, rest
+
+    def _uncovers(self, convicted: Aside, mended: Aside) -> bool:
+        """Whether further suspects must be set aside once these cuts are mended. If so, the gap is now theirs."""
+        before = self.gap
+        if isinstance(beyond := attempt(lambda: before.beyond(mended)), Raised):
+            return False
+        self.gap = beyond
+        if self._left({**convicted, **mended}).is_zero or not self._most_aside(mended)[1].is_zero:
+            self.gap = before
+            return False
+        return True
 
     def _left(self, aside: Aside) -> Measured:
         found = attempt(lambda: self.gap.measure(aside))
@@ -109,8 +118,9 @@ class ByGap:
         return [] if last is None else [self._last("that it harms", kept, last)]
 
     def _last(self, which: str, aside: Aside, index: int) -> str:
-        path, error = self.gap.wide.inputs[index].path, percent(self.gap.relative(aside, index))
-        return f"The last {self.conviction.noun} {which} is {path}, by about {error}."
+        path, error = self.gap.wide.inputs[index].path, self.gap.relative(aside, index)
+        size = f"by about {percent(error)}" if math.isfinite(error) else "with NaN or infinite entries"
+        return f"The last {self.conviction.noun} {which} is {path}, {size}."
 
     def _explain_rule(self, cause: Cause) -> None:
         for log in (log for log in self.alone.rules() if log.rule.name == cause.suspects[0].name):

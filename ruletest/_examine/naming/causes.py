@@ -12,7 +12,7 @@ from ..._suspects import Declaration, Kind, Suspect
 from ..._watching import Rule
 
 PLACES = 4  # A cause names so many of the submodules that it is in.
-UNSPECIFIC = re.compile(r"(forward|__call__|<lambda>|wrap\w*)$")  # These names tell no function from another.
+UNSPECIFIC = re.compile(r"(forward|__call__|<\w+>|wrap\w*)$")  # These names tell no function from another.
 WITHIN_STACK = re.compile(r"\w+[.\[]\d+\b.*")  # From the numbered layer on, a path is short and still tells one place.
 
 

@@ -52,6 +52,7 @@ class Gap:
     def __init__(self, lineup: Lineup, wide: Evaluator, way: int) -> None:
         self.lineup, self.wide, self.space, self._way = lineup, wide, wide.space, way
         self.weights, self._gradient = wide.sample("reverse").directions, wide.sample("reverse").derivative
+        self._guide = self._gradient  # The direction is made for this gradient.
         self._claims: dict[frozenset[object], Vector] = {}
         self._slopes: dict[tuple[object, ...], Measured] = {}
 
@@ -65,6 +66,14 @@ class Gap:
             if watched and attempt(lambda watched=watched: same_value(watched, wide, SAME_FUNCTION)) is True:  # type: ignore[misc]
                 return cls(lineup, wide, way)
         return None
+
+    def beyond(self, mended: Aside) -> Gap:
+        """For what lies behind these cuts. A direction cannot give an input its share while that has no gradient."""
+        if self._shares.all():
+            return self
+        other = Gap(self.lineup, self.wide, self._way)
+        other._guide = self.gradient(mended)
+        return other
 
     def _evaluator(self, aside: Aside) -> Evaluator:
         is_own = self.wide is self.lineup.target.held.own
@@ -80,7 +89,7 @@ class Gap:
     def _direction(self) -> list[Stored]:
         """Every input has about the same share. A wrong factor could vanish under random signs, so it leans."""
         space, steps = self.space, Steps(self.wide)
-        slopes = [g if space.is_finite(g) else space.apply(where_finite, g, g) for g in self._gradient]
+        slopes = [g if space.is_finite(g) else space.apply(where_finite, g, g) for g in self._guide]
         direction = steps.balanced(slopes, steps.share_goals(slopes)[0])
         for i, (drawn, slope, leaf) in enumerate(zip(direction, slopes, self.wide.inputs, strict=True)):
             total, norm = np.concatenate(space.reduce(_sizes, drawn, slope)) if leaf.size else (0.0, 0.0)
@@ -90,7 +99,7 @@ class Gap:
 
     @cached_property
     def _shares(self) -> Vector:
-        return np.nan_to_num(products(self.space, self._gradient, self._direction).norms, posinf=0.0)
+        return np.nan_to_num(products(self.space, self._guide, self._direction).norms, posinf=0.0)
 
     @property
     def excused(self) -> float:

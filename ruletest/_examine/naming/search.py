@@ -41,6 +41,7 @@ def with_causes(found: Examination, deadline: float) -> Examination:
 
 def _conviction(target: Target, results: Sequence[Result], deadline: float) -> Conviction:
     is_forward = all(result.mode == "forward" for result in results)
+    target = target.hooked if any(result.check == "reverse" for result in results) else target
     alone = Alone(target, "forward" if is_forward else "reverse", deadline)
     return Conviction(Lineup(target, target.case.stop_gradients), alone)
 
@@ -127,7 +128,7 @@ def _with_declared_cuts(found: Examination, target: Target) -> Examination:
     """Those that matter are the causes for which the function would fail without the declaration."""
     if not (passed := _passed(found)) or not (declared := target.case.stop_gradients):
         return found
-    lineup = Lineup(target, Declaration(rules=declared.rules))
+    lineup = Lineup(target.hooked, Declaration(rules=declared.rules))
     conviction = Conviction(lineup, Alone(target, "reverse", deadline=0.0))
 
     def search() -> None:
