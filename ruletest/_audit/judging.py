@@ -12,7 +12,7 @@ from typing import Any
 from .._errors import UsageError, quote
 from .._evaluator import MODES, Case, Options
 from .._examine.calls import examined
-from .._examine.options import budget, paths
+from .._examine.options import budget, check_names, paths
 from .._examine.recorded import case_of, copies, with_frozen_arguments
 from .._guard import OutOfTime
 from .._record.model import DEFINED_AT
@@ -98,7 +98,11 @@ def _judged(log: Log, request: Request) -> list[Result]:
         is_thorough = is_first and (not results or copy.size <= LARGE)
         # A call that cannot be decided leaves some time for the others. One that is the only hope may need most of it.
         share = left if copy is calls[-1][0] else left / 2 if results else left * FIRST_SHARE
-        attempt(partial(_examined, aside), copy, {**(keywords if is_thorough else _briefly(keywords)), "budget": share})
+        given = {**(keywords if is_thorough else _briefly(keywords)), "budget": share}
+        if any(result.check == "reverse" and result.status is Status.PASS for result in results):
+            # A pullback that declines a larger call must not pass on the strength of a smaller one.
+            given["require"] = check_names(given.get("require"), "require") | {"reverse"}
+        attempt(partial(_examined, aside), copy, given)
     is_sound = results and not any(result.status.failed for result in results)
     if is_sound and rule.role is Role.RULE and "wrt" not in keywords and (left := deadline - time.monotonic()) > 0:
         verified = {path for result in results for path in result.differentiated}

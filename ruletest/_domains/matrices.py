@@ -18,6 +18,7 @@ JITTER = 0.25  # This share of a spectrum's spacing keeps neighbours half a spac
 WIDE_SPECTRUM = (0.03, 30.0)  # A condition number of 1000 shows an unstable formula and still can be differenced.
 DEGENERATE = 1e-6  # A singular value or gap below this share of the largest is a zero that was rounded.
 SKEW = 0.3  # Eigenvectors lean this far from orthogonal, so that the matrix is not normal and yet well conditioned.
+LONGEST_SMALL = 8  # The small layouts have no longer axis.
 
 _LINE = Interval("(-inf, inf)")
 
@@ -26,6 +27,11 @@ def _spectrum(shape: tuple[int, ...], rng: np.random.Generator) -> Host:
     """Positive values, well apart along the last axis."""
     places = np.arange(shape[-1]) + 0.5 + rng.uniform(-JITTER, JITTER, shape)
     return np.asarray(SMALLEST + (LARGEST - SMALLEST) * places / max(shape[-1], 1))
+
+
+def _thinning(shape: tuple[int, ...]) -> float:
+    """A factor for the entries of a random triangle, whose condition number would grow exponentially with its size."""
+    return float(np.sqrt(LONGEST_SMALL / max(LONGEST_SMALL, *shape[-2:])))
 
 
 def _orthonormal(shape: tuple[int, ...], rng: np.random.Generator, complex: bool) -> Host:
@@ -91,7 +97,7 @@ class Diagonalisable(Matrices):
     """Real members have real eigenvalues."""
 
     def ordinary(self, shape: tuple[int, ...], rng: np.random.Generator, complex: bool) -> Host:
-        lean = np.eye(shape[-1]) + SKEW * np.triu(anywhere(shape, rng, complex), 1)
+        lean = np.eye(shape[-1]) + SKEW * _thinning(shape) * np.triu(anywhere(shape, rng, complex), 1)
         vectors = _orthonormal(shape, rng, complex) @ lean
         values = _spectrum(shape[:-1], rng) * np.resize([1.0, -1.0], shape[-1])
         if complex:
@@ -178,7 +184,7 @@ class Triangular(Matrices):
         entries = anywhere(shape, rng, complex)
         # Heavy on the diagonal, since random triangular matrices are ill conditioned.
         heavy = (1 + np.abs(entries) / 2) * (1 if self.diagonal == "positive" else np.sign(entries))
-        return self._member(np.where(np.eye(*shape[-2:], dtype=np.bool_), heavy, entries / 2))
+        return self._member(np.where(np.eye(*shape[-2:], dtype=np.bool_), heavy, entries * _thinning(shape) / 2))
 
     def forms(self, point: str, ordinary: Host, rng: np.random.Generator) -> Sequence[Host]:
         if point == "wide":

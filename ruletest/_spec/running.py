@@ -128,6 +128,7 @@ class Item:
         self.schedule = Schedule(self.definition, level, self.seed, few_shapes=self.backend.compiles_each_shape)
         self._jit = JitCache()
         self._dropped: list[Dropped] = []
+        self._offered = set(MODES)  # No small example has declined these.
         self._losses = DeviceLost.count
 
     @property
@@ -143,7 +144,10 @@ class Item:
         return restricted(definition, trials)
 
     def case(self, trial: Trial) -> Case:
-        return as_kernel(self.spec._case(self._base(trial), trial.example), trial)
+        case = as_kernel(self.spec._case(self._base(trial), trial.example), trial)
+        if not self._binds_at_other_size(trial):
+            return case
+        return replace(case, options=replace(case.options, require=case.options.require | self._offered))
 
     def run(self, is_known: Callable[[Result], bool], checks: Sequence[str] | None) -> list[Result]:
         found = Merger(is_known)
@@ -156,6 +160,8 @@ class Item:
             results = list(self.results(trial))
             for result in results:
                 found.add(result, trial)
+                if result.status is Status.SKIPPED and not (trial.example.point or trial.grown):
+                    self._offered.discard(result.check)
             if self.lost_device:
                 break
             if not (trial.example.point or trial.grown) and any(result.raised for result in results):
@@ -246,7 +252,13 @@ class Item:
             return replace(case, formula=None), own  # The binding may be sturdier than the primal.
         # The primal has a value, so a rule must have it too. A binding may refuse a singular input, but not lie.
         refuses = own is not None and "not defined" in own and self.subject == "native"
+        if refuses and self._binds_at_other_size(trial):
+            refuses = not screening.crashes(case)
         return case, own if refuses else None
+
+    def _binds_at_other_size(self, trial: Trial) -> bool:
+        """Someone's kernel must work wherever the spec does, though it need not take real and complex together."""
+        return trial.grown and self.definition.origin is not None and not trial.example.recipe.real
 
     def _skipped(self, example: Example, check: str, reason: str) -> Result:
         is_complex = any(np.iscomplexobj(leaf) for leaf in example.graph.leaves)

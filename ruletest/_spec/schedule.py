@@ -91,9 +91,9 @@ class Schedule:
             yield Trial(
                 example, checks, definition.dtypes if narrow else (), brief=frugal and (index > 0 or self.thrifty)
             )
-        for index, picks in enumerate(list(self._other_options(examples)), start=len(examples)):
+        for index, (base, picks) in enumerate(list(self._other_options(examples)), start=len(examples)):
             complex = self.has_complex and deep and index % 2 == 1
-            recipe = replace(first.recipe, picks=picks, seed=mix(self.seed, index), complex=complex)
+            recipe = replace(base, picks=picks, seed=mix(self.seed, index), complex=complex)
             with suppress(Rejected):
                 examples.append(self._drawn(recipe, f"random {index + 1}"))
                 yield Trial(examples[-1], full if deep else cheap, order=2 if deep else None, brief=frugal)
@@ -179,19 +179,25 @@ class Schedule:
             "Build the constraint into the domains, sizes= or a transform.",
         )
 
-    def _other_options(self, examples: list[Example]) -> Iterator[dict[str, int]]:
-        """The options that the random examples missed; at the deep level, their combinations."""
-        options = examples[0].options
-        if self.level is Level.DEEP:
-            yield from option_sets(options, OPTION_SETS)
-            return
+    def _other_options(self, examples: list[Example]) -> Iterator[tuple[Recipe, dict[str, int]]]:
+        """The options that the random examples missed; at the deep level, their combinations.
+
+        An array of another rank has other axes to choose from, so its layout gets examples too.
+        """
+        first, *others = examples
         met = {(key, taken) for example in examples for key, taken in example.options.items()}
-        missed = {
-            key: [index for index in range(count) if (key, (index, count)) not in met]
-            for key, (_, count) in options.items()
-        }
-        for turn in range(max(map(len, missed.values()), default=0)):
-            yield {key: indices[turn] for key, indices in missed.items() if turn < len(indices)}
+        is_brief = self.level is Level.QUICK or (self.few_shapes and self.thrifty)
+        for example in [first] if is_brief else [first, *others]:
+            missed = {
+                key: [index for index in range(count) if (key, (index, count)) not in met]
+                for key, (_, count) in example.options.items()
+            }
+            met |= {(key, (index, count)) for key, (_, count) in example.options.items() for index in range(count)}
+            if example is first and self.level is Level.DEEP:
+                yield from ((first.recipe, picks) for picks in option_sets(first.options, OPTION_SETS))
+                continue
+            for turn in range(max(map(len, missed.values()), default=0)):
+                yield example.recipe, {key: indices[turn] for key, indices in missed.items() if turn < len(indices)}
 
     def _explicit(self, name: str, values: Mapping[str, Any], base: Recipe) -> Example:
         try:

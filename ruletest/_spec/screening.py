@@ -65,6 +65,12 @@ def objection(fn: Callable[..., Any], case: Case) -> str | None:
     return None
 
 
+def crashes(case: Case) -> bool:
+    """Whether the function raises without refusing the input in so many words."""
+    raised = _value(case.fn, case)
+    return isinstance(raised, Raised) and not (raised.is_deliberate or raised.declined)
+
+
 def blame_dimensions(definition: Definition, example: Example, base: Case) -> None:
     """Raise a `SpecError` if the primal fails on this example but works once all the dimensions are equal."""
     if not isinstance(raised := attempt(lambda: _run(base.fn, base)), Raised):

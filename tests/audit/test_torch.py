@@ -266,3 +266,19 @@ def test_compiled_code_is_not_compiled_again_or_otherwise_under_an_audit(fullgra
         for call in before, before, compiled():
             assert torch.equal(torch.autograd.grad(call(x).sum(), x)[0], expected)
     assert graphs == [graphs[0]] * 2
+
+
+def test_a_backward_that_declines_a_larger_call_does_not_pass_on_a_smaller_one():
+    class OneBlock(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: 2 * x)
+
+        @staticmethod
+        def backward(ctx, g):
+            if len(g) > 64:
+                raise NotImplementedError("one block only")
+            return 2 * g
+
+    with ruletest.audit(level="quick") as found:
+        for length in (4, 100):
+            OneBlock.apply(torch.ones(length, requires_grad=True))
+    assert not found and "one block only" in str(found)

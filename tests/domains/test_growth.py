@@ -7,7 +7,7 @@ import pytest
 
 from ruletest import Level, Status, array, inplace, spec
 from ruletest._spec.running import run_item
-from ruletest.domains import choice
+from ruletest.domains import axis, choice, diagonalisable, triangular
 
 STANDARD = {"level": Level.STANDARD}
 
@@ -146,3 +146,21 @@ def test_an_example_that_cannot_be_decided_is_dropped_with_a_note():
     noisy = spec(x=array("n"), name="noisy")(lambda x: 2 * x + (len(x) == 19) * noise.normal(size=len(x)))
     noisy.vjp(lambda dy: 2 * dy)
     assert "grown n=19: left out, since `reverse` could not decide" in notes_of(noisy)
+
+
+@pytest.mark.parametrize("complex", [False, True])
+@pytest.mark.parametrize("diagonal", ["nonzero", "unit"])
+def test_a_grown_matrix_is_well_conditioned(examples, complex, diagonal):
+    domains = {"a": triangular("n n", diagonal=diagonal, complex=complex), "b": diagonalisable("n n", complex=complex)}
+    grown = [values for values in ordinary(examples(**domains, **STANDARD)) if len(values["a"]) > 100]
+    assert grown
+    for values in grown:
+        assert max(np.linalg.cond(values["a"]), np.linalg.cond(np.linalg.eig(values["b"]).eigenvectors)) < 1e4
+
+
+@pytest.mark.parametrize("level", [Level.STANDARD, Level.DEEP])
+def test_each_axis_of_each_rank_is_met(examples, level):
+    met = {
+        (v["x"].ndim, v["axis"] % v["x"].ndim) for v in ordinary(examples(x=array("..."), axis=axis("x"), level=level))
+    }
+    assert met >= {(rank, index) for rank in (2, 3) for index in range(rank)}

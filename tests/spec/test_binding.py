@@ -222,3 +222,22 @@ def test_formulas_may_use_an_operator_that_torch_refuses_for_real_and_complex(ru
     results = run(outer, "torch", level=Level.STANDARD, checks=["reverse"])
     assert not failures(results)
     assert any("mixed operands" in note for result in results for note in result.notes)
+
+
+@pytest.mark.parametrize(("way", "fails"), [("crashes", True), ("declines", True), ("refuses", False)])
+def test_a_kernel_that_gives_up_past_one_block_must_say_so(way, fails):
+    def give_up(gradient):
+        raise NotImplementedError("one block only")
+
+    def one_block(gate, up):
+        result = torch.nn.functional.silu(gate) * up
+        if gate.shape[-1] <= 64:
+            return result
+        assert way != "refuses"
+        if way == "declines" and result.requires_grad:
+            result.register_hook(give_up)
+        return result[..., gate.shape[-1]] if way == "crashes" else result
+
+    item = Item(swiglu.bind("one_block", torch=one_block), "torch", "native", Level.STANDARD, seed=0)
+    with item.backend.session(wide=True):
+        assert bool(failures(item.run(lambda result: False, FIRST_ORDER))) == fails
