@@ -70,7 +70,12 @@ derivative by finite differences, and takes a true value from a closed form or m
 is an entry in `specs/known/`, which holds at seed 0, for every release in which the fault was not seen to be absent.
 Another seed or CPU may meet it at a point that the entry does not name, or miss it: at repeated singular values, for
 one, it shows only if LAPACK's rounding leaves them equal. The faults without specs come from
-[PyTorch's operator samples](figures.md).
+[PyTorch's operator samples](figures.md), or else are Inductor's.
+
+[`compiled`](checks.md#compiled) was run with Inductor on the built-ins of 26 specs, at the deep level, in float64 and
+float32, on a CPU with AVX2. It fails `pinv` and is skipped for `frexp`, as below, and the other 24 pass where they
+can be differentiated. The faults of `amin` and `amax` need two operations in one kernel, so no spec shows them. The
+rest of the suite has not been run with Inductor.
 
 The audit's findings in [other libraries](findings/libraries.md) have a page of their own, and are not counted here.
 """

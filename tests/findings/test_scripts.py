@@ -1,6 +1,7 @@
 """The scripts in docs/findings/ show what they claim, and the pages keep in step with the known failures."""
 
 import runpy
+import shutil
 import warnings
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -38,7 +39,15 @@ def differenced(f, finding):
     return polynomial.deriv(finding.order)(0) / finding.step**finding.order
 
 
-@pytest.mark.parametrize("finding", SCRIPTED, ids=lambda finding: f"{finding.engine}: {finding.title}")
+def marked(finding):
+    """Inductor takes seconds, and a C++ compiler."""
+    marks = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("g++"), reason="There is no C++ compiler.")]
+    return pytest.param(finding, marks=marks if "Inductor" in finding.title else [])
+
+
+@pytest.mark.parametrize(
+    "finding", list(map(marked, SCRIPTED)), ids=lambda finding: f"{finding.engine}: {finding.title}"
+)
 def test_a_script_shows_its_fault_except_where_it_is_mended(finding):
     printed = []
     names = {"print": printed.append}
