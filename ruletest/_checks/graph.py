@@ -17,6 +17,8 @@ from ._aliasing import overlapping, tied
 from ._check import Check, Holds, Outcome, Vacuous, Violation
 from ._target import Target
 
+NOTHING_SHARED = Vacuous("nothing is shared or cyclic here, and no two arguments could be made to share memory")
+
 
 def run(target: Target) -> Iterator[Outcome]:
     case = target.case
@@ -30,13 +32,12 @@ def run(target: Target) -> Iterator[Outcome]:
 
 
 def each_mode(target: Target, mode: Mode) -> Iterator[Outcome]:
-    outcomes = list(_where_shared(target, mode))
-    # An in-place spec's view copies its arguments into buffers of its own.
-    if target.case.inplace is None:
-        outcomes += [*tied(target, mode), *overlapping(target, mode)]
-    yield from outcomes or [
-        Vacuous("nothing is shared or cyclic here, and no two arguments could be made to share memory")
-    ]
+    yield from [*_where_shared(target, mode), *tied(target, mode), *overlapping(target, mode)] or [NOTHING_SHARED]
+
+
+def as_given(target: Target, mode: Mode) -> Iterator[Outcome]:
+    """With only the sharing that the arguments and the result have already."""
+    yield from list(_where_shared(target, mode)) or [NOTHING_SHARED]
 
 
 def _called(target: Target, fn: Callable[..., Any] | None = None, around: Any = None) -> Any:

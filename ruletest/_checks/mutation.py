@@ -8,15 +8,11 @@ from typing import Any
 
 from .._backend import Array
 from .._evaluator import Mode, Stored
-from . import _in_place_mutation
 from ._check import Check, Experiment, Holds, Outcome, Vacuous, Violation
 from ._target import Target
 
 
 def run(target: Target) -> Iterator[Outcome]:
-    if target.case.inplace is not None:
-        yield Experiment(partial(_in_place_mutation.run, target, target.case.inplace), "The rule", plain=True)
-        return
     function = target.function
     allowed = {*target.survey.recorded, *function.under(target.case.mutates, "mutates")}
     if written := [i for i in target.survey.changed if i not in allowed]:

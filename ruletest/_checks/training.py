@@ -28,8 +28,6 @@ SIDE_EFFECT = (
 
 
 def needs(target: Target) -> str | None:
-    if target.case.inplace is not None:
-        return "an in-place spec runs in programs of its own"
     return None if target.modes else "no first derivative runs"
 
 

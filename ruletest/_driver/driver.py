@@ -102,9 +102,10 @@ def _unopened(case: Case, names: Sequence[str], error: Exception) -> Examination
     return Examination([result_of(case, "primal", status, reason, raised=raised), *others])
 
 
-def _running_order(names: Sequence[str]) -> list[Check]:
+def _running_order(case: Case, names: Sequence[str]) -> list[Check]:
     """The first derivative runs first, since it tells the most if the budget ends."""
-    checks = {name: load(name) for name in sorted(names, key=lambda name: (name != "reverse", name != "forward"))}
+    names = sorted(names, key=lambda name: (name != "reverse", name != "forward"))
+    checks = {name: case.own_checks.get(name) or load(name) for name in names}
     ordered: dict[str, Check] = {}
 
     def add(check: Check) -> None:
@@ -122,7 +123,7 @@ def _examine(target: Target, names: Sequence[str], left_out: dict[str, str], pro
     case, runtime, counted = target.case, target.own.runtime, 0
     found: dict[str, list[Result]] = {}
     lost = False
-    for check in _running_order(names):
+    for check in _running_order(case, names):
         if lost:
             found[check.name] = [result_of(case, check.name, Status.SKIPPED, "the device broke in another check")]
             continue

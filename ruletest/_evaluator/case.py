@@ -89,4 +89,5 @@ class Case:
     splits: Callable[[], Sequence[str]] = tuple  # It tells where a formula gave something shared two tangents.
     centred: Callable[[], Case | None] = lambda: None  # Beside a special point, it gives the same derivative at that.
     jit: JitCache | None = None  # Cases whose `fn` is one pure function of the differentiated leaves share it.
-    inplace: Any = None  # This is the harness of an in-place spec, which the checks of memory drive.
+    own_checks: Mapping[str, Any] = field(default_factory=dict)  # These run in the place of the checks of their names.
+    inplace: Any = None  # This is the harness of an in-place spec, whose buffers are on the host.

@@ -16,6 +16,7 @@ from ..._guard import Raised, attempt
 from ..._inplace.harness import Harness
 from ..._inplace.rule import Rule
 from ..._inplace.view import View
+from ..._inplace_checks import checks_of
 from ..cases import ByName, with_formulas
 from ..definition import Definition
 from ..examples import Example, make
@@ -41,6 +42,7 @@ def in_place_case(definition: Definition, rule: Rule, base: Case, example: Examp
         names=view.names,
         wrt=tuple(path for path in base.wrt or () if path in view.names),
         spaces={path: space for path, space in (base.spaces or {}).items() if path in view.names},
+        own_checks=checks_of(harness),
         inplace=harness,
     )
     if harness.has_formulas:

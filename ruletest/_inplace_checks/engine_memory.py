@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend import Array
+from .._checks import Experiment, Holds, Outcome, Target, Vacuous, Violation
 from .._evaluator import Mode, derivative_name
 from .._guard import Raised, attempt
 from .._inplace.differences import change
@@ -21,8 +22,6 @@ from .._inplace.uses import AROUND, STRIDED, VIEWS, Buffers, Use, reuses
 from .._numerics.formats import Host
 from .._references import Computed
 from .._rule_adapter import is_floating
-from ._check import Experiment, Holds, Outcome, Vacuous, Violation
-from ._target import Target
 
 VIEW_ADVICE = (
     "It is right on other buffers, so the engine loses track of the view. "

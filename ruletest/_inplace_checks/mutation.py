@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array
+from .._checks import Experiment, Holds, Outcome, Target, Violation
 from .._errors import Misshapen
 from .._evaluator import Evaluator, Mode, derivative_name
 from .._guard import Raised, attempt, guarded
@@ -17,12 +18,14 @@ from .._inplace.harness import STAGES, Harness
 from .._inplace.view import packed
 from .._numerics.formats import FORMATS
 from .._references import Comparison, Computed, compare
-from . import _engine_memory
-from ._check import Experiment, Holds, Outcome, Violation
-from ._target import Target
+from . import engine_memory
 
 
 def run(target: Target, harness: Harness) -> Iterator[Outcome]:
+    yield Experiment(partial(_writes, target, harness), "The rule", plain=True)
+
+
+def _writes(target: Target, harness: Harness) -> Iterator[Outcome]:
     with target.own.running():
         faults = "\n".join(_primal_faults(harness))
     if faults:
@@ -52,7 +55,7 @@ def _in_mode(harness: Harness, target: Target, twin: Evaluator | None, mode: Mod
         )
     elif mode == "reverse" and target.backend.mutable:
         with target.own.running():
-            faults = "\n".join(_engine_memory.overwritten(target, harness))
+            faults = "\n".join(engine_memory.overwritten(target, harness))
         yield Violation(faults) if faults else Holds()
     if twin and not refusal:
         yield from (Holds(), _against_twin(harness, target, twin, mode))
