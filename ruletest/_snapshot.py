@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import partial
@@ -28,6 +28,7 @@ GENERATOR_METHODS = {
 _ABSENT = object()
 
 Undo = Callable[[], object]
+StandIns = Mapping[int, object]  # Each takes the place of the object with that id, wherever that is held.
 Save = Callable[[Any, float], tuple[Undo, int] | None]  # This is as `Backend.saved`.
 
 
@@ -43,17 +44,21 @@ class Snapshot:
         self.objects = list(islice(surroundings(roots), most))
         self.size = 0  # This counts the bytes of the copies.
         self._undo: list[Undo] = [partial(_put_back_environment, dict(os.environ))]
+        self._holders: list[Callable[[StandIns], None]] = []
         for value in self.objects:
             saver = _saved_on_host if type(value).__module__ == "numpy" else save
             if saver and is_array(value) and (saved := saver(value, room - self.size)):
                 self._undo.append(saved[0])
                 self.size += saved[1]
-            self._undo += (partial(_put_back, variable, variable.get()) for variable in _variables(value))
-            self._undo += _contents(value)
+            self._undo += _generator_state(value)
+            self._holders += (partial(_put_back, variable, variable.get()) for variable in _variables(value))
+            self._holders += _contents(value)
 
-    def restore(self) -> None:
+    def restore(self, stand_ins: StandIns | None = None) -> None:
         for undo in self._undo:
             undo()
+        for put_back in self._holders:
+            put_back(stand_ins or {})
 
 
 def settings_of(roots: Iterable[object]) -> list[Callable[[], object]]:
@@ -87,39 +92,52 @@ def _in_cell(cell: CellType) -> object:
     return _ABSENT
 
 
-def _put_back(variable: Variable, saved: object) -> None:
-    if saved is not _ABSENT and variable.get() is not saved:
-        variable.set(saved)
+def _swapped(value: Any, stand_ins: StandIns) -> object:
+    if stand_ins and isinstance(value, tuple):
+        items = [_swapped(item, stand_ins) for item in value]
+        return value if _are_same(value, items) else getattr(value, "_make", tuple)(items)
+    return stand_ins.get(id(value), value)
 
 
-def _contents(value: Any) -> Iterator[Undo]:
-    """Saves the items of a container, the attributes of an object, and the state of a random generator."""
+def _put_back(variable: Variable, saved: object, stand_ins: StandIns) -> None:
+    if saved is not _ABSENT and variable.get() is not (value := _swapped(saved, stand_ins)):
+        variable.set(value)
+
+
+def _contents(value: Any) -> Iterator[Callable[[StandIns], None]]:
+    """Saves the items of a container, or the attributes of an object."""
     kind = type(value)
     if kind in (dict, OrderedDict, defaultdict, Counter):
         yield partial(_put_back_items, value, dict(value))
     elif kind in (list, deque, set):
         yield partial(_put_back_members, value, list(value))
-    elif kind.__module__.startswith(("random", "numpy.random", "torch")) and kind.__name__ in GENERATOR_METHODS:
+    elif is_entered(kind) and (table := attributes(value)) is not None:
+        yield partial(_put_back_items, table, dict(table))
+
+
+def _generator_state(value: Any) -> Iterator[Undo]:
+    kind = type(value)
+    if kind.__name__ in GENERATOR_METHODS and kind.__module__.startswith(("random", "numpy.random", "torch")):
         if hasattr(value, "bit_generator"):
             yield partial(setattr, value.bit_generator, "state", value.bit_generator.state)
         else:
             get, put = (getattr(value, name) for name in GENERATOR_METHODS[kind.__name__])
             yield partial(put, get())
-    elif is_entered(kind) and (table := attributes(value)) is not None:
-        yield partial(_put_back_items, table, dict(table))
 
 
 def _are_same(now: Iterable[object], saved: Iterable[object]) -> bool:
     return list(map(id, list(now))) == list(map(id, saved))
 
 
-def _put_back_items(table: dict[Any, Any], saved: dict[Any, Any]) -> None:
+def _put_back_items(table: dict[Any, Any], saved: dict[Any, Any], stand_ins: StandIns) -> None:
+    saved = {key: _swapped(value, stand_ins) for key, value in saved.items()} if stand_ins else saved
     if not (_are_same(table, saved) and _are_same(table.values(), saved.values())):
         table.clear()
         table.update(saved)
 
 
-def _put_back_members(members: Any, saved: list[object]) -> None:
+def _put_back_members(members: Any, saved: list[object], stand_ins: StandIns) -> None:
+    saved = [_swapped(value, stand_ins) for value in saved] if stand_ins else saved
     if not _are_same(members, saved):
         members.clear()
         (members.update if isinstance(members, set) else members.extend)(saved)

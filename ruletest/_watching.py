@@ -76,6 +76,7 @@ class Call:
     kwargs: dict[str, Any]
     moving: Sequence[Any]  # The program differentiated these arrays among the arguments.
     fixed: Sequence[Any] = ()  # The rule declares that these are not differentiable.
+    note: str = ""  # This tells of results that the rule declares to have no derivative, which `fn` leaves out.
 
 
 @dataclass(frozen=True, eq=False)

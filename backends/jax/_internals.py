@@ -7,8 +7,10 @@ checks that need it. tests/backends/test_internals_jax.py pins them.
 from __future__ import annotations
 
 import inspect
+import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -49,6 +51,17 @@ def has_started() -> bool:
     from jax._src import xla_bridge
 
     return xla_bridge.backends_are_initialized()
+
+
+_STREAMS = itertools.count(2**20)  # A program that numbers streams of its own starts from zero.
+
+
+def own_stream() -> AbstractContextManager[None]:
+    """A queue of its own for what is computed inside. Nothing stops a loop that never ends, and its queue is lost."""
+    from jax._src.lib import xla_client
+
+    stream: AbstractContextManager[None] = xla_client.execution_stream_id(next(_STREAMS))
+    return stream
 
 
 def is_program(value: object) -> bool:
@@ -123,6 +136,11 @@ def new_ref(array: Any) -> Any:
 def is_eager_derivative(value: object) -> bool:
     """Whether the value is a tracer with a `primal` and a `tangent`. No documented call gives the value inside one."""
     return type(value).__name__ in ("JVPTracer", "LinearizeTracer")
+
+
+def is_live(tracer: Any) -> bool:
+    """Whether the transformation that made a tracer is still under way. Using any other raises."""
+    return bool(tracer._trace.is_valid())
 
 
 @cache

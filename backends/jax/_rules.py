@@ -53,8 +53,10 @@ def _own(function: Any, holders: tuple[str, ...]) -> Any:
     """The function inside the partials and the libraries' wrappers, under the first of those names."""
     pending, seen = deque([function]), set()
     while pending:
-        while isinstance(inner := pending.popleft(), partial):
-            pending.appendleft(inner.func)
+        if isinstance(inner := pending.popleft(), partial):
+            is_wrapper = getattr(inner.func, "__module__", "") in RULE_WRAPPERS
+            pending.extendleft([inner.func, *(filter(callable, inner.args) if is_wrapper else ())])
+            continue
         module = inner.__globals__.get("__name__") if inspect.isfunction(inner) else type(inner).__module__
         if not str(module).startswith(RULE_WRAPPERS):
             return inner

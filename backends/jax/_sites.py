@@ -20,17 +20,20 @@ from ruletest._backend import Array
 from ruletest._cutting import Cut, Form
 from ruletest._places import frames
 from ruletest._reach import surroundings
+from ruletest._record.wording import listed
 from ruletest._snapshot import NEAR, Snapshot
 from ruletest._watching import Call, Copy, Log, Role, Unrecordable
 
-from ._internals import CLOSED_INTERPRETERS, PURE_TRACERS, enable_x64, is_eager_derivative
+from ._internals import CLOSED_INTERPRETERS, PURE_TRACERS, enable_x64, is_eager_derivative, is_live, own_stream
 from ._tap import Way, tap
+from ._untracked import untracked, without
 
 # A tap costs 12 microseconds, and 250 more each time JAX dispatches a program that has any. This is a mean of the two.
 TAP_SECONDS = 5e-5
 ENTRY_SECONDS = 1e-9  # Each entry takes about this long to reach the host from a device.
 # Compiling again pays once idle taps have cost as many seconds as a small compilation, and this share of the run.
 LEAST_WASTE, WASTED_SHARE = 0.25, 0.02
+MOST_CLOSED_OVER = 16  # Through a module, a rule may reach all of a model's weights, and reads only the nearest.
 
 
 class Taps:
@@ -58,7 +61,7 @@ class Taps:
             if any(name.startswith(CLOSED_INTERPRETERS) for name in callers):
                 raise Unrecordable("it was traced by Pallas or another interpreter that cannot call back")
             self.staged = True
-            site.note_trace(is_pure=not callers.isdisjoint(PURE_TRACERS))
+            arrays += site.note_trace(is_pure=not callers.isdisjoint(PURE_TRACERS))
             tap(site, list(map(_plain, arrays)), Way((False,) * len(arrays)))
 
     def waste(self, kind: Hashable, entries: int) -> None:
@@ -92,33 +95,42 @@ class _Site:
         self.statics = {i: leaf for i, (_, leaf) in enumerate(paths) if not chosen[i]}
         arrays, positions = [leaf for _, leaf in compress(paths, chosen)], list(compress(positions, chosen))
         self._free = [at not in fixed for at in positions]
-        self._is_weight = [self._is_model and at == 0 for at in positions]
+        self._weights = {i for i, at in enumerate(positions) if self._is_model and at == 0}
         self._keys = {i: jax.random.key_impl(x) for i, x in enumerate(arrays) if _is_key(x)}
         self._wide = bool(jax.config.jax_enable_x64)  # type: ignore[attr-defined]
         self._signature = log, log.settings(), *map(_form, arrays), *map(log.option, self.statics.values())
         self._entries = sum(math.prod(np.shape(x)) for x in arrays)
         self._is_traced, self._refusal = False, ""
         self._state: Snapshot | None = None
+        self._closed: list[int] = []  # These are the ids of tracers, which the snapshot holds.
 
-    def note_trace(self, is_pure: bool) -> None:
-        """The rule reads its globals now, and not when the program runs."""
+    def note_trace(self, is_pure: bool) -> list[Array]:
+        """The rule reads its globals now, and not when the program runs. This gives the traced ones among them."""
         self._is_traced = True
         if is_pure:
-            self._refusal = "it was traced for a reduction or a scatter, which cannot call back"
-        else:
-            self._look_around()
+            self._refuse("it was traced for a reduction or a scatter, which cannot call back")
+        elif jax.config.jax_check_tracer_leaks and traced_values([self._fn, *self.statics.values()]):  # type: ignore[attr-defined]
+            self._refuse("it closes over a traced value, which cannot be kept while JAX looks for leaks")
+        return [] if self._refusal else self._look_around()
 
-    def _look_around(self) -> None:
+    def _refuse(self, why: str) -> None:
+        self._refusal, self._fn, self.statics = why, None, {}
+
+    def _look_around(self) -> list[Array]:
+        """The traced values that the rule closes over, which are recorded after its arrays."""
         roots = [self._fn, *self.statics.values()]
-        if not self._is_model and _holds_tracer(roots):
-            self._refusal = "it closes over a traced value"
-        else:
-            self._state = self._log.snapshot(roots)
+        self._state = self._log.snapshot(roots)
+        closed = [x for x in traced_values(roots) if is_live(x)] if self._state else []
+        self._closed = list(map(id, closed))
+        self._keys |= {len(self._free) + i: jax.random.key_impl(x) for i, x in enumerate(closed) if _is_key(x)}
+        return closed
+
+    def _moving(self, way: Way) -> tuple[bool, ...]:
+        return tuple(moves and is_free for moves, is_free in zip(way.moving, self._free, strict=False))
 
     def _kind(self, way: Way) -> tuple[Hashable, bool, int]:
         """The kind of the call, whether it is differentiated, and the count of its entries."""
-        moving = tuple(moves and free for moves, free in zip(way.moving, self._free, strict=True))
-        sizes = [lanes.size for lanes in way.lanes]
+        moving, sizes = self._moving(way), [lanes.size for lanes in way.lanes]
         return (self._signature, moving, *sizes), any(moving), self._entries * math.prod(sizes)
 
     def _key(self, kind: Hashable) -> Hashable:
@@ -142,13 +154,12 @@ class _Site:
         return lambda: None, []
 
     def _cut(self, arrays: Sequence[Array]) -> Cut:
-        inputs = [x for x, is_weight in zip(arrays, self._is_weight, strict=True) if not is_weight and _is_array(x)]
+        inputs = [x for i, x in enumerate(arrays) if i not in self._weights and _is_array(x)]
         forms = [Form(x.shape, x.dtype.itemsize) for x in inputs]
         return self._log.cut(forms, list(self.statics.values()), self._is_model)
 
     def _windows(self, cut: Cut, arrays: Sequence[Array]) -> list[Array]:
-        pairs = zip(arrays, self._is_weight, strict=True)
-        return [x if is_weight or not _is_array(x) else cut.window(x) for x, is_weight in pairs]
+        return [cut.window(x) if i not in self._weights and _is_array(x) else x for i, x in enumerate(arrays)]
 
     def hear(self, way: Way, cut: Cut | None, *values: Any) -> None:
         """With a cut, the values have been through it."""
@@ -162,40 +173,39 @@ class _Site:
             self._taps.waste(kind, sum(map(np.size, values)))
 
     def _copy(self, way: Way, cut: Cut | None, values: Sequence[Any]) -> Copy:
-        if not self._is_traced:
-            self._look_around()
-        if self._refusal:
-            raise Unrecordable(self._refusal)
         if cut is None:
-            values = list(map(_plain, values))
+            closed = [_beneath(x)[0] for x in self._look_around()]
+            values = [*map(_plain, values), *(0 if isinstance(x, Tracer) else _plain(x) for x in closed)]
+            self._closed = [0 if isinstance(x, Tracer) else each for each, x in zip(self._closed, closed, strict=True)]
             values = self._windows(cut := self._cut(values), values)
         hosts = [cut.indices(np.array(x)) for x in values]
-        statics = {i: cut.option(value) for i, value in self.statics.items()}
+        opened = partial(self._opened, way, hosts, {i: cut.option(value) for i, value in self.statics.items()})
+        return Copy(self._fn, sum(x.nbytes for x in hosts), contextmanager(opened), self._state, str(cut))
 
+    def _opened(self, way: Way, hosts: Sequence[Any], statics: dict[int, Any]) -> Iterator[Call]:
         def arguments(arrays: Sequence[Array]) -> Any:
             rest = iter(arrays)
-            return self._tree.unflatten(
-                [statics[i] if i in statics else next(rest) for i in range(self._tree.num_leaves)]
-            )
+            leaves = [statics[i] if i in statics else next(rest) for i in range(self._tree.num_leaves)]
+            return self._tree.unflatten(leaves)
 
-        @contextmanager
-        def opened() -> Iterator[Call]:
-            with enable_x64(self._wide), jax.core.eval_context():
-                arrays: list[Array] = [x if x.dtype == jax.dtypes.float0 else jax.device_put(x) for x in hosts]
-                for i, kind in self._keys.items():
-                    arrays[i] = jax.random.wrap_key_data(arrays[i], impl=kind)
-                moving = [x for x, *is_moving in zip(arrays, way.moving, self._free, strict=True) if all(is_moving)]
-                fixed = [*(x for x, is_free in zip(arrays, self._free, strict=True) if not is_free), *statics.values()]
-                args, kwargs = arguments(arrays)
-                yield Call(self._as_called(way, arguments), args, kwargs, moving, fixed)
+        with enable_x64(self._wide), jax.core.eval_context(), own_stream():
+            arrays: list[Array] = [x if x.dtype == jax.dtypes.float0 else jax.device_put(x) for x in hosts]
+            for i, kind in self._keys.items():
+                arrays[i] = jax.random.wrap_key_data(arrays[i], impl=kind)
+            if self._state and self._closed:  # What differs from lane to lane has no one value, and stays traced.
+                closed = dict(enumerate(self._closed, len(self._free)))
+                same = [i for i in closed if all(lanes.axes[i] is None for lanes in way.lanes)]
+                self._state.restore({closed[i]: arrays[i] for i in same})
+            arrays, moving = arrays[: len(self._free)], self._moving(way)
+            fixed = [*(x for x, is_free in zip(arrays, self._free, strict=True) if not is_free), *statics.values()]
+            program = self._program(way, arguments)
+            left_out = {} if self._is_model or not any(moving) else untracked(program, arrays, moving)
+            note = f"Left out, since the rule gives a symbolic zero: {listed(left_out.values())}." if left_out else ""
+            args, kwargs = arguments(arrays)
+            yield Call(self._as_called(program, left_out), args, kwargs, list(compress(arrays, moving)), fixed, note)
 
-        return Copy(self._fn, sum(x.nbytes for x in hosts), opened, self._state, str(cut))
-
-    def _as_called(self, way: Way, arguments: Callable[[Sequence[Array]], Any]) -> Callable[..., Any]:
-        """Over all its lanes. A rule that the program traced is compiled, or its loops would be at every call."""
-        compiles = self._is_traced and not self._is_model and not self._log.recorder.on_device
-        if not way.lanes and not compiles:
-            return self._fn  # type: ignore[no-any-return]
+    def _program(self, way: Way, arguments: Callable[[Sequence[Array]], Any]) -> Callable[..., Any]:
+        """The call as a function of its arrays, over all its lanes."""
 
         def of_arrays(*arrays: Array) -> Any:
             args, kwargs = arguments(arrays)
@@ -203,12 +213,17 @@ class _Site:
 
         program: Callable[..., Any] = of_arrays
         for lanes in way.lanes:
-            program = jax.vmap(program, lanes.axes, axis_name=lanes.name)
-        program = jax.jit(program) if compiles else program
+            size = None if any(axis is not None for axis in lanes.axes[: len(self._free)]) else 1
+            program = jax.vmap(program, lanes.axes[: len(self._free)], axis_name=lanes.name, axis_size=size)
+        # A rule that the program traced is compiled, or else its loops would be at every call.
+        compiles = self._is_traced and not self._is_model and not self._log.recorder.on_device
+        return jax.jit(program) if compiles else program
 
+    def _as_called(self, program: Callable[..., Any], left_out: dict[int, str]) -> Callable[..., Any]:
         @wraps(self._fn, updated=())
         def call(*args: Any, **kwargs: Any) -> Any:
-            return program(*(x for i, x in enumerate(jax.tree.leaves((args, kwargs))) if i not in self.statics))
+            results = program(*(x for i, x in enumerate(jax.tree.leaves((args, kwargs))) if i not in self.statics))
+            return without(results, left_out) if left_out else results
 
         return call
 
@@ -237,5 +252,7 @@ def _beneath(array: Array) -> tuple[Array, bool]:
     return array, moves
 
 
-def _holds_tracer(roots: Sequence[object]) -> bool:
-    return any(issubclass(type(value), Tracer) for value in islice(surroundings(roots), NEAR))
+def traced_values(roots: Sequence[object]) -> list[Array]:
+    """The nearest of those that functions and objects hold."""
+    held = (value for value in islice(surroundings(roots), NEAR) if issubclass(type(value), Tracer))
+    return list(islice(held, MOST_CLOSED_OVER))

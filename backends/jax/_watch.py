@@ -6,6 +6,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial, wraps
 from types import FrameType
 from typing import Any
@@ -23,7 +24,7 @@ from ._ahead import compiling_ahead
 from ._internals import NNX_RULES, has_started, nnx_rule_classes
 from ._modules import watching_models
 from ._rules import rule_of, serves_nnx
-from ._sites import Taps
+from ._sites import Taps, traced_values
 
 
 @contextmanager
@@ -54,7 +55,7 @@ def _rules(recorder: Recorder, taps: Taps) -> Iterator[None]:
             if custom not in logs:
                 logs[custom] = None
                 with recorder.shielded("jax", jax.__version__):
-                    logs[custom] = None if serves_nnx(custom) else recorder.log(rule_of(custom))
+                    logs[custom] = None if serves_nnx(custom) else recorder.log(_without_leaks(rule_of(custom)))
             result = inner(custom, *args, **kwargs)
             if log := logs[custom]:
                 if kwargs:  # The rule has just bound them in the same way.
@@ -78,6 +79,12 @@ def _rules(recorder: Recorder, taps: Taps) -> Iterator[None]:
             if taps.staged:
                 jax.effects_barrier()
             taps.active = False
+
+
+def _without_leaks(rule: Rule) -> Rule:
+    """While JAX looks for leaks, a log must not keep a function that closes over a traced value."""
+    leaks = jax.config.jax_check_tracer_leaks and traced_values([rule.definition, rule.derivative])  # type: ignore[attr-defined]
+    return replace(rule, definition=None, derivative=None) if leaks else rule
 
 
 @contextmanager

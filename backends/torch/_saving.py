@@ -35,6 +35,8 @@ def saved(x: object, room: float) -> Saved | None:
 
     def put_back() -> None:
         is_alike = has_values(x) and (x.device, x.dtype) == (device, dtype)
+        if x.is_leaf and not is_alike:
+            x.grad = None
         if values is None:
             if has_values(x) and not is_alike:
                 x.data = x.data.to(device, dtype)

@@ -24,6 +24,7 @@ from ._internals import (
     custom_op_class,
     dynamo_is_loaded,
     frame_hook_setter,
+    in_dual_level,
     is_compiled_graph,
     is_traced,
     mapped_function,
@@ -31,6 +32,8 @@ from ._internals import (
     operator_arguments,
     operator_of,
     running_compiled_call,
+    tree_leaves,
+    tree_map,
     unwrapped,
 )
 
@@ -235,11 +238,27 @@ def _parts(source: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Parts:
         return wraps(operator.function, updated=())(lambda *a, **k: operator.call(*a, **k)), args, kwargs
     if mapped := mapped_function(source):
         function, axes = mapped
-        lane, args, kwargs = _parts(function, args, kwargs)
-        every = wraps(lane, updated=())(lambda *a, **k: torch.vmap(lane, axes, randomness="different")(*a, **k))
-        every.__self__ = getattr(lane, "__self__", None)  # type: ignore[attr-defined]  # It names the arguments.
-        return every, args, kwargs
+        return _over_lanes(_parts(function, args, kwargs)[0], axes), args, kwargs
     return source.apply, args, kwargs
+
+
+def _over_lanes(lane: Callee, axes: tuple[Any, ...]) -> Callee:
+    @wraps(lane, updated=())
+    def every(*args: Any) -> Any:
+        if not in_dual_level():
+            return torch.vmap(lane, axes, randomness="different")(*args)
+        # A generated vmap rule fails on dual tensors, which is not the user's fault.
+        pairs = zip(tree_leaves(args), tree_leaves(axes), strict=True)
+        count = next(x.shape[axis] for x, axis in pairs if axis is not None)
+        results = [lane(*tree_map(partial(_in_lane, i), args, axes)) for i in range(count)]
+        return tree_map(lambda *ys: torch.stack(ys), *results)
+
+    every.__self__ = getattr(lane, "__self__", None)  # type: ignore[attr-defined]  # Its `forward` names the arguments.
+    return every
+
+
+def _in_lane(index: int, x: Any, axis: int | None) -> Any:
+    return x if axis is None else x.select(axis, index)
 
 
 class _BuiltIns(TorchFunctionMode):

@@ -12,11 +12,12 @@ from functools import partial
 
 from .. import _registry
 from .._errors import quote
+from .._evaluator import Case
 from .._evaluator.runtime import GRACE
 from .._examine.recorded import copies
 from .._record.model import NEVER_CALLED
 from .._results import Result, Status
-from .._watching import Log, Recorder, Role
+from .._watching import Log, Recorder, Role, Unrecordable
 from .definitions import Definition
 from .files import Backups, sparing_files
 from .isolation import Died, Step, forked, with_standby
@@ -60,30 +61,31 @@ def _called(recorder: Recorder, request: Request, standby: bool) -> Iterator[lis
     isolated = forked if forks else with_standby if standby and hasattr(os, "fork") else operator.call
     # What a forked copy changes is lost with it, so there large arrays need no copies of their own.
     room = recorder.most_bytes if forks else math.inf
+    waiting: dict[Key, list[Result]] = {}
     with sparing_files(objects) as backups:
-        while True:
-            waiting: dict[Key, list[Result]] = {}
-            turn = None
-            try:
-                for step in isolated(partial(_steps, recorder, request, backups, done, room)):
-                    if isinstance(step.found, Turn):
-                        turn = step.found.key
-                        waiting |= step.found.queued
-                    elif turn and waiting.pop(turn) and step.found:
-                        done.add(turn)
-                        yield step.found
-                return
-            except Died as death:
-                if turn and waiting.pop(turn, None):
+        is_cut_short = True
+        while is_cut_short:
+            turn, is_cut_short = None, False
+            for found, *_ in isolated(partial(_steps, recorder, request, backups, done, room)):
+                if isinstance(found, Turn):
+                    turn = found.key
+                    waiting |= found.queued
+                    continue
+                row = _crashed(turn, found) if isinstance(found, Died) else found
+                is_cut_short = forks and turn is not None and isinstance(found, Died)
+                if turn:
+                    del waiting[turn]
+                if turn and row:  # A compiled function that has no row must be unfolded again in the next copy.
                     done.add(turn)
-                    reason = f"Its checks crashed or hung: {death}."
-                    yield [Result(*turn[:2], "rule", "primal", Status.ERROR, reason=reason)]
-                    if forks:
-                        continue
-                elif not waiting:
-                    yield [Result("every rule", "", "rule", "primal", Status.ERROR, reason=f"The audit died: {death}.")]
-                yield from waiting.values()
-                return
+                turn = None
+                if row:
+                    yield row
+    yield from waiting.values()
+
+
+def _crashed(turn: Key | None, death: Died) -> list[Result]:
+    name, backend = turn[:2] if turn else ("every rule", "")
+    return [Result(name, backend, "rule", "primal", Status.ERROR, reason=f"Its checks crashed or hung: {death}.")]
 
 
 def _can_fork(objects: list[object]) -> bool:
@@ -101,7 +103,9 @@ def _steps(recorder: Recorder, request: Request, backups: Backups, done: set[Key
         queued = {key: [not_checked(log, request, "the process died before its turn")] for key, log in logs.items()}
         for key in sorted((key for key in logs if key[2] in roles), key=lambda key: key[:2]):
             log, check = logs[key], _unfolded if key[2] is Role.COMPILED else judge
-            yield Step(Turn(key, queued), request.budget_of(log.rule) + PATIENCE)
+            done.add(key)
+            # An engine with mutable arrays has modes and settings, which a crash would leave as the check had them.
+            yield Step(Turn(key, queued), request.budget_of(log.rule) + PATIENCE, not _registry.load(key[1]).mutable)
             with backups.saving(), sparing_state(log, room):
                 row = check(log, request)
             yield Step(row)
@@ -119,10 +123,13 @@ def _has_turn(log: Log, roles: list[Role]) -> bool:
 def _unfolded(log: Log, request: Request) -> list[Result]:
     """Call a compiled function without its compiler, to record the rules inside. It has a row only if that fails."""
     recorder, faults, calls, has_run = log.recorder, dict(log.left_out), list(copies(log)), False
+    backend = _registry.load(log.rule.backend)
     for copy, _ in calls:
         try:
             recorder.test = copy.test
-            with repeating(copy, request.budget / len(calls)) as call, _registry.load(log.rule.backend).watch(recorder):
+            with repeating(copy, request.budget / len(calls)) as call, backend.watch(recorder):
+                if backend.communicates(Case(backend, call.fn, call.args, call.kwargs)):
+                    raise Unrecordable("it communicates with other ranks")
                 call.fn(*call.args, **call.kwargs)
             has_run = True
         except Exception as error:

@@ -13,6 +13,7 @@ import math
 import os
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -23,26 +24,27 @@ from typing import IO, Any, NamedTuple, NoReturn
 
 from .._watchdog import end_with_parent, place_in
 
-FATAL_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT")
+FATAL_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT", "SIGXCPU")
 HANDLER_BYTES = 512  # No C library has a larger `struct sigaction`.
-LAST_WORDS = 5.0  # A process that hangs is told to abort, and is killed unless it answers within so many seconds.
+INTERRUPTS, INTERRUPT_SECONDS = 20, 0.25  # A process that hangs gets so many signals before it is killed.
 HUNG = "no answer within the time limit"
 
 
 class Step(NamedTuple):
     found: Any
     limit: float = math.inf  # The next step must come within so many seconds.
-
-
-Work = Callable[[], Iterator[Step]]
+    is_resumable: bool = False  # A crash before then leaves nothing behind that would change the rest of the work.
 
 
 class Died(Exception):
-    """The process that ran the checks has ended, and the message says how."""
+    """The work has crashed or hung since its last step, and the message says how."""
+
+
+Work = Callable[[], Iterator[Step]]  # Each call takes it up after the last step that was begun.
 
 
 def forked(work: Work) -> Iterator[Step]:
-    """The steps of the work, which a copy of this process does."""
+    """The steps of the work, which a copy of this process does. If that dies, the last step holds `Died`."""
     reader, writer = Pipe(duplex=False)
     with reader, TemporaryFile("w+") as stack:
         if not (child := _fork()):
@@ -56,7 +58,8 @@ def forked(work: Work) -> Iterator[Step]:
         finally:
             code = _end(child)
         stack.seek(0)
-        raise Died(f"{cause or (signal.strsignal(-code) if code < 0 else f'exit code {code}')}{place_in(stack.read())}")
+        cause = cause or (str(signal.strsignal(-code)) if code < 0 else f"exit code {code}")
+        yield Step(Died(f"{cause}{place_in(stack.read())}"))
 
 
 def _serve(work: Work, writer: Connection, stack: IO[str]) -> NoReturn:
@@ -76,48 +79,71 @@ def _serve(work: Work, writer: Connection, stack: IO[str]) -> NoReturn:
 
 
 def with_standby(work: Work) -> Iterator[Step]:
-    """The steps of the work, which this process does. If it dies, a copy gives those so far and goes on in its place.
+    """The steps of the work, which this process does. If it dies, a copy gives them and goes on in its place.
 
     The copy cannot use an engine, and so must do no more than report.
     """
     reader, writer = Pipe(duplex=False)
-    original = os.getpid()
+    original, thread, last = os.getpid(), threading.get_ident(), Step(None)
+
+    def told() -> Iterator[Step]:
+        nonlocal last
+        for last in work():
+            writer.send(last)
+            yield last
+
+    def hand_over(number: int) -> None:
+        """The code that crashed can never go on, so the rest of the work is done from here, if it can be."""
+        try:
+            with TemporaryFile("w+") as stack:
+                faulthandler.dump_traceback(stack, all_threads=False)
+                stack.seek(0)
+                writer.send(Step(Died(f"{signal.strsignal(number)}{place_in(stack.read())}"), last.limit))
+            if last.is_resumable and threading.get_ident() == thread and number != signal.SIGABRT:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+                list(told())
+        finally:
+            writer.send(None)
+            os._exit(os.waitstatus_to_exitcode(os.waitpid(standby, 0)[1]))
+
     with reader, writer:
         if not (standby := _fork()):
             writer.close()
             yield from _taking_over(reader, original)
-
-        def hand_over(number: int) -> None:
-            with TemporaryFile("w+") as stack:
-                faulthandler.dump_traceback(stack, all_threads=False)
-                stack.seek(0)
-                writer.send(Died(f"{signal.strsignal(number)}{place_in(stack.read())}"))
-            os._exit(os.waitstatus_to_exitcode(os.waitpid(standby, 0)[1]))
-
+            return
         try:
             with _on_fatal_signals(hand_over):
-                for step in work():
-                    writer.send(step)
-                    yield step
+                yield from told()
         finally:
             _end(standby)
 
 
-def _taking_over(reader: Connection, original: int) -> Iterator[Step]:
+def _taking_over(reader: Connection, original: int) -> list[Step]:
     """Waits in silence, and is killed unless the original process dies first."""
-    interrupt, steps = signal.signal(signal.SIGINT, signal.SIG_IGN), []
-    try:
-        for step in _received(reader):
-            steps.append(step)
-    except Died as death:
-        if str(death) == HUNG:
-            os.kill(original, signal.SIGABRT)
-            if not reader.poll(LAST_WORDS):
-                os.kill(original, signal.SIGKILL)
-        signal.signal(signal.SIGINT, interrupt)
-        atexit.register(_exit_at_once)  # An engine's own way of ending would wait for threads that the fork has lost.
-        yield from steps
-        raise Died(str(death) or "the process was killed") from None
+    interrupt, steps = signal.signal(signal.SIGINT, signal.SIG_IGN), list[Step]()
+    while True:
+        try:
+            steps.extend(_received(reader))
+        except Died as death:
+            if str(death) == HUNG and _interrupted(original, reader):
+                continue
+            steps.append(Step(Died(str(death) or "the process was killed")))
+        break
+    signal.signal(signal.SIGINT, interrupt)
+    atexit.register(_exit_at_once)  # An engine's own way of ending would wait for threads that the fork has lost.
+    return steps
+
+
+def _interrupted(process: int, reader: Connection) -> bool:
+    """Treat a hang as a crash. An alarm that is pending may raise as the handler starts, so the signal is repeated."""
+    with suppress(ProcessLookupError):
+        for _ in range(INTERRUPTS):
+            os.kill(process, signal.SIGXCPU)
+            if reader.poll(INTERRUPT_SECONDS):
+                return True
+        os.kill(process, signal.SIGKILL)
+    return False
 
 
 def _exit_at_once() -> None:

@@ -80,6 +80,7 @@ def _judged(log: Log, request: Request) -> list[Result]:
         try:
             with repeating(copy, given["budget"]) as call:
                 found = examine(log, call, given)
+            found = [replace(r, notes=(*r.notes, call.note)) if call.note and r.check in MODES else r for r in found]
         except (Unrecordable, MemoryError, OutOfTime) as error:
             left_out[str(error) or ("the memory ran out" if isinstance(error, MemoryError) else OVERDUE)] = None
         except UsageError:

@@ -12,10 +12,13 @@ from .._watching import Recorder, Rule
 
 
 def covers(packages: Sequence[str], rule: Rule) -> bool:
-    """Without packages, every rule is covered but the engines' own and those that ruletest makes of formulas."""
+    """Without packages, every rule is covered but the engines' own and those that ruletest makes of formulas.
+
+    Equinox's count as JAX's own. They are parts of its transformations and loops, and not meant to be right alone.
+    """
     if packages:
         return any(f"{rule.module}.".startswith(f"{package}.") for package in packages)
-    return rule.module.partition(".")[0] not in ("ruletest", *_registry.backend_names())
+    return rule.module.partition(".")[0] not in ("ruletest", "equinox", *_registry.backend_names())
 
 
 @contextmanager

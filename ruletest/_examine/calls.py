@@ -144,8 +144,6 @@ def examined(case: Case, keywords: Mapping[str, Any], on_every_rank: bool = Fals
         options = replace(options, most_entries=MOST_ENTRIES[Level.QUICK if thrifty else level])
         scalars = case.scalars and engine.tracks_scalars
         case = replace(case, options=options, backend=engine, scalars=scalars, needs_rule=backend is None)
-        if not on_every_rank and engine.communicates(case):
-            return ranks.not_alone(case)
         if on_every_rank and (together := ranks.across_ranks(case, checks, vars(asked))):
             return together
         if engine.is_compiled((case.fn, case.args, case.kwargs)):

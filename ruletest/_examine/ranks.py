@@ -23,10 +23,6 @@ NOT_ALONE = (
 SAME_FACTOR = 0.05  # In 16 bits, one entry shows a wrong factor only to about this share.
 
 
-def not_alone(case: Case) -> Examination:
-    return Examination([result_of(case, "primal", Status.INCONCLUSIVE, NOT_ALONE)])
-
-
 def across_ranks(case: Case, checks: Sequence[str], keywords: Mapping[str, Any]) -> Examination | None:
     """None if the call involves no other rank. `keywords` are the options of `examine`."""
     if not isinstance(placements := keywords["placements"] or {}, Mapping):

@@ -16,6 +16,7 @@ from .._graph.algebra import dtype_of, is_inexact, shape_of
 from .._guard import OutOfTime, Raised
 from .._watching import Call, Copy, Log, Role, Unrecordable
 from .options import argument_names
+from .ranks import NOT_ALONE
 
 SHOWN = 4  # A call's label describes this many arguments.
 NOT_DIFFERENTIATED = "the program does not differentiate it"
@@ -42,6 +43,8 @@ def examine_copy(log: Log, copy: Copy, checks: Sequence[str], options: Options) 
 def case_of(log: Log, call: Call, options: Options) -> Case:
     """The case, once the call has been seen to run again. Raises `Unrecordable` if it does not."""
     case = _case(log, call, options)
+    if case.backend.communicates(case):
+        raise Unrecordable(NOT_ALONE.rstrip("."))
     try:
         with isolated(case) as runtime:
             own = open_target(case, runtime)[0].own

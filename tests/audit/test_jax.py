@@ -1,5 +1,7 @@
 """The audit of a JAX program, whose calls have values only once they are compiled and run."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -97,10 +99,16 @@ def test_keys_static_arguments_and_what_the_program_holds_constant(factor, verdi
     assert only(found).verdict == verdict
 
 
-def test_a_rule_that_closes_over_a_traced_value_is_listed_as_not_checked():
-    with ruletest.audit() as found:
-        jax.jit(lambda x, factor: by_vjp(lambda _: factor)(x))(X, 3.0)
+def test_a_closure_over_a_traced_value_is_no_leak_and_no_pass_while_jax_looks_for_leaks():
+    def program(x, scale):
+        rule = jax.custom_vjp(lambda x: scale * x)
+        rule.defvjp(lambda x: (scale * x, None), lambda _, g: (scale * g,))
+        return gradient(rule)(x)
+
+    with ruletest.audit() as found, jax.checking_leaks():
+        jax.jit(program)(X, 3.0)
     assert "Not checked: it closes over a traced value" in only(found).results[0].reason
+    assert only(found).unverified
     assert not found
 
 
@@ -125,4 +133,123 @@ def test_a_filtered_rule_of_equinox(factor, verdict):
     with ruletest.audit(level="quick") as found:
         equinox.filter_jit(gradient(lambda x: cube(x, jnp.abs)))(X)
     assert only(found).name.endswith("<locals>.cube")
+    assert only(found).verdict == verdict
+
+
+@pytest.mark.parametrize(("last", "verdict"), [(3, "pass"), (2, "fail")])
+def test_every_lane_of_a_vmap_is_checked(last, verdict):
+    rule = by_vjp(lambda x: jnp.where(x > 2, last, 3))
+    with ruletest.audit(level="quick") as found:
+        jax.jit(jax.vmap(gradient(rule), 1))(jnp.stack([X, X, X + 2], 1))
+    assert only(found).verdict == verdict
+
+
+def test_a_large_call_is_cut_down_inside_the_program():
+    with ruletest.audit(level="quick", mebibytes=0.25) as found:
+        jax.jit(gradient(by_vjp(lambda x: 2)))(jnp.ones((4000, 6)))
+    assert only(found).failures[0].example == "at x=float32[128,6]"
+
+
+def test_a_variable_is_read_as_it_was_when_the_rule_was_traced():
+    factor = 2
+    rule = by_vjp(lambda x: factor)
+    with ruletest.audit(level="quick") as found:
+        jax.jit(gradient(rule))(X)
+        factor = 3
+    assert only(found).verdict == "fail"
+    assert factor == 3
+
+
+def test_a_reduction_and_a_scatter_over_a_rule_still_run():
+    add = jax.custom_jvp(lambda a, b: a + b)
+    add.defjvps(lambda t, *_: t, lambda t, *_: t)
+    with ruletest.audit(level="quick"):
+        total = jax.lax.reduce(jnp.asarray(X), 0.0, lambda a, b: add(a, b), (0,))
+        cubed = jnp.asarray(X).at[1].apply(by_jvp(lambda x: 3))
+    assert np.allclose([total, cubed[1]], [X.sum(), X[1] ** 3])
+
+
+def test_a_program_compiled_ahead_of_time_is_the_same_and_is_still_watched():
+    from jax.experimental.serialize_executable import serialize
+
+    program = jax.jit(gradient(by_vjp(lambda x: 2)))
+    plain = program.lower(X).as_text()
+    with ruletest.audit(level="quick") as found:
+        lowered = program.lower(X)
+        assert lowered.as_text() == plain
+        compiled = lowered.compile()
+        assert serialize(compiled)
+        compiled(X)
+    assert only(found).verdict == "fail"
+
+
+@pytest.mark.parametrize("way", ["eager", "jit"])
+def test_a_rule_under_shard_map(way):
+    mesh, rows = jax.sharding.Mesh(jax.devices()[:1], "rows"), jax.sharding.PartitionSpec("rows")
+    sharded = gradient(jax.shard_map(by_vjp(lambda x: 2), mesh=mesh, in_specs=rows, out_specs=rows))
+    with ruletest.audit(level="quick") as found:
+        (jax.jit(sharded) if way == "jit" else sharded)(jnp.asarray(X))
+    assert only(found).verdict == "fail"
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(3, "pass"), (2, "fail")])
+@pytest.mark.parametrize("form", ["custom_gradient", "linen", "nnx"])
+def test_the_other_forms_of_a_custom_vjp(form, factor, verdict):
+    if form == "custom_gradient":
+
+        @jax.custom_gradient
+        def cube(x):
+            return x**3, lambda g: factor * g * x**2
+
+    elif form == "nnx":
+
+        @pytest.importorskip("flax.nnx").custom_vjp
+        def cube(x):
+            return x**3
+
+        cube.defvjp(lambda x: (x**3, x), lambda x, g: (factor * jax.tree.leaves(g)[-1] * x**2,))
+    else:
+        nn = pytest.importorskip("flax.linen")
+
+        class Model(nn.Module):
+            @nn.compact
+            def __call__(self, x):
+                def cube(module, x):
+                    return x**3
+
+                def backward(pullback, g):
+                    return pullback(g * factor / 3)
+
+                return nn.custom_vjp(cube, lambda module, x: nn.vjp(cube, module, x), backward)(self, x)
+
+        cube = lambda x: Model().apply({}, x)  # noqa: E731
+    with ruletest.audit(level="quick") as found:
+        jax.jit(gradient(cube))(X)
+    assert only(found).name.endswith("<locals>.cube")
+    assert only(found).verdict == verdict
+
+
+@pytest.mark.parametrize(("symbolic", "verdict"), [(True, "pass"), (False, "fail")])
+def test_a_result_is_left_out_only_if_the_rule_declares_it_without_a_derivative(symbolic, verdict):
+    solve = jax.custom_jvp(lambda x: (2 * x, x**2))
+
+    @partial(solve.defjvp, symbolic_zeros=True)
+    def _(xs, tangents):
+        y, statistic = solve(*xs)
+        zero = jax.custom_derivatives.zero_from_primal(statistic, symbolic_zeros=symbolic)
+        return (y, statistic), (2 * tangents[0], zero)
+
+    with ruletest.audit(level="quick") as found:
+        jax.jit(gradient(lambda x: solve(x)[0]))(X)
+    assert only(found).verdict == verdict
+
+
+@pytest.mark.parametrize(("error", "verdict"), [(1, "pass"), (2, "fail")])
+def test_a_rule_that_closes_over_traced_values_is_checked_at_those(error, verdict):
+    def program(x, three, unused):
+        weights = {"pair": (three, unused)}
+        return gradient(by_vjp(lambda _: error * weights["pair"][0]))(x)
+
+    with ruletest.audit(level="quick") as found:
+        jax.jit(program)(X, 3.0, X)
     assert only(found).verdict == verdict
