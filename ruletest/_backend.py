@@ -355,9 +355,9 @@ class Backend(Protocol):
         """What puts a mutable array and its gradient back as they are now, and the bytes of `room` that this takes."""
         return None
 
-    def can_fork(self) -> bool:
-        """Whether the engine, as this process has used it, would go on working in a forked copy of the process."""
-        return False
+    def prepare_fork(self) -> Callable[[], None] | None:
+        """What a forked copy of this process must call for the engine to work in it. None if it would not."""
+        return None
 
     def rules(self) -> Iterable[Rule]:
         """The custom rules that exist in this process."""

@@ -139,8 +139,9 @@ class JaxBackend(Backend):
 
         return live_rules()
 
-    def can_fork(self) -> bool:
-        return not has_started()  # XLA compiles and computes in threads of its own, which a fork leaves behind.
+    def prepare_fork(self) -> Callable[[], None] | None:
+        """XLA compiles and computes in threads of its own, which a fork leaves behind."""
+        return None if has_started() else lambda: None
 
     @cached_property
     def device(self) -> Device:

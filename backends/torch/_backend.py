@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -37,6 +38,7 @@ HOST_DTYPES = (torch.float64, torch.float32, torch.float16, torch.complex128, to
 MOST_GAPS = 2**28  # A copy closes gaps of more items than this, since it would have to find memory for them.
 # The default dtype, the generator and the level of forward mode belong to the process, so threads take turns.
 TURN = threading.RLock()
+OMP_PAUSE_SOFT = 1  # This ends the threads and keeps the settings.
 
 
 class TorchBackend(Backend):
@@ -134,10 +136,18 @@ class TorchBackend(Backend):
     def saved(self, array: Array, room: float) -> tuple[Callable[[], None], int] | None:
         return saved_with_gradient(array, room)
 
-    def can_fork(self) -> bool:
-        """With a device in the machine, autograd has threads for it even if all tensors lie on the host."""
-        is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-        return not (torch.accelerator.is_available() or is_distributed)
+    def prepare_fork(self) -> Callable[[], None] | None:
+        """A fork loses all other threads. OpenMP's are ended first, to come back when needed, or else go unused.
+
+        With a device in the machine, autograd has threads for it even if all tensors lie on the host.
+        """
+        if torch.accelerator.is_available() or (
+            torch.distributed.is_available() and torch.distributed.is_initialized()
+        ):
+            return None
+        pause = getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)  # It came with OpenMP 5.
+        threads = torch.get_num_threads() if pause and not pause(OMP_PAUSE_SOFT) else 1
+        return lambda: torch.set_num_threads(threads)
 
     @cached_property
     def training(self) -> Training:

@@ -19,29 +19,35 @@ from ruletest._watching import Call, Copy, Log, Role, Unrecordable
 
 from ._compile import eagerly
 from ._device import made_like
-from ._internals import announcing_saves, unseen_by_modes
+from ._internals import announcing_saves, is_traced, unseen_by_modes
 from ._saving import has_values, is_dense, saved
+from ._subclasses import has_own_dispatch
 
 Callee = Callable[..., Any]
 
 
 def copy_call(log: Log, source: object, fn: Callee, args: Sequence[Any], kwargs: dict[str, Any]) -> Copy:
     """A module's tensors stay where they lie, with their hooks, since the program keeps them anyway."""
-    is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-    if is_traced or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
+    is_scripting = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    if is_scripting or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
         raise Unrecordable("it was being traced")
     graph, role = flatten((tuple(args), kwargs)), log.rule.role
     tensors = [x for x in graph.leaves if isinstance(x, Tensor)]
-    if not all(map(has_values, tensors)):
-        raise Unrecordable("an argument is a tensor that stands for others, or has no values")
     given = [x for value in (*args, *kwargs.values()) for x in (value if type(value) in (list, tuple) else [value])]
     # A rule is differentiated only in the tensors that are passed directly, and not in those inside objects.
     offered = given if role is Role.RULE else graph.leaves
     moving = {id(x) for x in offered if _is_tracked(x) and torch.is_grad_enabled()}
 
+    # A subclass with its own dispatch, such as a quantised weight, cannot be copied, but can be passed as it is.
+    opaque = {id(x) for x in tensors if has_own_dispatch(x) and not is_traced(x) and id(x) not in moving}
+    if not all(has_values(x) or id(x) in opaque for x in tensors):
+        raise Unrecordable("an argument is a tensor that stands for others, or has no values")
     weights = _weights(graph)
-    copied = [x for x in graph.leaves if id(x) not in weights and isinstance(x, Tensor | np.ndarray)]
+    kept = weights | opaque
+    copied = [x for x in graph.leaves if isinstance(x, Tensor | np.ndarray) and id(x) not in kept]
     cut = log.cut(list(map(_form, copied)), given, has_weights=bool(weights))
+    if cut.lengths and opaque - weights:
+        raise Unrecordable("it is over the bound on mebibytes, and has a tensor of a class that cannot be cut down")
     # A mode that counts operations, as selective checkpointing does, must not see the copying.
     with torch.no_grad(), unseen_by_modes():
         copies = {id(x): _copied(x, cut, log.recorder.on_device) for x in copied}

@@ -125,7 +125,7 @@ class _Modules:
 
     def offer(self, module: Module, args: Sequence[Any], kwargs: dict[str, Any]) -> Keep | None:
         # A part of a model is called alone when a checkpoint computes it again.
-        if not torch.is_grad_enabled() or id(module) in self._parts:
+        if not torch.is_grad_enabled() or id(module) in self._parts or torch.compiler.is_compiling():
             return None
         with self._recorder.shielded("torch", torch.__version__):
             model = unwrapped(module)
@@ -184,7 +184,7 @@ def _offer(
         for x in (*args, *kwargs.values()) if kwargs else args:
             if not isinstance(x, Tensor):
                 key.append(log.option(x))
-            elif type(x) is not Tensor and is_traced(x):
+            elif x.is_meta or (type(x) is not Tensor and is_traced(x)):
                 return None
             else:
                 moves = grad_enabled and x.requires_grad

@@ -6,7 +6,7 @@ import math
 import operator
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,7 +20,7 @@ from .._results import Result, Status
 from .._watching import Log, Recorder, Role, Unrecordable
 from .definitions import Definition
 from .files import Backups, sparing_files
-from .isolation import Died, Step, forked, with_standby
+from .isolation import Died, Step, Work, forked, with_standby
 from .judging import Request, judge, not_checked, skipped
 from .rows import NOT_CHECKED
 from .visiting import reached, repeating, sparing_state
@@ -57,8 +57,9 @@ def rows(recorder: Recorder, defined: list[Definition], request: Request, standb
 def _called(recorder: Recorder, request: Request, standby: bool) -> Iterator[list[Result]]:
     """A forked copy that dies costs the rule whose turn it was, and another copy takes up the rest."""
     objects = [value for log in recorder.logs.values() for value in reached(log)]
-    forks, done = _can_fork(objects), set[Key]()
-    isolated = forked if forks else with_standby if standby and hasattr(os, "fork") else operator.call
+    setups, done = _prepared_fork(objects), set[Key]()
+    forks, in_place = setups is not None, with_standby if standby and hasattr(os, "fork") else operator.call
+    isolated: Callable[[Work], Iterator[Step]] = in_place if setups is None else partial(forked, setups)
     # What a forked copy changes is lost with it, so there large arrays need no copies of their own.
     room = recorder.most_bytes if forks else math.inf
     waiting: dict[Key, list[Result]] = {}
@@ -88,11 +89,12 @@ def _crashed(turn: Key | None, death: Died) -> list[Result]:
     return [Result(name, backend, "rule", "primal", Status.ERROR, reason=f"Its checks crashed or hung: {death}.")]
 
 
-def _can_fork(objects: list[object]) -> bool:
-    """On macOS the system's own libraries crash in a forked copy."""
+def _prepared_fork(objects: list[object]) -> list[Callable[[], None]] | None:
+    """What a forked copy must do first, unless none would work. On macOS the system's own libraries crash in one."""
     if sys.platform != "linux" or any(str(type(value).__module__).startswith(CONCURRENT) for value in objects):
-        return False
-    return all(backend.can_fork() for backend in _registry.imported()[1:])
+        return None
+    setups = [backend.prepare_fork() for backend in _registry.imported() if backend.name != "numpy"]
+    return list(filter(None, setups)) if all(setups) else None
 
 
 def _steps(recorder: Recorder, request: Request, backups: Backups, done: set[Key], room: float) -> Iterator[Step]:

@@ -15,7 +15,7 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -43,12 +43,12 @@ class Died(Exception):
 Work = Callable[[], Iterator[Step]]  # Each call takes it up after the last step that was begun.
 
 
-def forked(work: Work) -> Iterator[Step]:
+def forked(setups: Sequence[Callable[[], None]], work: Work) -> Iterator[Step]:
     """The steps of the work, which a copy of this process does. If that dies, the last step holds `Died`."""
     reader, writer = Pipe(duplex=False)
     with reader, TemporaryFile("w+") as stack:
         if not (child := _fork()):
-            _serve(work, writer, stack)
+            _serve(setups, work, writer, stack)
         writer.close()
         try:
             yield from _received(reader)
@@ -62,13 +62,15 @@ def forked(work: Work) -> Iterator[Step]:
         yield Step(Died(f"{cause}{place_in(stack.read())}"))
 
 
-def _serve(work: Work, writer: Connection, stack: IO[str]) -> NoReturn:
+def _serve(setups: Sequence[Callable[[], None]], work: Work, writer: Connection, stack: IO[str]) -> NoReturn:
     """None of the program's own ways of ending may run in the copy."""
     try:
         end_with_parent()
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears of Ctrl-C too, and ends this process.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         faulthandler.enable(stack, all_threads=False)
+        for setup in setups:
+            setup()
         for step in work():
             writer.send(step)
         writer.send(None)

@@ -17,7 +17,7 @@ MODE = "exact"
 def either_way(request, monkeypatch):
     """JAX and GPUs rule a fork out, and then only the audit's own care spares the program."""
     if request.param == "in place":
-        monkeypatch.setattr(checking, "_can_fork", lambda objects: False)
+        monkeypatch.setattr(checking, "_prepared_fork", lambda objects: None)
 
 
 def rule(forward, backward):
@@ -182,6 +182,15 @@ def test_the_attributes_and_the_offset_of_an_argument_are_kept():
     with ruletest.audit(level="quick") as found:
         square.apply(x)
     assert [(failure.check, failure.raised) for failure in only(found).failures] == [("reverse", "")]
+
+
+def test_a_constant_that_cannot_be_copied_is_passed_as_it_is():
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    scaled = rule(lambda x, pair: x * pair.a, lambda g, x, pair: (g * pair.b, None))
+    with ruletest.audit(level="quick") as found:
+        scaled.apply(point(3), TwoTensor(torch.ones(3), torch.full((3,), 2.0)))
+    assert [failure.check for failure in only(found).failures] == ["reverse"]
 
 
 def test_a_rule_that_frees_its_argument_is_a_write_and_no_crash():

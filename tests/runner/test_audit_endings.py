@@ -58,6 +58,12 @@ def test_a_crash_costs_neither_the_results_of_the_tests_nor_those_of_other_rules
     assert project.statuses("out") == {"mine.Bad": {"fail"}, "mine.Right": {"pass"}}
 
 
+def test_the_checks_compute_in_threads_after_the_program_has(project):
+    project.write("mine.py", ON_TORCH)
+    project.write("train.py", "from mine import *\nRight.apply(torch.rand(2**17, requires_grad=True).exp())")
+    project.run("ruletest audit --timeout 10 train.py", 0, env={"OMP_NUM_THREADS": "2"})
+
+
 def test_a_dead_worker_fails_the_run_and_no_rule_is_said_to_be_never_called(project):
     project.write("mine.py", ON_TORCH)
     hook = "import os\ndef pytest_runtest_logfinish():\n    if 'PYTEST_XDIST_WORKER' in os.environ: os._exit(0)"
