@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -58,9 +59,7 @@ _STREAMS = itertools.count(2**20)  # A program that numbers streams of its own s
 
 def own_stream() -> AbstractContextManager[None]:
     """A queue of its own for what is computed inside. Nothing stops a loop that never ends, and its queue is lost."""
-    from jax._src.lib import xla_client
-
-    stream: AbstractContextManager[None] = xla_client.execution_stream_id(next(_STREAMS))
+    stream: AbstractContextManager[None] = import_module("jaxlib.xla_client").execution_stream_id(next(_STREAMS))
     return stream
 
 
@@ -138,9 +137,14 @@ def is_eager_derivative(value: object) -> bool:
     return type(value).__name__ in ("JVPTracer", "LinearizeTracer")
 
 
-def is_live(tracer: Any) -> bool:
-    """Whether the transformation that made a tracer is still under way. Using any other raises."""
-    return bool(tracer._trace.is_valid())
+def is_local(tracer: Any) -> bool:
+    """Whether a tracer belongs to the innermost program being traced. Using any other would add it to its constants."""
+    from jax._src import core
+
+    trace: Any = core.trace_ctx.trace
+    while trace is not None and trace is not tracer._trace:
+        trace = None if type(trace).__name__ == "DynamicJaxprTrace" else getattr(trace, "parent_trace", None)
+    return trace is not None
 
 
 @cache

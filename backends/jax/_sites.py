@@ -24,7 +24,7 @@ from ruletest._record.wording import listed
 from ruletest._snapshot import NEAR, Snapshot
 from ruletest._watching import Call, Copy, Log, Role, Unrecordable
 
-from ._internals import CLOSED_INTERPRETERS, PURE_TRACERS, enable_x64, is_eager_derivative, is_live, own_stream
+from ._internals import CLOSED_INTERPRETERS, PURE_TRACERS, enable_x64, is_eager_derivative, is_local, own_stream
 from ._tap import Way, tap
 from ._untracked import untracked, without
 
@@ -120,7 +120,7 @@ class _Site:
         """The traced values that the rule closes over, which are recorded after its arrays."""
         roots = [self._fn, *self.statics.values()]
         self._state = self._log.snapshot(roots)
-        closed = [x for x in traced_values(roots) if is_live(x)] if self._state else []
+        closed = [x for x in traced_values(roots) if is_local(x)] if self._state else []
         self._closed = list(map(id, closed))
         self._keys |= {len(self._free) + i: jax.random.key_impl(x) for i, x in enumerate(closed) if _is_key(x)}
         return closed

@@ -389,6 +389,11 @@ def is_traced(tensor: Tensor) -> bool:
     return type(tensor).__module__.startswith("torch._subclasses")
 
 
+def has_compiled() -> bool:
+    """Whether Dynamo has captured any graph in this process."""
+    return dynamo_is_loaded() and bool(torch._dynamo.utils.counters["stats"]["unique_graphs"])
+
+
 def is_compiled_graph(function: type) -> bool:
     """Whether the `Function` runs a graph that was compiled, or a rule that Dynamo has traced."""
     return function.__name__ in ("CompiledFunction", "ApplyTemplate") and function.__module__.startswith("torch._")

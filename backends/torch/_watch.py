@@ -24,6 +24,7 @@ from ._internals import (
     custom_op_class,
     dynamo_is_loaded,
     frame_hook_setter,
+    has_compiled,
     in_dual_level,
     is_compiled_graph,
     is_traced,
@@ -87,6 +88,8 @@ def watch(recorder: Recorder, built_ins: Recorder | None) -> Iterator[None]:
     PROOF.require()  # This comes last, since a watch may begin while torch is still being imported.
     if dynamo_is_loaded():  # The first call of any `custom_op` imports Dynamo, which takes seconds.
         CUSTOM_OP_PROOF.require()
+    if has_compiled() and not recorder.on_device:
+        COMPILED_PROOF.require()
 
 
 @contextmanager
@@ -282,7 +285,7 @@ class _BuiltIns(TorchFunctionMode):
 
 
 def _sees(rule: Callee) -> bool:
-    """Whether a differentiated call of one of this module's rules is recorded, at its value."""
+    """Whether a differentiated call of one of this module's rules or compiled functions is recorded, at its value."""
     recorder = Recorder(lambda seen: seen.module == __name__, most_plain_calls=0)
     with watch(recorder, None):
         rule(torch.full((), 3.0, device="cpu", requires_grad=True))
@@ -309,5 +312,10 @@ def _known_custom_op() -> bool:
     return _sees(triple)
 
 
+def _known_compiled_call() -> bool:
+    return _sees(torch.compile(lambda x: x.sin(), backend="aot_eager"))
+
+
 PROOF = Proof("torch", "watch the calls of custom rules", _known_case)
 CUSTOM_OP_PROOF = Proof("torch", "watch the calls of a custom_op", _known_custom_op)
+COMPILED_PROOF = Proof("torch", "watch the calls of a compiled function", _known_compiled_call)

@@ -133,3 +133,27 @@ def test_a_callback_and_a_bitcast_are_opaque():
         return jax.lax.bitcast_convert_type(jax.pure_callback(np.sin, jax.ShapeDtypeStruct((), "float32"), x), "int32")
 
     assert {equation.primitive.name for equation in equations(f, ONE)} < internals.OPAQUE
+
+
+@pytest.mark.parametrize("module", internals.PURE_TRACERS)
+def test_the_modules_that_refuse_effects_exist(module):
+    assert find_spec(module)
+
+
+def test_a_tracer_is_local_only_to_its_own_program_and_the_derivatives_in_that():
+    def outer(x):
+        def inner(y):
+            seen.append(internals.is_local(x))
+            return y
+
+        kept.append(x)
+        return inner(x), jax.grad(inner)(x), jax.jit(inner)(x)
+
+    seen, kept = [], []
+    jax.make_jaxpr(outer)(ONE)
+    assert [*seen, internals.is_local(kept[0])] == [True, True, False, False]
+
+
+def test_a_stream_of_its_own_computes_as_any_other():
+    with internals.own_stream():
+        assert jnp.sin(ONE) == pytest.approx(np.sin(ONE))

@@ -401,3 +401,43 @@ def test_a_checkpoint_can_recompute_with_another_function(x, again, slope):
     with internals.recomputing_through(lambda function: again):
         y = checkpoint(torch.exp, x, use_reentrant=False)
     assert torch.equal(torch.autograd.grad(y.sum(), x)[0], slope(x))
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_a_compiled_graph_is_a_function_from_which_the_compiled_call_can_be_found(x, backend):
+    from ruletest.backends.torch._intercept import intercepting
+
+    def step(x, *, scale):
+        return scale * Double.apply(x)
+
+    class Double(torch.autograd.Function):
+        forward = backward = staticmethod(lambda ctx, x: 2 * x)
+
+    def see(application, forward):
+        seen.append((internals.is_compiled_graph(application.function), internals.running_compiled_call()))
+        return forward(application)
+
+    seen, compiled = [], torch.compile(step, backend=backend)
+    compiled(x, scale=3)
+    with intercepting(see):
+        compiled(x, scale=3)
+    assert seen == [(True, (step, (x,), {"scale": 3}))]
+    assert internals.has_compiled() and internals.running_compiled_call() is None
+
+
+def test_a_model_is_found_inside_its_wrappers():
+    model = torch.nn.Linear(2, 2)
+    assert internals.unwrapped(torch.compile(torch.nn.DataParallel(model))) is model
+
+
+def test_the_tensors_of_a_trace_are_told_from_real_ones(x):
+    with torch._subclasses.FakeTensorMode() as mode:
+        assert internals.is_traced(mode.from_tensor(x)) and not internals.is_traced(x)
+
+
+def test_a_save_announces_its_file(x, tmp_path, monkeypatch):
+    events = []
+    monkeypatch.setattr(internals.sys, "audit", lambda *event: events.append(event[:2]))
+    with internals.announcing_saves():
+        torch.save(x, file := str(tmp_path / "x.pt"))
+    assert ("open", file) in events and torch.equal(torch.load(file), x)
