@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from ._places import is_ours
@@ -159,8 +159,7 @@ class Stack:
         running: dict[int, tuple[object, FrameType | None]] = {}
         caller = None
         for frame in self.frames:
-            code = frame.f_code
-            if "self" in (*code.co_varnames[:1], *code.co_freevars) and is_module(module := frame.f_locals.get("self")):
+            if (name := _receiver(frame.f_code)) and is_module(module := frame.f_locals.get(name)):
                 running.setdefault(id(module), (module, caller))
             caller = frame if frame in self.users else caller
         pairs = zip(running.values(), self.scene.paths(list(running.values())), strict=True)
@@ -172,6 +171,14 @@ class Stack:
             tuple(path for _, path in modules),
             tuple(type(module).__name__ for module, _ in modules),
         )
+
+
+def _receiver(code: CodeType) -> str:
+    """The variable that holds the instance, in a method or in a function inside one."""
+    owner = code.co_qualname.rpartition(".")[0]
+    if owner and not owner.endswith(">") and code.co_argcount:
+        return code.co_varnames[0]
+    return "self" if "self" in (*code.co_varnames[:1], *code.co_freevars) else ""
 
 
 def _package(frame: FrameType) -> str:

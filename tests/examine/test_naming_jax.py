@@ -165,8 +165,8 @@ def test_a_submodule_of_an_nnx_model():
         def __init__(self, rngs):
             self.linear = nnx.Linear(3, 3, rngs=rngs)
 
-        def __call__(self, x):
-            return leaky(self.linear(x))
+        def __call__(head, x):
+            return leaky(head.linear(x))
 
     class Model(nnx.Module):
         def __init__(self, rngs):
