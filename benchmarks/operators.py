@@ -120,7 +120,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 if report.verdict != "pass":
                     print(f"{report.verdict}  {op.full_name}  {name}  {index}  {' '.join(sorted(failed))}", flush=True)
                     if options.verbose:
-                        print(*(f"    {line}" for line in str(report).splitlines() if "skipped" not in line), sep="\n")
+                        print(*(f"    {line}" for line in str(report).splitlines()), sep="\n")
         total = len(evaluations) + tally["crash"]
         share = (tally["pass"] + tally["fail"]) / max(total, 1)
         counts = [tally[key] for key in ("pass", "fail", "unexplained", "inconclusive", "crash")]

@@ -13,6 +13,14 @@ from ruletest._record.model import check_order, result_order
 from ruletest._record.wording import UNVERIFIED, counted, one_line, status_word
 from ruletest._results import Result, Status
 
+MARKS = {
+    Status.PASS: "pass",
+    Status.FAIL: "FAIL",
+    Status.ERROR: "ERROR",
+    Status.KNOWN: "known",
+    Status.INCONCLUSIVE: "?",
+    Status.SKIPPED: "-",
+}
 MEANINGS = {
     Status.PASS: "ran and could have failed",
     Status.FAIL: "the rule is wrong, or raises",
@@ -74,11 +82,10 @@ class Table:
         """How many cells have each status."""
         return Counter(cell.status for cell in self.cells())
 
-    def column_totals(self, checks: Iterable[str] | None = None) -> dict[str, list[int]]:
+    def column_totals(self) -> dict[str, list[int]]:
         """The rows under the table."""
         columns = [
-            totals(Counter(row[check].status for row in self.rows.values() if check in row))
-            for check in checks or self.checks
+            totals(Counter(row[check].status for row in self.rows.values() if check in row)) for check in self.checks
         ]
         rows = {name: [column[name] for column in columns] for name in TOTALS}
         return {name: counts for name, counts in rows.items() if name != "known" or any(counts)}

@@ -128,7 +128,7 @@ class PageData:
         kinds, places = Numbering[tuple[str, ...]](), {id(row): place for place, row in enumerate(self.failing)}
         listed = [
             {
-                **{name: one_line(getattr(row, name)) for name in ("spec", "backend", "subject", "family")},
+                **{name: one_line(getattr(row, name)) for name in ("spec", "backend", "subject", "family", "file")},
                 "seconds": row.seconds,
                 **({"place": places[id(row)]} if row.failures else {}),
                 "kinds": [kinds(cell) for cell in tags],
@@ -137,7 +137,12 @@ class PageData:
             for row, tags in zip(self.rows, self.tags, strict=True)
         ]
         checks = [
-            [one_line(check), *_glossary.CHECKS.get(check, _glossary.ADDED_CHECK), check not in self.left_out]
+            [
+                one_line(check),
+                *_glossary.CHECKS.get(check, _glossary.ADDED_CHECK),
+                Level.QUICK if check in QUICK_CHECKS else Level.STANDARD,
+                check not in self.left_out,
+            ]
             for check in self.checks
         ]
         glossary = {"marks": _glossary.MARKS, "subjects": _glossary.SUBJECTS}
@@ -150,11 +155,12 @@ class PageData:
             first_of_check.setdefault(result.check, result)
         lead = f"{row.parts[0][0].heading}.\n" if self.is_audit and row.failures else ""
         found = [("failure", result, lead + _headline(result)) for result in first_of_check.values()]
-        found += [("warning", result, text) for text, result in _coverage.warnings_of(row.results).items()]
-        waivers = {waiver: result for result in reversed(row.results) for waiver in result.waivers}
-        found += [("waiver", result, _explained(text)) for text, result in waivers.items()]
-        doubts = {gist(result, LINE_LENGTH): result for result in filter(_is_doubt, reversed(row.results))}
-        found += [("inconclusive", result, text) for text, result in doubts.items()]
+        for cell in row.cells.values():
+            found += [("warning", result, text) for text, result in _coverage.warnings_of(cell.results).items()]
+            waivers = {waiver: result for result in cell.results for waiver in result.waivers}
+            found += [("waiver", result, _explained(text)) for text, result in waivers.items()]
+            doubts = {gist(result, LINE_LENGTH): result for result in filter(_is_doubt, cell.results)}
+            found += [("inconclusive", result, text) for text, result in doubts.items()]
         if row.never_called:
             found.append(("never-called", row.results[0], row.results[0].reason.removeprefix(NEVER_CALLED).strip()))
         return ([kind, self.checks.index(result.check), clipped(text)] for kind, result, text in found)
@@ -177,7 +183,6 @@ class PageData:
 
         listed = [
             {
-                "file": one_line(row.file),
                 "scope": _caveats.scope(row.results),
                 "cells": [
                     list(map(number, row.cells[check].results)) if check in row.cells else [] for check in self.checks

@@ -91,10 +91,16 @@ function resultView(result, position) {
   return fold;
 }
 
+function whyNotRun(row, column) {
+  const { name, level } = checks[column];
+  const lowest = name === "compiled" && row.backend === "torch" ? "deep" : level; // Its compiler is slow.
+  return `This check was not run. It runs from the ${lowest} level on, unless an option leaves it out.`;
+}
+
 // The results of a skipped cell come with the commonest reason first.
 function gistOf(row, column) {
   const [first] = resultsOf(row, column);
-  if (!first) return row.cells[column][0] === "never-called" ? "Nothing called this rule." : "This check was not run.";
+  if (!first) return row.cells[column][0] === "never-called" ? "Nothing called this rule." : whyNotRun(row, column);
   return (first.status === "known" ? first.notes?.[0] : first.reason?.split("\n")[0]) ?? "";
 }
 
@@ -121,7 +127,7 @@ function cellDetail(row, check) {
 }
 
 function ruleDetail(row) {
-  const { file, scope } = details().rows[row.number];
+  const { scope } = details().rows[row.number];
   const uncalled = row.remarks.find(({ kind }) => kind === "never-called");
   const entry = ({ column }) =>
     html("li", {}, badge(row.cells[column][0], row.cells[column].map((tag) => index.marks[tag][0]).join(" ")),
@@ -129,7 +135,7 @@ function ruleDetail(row) {
   return [
     facts([
       [row.subject, subjectMeaning(row) && `This is ${subjectMeaning(row)}.`],
-      ["File", code(file)], ["Family", row.family], ["Time", duration(row.seconds)], ["Verified", scope],
+      ["File", code(row.file)], ["Family", row.family], ["Time", duration(row.seconds)], ["Verified", scope],
     ]),
     uncalled
       ? html("p", { class: "notice" }, `Nothing called this rule, so it was not checked. ${uncalled.text}`)

@@ -32,13 +32,14 @@ function checkLink(row, column) {
   const { name, phrase, meaning } = checks[column];
   return link(opening(row, column), { title: meaning }, name, html("span", { class: "phrase" }, ` (${phrase})`));
 }
+const checkLinks = (row, remarks) => remarks.map(({ column }, place) => [place > 0 && ", ", checkLink(row, column)]);
 
 function failureEntry([row, remarks]) {
   const [{ column, text }] = remarks;
   return html("li", {},
     badge(row.cells[column][0]),
     html("span", {}, link(opening(row, column), { class: "name" }, row.spec), " ", whose(row)),
-    html("span", { class: "where" }, remarks.map((remark, place) => [place > 0 && ", ", checkLink(row, remark.column)])),
+    html("span", { class: "where" }, checkLinks(row, remarks)),
     html("code", { class: "gist" }, text));
 }
 
@@ -79,8 +80,8 @@ function drawRemarks(selected) {
     const entry = ([row, remarks]) =>
       html("li", {},
         html("span", {}, link(opening(row, remarks[0].column), { class: "name" }, row.spec), " ", whose(row)),
-        html("span", {}, remarks.map(({ column, text }) =>
-          html("span", { class: "remark" }, kind !== "never-called" && [checkLink(row, column), ": "], text))));
+        html("span", {}, groupedBy(remarks, ({ text }) => text).map(([text, alike]) =>
+          html("span", { class: "remark" }, kind !== "never-called" && [checkLinks(row, alike), ": "], text))));
     replaceContent(byId(id),
       html("h2", {}, title, " ", html("span", { class: "muted" }, `(${counted(found.length, "rule")})`)),
       html("p", { class: "muted" }, meaning),

@@ -23,14 +23,7 @@ TABLE_BYTES = 600_000
 ENVIRONMENT_BYTES = 20_000
 UNFOLDED = 10  # A list of more subjects than this would push the tables off the screen.
 
-MARKS = {
-    Status.PASS: "pass",
-    Status.FAIL: "**FAIL**",
-    Status.ERROR: "**ERROR**",
-    Status.KNOWN: "known",
-    Status.INCONCLUSIVE: "?",
-    Status.SKIPPED: "-",
-}
+MARKS = {status: f"**{mark}**" if status.failed else mark for status, mark in _coverage.MARKS.items()}
 
 # This matches words joined by single marks that mean nothing to Markdown in that position.
 _HARMLESS = re.compile(r"(?!.*www\.)[^\W_]+(?:(?:[_./ -]|, | / )[^\W_]+)*", re.IGNORECASE)

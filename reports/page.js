@@ -8,6 +8,7 @@ const SECTIONS = {
 };
 const WIDE = "(min-width: 701px)"; // On a narrower screen, the legend would fill it.
 const VISITED = "visited"; // This is the state of each entry of the history that the page has shown.
+const OPENED = "opened"; // This is its state instead if the entry opened the dialog over the entry before it.
 let drawn = {}; // This is the view that the page shows.
 let typing = false; // The last entry of the history is a search that the reader is still typing.
 
@@ -28,6 +29,8 @@ function drawPage() {
   byId(view.q || view.family ? "contents" : "families").after(byId("coverage"));
   const present = [...document.querySelectorAll("main > section:not([hidden])")].filter(({ id }) => id in SECTIONS);
   replaceContent(byId("contents"), present.map(({ id }) => link({ at: id }, {}, SECTIONS[id])));
+  // A frame that scrolls is shorter, so the frames must be fitted before a jump measures the page.
+  document.querySelectorAll("main .frame").forEach(fit);
   if (focused) byId(focused)?.focus({ preventScroll: true });
 }
 
@@ -58,17 +61,28 @@ function jump() {
   byId(view.at).scrollIntoView();
 }
 
-function go(hash, { replace = false } = {}) {
-  if (hash !== (location.hash || "#")) history[replace ? "replaceState" : "pushState"](VISITED, "", hash);
+// The dialog is one entry of the history, however many links are followed in it.
+function go(hash, { replace = dialog.open } = {}) {
+  const opens = DIALOG.some((key) => viewAt(hash)[key]);
+  const state = !opens ? VISITED : replace ? history.state : OPENED;
+  if (hash !== (location.hash || "#")) history[replace ? "replaceState" : "pushState"](state, "", hash);
   typing = false;
   draw();
+}
+
+// The address changes at once. Then the dialog's entry is left behind, so that Back does not open it again.
+function closeDialog() {
+  const hasOwnEntry = history.state === OPENED;
+  go(address({}), { replace: true });
+  if (hasOwnEntry) history.back();
 }
 
 // A new address leads to its section. After Back or a reload, the browser returns to where the reader was.
 function arrive() {
   typing = false;
   draw();
-  if (history.state !== VISITED) jump();
+  if (history.state) return;
+  jump();
   history.replaceState(VISITED, "");
 }
 
@@ -93,14 +107,14 @@ document.addEventListener("keydown", (event) => {
   filters.q.select();
   filters.q.focus();
 });
-// The address changes at once, and not on the later "close" event, by which time the reader may have gone elsewhere.
+// These come before the "close" event, by which time the reader may have gone elsewhere.
 for (const type of ["cancel", "submit"]) {
   dialog.addEventListener(type, (event) => {
     event.preventDefault();
-    go(address({}));
+    closeDialog();
   });
 }
-dialog.addEventListener("close", () => dialog.open || go(address({}), { replace: true }));
+dialog.addEventListener("close", () => dialog.open || closeDialog());
 addEventListener("hashchange", arrive);
 byId("legend").open = matchMedia(WIDE).matches;
 arrive();

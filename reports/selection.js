@@ -1,7 +1,7 @@
 // This file reads the report's index, and finds the rows that the filters and the search select.
 
 const index = JSON.parse(byId("index").textContent);
-const checks = index.checks.map(([name, phrase, meaning, ran], column) => ({ name, phrase, meaning, ran, column }));
+const checks = index.checks.map(([name, phrase, meaning, level, ran], column) => ({ name, phrase, meaning, level, ran, column }));
 const FAILING = ["fail", "error", "unverified"];
 
 const rows = index.rows.map((row, number) => ({
@@ -25,7 +25,7 @@ const wordsOf = (text) => text.toLowerCase().split(/\s+/).filter(Boolean);
 // A search also finds a row by what the lists above the table say of it.
 function searchText(row) {
   const remarks = row.remarks.flatMap(({ column, text }) => [checks[column].name, text]);
-  return (row.text ??= [row.spec, row.backend, row.subject, row.family, ...remarks].join(" ").toLowerCase());
+  return (row.text ??= [row.spec, row.backend, row.subject, row.family, row.file, ...remarks].join(" ").toLowerCase());
 }
 
 // Exact names come first, where "layer norm" is exact for layer_norm. Then come names that start with a word, and so on.

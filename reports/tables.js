@@ -4,21 +4,21 @@ const PAGE_LENGTH = 100; // Only one page of rows is drawn, so the size of a rep
 const FAMILIES_LISTED = 12;
 const JUMP = 10; // Page Up and Page Down move by this many rows.
 
-const TOTALS = [
-  ["failing", "failed", FAILING],
-  ["known", "known", ["known"]],
-  ["pass", "passed", ["pass"]],
-  ["inconclusive", "inconclusive", ["inconclusive"]],
-  ["skipped", "skipped", ["skipped"]],
-  ["not-run", "not run", ["not-run"]],
+// A rule counts once, under the first of these outcomes that one of its cells has.
+const OUTCOMES = [
+  { tag: "failing", word: "failed", statuses: FAILING, always: true },
+  { tag: "known", word: "known", statuses: ["known"] },
+  { tag: "pass", word: "passed", statuses: ["pass"], always: true },
+  { tag: "inconclusive", word: "inconclusive", statuses: ["inconclusive"] },
+  { tag: "skipped", word: "skipped", statuses: ["skipped"] },
+  { tag: "never-called", word: "never called", statuses: ["never-called"] },
+  { tag: "not-run", word: "not run", statuses: ["not-run"] },
 ];
 const timed = rows.some((row) => row.seconds !== null);
-const audited = rows.some((row) => row.cells[0][0] === "never-called");
 
 // A table that is wider than the page scrolls in a frame of its own, within which both kinds of label stay in sight.
-const fitting = new ResizeObserver((changes) => {
-  for (const { target } of changes) target.classList.toggle("scrolls", target.firstChild.offsetWidth > target.offsetWidth);
-});
+const fit = (frame) => frame.classList.toggle("scrolls", frame.firstChild.offsetWidth > frame.offsetWidth);
+const fitting = new ResizeObserver((changes) => changes.forEach(({ target }) => fit(target)));
 
 function framed(table) {
   const frame = html("div", { class: "frame" }, table);
@@ -26,21 +26,20 @@ function framed(table) {
   return frame;
 }
 
-function totalsOf(some) {
-  const counts = {};
-  const columns = checks.filter(({ name }) => !view.check || name === view.check);
-  for (const row of some) for (const { column } of columns) counts[row.cells[column][0]] = (counts[row.cells[column][0]] ?? 0) + 1;
-  return TOTALS.map(([, , statuses]) => sum(statuses.map((status) => counts[status] ?? 0)));
+function outcomeOf(row) {
+  const cells = view.check ? [row.cells[checkNamed(view.check).column]] : row.cells;
+  return OUTCOMES.find(({ statuses }) => cells.some(([status]) => statuses.includes(status)));
 }
+const countOf = (outcome, some) => some.filter((row) => outcomeOf(row) === outcome).length;
 
-function familyRow(label, some, totals = totalsOf(some)) {
-  const count = (value, status) => html("td", { class: value ? `count-${status}` : "muted" }, grouped(value));
-  const bar = TOTALS.map(([status], place) => totals[place] > 0 && html("span", { class: `bar-${status}`, style: `flex:${totals[place]}` }));
+function familyRow(label, some, outcomes) {
+  const count = (value, tag) => html("td", { class: value ? `count-${tag}` : "muted" }, grouped(value));
+  const totals = outcomes.map((outcome) => [countOf(outcome, some), outcome.tag]);
+  const bar = totals.map(([total, tag]) => total > 0 && html("span", { class: `bar-${tag}`, style: `flex:${total}` }));
   return html("tr", {},
     html("th", { scope: "row" }, label),
     count(some.length, "rules"),
-    TOTALS.map(([status], place) => count(totals[place], status)),
-    audited && count(some.filter((row) => row.cells[0][0] === "never-called").length, "known"),
+    totals.map(([total, tag]) => count(total, tag)),
     timed && html("td", {}, duration(sum(some.map((row) => row.seconds ?? 0)))),
     html("td", {}, html("span", { class: "bar" }, bar)));
 }
@@ -53,21 +52,22 @@ function groupedBy(some, key) {
 
 function drawFamilies(selected) {
   byId("families").hidden = !selected.length;
-  const families = groupedBy(selected, (row) => row.family).map(([name, some]) => [name, some, totalsOf(some)]);
-  families.sort(([, , [a]], [, , [b]]) => b - a);
+  const outcomes = OUTCOMES.filter((outcome) => outcome.always || countOf(outcome, selected));
+  const families = groupedBy(selected, (row) => row.family).map(([name, some]) => [name, some, countOf(OUTCOMES[0], some)]);
+  families.sort(([, , a], [, , b]) => b - a);
   const [entries, more] = firstOf("families", families, FAMILIES_LISTED, "families");
   const engines = groupedBy(selected, (row) => `${row.backend} / ${row.subject}`);
   const only = (changes, label) => link(filtering({ ...changes, at: "coverage" }), {}, label);
-  const headings = ["family", "rules", ...TOTALS.map(([, word]) => word), audited && "never called", timed && "time", "share"];
+  const headings = ["family", "rules", ...outcomes.map(({ word }) => word), timed && "time", "share"];
   replaceContent(byId("families"),
     html("h2", {}, "Coverage by family"),
-    html("p", { class: "muted" }, "A family is a spec file, a test file or a module. The outcomes count checks, and families with failures come first."),
+    html("p", { class: "muted" }, "A family is a spec file, a test file or a module. Each rule counts once, under its worst outcome, and families with failures come first."),
     framed(html("table", { class: "sums" },
       html("thead", {}, html("tr", {}, headings.map((text) => text && html("th", { scope: "col" }, text)))),
-      html("tbody", {}, entries.map(([family, some, totals]) => familyRow(only({ family }, family), some, totals))),
+      html("tbody", {}, entries.map(([family, some]) => familyRow(only({ family }, family), some, outcomes))),
       html("tfoot", {},
-        engines.length > 1 && engines.map(([title, some]) => familyRow(only({ backend: some[0].backend, subject: some[0].subject }, `all on ${title}`), some)),
-        familyRow("all", selected)))),
+        engines.length > 1 && engines.map(([title, some]) => familyRow(only({ backend: some[0].backend, subject: some[0].subject }, `all on ${title}`), some, outcomes)),
+        familyRow("all", selected, outcomes)))),
     more);
 }
 
@@ -75,7 +75,7 @@ function cellView(row, column) {
   const [status, ...others] = row.cells[column];
   const marks = [status, ...others].map((tag) => index.marks[tag][0]);
   const tone = status === "pass" && others.includes("warning") ? "warning" : status;
-  const title = [status, ...others].map((tag) => index.marks[tag][1]).join("; ");
+  const title = status === "not-run" ? whyNotRun(row, column) : [status, ...others].map((tag) => index.marks[tag][1]).join("; ");
   const found = view.status && cellMatches(row, column) ? " found" : "";
   return html("td", { class: tone + found }, link(opening(row, column), { tabindex: -1, title }, marks.join(" ")));
 }

@@ -1,54 +1,26 @@
-"""The coverage tables, the failures and a summary, as plain text."""
+"""What failed, then what qualifies the passes, then a summary, as plain text."""
 
 from __future__ import annotations
 
 import sys
-import textwrap
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from tabulate import simple_separated_format, tabulate
-
-from ruletest._record import Record, printable, triage
-from ruletest._record.failures import explain, gist, mention
-from ruletest._record.wording import counted, headline, one_line, status_word
+from ruletest._record import Record, fails_run, printable, skips, triage
+from ruletest._record.failures import explain, gist
+from ruletest._record.model import NEVER_CALLED, NOT_CHECKED, check_order
+from ruletest._record.wording import WIDTH, counted, headline, listed, one_line, status_word, wrapped
 from ruletest._results import Result, Status
 
 from . import _caveats, _coverage
-from ._coverage import Table
+from ._coverage import MARKS, Cell, Table
 
-WIDTH = 120
-NARROWEST_NAME = 24  # Below this width, wrapped spec names are harder to read than a second table.
-SUBJECTS_IN_FULL = 20  # These fill a few screens. The other failing subjects get a line each.
+WIDEST_LABEL = 60  # A longer one gets a line of its own, so that it does not squeeze the columns.
+SUBJECTS_IN_FULL = 20  # These fill a few screens. The other failing subjects have only their row in the table.
 LISTED = 10  # This many warnings, inconclusive cells or passes are enough to see a pattern.
-
-MARKS = {
-    Status.PASS: "pass",
-    Status.FAIL: "FAIL",
-    Status.ERROR: "ERROR",
-    Status.KNOWN: "known",
-    Status.INCONCLUSIVE: "?",
-    Status.SKIPPED: "-",
-}
 NOT_RUN = "."
-SHORT_NAMES = {
-    "primal": "prim",
-    "mutation": "mut",
-    "forward": "fwd",
-    "reverse": "rev",
-    "adjoint": "adj",
-    "linearity": "lin",
-    "chunks": "chunk",
-    "restore": "rest",
-    "accumulate": "accum",
-    "layout": "lay",
-    "repeat": "rep",
-    "training": "train",
-    "precision": "prec",
-    "higher-order": "high",
-    "compiled": "comp",
-}
-_MARK_WIDTH = max(map(len, MARKS.values()))
+
+Rows = dict[str, dict[str, Cell]]  # The keys are a subject's label and then the check.
 
 
 class TerminalRenderer:
@@ -58,135 +30,124 @@ class TerminalRenderer:
         """Text that standard output can encode. Leave out the failures where pytest has shown them already."""
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
         matrix = _coverage.tables(record)
-        sections = [*_coverage_sections(matrix, encoding), *_scope(matrix), *_inconclusive(matrix, failures)]
-        sections += _first_few(_caveats.warnings(matrix), "more subject", " with warnings. See report.html")
         failing = _coverage.failing_subjects(matrix) if failures else []
         if record.is_audit:
-            sections[:0] = triage.text(failing, SUBJECTS_IN_FULL)
+            sections = list(triage.text(failing, SUBJECTS_IN_FULL))
         else:
-            sections += _failure_sections(failing)
-        if len(matrix) > 1:
-            sections.append(_overview(matrix))
-        closing = [f"Notice: {notice}".replace("\n", "\n  ") for notice in record.notices]
-        if record.is_audit and failing:
+            sections = [*map(explain, failing[:SUBJECTS_IN_FULL]), *_failure_table(matrix, encoding)]
+            if len(failing) > SUBJECTS_IN_FULL:
+                sections.append(f"The first {SUBJECTS_IN_FULL} are explained above. Use -k, or see report.html.")
+        sections.append(_first_few(_caveats.warnings(matrix), "more subject", " with warnings. See report.html"))
+        sections.append(_inconclusive(matrix, failures))
+        closing = [*map(wrapped, _covered(matrix)), _skipped(matrix)]
+        closing += (f"Notice: {notice}".replace("\n", "\n  ") for notice in record.notices)
+        if record.is_audit:
             closing.append(triage.most_urgent(failing))
         if record.partial:
             closing.append(_coverage.PARTIAL_WARNING)
-        sections.append("\n".join([*closing, _coverage.summary(matrix)]))
-        return printable("\n\n".join(sections) + "\n", encoding)
+        sections.append("\n".join(filter(None, [*closing, _coverage.summary(matrix)])))
+        return printable("\n\n".join(filter(None, sections)) + "\n", encoding)
 
 
-def _coverage_sections(matrix: Sequence[Table], encoding: str) -> Iterator[str]:
-    shortened: dict[str, str] = {}
+def _failure_table(matrix: Sequence[Table], encoding: str) -> Iterator[str]:
+    """A row for each subject that fails the run, and a column for each check that one of them fails."""
+    rows: Rows = {}
+    failed: set[str] = set()
     for table in matrix:
-        names = {spec: printable(one_line(spec), encoding) for spec in table.rows}
-        longest = max(map(_width, [*names.values(), *_coverage.TOTALS]))
-        headings = {check: printable(one_line(check), encoding) for check in table.checks}
-        if longest + sum(map(_column_width, headings.values())) > WIDTH:
-            short = {check: SHORT_NAMES[check] for check in table.checks if check in SHORT_NAMES}
-            headings |= short
-            shortened |= short
-        for part in _side_by_side(headings):
-            yield f"{table.title}\n{_grid(table, names, part)}"
-    if matrix:
-        yield _legend(shortened, restore=any("restore" in table.checks for table in matrix))
+        for spec, cells in table.rows.items():
+            if checks := {check for check, cell in cells.items() if fails_run(cell.results[0])}:
+                rows[printable(f"{one_line(spec)}  {table.title}", encoding)] = dict(cells)
+                failed |= checks
+    if rows:
+        indent = min(max(map(_width, rows)), WIDEST_LABEL)
+        grids = (_grid(rows, part, indent) for part in _side_by_side(sorted(failed, key=check_order), WIDTH - indent))
+        yield "\n".join([*grids, _legend(rows, failed)])
 
 
-def _column_width(heading: str) -> int:
-    return max(_width(heading), _MARK_WIDTH) + 1
+def _column_width(check: str) -> int:
+    return max(map(_width, [one_line(check), *MARKS.values()])) + len("  ")
 
 
-def _side_by_side(headings: dict[str, str]) -> Iterator[dict[str, str]]:
+def _side_by_side(checks: Sequence[str], room: int) -> Iterator[list[str]]:
     """The columns, in as few tables as fit."""
-    part: dict[str, str] = {}
-    for check, heading in headings.items():
-        if part and NARROWEST_NAME + sum(map(_column_width, [*part.values(), heading])) > WIDTH:
+    part: list[str] = []
+    for check in checks:
+        if part and sum(map(_column_width, [*part, check])) > room:
             yield part
-            part = {}
-        part[check] = heading
+            part = []
+        part.append(check)
     yield part
 
 
-def _grid(table: Table, names: dict[str, str], headings: dict[str, str]) -> str:
-    marks = {
-        spec: [MARKS[cells[check].status] if check in cells else NOT_RUN for check in headings]
-        for spec, cells in table.rows.items()
-    }
-    totals = {name: [*map(str, counts)] for name, counts in table.column_totals(headings).items()}
-    columns = zip(headings.values(), *marks.values(), *totals.values(), strict=True)
-    room = max(WIDTH - sum(max(map(_width, column)) + 1 for column in columns), NARROWEST_NAME)
-    # The headings go in as a row, since tabulate pads a real header by more than the checks can spare.
-    rows = [list(headings.values()), *marks.values(), *totals.values()]
-    laid_out = tabulate(rows, tablefmt=simple_separated_format(" "), disable_numparse=True).split("\n")
-    # The names are set beside it, since it measures East Asian characters only if wcwidth is installed.
-    labels = [_fold(label, room) for label in ("spec", *names.values(), *totals)]
-    indent = max(_width(first) for first, *_ in labels) + 1
-    lines = []
-    for (first, *rest), line in zip(labels, laid_out, strict=True):
-        lines += [f"{first}{' ' * (indent - _width(first))}{line}".rstrip(), *rest]
-    rule = "-" * max(map(_width, lines))
-    return "\n".join([lines[0], rule, *lines[1 : -len(totals)], rule, *lines[-len(totals) :]])
+def _grid(rows: Rows, checks: Sequence[str], indent: int) -> str:
+    def line(label: str, entries: Sequence[str]) -> str:
+        start = _padded(label, indent) if _width(label) <= indent else f"{label}\n{' ' * indent}"
+        columns = (_padded(f"  {entry}", _column_width(check)) for check, entry in zip(checks, entries, strict=True))
+        return (start + "".join(columns)).rstrip()
+
+    lines = [line("", list(map(one_line, checks)))]
+    for label, cells in sorted(rows.items()):
+        lines.append(line(label, [MARKS[cells[check].status] if check in cells else NOT_RUN for check in checks]))
+    return "\n".join(lines)
 
 
 def _width(text: str) -> int:
-    return len(text) if text.isascii() else sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
 
 
-def _fold(name: str, room: int) -> list[str]:
-    """The whole name over several lines: names often differ only where a shortened one would be cut."""
-    pieces = [""]
-    for character in name:
-        if _width(pieces[-1] + character) > room:
-            pieces.append("> ")
-        pieces[-1] += character
-    return pieces
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - _width(text))
 
 
-def _legend(shortened: dict[str, str], *, restore: bool) -> str:
-    def entries(*statuses: Status) -> str:
-        return "   ".join(f"{MARKS[status]}: {_coverage.MEANINGS[status]}" for status in statuses)
-
-    untested = (f"{MARKS[status]} {status} ({_coverage.MEANINGS[status]})" for status in _coverage.TOTALS["not tested"])
-    lines = [
-        entries(Status.PASS, Status.FAIL, Status.ERROR),
-        entries(Status.KNOWN),
-        f"Not tested:  {'   '.join(untested)}   {NOT_RUN} not run",
-    ]
-    lines += textwrap.wrap(
-        "  ".join(f"{short}={check}" for check, short in shortened.items()), WIDTH, break_on_hyphens=False
-    )
-    return "\n".join([*lines, _coverage.RESTORE_CAVEAT] if restore else lines)
+def _legend(rows: Rows, checks: set[str]) -> str:
+    shown = {cells[check].status if check in cells else None for cells in rows.values() for check in checks}
+    entries = [f"{mark}: {_coverage.MEANINGS[status]}" for status, mark in MARKS.items() if status in shown]
+    if None in shown:
+        entries.append(f"{NOT_RUN}: not run")
+    legend = wrapped("   ".join(entries))
+    return f"{legend}\n{_coverage.RESTORE_CAVEAT}" if "restore" in checks else legend
 
 
-def _scope(matrix: Sequence[Table]) -> Iterator[str]:
-    lines = _caveats.scopes(matrix)
-    if lines := lines if len(lines) <= LISTED else _caveats.scope_of_run(matrix):
-        yield "\n".join(textwrap.fill(line, WIDTH, subsequent_indent="  ", break_on_hyphens=False) for line in lines)
-
-
-def _inconclusive(matrix: Sequence[Table], failures: bool) -> Iterator[str]:
-    """The unverified cells are left out where the failures follow, since those explain them in full."""
+def _inconclusive(matrix: Sequence[Table], failures: bool) -> str:
+    """The unverified cells are left out where the failures are shown, since those explain them in full."""
     cells = (cell for table in matrix for cell in table.cells() if cell.status is Status.INCONCLUSIVE)
     found = (cell.results[0] for cell in cells if not (failures and cell.unverified))
     return _first_few([f"{headline(r, status_word(r))}\n  {gist(r)}" for r in found], "more inconclusive cell")
 
 
-def _first_few(entries: Sequence[str], noun: str, ending: str = "") -> Iterator[str]:
+def _covered(matrix: Sequence[Table]) -> Iterator[str]:
+    """What the passes rest on, and which failures were known."""
+    scopes = _caveats.scopes(matrix)
+    if len(scopes) <= LISTED:
+        yield from scopes
+    else:
+        passes = (f"{table.tally()[Status.PASS]:,} on {table.title}" for table in matrix)
+        yield from (f"Passed: {', '.join(passes)}.", *_caveats.scope_of_run(matrix))
+    if known := [cell.results[0].spec for table in matrix for cell in table.cells() if cell.status is Status.KNOWN]:
+        yield f"Known to fail: {listed(known)}."
+
+
+def _skipped(matrix: Sequence[Table]) -> str:
+    """A line for each reason why a whole cell was skipped, the commonest first."""
+    by_reason: dict[str, list[Result]] = {}
+    for table in matrix:
+        for cells in table.rows.values():
+            for skip in skips.worth_telling([cell.results[0] for cell in cells.values()]):
+                # An audit has notices for the rules that it did not check.
+                if not skip.unverified and not skip.reason.startswith((NEVER_CALLED, NOT_CHECKED)):
+                    by_reason.setdefault(gist(skip), []).append(skip)
+    lines = []
+    for reason, alike in sorted(by_reason.items(), key=lambda entry: -len(entry[1])):
+        specs = {skip.spec for skip in alike}
+        where = one_line(alike[0].spec) if len(specs) == 1 else counted(len(specs), "spec")
+        checks, backends = listed(skip.check for skip in alike), listed(skip.backend for skip in alike)
+        lines.append(wrapped(f"Skipped {checks} for {where} on {backends}: {reason}"))
+    return _first_few(lines, "more reason", " to skip. See report.html")
+
+
+def _first_few(entries: Sequence[str], noun: str, ending: str = "") -> str:
     rest = [f"... and {counted(len(entries) - LISTED, noun)}{ending}."] if len(entries) > LISTED else []
-    if entries:
-        yield "\n".join([*entries[:LISTED], *rest])
-
-
-def _failure_sections(rows: Sequence[Sequence[Result]]) -> Iterator[str]:
-    yield from map(explain, rows[:SUBJECTS_IN_FULL])
-    if rest := rows[SUBJECTS_IN_FULL:]:
-        heading = f"{counted(len(rest), 'more subject')} failed. Select one with -k, or see report.html:"
-        yield "\n".join([heading, *map(mention, rest)])
-
-
-def _overview(matrix: Sequence[Table]) -> str:
-    rows = [[table.title, len(table.rows), *_coverage.totals(table.tally()).values()] for table in matrix]
-    return tabulate(rows, headers=["", "specs", *_coverage.TOTALS])
+    return "\n".join([*entries[:LISTED], *rest])
 
 
 RENDERER = TerminalRenderer()

@@ -42,11 +42,18 @@ class Untestable(Exception):
     """Nothing can be checked at these arguments, and the message says why."""
 
 
+def shortened(line: str, length: int) -> str:
+    """The line, cut between two words if it is too long. Only a huge word, such as raw data, is cut itself."""
+    if len(line) <= length:
+        return line
+    start = line[: length - len(" ...")]
+    space = start.rfind(" ", length // 2)
+    return f"{start[:space] if space > 0 else start} ..."
+
+
 def quote(error: BaseException) -> str:
     """An exception on one line."""
-    text = " ".join(str(error).split())
-    if len(text) > QUOTE_LENGTH:
-        text = text[:QUOTE_LENGTH] + "..."
+    text = shortened(" ".join(str(error).split()), QUOTE_LENGTH)
     return text if isinstance(error, Unsupported | InternalError) else f"{type(error).__name__}: {text}"
 
 

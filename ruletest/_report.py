@@ -5,13 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from html import escape
 
-from ._record import describe, printable
+from ._errors import shortened
+from ._record import describe, printable, skips
 from ._record.failures import unverified_sentence
+from ._record.model import WORST_FIRST
 from ._record.triage import consequence
+from ._record.wording import listed, wrapped
 from ._results import Result, Status, Verdict, is_undecided_check
 
-NAMED = 8  # One sentence names so many arguments.
-WIDTH = 120  # A row in a terminal is cut to this width, and `results` has the full text.
+REMARK_LENGTH = 95  # With the name of a check, this fills a line. `results` has the full text.
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,19 +69,27 @@ class Report:
         if any(map(is_undecided_check, self.unverified)):
             doubts.append(unverified_sentence(self.unverified))
         elif self.unverified:
-            doubts.append(printable(f"No mode verified the first derivative in {', '.join(self.unverified[:NAMED])}."))
+            doubts.append(f"No mode verified the first derivative in {listed(self.unverified)}.")
         return doubts or ["No check could run."]
 
-    def _rows(self) -> list[tuple[str, str, str, str]]:
-        """Check, mode, status and a remark; the modes of a check share a row where they have the same to say."""
-        rows: dict[tuple[str, str, str], list[str]] = {}
-        for result in self.results:
-            remarks = [] if result.status.failed else [result.reason.partition("\n")[0], *result.notes]
-            if result.resolution and result.check in ("forward", "reverse", "higher-order"):
-                remarks.insert(0, f"resolution {result.resolution:.0e}")
-            modes = rows.setdefault((result.check, result.status, printable("; ".join(filter(None, remarks)))), [])
-            modes += [result.mode] if result.mode not in ("", "both", result.check, *modes) else []
-        return [(check, ", ".join(modes), str(status), remark) for (check, status, remark), modes in rows.items()]
+    def _rows(self) -> list[tuple[str, str, str]]:
+        """A status, the checks that have it, and a remark. Checks share a row where they have the same to say."""
+        shown = [result for result in self.results if result.status is not Status.SKIPPED or result.notes]
+        rows: dict[tuple[Status, str], list[Result]] = {}
+        for result in [*shown, *skips.worth_telling(self.results)]:
+            rows.setdefault((result.status, _remark(result)), []).append(result)
+        ordered = sorted(rows, key=lambda row: (WORST_FIRST.index(row[0]), bool(row[1])))
+        return [(str(status), self._checks(rows[status, remark]), remark) for status, remark in ordered]
+
+    def _checks(self, row: list[Result]) -> str:
+        """The modes of a check are named only where its other modes have another status."""
+        names = []
+        for check in dict.fromkeys(result.check for result in row):
+            modes = dict.fromkeys(r.mode for r in row if r.check == check and r.mode not in ("", check))
+            others = {r.status for r in self.results if r.check == check} - {row[0].status}
+            is_partial = others if row[0].status is Status.SKIPPED else others - {Status.SKIPPED}
+            names.append(f"{check} ({', '.join(modes)})" if modes and is_partial else check)
+        return printable(", ".join(names))
 
     def _coverage(self) -> list[str]:
         """What a pass rests on, or when a failure bites."""
@@ -87,20 +97,19 @@ class Report:
             return [f"{heading}." for urgency, heading in sorted(set(wrong)) if urgency is min(wrong).urgency]
         if self.verdict is not Verdict.PASS or not (paths := self.differentiated):
             return []
-        named = ", ".join(paths[:NAMED]) + (f" and {len(paths) - NAMED} more" if len(paths) > NAMED else "")
         where = dict.fromkeys(result.computed_in for result in self.results if result.differentiated)
         lists = {
             "Waivers": [waiver for result in self.results for waiver in result.waivers],
             "Undecided": [result.check for result in self.results if result.status is Status.INCONCLUSIVE],
         }
         more = (f" {title}: {'; '.join(dict.fromkeys(words))}." for title, words in lists.items() if words)
-        return [printable(f"Differentiated in {named}, in {' and '.join(where)}.{''.join(more)}")]
+        return [printable(f"Differentiated in {listed(paths)}, in {' and '.join(where)}.{''.join(more)}")]
 
     def __str__(self) -> str:
         lines = []
-        for check, modes, status, remark in self._rows():
-            line = f"  {check:<13}{status:<13}{modes}{': ' if modes and remark else ''}{remark}".rstrip()
-            lines.append(line if len(line) <= WIDTH else line[: WIDTH - 3] + "...")
+        for status, checks, remark in self._rows():
+            text = f"{checks}: {shortened(remark, REMARK_LENGTH)}" if remark else checks
+            lines.append(wrapped(text, f"  {status:<8} ", " " * 11))
         return "\n\n".join([*self._explanations(), "\n".join([self._headline(), *lines, *self._coverage()])])
 
     __repr__ = __str__
@@ -111,6 +120,14 @@ class Report:
         table = "".join(f"<tr>{row}</tr>" for row in rows)
         blocks = "".join(f"<pre>{escape(text)}</pre>" for text in (*self._explanations(), *self._coverage()))
         return f"<div><b>{escape(self._headline())}</b>{blocks}<table>{table}</table></div>"
+
+
+def _remark(result: Result) -> str:
+    """A failure needs none, because it is explained above the rows."""
+    remarks = [] if result.status.failed else [result.reason.partition("\n")[0], *result.notes]
+    if result.resolution and result.check in ("forward", "reverse", "higher-order"):
+        remarks.insert(0, f"resolution {result.resolution:.0e}")
+    return printable("; ".join(filter(None, remarks)))
 
 
 class CheckFailed(AssertionError):

@@ -15,7 +15,7 @@ from .._examine import options as read
 from .._observers import OBSERVERS
 from .._places import by_package, from_top
 from .._record import printable, triage
-from .._record.wording import reworded
+from .._record.wording import reworded, wrapped
 from .._report import Report
 from .._results import Level, Result, Verdict
 from .._watching import MEBIBYTE, MOST_CALLS, MOST_MEBIBYTES, Recorder
@@ -49,7 +49,11 @@ class Audit:
     def __str__(self) -> str:
         if self._rows is None:
             return "An audit that has not ended"
-        table = [f"{outcome(row):<14}{row[0].spec}" for row in self._rows]
+        names: dict[str, list[str]] = {}
+        for row in self._rows:
+            names.setdefault(outcome(row), []).append(row[0].spec)
+        names.pop("never called", None)  # A notice names these.
+        table = [wrapped(", ".join(names[word]), f"{word:<14}", " " * 14) for word in sorted(names)]
         closing = "\n".join([*table, *notices(self._rows, self._declarations)])
         return printable("\n\n".join([*triage.text(self._rows), closing]))
 

@@ -15,14 +15,13 @@ from .._errors import quote
 from .._evaluator import Case
 from .._evaluator.runtime import GRACE
 from .._examine.recorded import copies
-from .._record.model import NEVER_CALLED
+from .._record.model import NEVER_CALLED, NOT_CHECKED
 from .._results import Result, Status
 from .._watching import Log, Recorder, Role, Unrecordable
 from .definitions import Definition
 from .files import Backups, sparing_files
 from .isolation import Died, Step, Work, forked, with_standby
 from .judging import Request, judge, not_checked, skipped
-from .rows import NOT_CHECKED
 from .visiting import reached, repeating, sparing_state
 
 PATIENCE = 4 * GRACE  # So long after its budget, no alarm has been able to interrupt a rule, and its process is ended.

@@ -15,14 +15,14 @@ from .._examine.calls import examined
 from .._examine.options import budget, check_names, paths
 from .._examine.recorded import case_of, copies, with_frozen_arguments
 from .._guard import OutOfTime
-from .._record.model import DEFINED_AT
+from .._record.model import DEFINED_AT, NOT_CHECKED
 from .._record.wording import listed
 from .._results import EVERY_ARGUMENT, Level, Result, Status, Verdict
 from .._suspects import Declaration, Treatment
 from .._watching import MEBIBYTE, Call, Copy, Log, Role, Rule, Unrecordable
 from .declarations import require_arguments, treatment_in_model
 from .looks import with_looks
-from .rows import MISTAKE, NOT_CHECKED
+from .rows import MISTAKE
 from .visiting import repeating
 
 BUDGET = 60.0  # Unless the user says otherwise, one rule may take so many seconds for all its calls.

@@ -7,12 +7,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from .._errors import UsageError
-from .._record.model import AUDIT, NEVER_CALLED
+from .._record.model import AUDIT, NEVER_CALLED, NOT_CHECKED
 from .._record.triage import rules_behind
 from .._results import EVERY_ARGUMENT, QUICK_CHECKS, Result, Status
 from .declarations import Declarations
 
-NOT_CHECKED = "Not checked:"  # This starts the reason for calls that were seen and left out.
 MISTAKE = "UsageError"  # A rule whose declaration cannot be carried out has an error that raised this.
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from .._errors import shortened
 from .._results import Result, Status, is_undecided_check
 from .model import fails_run, result_order
-from .wording import UNVERIFIED, counted, describe, headline, listed, one_line, status_word, variant
+from .wording import UNVERIFIED, counted, describe, headline, listed, one_line, variant, wrapped
 
 CHECKS_IN_FULL = 3  # This fits a root cause and a fault in each mode. Further failures mostly follow from those.
 EXAMPLES_NAMED = 4  # About this many fit on a line.
@@ -34,7 +34,7 @@ def explain(results: Iterable[Result]) -> str:
         if others:
             lines.append(_other_examples(others))
         if alike:
-            lines.append(_wrapped(f"The same in: {', '.join(_check_name(group[0]) for group in alike)}."))
+            lines.append(wrapped(f"The same in: {', '.join(_check_name(group[0]) for group in alike)}.", "  ", "    "))
     return "\n".join([*lines, *_unverified(results)])
 
 
@@ -49,18 +49,9 @@ def root_causes_first(results: Iterable[Result]) -> list[Result]:
     return sorted(filter(fails_run, results), key=lambda r: (not r.status.failed, _depth(r), result_order(r)))
 
 
-def mention(results: Iterable[Result]) -> str:
-    """The failing checks of one subject, by name alone."""
-    failures = root_causes_first(results)
-    first = failures[0]
-    checks = ", ".join(dict.fromkeys(result.check for result in failures))
-    return one_line(f"{status_word(first).upper()}  {first.spec}  {first.backend}  {first.subject}: {checks}")
-
-
 def gist(result: Result, length: int = GIST_LENGTH) -> str:
     """The start of the reason."""
-    line = one_line(result.reason.strip().partition("\n")[0].rstrip())
-    return line if len(line) <= length else line[: length - 3] + "..."
+    return shortened(one_line(result.reason.strip().partition("\n")[0].rstrip()), length)
 
 
 def clipped(text: str) -> str:
@@ -101,8 +92,4 @@ def _other_examples(others: Sequence[Result]) -> str:
     names = [name for name in dict.fromkeys(map(variant, others)) if name]
     shown = "; ".join([*names[:EXAMPLES_NAMED], *(["..."] if len(names) > EXAMPLES_NAMED else [])])
     number = counted(sum(result.count for result in others), "more example")
-    return _wrapped(f"Also fails on {number}" + (f": {shown}" if shown else ""))
-
-
-def _wrapped(text: str) -> str:
-    return textwrap.fill(text, GIST_LENGTH, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False)
+    return wrapped(f"Also fails on {number}" + (f": {shown}" if shown else ""), "  ", "    ")

@@ -48,6 +48,7 @@ class Renderer(Protocol):
 WORST_FIRST = (Status.ERROR, Status.FAIL, Status.KNOWN, Status.PASS, Status.INCONCLUSIVE, Status.SKIPPED)
 
 NEVER_CALLED = "Never called."  # This starts the reason in the one result of a rule that an audit saw no call of.
+NOT_CHECKED = "Not checked:"  # This starts the reason for calls that an audit saw and left out.
 DEFINED_AT = "Defined at"  # This starts the note that gives an audited rule's place in the source.
 AUDIT = "Audit:"  # This starts the notice with an audit's counts.
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from typing import NamedTuple
 from .._results import Result, Status
 from .failures import explain, gist, root_causes_first
 from .model import DEFINED_AT, fails_run
-from .wording import listed, one_line, printable
+from .wording import listed, one_line, printable, wrapped
 
 Row = Sequence[Result]  # These are results of one rule.
 
@@ -183,7 +182,7 @@ def text(rows: Sequence[Row], most_entries: int | None = None) -> Iterator[str]:
         if most_entries and (rest := entries[most_entries:]):
             yield "\n".join([f"{len(rest):,} more, which report.html explains:", *(e.split("\n")[0] for e in rest)])
     if tables := declarations(rows):
-        yield from ("== Declarations ==", textwrap.fill(TO_DECLARE, 120), tables)
+        yield from ("== Declarations ==", wrapped(TO_DECLARE, later=""), tables)
 
 
 def most_urgent(rows: Iterable[Row]) -> str:

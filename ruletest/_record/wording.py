@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from .._results import Result
 
 # This matches controls except the newline, line separators, marks that reorder text, surrogates, and what XML forbids.
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+WIDTH = 120  # Lines for a terminal are wrapped at this width.
 NAMED = 8  # A module has hundreds of parameters, and about this many paths fit on a line.
 UNVERIFIED = "unverified"  # This word stands in for the status of a result that has unverified paths.
 
@@ -23,6 +25,13 @@ def printable(text: str, encoding: str | None = None) -> str:
 def one_line(text: str) -> str:
     """A name, printable and unable to start a line of its own."""
     return printable(text).replace("\n", "\\n")
+
+
+def wrapped(text: str, first: str = "", later: str = "  ") -> str:
+    """The text in lines that fit a terminal, after these indents. No name is split."""
+    return textwrap.fill(
+        text, WIDTH, initial_indent=first, subsequent_indent=later, break_long_words=False, break_on_hyphens=False
+    )
 
 
 def counted(number: int, noun: str) -> str:

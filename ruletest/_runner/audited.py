@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -34,7 +35,8 @@ class ProjectAudit:
     results: list[Result] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
-    times: list[tuple[str, str, float]] = field(default_factory=list)  # Each is a rule, its backend and its seconds.
+    # Each is a rule, its backend, its file and its seconds.
+    times: list[tuple[str, str, str, float]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         """Raises `UsageError` for a mistake in a known-failures file, before the program has run for hours."""
@@ -64,10 +66,14 @@ class ProjectAudit:
             self.versions[backend] = _registry.load(backend).version
         common = settings.level, settings.seed, settings.strict, budget, self.accuracy, self.order
         request = Request(*common, settings.declarations.options, self.replay)
+        places = {(log.rule.name, log.rule.backend): log.rule.place() for log in self.recorder.logs.values()}
+        places |= {(each.name, each.backend): each.place for each in defined}
         start = time.perf_counter()
         for row in rows(self.recorder, defined, request, standby):
             entries = [entry for entry in self._entries if entry.holds_for(self.versions.get(entry.backend, ""))]
             self.results += (known.mark_known(known.acceptable(result), entries) for result in row)
-            self.times.append((row[0].spec, row[0].backend, time.perf_counter() - start))
+            rule = row[0].spec, row[0].backend
+            file = re.sub(r":\d+(, .*)?$", "", places.get(rule, ""))
+            self.times.append((*rule, file, time.perf_counter() - start))
             start = time.perf_counter()
         require_sound(settings.declarations, self.results)

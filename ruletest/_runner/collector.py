@@ -36,7 +36,7 @@ class ResultCollector:
         self.inventories = [inventory]
         self.results: dict[str, list[Result]] = {}  # The key is the id of an item.
         self.audited: list[Result] | None = None  # An audit's results belong to no item.
-        self.audit_times: list[tuple[str, str, float]] = []
+        self.audit_times: list[tuple[str, str, str, float]] = []
         self.notices: list[str] = []
         self.mistakes: list[str] = []  # A mistake in a spec or a file kept these from being checked.
         self.versions: dict[str, str] = {}

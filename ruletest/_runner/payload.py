@@ -20,7 +20,7 @@ class WorkerPayload:
     notices: list[str] = field(default_factory=list)
     mistakes: list[str] = field(default_factory=list)  # Some mistakes in a spec show only when it runs.
     versions: dict[str, str] = field(default_factory=dict)
-    times: list[tuple[str, str, float]] = field(default_factory=list)  # An audit times its rules itself.
+    times: list[tuple[str, str, str, float]] = field(default_factory=list)  # An audit times its rules itself.
 
     def attach(self, report: pytest.TestReport) -> None:
         setattr(report, ATTRIBUTE, self.encoded())

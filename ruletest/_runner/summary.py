@@ -1,4 +1,4 @@
-"""Under plain pytest, prints the table in the terminal summary, and writes the reports if a folder was named."""
+"""Under plain pytest, prints the results in the terminal summary, and writes the reports if a folder was named."""
 
 from __future__ import annotations
 

@@ -42,11 +42,11 @@ class Timings:
         return tuple(Item(*key, round(total, DIGITS)) for key, total in sorted(seconds.items()))
 
 
-def audited(times: Iterable[tuple[str, str, float]]) -> tuple[Item, ...]:
-    """From each audited rule's name, backend and seconds. Several workers may have checked one rule."""
+def audited(times: Iterable[tuple[str, str, str, float]]) -> tuple[Item, ...]:
+    """From each audited rule's name, backend, file and seconds. Several workers may have checked one rule."""
     from .._record import Item
 
-    seconds: defaultdict[tuple[str, str], float] = defaultdict(float)
-    for name, backend, duration in times:
-        seconds[name, backend] += duration
-    return tuple(Item(*key, "rule", seconds=round(total, DIGITS)) for key, total in sorted(seconds.items()))
+    seconds: defaultdict[tuple[str, str, str, str], float] = defaultdict(float)
+    for name, backend, file, duration in times:
+        seconds[name, backend, "rule", file] += duration
+    return tuple(Item(*key, round(total, DIGITS)) for key, total in sorted(seconds.items()))

@@ -47,15 +47,21 @@ def test_every_failing_check_is_reported_the_root_cause_first(x):
     assert [failure.check for failure in report.failures][:3] == ["reverse", "adjoint", "linearity"]
 
 
-def test_a_pass_lists_each_check_with_its_resolution_or_why_it_was_skipped(x):
+def test_a_pass_is_a_few_lines_with_its_resolution_and_what_it_left_untested(x):
     report = ruletest.check(softplus, (x,), grad=logistic)
     text = str(report)
     assert text.startswith("PASS  softplus  numpy") and repr(report) == text
-    assert re.search(r"reverse +pass +resolution 3e-07", text)
-    assert re.search(r"forward +skipped +there is no JVP", text)
+    assert re.search(r"pass +reverse.*: resolution 3e-07", text)
+    assert re.search(r"skipped +forward: there is no JVP", text)
+    assert text.count("skipped") == 1 and len(text.splitlines()) <= 6
     assert all(result.reason for result in report.results if result.status == "skipped")
     assert max(map(len, text.splitlines())) <= 120 and text.isascii()
     assert report.evaluations > 2 and report.failures == ()
+
+
+def test_a_check_that_was_asked_for_says_why_it_cannot_apply(x):
+    report = ruletest.examine(softplus, (x,), grad=logistic, only=["reverse", "compiled"])
+    assert "skipped  compiled: numpy has no compiler" in str(report)
 
 
 def test_a_failure_has_no_resolution(failed):
@@ -72,7 +78,7 @@ def test_a_notebook_gets_the_explanation_and_a_table(failed):
     page = ElementTree.fromstring(failed._repr_html_())
     assert "missing factor of 2" in page.find("pre").text
     rows = [[cell.text for cell in row] for row in page.iter("tr")]
-    assert ["reverse", "fail"] in [[row[0], row[2]] for row in rows]
+    assert rows[0][0] == "fail" and "reverse" in rows[0][1]
 
 
 def test_the_text_of_an_exception_stays_text(x):

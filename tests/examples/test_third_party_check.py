@@ -126,7 +126,7 @@ def test_it_has_a_column_in_every_format_even_where_it_is_not_installed(python, 
     assert "leak" not in check_names()
     assert main(["report", str(tmp_path / "ruletest-report"), "--out", str(tmp_path / "again")]) == 0
     for terminal, folder in ((output, tmp_path / "ruletest-report"), (capsys.readouterr().out, tmp_path / "again")):
-        assert re.search(r"^spec .* leak\n-+\nleaking .* FAIL\nmended .* pass$", terminal, re.MULTILINE)
+        assert re.search(r"^ +leak\nleaking +numpy / rule +FAIL$", terminal, re.MULTILINE)
         assert re.search(r"\| leak \|\n.*\n\| leaking .*\*\*FAIL\*\* \|\n", (folder / "report.md").read_text())
         assert re.search(r"<th>leak</thead>\s*<tr><th>leaking.*>FAIL\n", (folder / "report.html").read_text())
         case = ElementTree.parse(folder / "junit.xml").find(".//testcase[@name='leak'][failure]")

@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 
 from ruletest import Result, Status
 from ruletest._driver.waivers import WAIVERS
-from ruletest._record import Record
+from ruletest._record import Item, Record
 from ruletest._results import CHECKS, Evidence
 from ruletest.reports import _glossary
 from ruletest.reports.html import RENDERER
@@ -125,15 +125,99 @@ def test_every_view_has_an_address_and_back_returns_to_the_last(show, record):
     assert view(page) == "#q=soft&status=failing&open=softplus/torch/rule&cell=reverse"
     page.reload()
     assert page.inner_text("#detail-title") == "softplus · torch / rule · reverse"
-    page.click("#detail button:text('Close')")
-    assert page.is_hidden("#detail") and page.input_value("[name=q]") == "soft"
     page.go_back()
-    page.wait_for_selector("#detail")
-    for expected in ("#q=soft&status=failing", "#q=soft", ""):  # A whole word is one step.
+    page.wait_for_selector("#detail", state="hidden")
+    assert view(page) == "#q=soft&status=failing" and page.input_value("[name=q]") == "soft"
+    for expected in ("#q=soft", ""):  # A whole word is one step.
         page.go_back()
         assert view(page) == expected
     page.wait_for_selector("#clear", state="hidden")
     assert page.is_hidden("#detail") and len(specs(page)) == 3
+
+
+def test_a_closed_dialog_leaves_no_step_for_back(show, record):
+    page = show(record)
+    page.select_option("[name=status]", "failing")
+    for _ in range(2):
+        page.click("td.fail a")
+        page.click("#detail a:text('All the checks')")
+        with page.expect_navigation():
+            page.click("#detail button:text('Close')")
+        assert page.is_hidden("#detail") and view(page) == "#status=failing"
+    page.go_back()
+    assert page.is_hidden("#detail") and view(page) == ""
+
+
+def test_closing_the_dialog_of_a_pasted_address_stays_on_the_page(show, record):
+    page = show(record, "#open=softplus/torch/rule")
+    page.keyboard.press("Escape")
+    assert page.is_hidden("#detail") and view(page) == "" and len(specs(page)) == 3
+
+
+@pytest.mark.parametrize(("link", "section"), [("#counts .waiver", "waivers"), ("#contents a:last-child", "run")])
+def test_on_a_phone_the_first_tap_lands_on_its_section(show, link, section):
+    results = tuple(passing(f"m{n}.f", check, waivers=("kink",)) for n in range(40) for check in CHECKS)
+    environment = {f"fact {n}": n for n in range(40)}  # These make the last section taller than the screen.
+    page = show(Record(environment, results), viewport=PHONE, is_mobile=True, has_touch=True)
+    page.tap(link)
+    page.wait_for_selector("#matrix .scrolls")
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    top = page.locator(f"#{section}").evaluate("e => e.getBoundingClientRect().top - visualViewport.offsetTop")
+    assert top == pytest.approx(0, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("status", "section", "fields"),
+    [
+        ("waiver", "waivers", {"waivers": ("kink: x",)}),
+        ("warning", "warnings", {"warnings": ("It is fragile.",)}),
+        ("inconclusive", "doubts", {"status": Status.INCONCLUSIVE, "reason": "Too noisy."}),
+    ],
+)
+def test_a_remark_of_several_checks_is_said_once_and_found_under_each(show, status, section, fields):
+    page = show(Record({}, tuple(replace(passing(f, c), **fields) for f in "fg" for c in ("forward", "reverse"))))
+    assert page.locator(f"#{section} .remark").count() == 2
+    page.select_option("[name=status]", status)
+    for check in ("forward", "reverse"):
+        page.select_option("[name=check]", check)
+        assert specs(page, f"#{section}") == specs(page) == ["f", "g"]
+
+
+@pytest.fixture
+def audit():
+    """One rule of six was called."""
+    called = (passing("pkg.ops.Sin", check) for check in CHECKS)
+    reason = "Never called. Defined at pkg/rest.py:9."
+    uncalled = (replace(passing(f"pkg.ops.F{n}"), status=Status.SKIPPED, reason=reason) for n in range(5))
+    return Record(
+        {},
+        (*called, *uncalled),
+        notices=("Audit: 6 rules defined.",),
+        items=(Item("pkg.ops.Sin", "torch", "rule", "pkg/trig.py"),),
+    )
+
+
+def test_a_share_bar_counts_the_rules_that_were_never_called(show, audit):
+    page = show(audit)
+    green, whole = (page.locator(f"#families tbody {part}").bounding_box()["width"] for part in (".bar-pass", ".bar"))
+    assert green / whole == pytest.approx(1 / 6, abs=0.01)
+
+
+def test_an_audited_rule_shows_its_file_and_is_found_by_it(show, audit):
+    page = show(audit, "#q=trig.py")
+    assert specs(page) == ["pkg.ops.Sin"]
+    page.click(".matrix .name")
+    assert "File\npkg/trig.py\n" in page.inner_text("#detail")
+
+
+def test_a_spec_is_found_by_its_file(show, record):
+    assert specs(show(record, "#q=specs/activations.py")) == ["softplus"]
+
+
+@pytest.mark.parametrize(("check", "level"), [("forward", "quick"), ("layout", "standard"), ("compiled", "deep")])
+def test_a_cell_that_was_not_run_names_the_level_that_runs_it(show, check, level):
+    page = show(Record({"level": "quick"}, (passing("f"),)), f"#open=f/torch/rule&cell={check}")
+    assert f"the {level} level" in page.inner_text("#detail .notice")
 
 
 def test_a_pasted_address_leads_to_its_section_and_back_returns_to_the_place(show, record):
@@ -201,7 +285,7 @@ def test_what_a_run_did_not_show_is_counted_and_listed(show):
     counts = ["0 failed", "3 passed", f"{rest} not run", "1 warning", "1 waiver", "1 rule never called"]
     assert page.locator("#counts a").all_inner_texts() == counts
     assert page.inner_text("#left-out").startswith(f"The quick level did not run {rest} checks: mutation, ")
-    assert page.locator("#families tbody tr > *").all_inner_texts()[:9] == f"pkg.ops 2 0 0 3 0 0 {rest} 1".split()
+    assert page.locator("#families tbody tr > *").all_inner_texts()[:5] == ["pkg.ops", "2", "0", "1", "1"]
     lists = {"warnings": "It is fragile.", "waivers": "kink: x. The function is not smooth", "uncalled": "pkg/ops.py:9"}
     for section, words in lists.items():
         assert words in page.text_content(f"#{section}")
@@ -213,9 +297,11 @@ def test_what_a_run_did_not_show_is_counted_and_listed(show):
 def test_families_and_times(show, record):
     page = show(record)
     cells = [row.locator("th, td").all_inner_texts() for row in page.locator("#families tbody tr").all()]
-    assert [(*row[:7], row[-2]) for row in cells] == [
-        ("activations", "1", "2", "0", "0", "0", "0", "1.50 s"),
-        ("exponentials", "2", "0", "1", "2", "1", "1", "3.25 s"),
+    headings = ["family", "rules", "failed", "known", "passed", "time", "share"]
+    assert page.locator("#families thead th").all_inner_texts() == headings
+    assert [row[:-1] for row in cells] == [  # Each rule counts once.
+        ["activations", "1", "1", "0", "0", "1.50 s"],
+        ["exponentials", "2", "0", "1", "1", "3.25 s"],
     ]
     page.click("#by-time")
     assert page.locator(".matrix .time").all_inner_texts() == ["3.00 s", "1.50 s", "0.25 s"]

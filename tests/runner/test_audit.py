@@ -44,6 +44,9 @@ def test_workers_that_saw_different_rules_give_one_table_in_every_format(library
     assert COUNTS in output
     assert "Called in test_wrong.py::test_it." in output
     assert library.statuses("out") == STATUSES
+    assert {item["spec"]: item["file"] for item in library.report("out")["items"]} == dict.fromkeys(
+        STATUSES, "mine/rules.py"
+    )
     assert sum(result["spec"] == "mine.rules.Idle" for result in library.report("out")["results"]) == 1
     for text in (output, *((library.root / "out" / f).read_text("utf-8") for f in ("report.md", "report.html"))):
         assert all(name in text for name in STATUSES)

@@ -114,11 +114,11 @@ def test_markers_select_and_skip_specs(project):
 
 
 @pytest.mark.parametrize("workers", ["", "-n 2"])
-def test_check_calls_join_the_table_and_leave_the_exit_status_to_their_tests(project, workers):
+def test_check_calls_join_the_summary_and_leave_the_exit_status_to_their_tests(project, workers):
     project.write("test_checks.py", CHECKS)
     output = project.run(f"pytest {workers} -k 'not surprise'", 0)
-    assert re.search(r"^cube +pass .*pass", output, re.MULTILINE)
-    assert re.search(r"^wrong +pass .*FAIL", output, re.MULTILINE)
+    assert "cube  numpy  rule: Differentiated in" in output
+    assert re.search(r"^wrong +numpy / rule +FAIL", output, re.MULTILINE)
     assert "test_expected_failure, which that test allows" in output
     assert not (project.root / "ruletest-report").exists()
 

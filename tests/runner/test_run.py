@@ -24,7 +24,7 @@ def test_a_run_prints_the_table_and_the_failure_and_writes_every_report(sample):
     statuses = sample.statuses("reference")
     assert "fail" in statuses.pop("halved")
     assert statuses == {"alpha": {"pass"}, "beta": {"pass"}, "gamma": {"pass"}}
-    assert re.search(r"^halved +pass .*FAIL", sample.output, re.MULTILINE)
+    assert re.search(r"^halved +numpy / rule +FAIL", sample.output, re.MULTILINE)
     assert "FAIL  halved  numpy  " in sample.output
     assert "ruletest run specs/first.py -k halved --backend numpy --level quick --seed 7" in sample.output
     assert "Traceback" not in sample.output and "\x1b" not in sample.output
