@@ -70,7 +70,7 @@ derivative by finite differences, and takes a true value from a closed form or m
 is an entry in `specs/known/`, which holds at seed 0, for every release in which the fault was not seen to be absent.
 Another seed or CPU may meet it at a point that the entry does not name, or miss it: at repeated singular values, for
 one, it shows only if LAPACK's rounding leaves them equal. The faults without specs come from
-[PyTorch's operator samples](figures.md), or else are Inductor's.
+[PyTorch's operator samples](figures.md), or else show only under `torch.compile`.
 
 [`compiled`](checks.md#compiled) was run with Inductor on the built-ins of 26 specs, at the deep level, in float64 and
 float32, on a CPU with AVX2. It fails `pinv` and is skipped for `frexp`, as below, and the other 24 pass where they
@@ -130,7 +130,7 @@ class Finding:
         imports = [line for name, line in IMPORTS[self.engine].items() if re.search(rf"\b{name}\b", body)]
         if transforms := sorted(set(re.findall(TRANSFORMS, body)) - {"jacobian"}):
             imports.append(f"from {TRANSFORM_MODULES[self.engine]} import {', '.join(transforms)}")
-        gap = "\n\n" if body.startswith(("def ", "@")) else ""  # The formatter sets a definition apart.
+        gap = "\n\n" if body.startswith(("def ", "class ", "@")) else ""  # The formatter sets a definition apart.
         return "\n".join([*imports, "", FLOAT64[self.engine] + gap, body])
 
     def holds_for(self, release: str) -> bool:

@@ -77,7 +77,7 @@ def test_compiled_runs_however_many_functions_came_before(on):
         torch._dynamo.graph_break()
         return torch.sin(x)
 
-    with torch._dynamo.config.patch(recompile_limit=1, accumulated_recompile_limit=1):
+    with torch._dynamo.config.patch(cache_size_limit=1, accumulated_cache_size_limit=1):
         for _ in range(3):
             on.passes(broken_in_two, "compiled", level="deep")
 
@@ -92,7 +92,7 @@ def test_compiled_is_skipped_where_there_is_no_quick_compiler(on):
 
 @only("torch")
 @pytest.mark.parametrize("where", ["forward", "backward", "nowhere"])
-def test_a_fake_kernel_with_other_strides_fails_in_either_pass(on, where):
+def test_a_fake_kernel_with_another_dtype_fails_in_either_pass(on, where):
     import torch
 
     def product(name):
@@ -100,7 +100,7 @@ def test_a_fake_kernel_with_other_strides_fails_in_either_pass(on, where):
         def times(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
             return x * y
 
-        times.register_fake(lambda x, y: x.new_empty(x.shape).T if name == where else x.new_empty(x.shape))
+        times.register_fake(lambda x, y: torch.empty_like(x, dtype=torch.float32 if name == where else x.dtype))
         return times
 
     def save(ctx, inputs, output):
