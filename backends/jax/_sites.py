@@ -25,6 +25,7 @@ from ruletest._snapshot import NEAR, Snapshot
 from ruletest._watching import Call, Copy, Log, Role, Unrecordable
 
 from ._internals import CLOSED_INTERPRETERS, PURE_TRACERS, enable_x64, is_eager_derivative, is_local, own_stream
+from ._manual import Manual
 from ._tap import Way, tap
 from ._untracked import untracked, without
 
@@ -101,6 +102,7 @@ class _Site:
         self._signature = log, log.settings(), *map(_form, arrays), *map(log.option, self.statics.values())
         self._entries = sum(math.prod(np.shape(x)) for x in arrays)
         self._is_traced, self._refusal = False, ""
+        self._manual = Manual.around(arrays)
         self._state: Snapshot | None = None
         self._closed: list[int] = []  # These are the ids of tracers, which the snapshot holds.
 
@@ -197,8 +199,10 @@ class _Site:
                 same = [i for i in closed if all(lanes.axes[i] is None for lanes in way.lanes)]
                 self._state.restore({closed[i]: arrays[i] for i in same})
             arrays, moving = arrays[: len(self._free)], self._moving(way)
-            fixed = [*(x for x, is_free in zip(arrays, self._free, strict=True) if not is_free), *statics.values()]
             program = self._program(way, arguments)
+            if self._manual:
+                program, arrays = self._manual.completing(program, arrays)
+            fixed = [*(x for x, is_free in zip(arrays, self._free, strict=True) if not is_free), *statics.values()]
             left_out = {} if self._is_model or not any(moving) else untracked(program, arrays, moving)
             note = f"Left out, since the rule gives a symbolic zero: {listed(left_out.values())}." if left_out else ""
             args, kwargs = arguments(arrays)

@@ -95,7 +95,7 @@ def test_the_audit_of_a_distributed_script_writes_one_report(tmp_path):
 def test_sharded_arrays_on_jax():
     pytest.importorskip("jax", minversion="0.7")
     printed = subprocess.check_output([sys.executable, Path(__file__).with_name("sharded_jax.py")], text=True)
-    assert printed.split() == ["pass", "fail"] * 3
+    assert printed.split() == ["pass", "fail", "inconclusive", *["pass", "fail"] * 3]
 
 
 def test_placements_need_ranks():
