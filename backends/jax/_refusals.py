@@ -25,6 +25,10 @@ def refusals() -> Iterator[None]:
         yield
     except Unsupported:
         raise
+    except NameError as error:
+        if "unbound axis name" in str(error):
+            raise Unsupported(f"it communicates along a named axis, and so means nothing alone: {error}") from error
+        raise
     except (NotImplementedError, TypeError, ValueError) as error:
         PROOF.require()
         if isinstance(error, NotImplementedError) or NOT_OFFERED.search(f"{error} {error.__cause__}"):

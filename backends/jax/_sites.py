@@ -148,6 +148,9 @@ class _Site:
             return False
         return self._log.is_open(self._key(kind), differentiated, entries)
 
+    def miss(self, way: Way) -> None:
+        self._log.differentiated |= self._kind(way)[1]
+
     def receiver(self, way: Way, arrays: Sequence[Array]) -> tuple[Callable[..., None], list[Array]]:
         """A large call is cut down on its device."""
         with self._log.shielded(self._kind(way)[1]):

@@ -37,6 +37,9 @@ class Way(NamedTuple):
 class Listener(Protocol):
     def wants(self, way: Way) -> bool: ...
 
+    def miss(self, way: Way) -> None:
+        """The call is in a program that has no taps."""
+
     def receiver(self, way: Way, arrays: Sequence[Array]) -> tuple[Callable[..., None], list[Array]]:
         """What hears of each call, and the parts of the arrays that it is to get. They may be views of live memory."""
 
@@ -88,7 +91,10 @@ def _batch(axis: Any, arrays: Sequence[Array], axes: Sequence[int | None], *, li
 
 def _lower(context: Any, *operands: Any, listener: Listener, way: Way) -> Any:
     module = context.module_context
-    if module.lowering_parameters.for_export or _MUTED.get() or not listener.wants(way):
+    if module.lowering_parameters.for_export or _MUTED.get():
+        listener.miss(way)
+        return []
+    if not listener.wants(way):
         return []
 
     def send(*arrays: Array) -> list[Array]:

@@ -74,8 +74,8 @@ def watch(recorder: Recorder, built_ins: Recorder | None) -> Iterator[None]:
         """An operator reaches `apply` only if it is differentiated."""
         if torch.is_grad_enabled() and _any_requires_grad((*args, *kwargs.values())):
             return None
-        log = log_of(operator)
-        return _offer(log, operator, args, kwargs, False, _parts)
+        log = log_of(operator)  # One that has no derivative is no rule, and is often a part of another's backward.
+        return _offer(log, operator, args, kwargs, False, _parts) if log and log.rule.derivative else None
 
     with ExitStack() as stack:
         stack.enter_context(intercepting(apply))

@@ -109,7 +109,7 @@ def _judged(log: Log, request: Request) -> list[Result]:
         verified = {path for result in results for path in result.differentiated}
         attempt(partial(_offered, verified), calls[0][0], {**_briefly(keywords), "budget": left})
     if not results:
-        return [not_checked(log, request, "; ".join(left_out) or "no call returned, or none ran")]
+        return [not_checked(log, request, "; ".join(left_out) or "no call returned, or none ran while watched")]
     results = [_traceable(r, [_defined_at(rule)], r.replay or request.replay("")) for r in _distinct(results)]
     return results + [skipped(rule.name, rule.backend, f"{NOT_CHECKED} {why}.") for why in left_out]
 

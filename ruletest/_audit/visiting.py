@@ -25,9 +25,12 @@ def reached(log: Log) -> list[object]:
 
 @contextmanager
 def sparing_state(log: Log, room: float) -> Iterator[None]:
-    """At the end, put back all that the rule can reach, and its arrays as far as their copies have `room`."""
-    backend = _registry.load(log.rule.backend)
-    state, generators = Snapshot(reached(log), backend.saved, room), Runtime(backend)
+    """At the end, put back all that the rule can reach. Given a bound on `room`, only what is near the rule."""
+    backend, near = _registry.load(log.rule.backend), reached(log)
+    state, generators = (
+        Snapshot(near, backend.saved, room, len(near) if math.isfinite(room) else None),
+        Runtime(backend),
+    )
     try:
         with _quietly():
             yield
