@@ -49,7 +49,7 @@ class Examination:
         if self.verdict is not Verdict.INCONCLUSIVE:
             return self.results
         order = (Status.INCONCLUSIVE, Status.SKIPPED, Status.PASS)
-        chosen = min(self.results, key=lambda result: (order.index(result.status), result.check not in MODES))
+        chosen = min(self.results, key=lambda r: (order.index(r.status), r.check not in MODES, r.check != "reverse"))
         unverified = self.unverified or (EVERY_ARGUMENT,)
         return [replace(result, unverified=unverified) if result is chosen else result for result in self.results]
 

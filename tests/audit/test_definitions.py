@@ -92,3 +92,28 @@ def test_a_subpackage_has_its_own_rules_only_though_their_base_lies_outside(pack
     with ruletest.audit(f"{package}.deep") as found:
         pass
     assert list(found.reports) == [f"{package}.{name}" for name in RULES[1:]]
+
+
+MADE = """
+    import torch
+
+    Made = type("Made", (torch.autograd.Function,), {"backward": staticmethod(abs), "__module__": __name__})
+
+    @torch.library.custom_op("audited_package::forward", mutates_args=())
+    def forward(x: torch.Tensor) -> torch.Tensor: ...
+
+    @torch.library.custom_op("audited_package::backward", mutates_args=())
+    def backward(x: torch.Tensor) -> torch.Tensor: ...
+
+    torch.library.register_autograd("audited_package::forward", lambda ctx, grad: backward(grad))
+"""
+
+
+@pytest.mark.parametrize(("is_imported", "names"), [(False, ["forward"]), (True, ["Made", "forward"])])
+def test_an_operator_is_one_rule_and_a_class_that_was_made_is_found(package, tmp_path, is_imported, names):
+    pytest.importorskip("torch")
+    (tmp_path / package / "made.py").write_text(textwrap.dedent(MADE))
+    with ruletest.audit(f"{package}.made") as found:
+        if is_imported:
+            importlib.import_module(f"{package}.made")
+    assert list(found.reports) == [f"{package}.made.{name}" for name in names]
