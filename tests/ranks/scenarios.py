@@ -240,6 +240,7 @@ def dies():
 
 
 def audited():
+    del sys.argv[1:]  # The report quotes the command, which differs from rank to rank.
     with ruletest.audit(level="quick") as found:
         Enter.apply(batch().requires_grad_()).sum().backward()
     return found.reports["__main__.Enter"]
