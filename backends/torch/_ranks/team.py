@@ -149,8 +149,8 @@ class Team:
             with raising_after(left + GRACE if math.isfinite(left) else 0.0, OutOfTime(), lambda: self._exchanging):
                 yield
         except (Exception, SystemExit) as error:
-            if self._agreed:  # The user's code, or torch, may have wrapped it on its way up.
-                raise self._agreed.with_traceback(None) from None
+            if self._agreed:  # It may have been wrapped on its way up, and its traceback differs from rank to rank.
+                raise type(self._agreed)(*self._agreed.args) from None
             kind = next((kind for kind in OWN_KINDS if isinstance(error, kind)), RankError)
             self.exchange(
                 "call", _Failure(kind, f"rank {self.rank}: {blame(error)}" if kind is RankError else str(error))
