@@ -21,7 +21,7 @@ def test_the_wrong_entry_is_shown_with_both_of_its_values(mode):
     x = torch.tensor(np.linspace(1, 2, 7), requires_grad=True)
     report = ruletest.examine(product, (x,), reference=lambda x: RIGHT @ x, only=["primal"])
     failure = next(result for result in report.results if result.status == "fail" and result.mode == mode)
-    first, second = failure.reason.split("\n")[:2]
+    first, second = failure.reason[failure.reason.index("d out[") :].split("\n")[:2]  # A cause may come first.
     assert first == "d out[3] / d x[4]:  rule 0.5   reference 26"
     assert "for a random" in second
     assert (failure.evidence.got, failure.evidence.expected) == (0.5, 26.0)
