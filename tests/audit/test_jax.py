@@ -256,15 +256,18 @@ def test_a_rule_that_closes_over_traced_values_is_checked_at_those(error, verdic
 
 
 def test_a_rule_that_is_differentiated_only_in_an_exported_program_is_unverified():
+    from jax import export
+
     with ruletest.audit(level="quick") as found:
-        jax.export.export(jax.jit(gradient(by_vjp(lambda x: 3))))(X).call(X)
+        export.export(jax.jit(gradient(by_vjp(lambda x: 3))))(X).call(X)
     assert only(found).unverified
 
 
-def test_a_backward_that_communicates_is_unverified_and_does_not_fail():
+@pytest.mark.parametrize("check_vma", [True, False])
+def test_a_backward_that_communicates_is_verified_only_where_jax_tracks_what_varies(check_vma):
     mesh, rows = jax.sharding.Mesh(jax.devices()[:1], "rows"), jax.sharding.PartitionSpec("rows")
     rule = by_vjp(lambda x: 3 + 0 * jax.lax.psum(x, "rows"))
     with ruletest.audit(level="quick") as found:
-        jax.jit(gradient(jax.shard_map(rule, mesh=mesh, in_specs=rows, out_specs=rows)))(X)
-    assert only(found).unverified and not only(found).failures
-    assert "means nothing alone" in str(found)
+        jax.jit(gradient(jax.shard_map(rule, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=check_vma)))(X)
+    assert only(found).verdict == ("pass" if check_vma else "inconclusive")
+    assert ("means nothing alone" in " ".join(str(found).split())) is not check_vma
