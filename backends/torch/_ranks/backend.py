@@ -15,6 +15,7 @@ from torch import Tensor
 from ruletest._backend import Array, Flat, Inside, Pullback, Widened
 from ruletest._errors import Unsupported
 from ruletest._numerics.formats import epsilon
+from ruletest._watching import replaced
 
 from .._backend import TorchBackend
 from .._compile import eagerly
@@ -160,11 +161,8 @@ class RanksBackend(TorchBackend):
 
     def without_wrappers(self, f: Flat) -> Flat:
         def plainly(xs: Sequence[Array]) -> list[Array]:
-            self._plain = True
-            try:
+            with replaced(self, "_plain", True):
                 return f(xs)
-            finally:
-                self._plain = False
 
         return plainly
 
