@@ -484,6 +484,14 @@ def default_store() -> Any:
     return torch.distributed.distributed_c10d._get_default_store()
 
 
+def cpu_backend_of(group: Any) -> Any:
+    """What owns a process group's threads. Its destructor gives up the GIL while it joins them.
+
+    On torch 2.6 the group's own destructor does not, and so waits for ever for a thread that needs the GIL.
+    """
+    return group._get_backend(torch.device("cpu"))
+
+
 def members_of(arguments: Sequence[Any]) -> tuple[int, ...]:
     """The ranks of the process group among an operator's arguments, which reaches a dispatch mode in a box."""
     boxes = (each for each in arguments if isinstance(each, torch.ScriptObject))

@@ -441,3 +441,7 @@ def test_a_save_announces_its_file(x, tmp_path, monkeypatch):
     with internals.announcing_saves():
         torch.save(x, file := str(tmp_path / "x.pt"))
     assert ("open", file) in events and torch.equal(torch.load(file), x)
+
+
+def test_the_backend_of_a_group(one_rank):
+    assert isinstance(internals.cpu_backend_of(torch.distributed.group.WORLD), torch.distributed.ProcessGroupGloo)

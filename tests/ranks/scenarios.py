@@ -1,11 +1,14 @@
 """Programs for two ranks. Run as `scenarios.py RANK STORE NAME...`, it prints a line of JSON for each report."""
 
 import datetime
+import gc
 import json
 import os
 import sys
 import time
 import warnings
+import weakref
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -200,6 +203,23 @@ def wrong_on_one_rank():
 def one_rank_alone():
     """A function that sends nothing may be checked on one rank, while the others go on."""
     return examine(torch.sin, batch().requires_grad_()) if dist.get_rank() else None
+
+
+def leaves_no_group():
+    """A group that lived on would keep its threads, which can abort the process as it exits."""
+    groups, new_group = [], dist.new_group
+
+    def remembered(**options):
+        group = new_group(**options)
+        groups.append(weakref.ref(group))
+        return group
+
+    gc.disable()
+    with mock.patch.object(dist, "new_group", remembered):
+        report = examine(lambda x: Leave.apply(x.sin()), batch().requires_grad_())
+    assert [group() for group in groups] == [None]
+    gc.enable()
+    return report
 
 
 def on_second_rank(act, after=0, **options):

@@ -35,6 +35,7 @@ EXPECTED = {
     "to_local_unsaid": ("fail", f"{DISAGREE} weight"),
     "wrong_on_one_rank": ("fail", "x.rank1"),
     "one_rank_alone": ("pass", "forward"),
+    "leaves_no_group": ("pass", ""),
     "raises_at_once": ("fail", "rank 1: ValueError: no batch"),
     "raises_later": ("fail", "rank 1: ValueError: no batch"),
     "skips_a_collective": ("fail", "rank 0 waits in allreduce for rank 1, which never calls it"),

@@ -17,7 +17,7 @@ from ruletest._errors import Misshapen, Unsupported, Untestable, UsageError, bla
 from ruletest._evaluator.runtime import GRACE
 from ruletest._guard import OutOfTime, RankLost
 
-from .._internals import EagerDispatchMode, default_store, members_of, unseen_by_modes
+from .._internals import EagerDispatchMode, cpu_backend_of, default_store, members_of, unseen_by_modes
 
 T = TypeVar("T")
 
@@ -99,7 +99,11 @@ class Team:
         """A rank that still waits for this one then learns that it has gone."""
         with suppress(RankLost):
             self.exchange("end", None)
+        # gloo joins its threads only when the last reference goes. One that is still freeing the tensors of the last
+        # exchange when Python exits aborts the process.
+        gloo = cpu_backend_of(self._group)
         dist.destroy_process_group(self._group)
+        del self._group, gloo
 
     @contextmanager
     def _losing(self) -> Iterator[None]:
