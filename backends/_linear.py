@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from ruletest._backend import Array, FlatRule, Formula
-from ruletest._errors import SpecError, Unsupported
-from ruletest._fit import is_complex, misfit
+from ruletest._backend.protocol import Array, FlatRule, Formula
+from ruletest._rules.fit import is_complex, misfit
+from ruletest._support.errors import SpecError, Unsupported
 
 Function = Callable[..., list[Array]]
 

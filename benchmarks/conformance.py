@@ -12,7 +12,8 @@ from pathlib import Path
 
 from findings import grid
 
-from ruletest import Status, _record
+from ruletest import Status
+from ruletest._results.record import Record, read
 from ruletest.reports import _coverage
 
 ROOT = Path(__file__).parents[1]
@@ -46,7 +47,7 @@ function.
 """
 
 
-def conformance(record: _record.Record) -> str:
+def conformance(record: Record) -> str:
     matrix = _coverage.tables(record)
 
     def entry(cells: dict[str, _coverage.Cell]) -> str:
@@ -75,7 +76,7 @@ def conformance(record: _record.Record) -> str:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("report", help="a report.json, or its folder")
-    record = _record.read(parser.parse_args(argv).report)
+    record = read(parser.parse_args(argv).report)
     if (outcome := _coverage.outcome(record)) != "passed":
         parser.error(f"the table is made from a whole run that passed, and this one's outcome is: {outcome}")
     (ROOT / "docs" / "conformance.md").write_text(conformance(record), encoding="utf-8")

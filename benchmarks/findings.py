@@ -17,7 +17,7 @@ from pathlib import Path
 
 import mpmath
 
-from ruletest._registry import CURRENT, is_within
+from ruletest._backend.registry import CURRENT, is_within
 from ruletest._runner import known
 
 ROOT = Path(__file__).parents[1]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from ruletest._record.failures import clipped
-from ruletest._record.wording import counted, headline, listed, one_line, printable
-from ruletest._results import Result
+from ruletest._results.record.failures import clipped
+from ruletest._results.result import Result
+from ruletest._results.wording import counted, headline, listed, one_line, printable
 
 from ._coverage import Table, subjects, warnings_of
 

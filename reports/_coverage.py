@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ruletest._record import Record, fails_run
-from ruletest._record.model import check_order, result_order
-from ruletest._record.wording import UNVERIFIED, counted, one_line, status_word
-from ruletest._results import Result, Status
+from ruletest._results.record import Record, fails_run
+from ruletest._results.record.model import check_order, result_order
+from ruletest._results.result import Result, Status
+from ruletest._results.wording import UNVERIFIED, counted, one_line, status_word
 
 MARKS = {
     Status.PASS: "pass",

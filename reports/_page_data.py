@@ -11,11 +11,11 @@ from operator import attrgetter
 from pathlib import PurePosixPath
 from typing import Any, Generic, TypeVar
 
-from ruletest._record import Record, fails_run, printable, result_to_dict, triage
-from ruletest._record.failures import clipped, gist, root_causes_first, unverified_sentence
-from ruletest._record.model import NEVER_CALLED, check_order
-from ruletest._record.wording import UNVERIFIED, one_line, variant
-from ruletest._results import CHECKS, QUICK_CHECKS, Level, Result, Status
+from ruletest._results.record import Record, fails_run, printable, result_to_dict, triage
+from ruletest._results.record.failures import clipped, gist, root_causes_first, unverified_sentence
+from ruletest._results.record.model import NEVER_CALLED, check_order
+from ruletest._results.result import CHECKS, QUICK_CHECKS, Level, Result, Status
+from ruletest._results.wording import UNVERIFIED, one_line, variant
 
 from . import _caveats, _coverage, _glossary
 from ._coverage import Cell, Table

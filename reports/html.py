@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ruletest._record import Record, explain, printable, triage
-from ruletest._record.wording import counted, duration, one_line, status_word
+from ruletest._results.record import Record, explain, printable, triage
+from ruletest._results.wording import counted, duration, one_line, status_word
 
 from . import _caveats, _coverage, _glossary
 from ._page_data import PageData

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from ruletest._record import Record, to_json
+from ruletest._results.record import Record, to_json
 
 LISTS = ("items", "results")  # These are long, so each of their entries gets a line.
 

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from ruletest._record import Record, describe, explain, printable
-from ruletest._record.failures import clipped, gist, unverified_sentence
-from ruletest._record.wording import UNVERIFIED, one_line
-from ruletest._results import Status
+from ruletest._results.record import Record, describe, explain, printable
+from ruletest._results.record.failures import clipped, gist, unverified_sentence
+from ruletest._results.result import Status
+from ruletest._results.wording import UNVERIFIED, one_line
 
 from . import _caveats, _coverage
 from ._coverage import Cell

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from ruletest._record import Record, explain, printable, triage
-from ruletest._record.failures import clipped
-from ruletest._record.wording import counted, duration, one_line
-from ruletest._results import Result, Status
+from ruletest._results.record import Record, explain, printable, triage
+from ruletest._results.record.failures import clipped
+from ruletest._results.result import Result, Status
+from ruletest._results.wording import counted, duration, one_line
 
 from . import _caveats, _coverage
 from ._coverage import Table

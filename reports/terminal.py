@@ -6,11 +6,11 @@ import sys
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from ruletest._record import Record, fails_run, printable, skips, triage
-from ruletest._record.failures import explain, gist
-from ruletest._record.model import NEVER_CALLED, NOT_CHECKED, check_order
-from ruletest._record.wording import WIDTH, counted, headline, listed, one_line, status_word, wrapped
-from ruletest._results import Result, Status
+from ruletest._results.record import Record, fails_run, printable, skips, triage
+from ruletest._results.record.failures import explain, gist
+from ruletest._results.record.model import NEVER_CALLED, NOT_CHECKED, check_order
+from ruletest._results.result import Result, Status
+from ruletest._results.wording import WIDTH, counted, headline, listed, one_line, status_word, wrapped
 
 from . import _caveats, _coverage
 from ._coverage import MARKS, Cell, Table

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ._audit.calls import Audit, audit
-    from ._backend import Backend, FlatRule
-    from ._engine import Engine, engine
-    from ._errors import SpecError, Unsupported, UsageError
+    from ._backend.protocol import Backend, FlatRule
     from ._examine import check, examine
-    from ._report import CheckFailed, Report
-    from ._results import Level, Result, Status, Verdict
+    from ._results.report import CheckFailed, Report
+    from ._results.result import Level, Result, Status, Verdict
+    from ._rules.engine import Engine, engine
     from ._spec.language import Spec, spec
+    from ._support.errors import SpecError, Unsupported, UsageError
     from .domains import array
 
 __version__ = "0.1.0"
@@ -44,12 +44,12 @@ __all__ = [
 
 _HOMES = {
     "._audit.calls": ("Audit", "audit"),
-    "._backend": ("Backend", "FlatRule"),
-    "._engine": ("Engine", "engine"),
-    "._errors": ("SpecError", "Unsupported", "UsageError"),
+    "._backend.protocol": ("Backend", "FlatRule"),
+    "._rules.engine": ("Engine", "engine"),
+    "._support.errors": ("SpecError", "Unsupported", "UsageError"),
     "._examine": ("check", "examine"),
-    "._report": ("CheckFailed", "Report"),
-    "._results": ("Level", "Result", "Status", "Verdict"),
+    "._results.report": ("CheckFailed", "Report"),
+    "._results.result": ("Level", "Result", "Status", "Verdict"),
     "._spec.language": ("Spec", "spec"),
     ".domains": ("array",),
 }

@@ -10,10 +10,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ._domains import arrays, composite, discrete, matrices
-from ._domains.arrays import Complex
-from ._domains.base import Domain, Host
 from ._graph.strategies import graphs
+from ._spec.domains import arrays, composite, discrete, matrices
+from ._spec.domains.arrays import Complex
+from ._spec.domains.base import Domain, Host
 
 __all__ = [
     "Domain",

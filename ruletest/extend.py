@@ -1,13 +1,13 @@
 """What another package needs to add a check, a reference, a backend or a report format. See docs/extending.md."""
 
-from ._backend import Array, Backend, Branches, Device, Flat, FlatRule, Formula, Pullback, Storage
+from ._backend.protocol import Array, Backend, Branches, Device, Flat, FlatRule, Formula, Pullback, Storage
+from ._backend.training import Training
 from ._checks import Check, Experiment, Holds, Outcome, Target, Vacuous, Violation
-from ._errors import Unsupported
-from ._evaluator import Evaluator, Leaf, Mode, Sample
-from ._record import Record, Renderer
-from ._references import Comparison, Computed, FiniteDifferences, Reference, compare
-from ._results import Evidence, Level, Result, Status
-from ._training import Training
+from ._function import Evaluator, Leaf, Mode, Sample
+from ._results.record import Record, Renderer
+from ._results.result import Evidence, Level, Result, Status
+from ._support.errors import Unsupported
+from ._truth import Comparison, Computed, FiniteDifferences, Reference, compare
 
 __all__ = [
     "Array",

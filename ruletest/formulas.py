@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias, overload
 
-from ._calling import Args
+from ._support.calling import Args
 
 __all__ = [
     "XP",

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from ._errors import UsageError
 from ._graph import Graph, algebra, flatten, memory, nodes, show
 from ._graph.comparing import first_difference
 from ._graph.gathering import Gathered, Misfit, gather
 from ._graph.matching import describe
+from ._support.errors import UsageError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ruletest._backend import Array
+from ruletest._backend.protocol import Array
 
 from .dtypes import Function
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ruletest._backend import Array
+from ruletest._backend.protocol import Array
 
 Function = Callable[..., Any]
 

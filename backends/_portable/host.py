@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ruletest._backend import Array
-from ruletest._errors import Unsupported
+from ruletest._backend.protocol import Array
+from ruletest._support.errors import Unsupported
 
 from .dtypes import Function, floating_type, is_complex, only_scalars, promoting
 from .series import smoothed

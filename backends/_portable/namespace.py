@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ruletest._backend import Array
-from ruletest._errors import suggest
+from ruletest._backend.protocol import Array
+from ruletest._support.errors import suggest
 
 from . import host, names
 from .derived import DERIVED

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from math import factorial, pi
 from typing import Any
 
-from ruletest._backend import Array
+from ruletest._backend.protocol import Array
 
 from .dtypes import Function
 

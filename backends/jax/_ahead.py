@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 from jax.stages import Compiled, Lowered, Traced
 
-from ruletest._watching import replaced
+from ruletest._backend.watching import replaced
 
 from ._internals import callback_effects
 from ._sites import Taps

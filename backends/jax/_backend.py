@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from ruletest._backend import Array, Backend, Branches, Device, Flat, FlatRule, Pullback, Storage
-from ruletest._errors import Unsupported, UsageError, quote
-from ruletest._suspects import Plan, Site
-from ruletest._training import Training
-from ruletest._watching import Recorder, Rule
+from ruletest._backend.protocol import Array, Backend, Branches, Device, Flat, FlatRule, Pullback, Storage
+from ruletest._backend.suspects import Plan, Site
+from ruletest._backend.training import Training
+from ruletest._backend.watching import Recorder, Rule
+from ruletest._support.errors import Unsupported, UsageError, quote
 
 from . import _jaxprs, _models
 from ._internals import enable_x64, has_started

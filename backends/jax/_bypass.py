@@ -12,8 +12,8 @@ import jax
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
-from ruletest._backend import Array, Flat
-from ruletest._proofs import Proof
+from ruletest._backend.proofs import Proof
+from ruletest._backend.protocol import Array, Flat
 
 from ._internals import as_plain_call, function_of_rule, is_program, with_equations
 

@@ -15,14 +15,14 @@ import jax.numpy as jnp
 import jax.test_util
 import numpy as np
 
-from ruletest import _registry
+from ruletest._backend import registry
 from ruletest._compat import Answer
 from ruletest._compat.judging import Engine, Tolerances, judge, most_entries, rounding_of_derivative
-from ruletest._evaluator import Case, Label, Options
 from ruletest._examine.options import argument_names, function_name
+from ruletest._function import Case, Label, Options
 from ruletest._numerics.formats import Host, largest, random_direction, wide_copy
-from ruletest._report import CheckFailed, Report
-from ruletest._results import Level
+from ruletest._results.report import CheckFailed, Report
+from ruletest._results.result import Level
 
 from ._internals import gradient_tolerance
 
@@ -131,7 +131,7 @@ class CheckGrads:
         modes = tuple("reverse" if mode == "rev" else "forward" for mode in asked)
         entries = most_entries(_hosts(_floating(function.args)), whole_jacobian=False)
         options = Options(Level.QUICK, most_entries=entries, modes=modes, absolute=function.rounding, budget=budget)
-        backend, label = _registry.load("jax"), Label(function.name)
+        backend, label = registry.load("jax"), Label(function.name)
         case = Case(backend, function.f, function.args, {}, function.names, label, options, scalars=True)
         return judge(case, ("primal", *modes), self._stated(), Engine(natively, lambda: self._objection, _rejection))
 

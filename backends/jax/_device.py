@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from ruletest._backend import Array, Device, Flat, Inside, Widened
+from ruletest._backend.protocol import Array, Device, Flat, Inside, Widened
 from ruletest._numerics.formats import DOUBLE, EIGHT_BITS, FORMATS, epsilon, widened
 
 from . import _jaxprs, _widening

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax.extend.core import Literal, Primitive
 from jax.interpreters import batching, mlir
 
-from ruletest._backend import Array
+from ruletest._backend.protocol import Array
 
 from ._internals import CALLS, bind_alone, inner_jaxprs, is_program, program_parts
 

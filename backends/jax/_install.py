@@ -17,7 +17,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from ruletest._backend import Array, Flat, FlatRule
+from ruletest._backend.protocol import Array, Flat, FlatRule
 
 from .._linear import Function, Linear
 

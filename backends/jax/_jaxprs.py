@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ruletest._backend import Array, Flat
-from ruletest._proofs import Proof
+from ruletest._backend.proofs import Proof
+from ruletest._backend.protocol import Array, Flat
 
 from ._internals import CALLS, DRAWS, inner_jaxprs, program_parts
 

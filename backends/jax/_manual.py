@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from ruletest._backend import Array
-from ruletest._guard import Raised, attempt
-from ruletest._watching import Unrecordable
+from ruletest._backend.guard import Raised, attempt
+from ruletest._backend.protocol import Array
+from ruletest._backend.watching import Unrecordable
 
 UNTYPED = (
     "it communicates under a shard_map with check_vma=False, where its gradient means nothing alone. "

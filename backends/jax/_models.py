@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from ruletest._backend import Branches
+from ruletest._backend.protocol import Branches
 
 LINEN_MODULE, NNX_MODULE = "flax.linen.Module", "flax.nnx.Module"
 # Traversal handles these itself, so that they keep their sharing and cycles.

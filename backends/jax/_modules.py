@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
 from typing import Any
 
-from ruletest._importing import after_import
-from ruletest._watching import Recorder, Role, Rule, applying, replaced
+from ruletest._backend.watching import Recorder, Role, Rule, applying, replaced
+from ruletest._support.importing import after_import
 
 from ._sites import Taps
 

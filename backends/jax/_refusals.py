@@ -10,8 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ruletest._errors import Unsupported, quote
-from ruletest._proofs import Proof
+from ruletest._backend.proofs import Proof
+from ruletest._support.errors import Unsupported, quote
 
 NOT_OFFERED = re.compile(
     r"forward-mode autodiff \(jvp\) to a custom_vjp|(do|does) not support (JVP|transpose)"

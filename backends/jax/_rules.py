@@ -12,7 +12,7 @@ from typing import Any
 
 import jax
 
-from ruletest._watching import Rule, closed_over
+from ruletest._backend.watching import Rule, closed_over
 
 from ._internals import DERIVATIVE_HOLDERS, FUNCTION_HOLDERS, NNX_RULES, RULE_WRAPPERS, nnx_rule_classes
 

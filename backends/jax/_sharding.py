@@ -8,7 +8,7 @@ from typing import Any
 import jax
 from jax.sharding import AxisType, Mesh, NamedSharding
 
-from ruletest._backend import Array
+from ruletest._backend.protocol import Array
 
 
 def split_of(array: Any, shape: Sequence[int] | None = None) -> NamedSharding | None:

@@ -16,13 +16,13 @@ import numpy as np
 from jax.core import Tracer
 from jax.interpreters import ad
 
-from ruletest._backend import Array
-from ruletest._cutting import Cut, Form
-from ruletest._places import frames
-from ruletest._reach import surroundings
-from ruletest._record.wording import listed
-from ruletest._snapshot import NEAR, Snapshot
-from ruletest._watching import Call, Copy, Log, Role, Unrecordable
+from ruletest._backend.cutting import Cut, Form
+from ruletest._backend.protocol import Array
+from ruletest._backend.reach import surroundings
+from ruletest._backend.snapshot import NEAR, Snapshot
+from ruletest._backend.watching import Call, Copy, Log, Role, Unrecordable
+from ruletest._results.wording import listed
+from ruletest._support.places import frames
 
 from ._internals import CLOSED_INTERPRETERS, PURE_TRACERS, enable_x64, is_eager_derivative, is_local, own_stream
 from ._manual import Manual

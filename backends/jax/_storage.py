@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
-from ruletest._backend import Array, Flat, Storage
+from ruletest._backend.protocol import Array, Flat, Storage
 
 from ._internals import new_ref
 

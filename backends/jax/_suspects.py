@@ -18,10 +18,10 @@ import jax
 import numpy as np
 from jax.extend.core import Primitive
 
-from ruletest._backend import Array, Flat
-from ruletest._proofs import Proof
-from ruletest._suspects import Kind, Plan, Scene, Site, Stack, Suspect, Treatment, perform
-from ruletest._watching import replaced
+from ruletest._backend.proofs import Proof
+from ruletest._backend.protocol import Array, Flat
+from ruletest._backend.suspects import Kind, Plan, Scene, Site, Stack, Suspect, Treatment, perform
+from ruletest._backend.watching import replaced
 
 from . import _jaxprs, _models
 from ._holding import held, with_values_held

@@ -16,7 +16,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from ruletest._backend import Array
+from ruletest._backend.protocol import Array
 
 from ._internals import callback_effects
 

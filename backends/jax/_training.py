@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import jax
 
-from ruletest._backend import Array, Flat
-from ruletest._errors import Unsupported, quote
-from ruletest._training import Training
+from ruletest._backend.protocol import Array, Flat
+from ruletest._backend.training import Training
+from ruletest._support.errors import Unsupported, quote
 
 # A function that needs concrete values cannot be traced, whatever its rules are.
 NOT_TRACEABLE = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)

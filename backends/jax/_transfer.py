@@ -8,7 +8,7 @@ from typing import Any
 import jax
 from numpy.typing import NDArray
 
-from ruletest._backend import Array
+from ruletest._backend.protocol import Array
 
 # A compiled identity takes a seventh of the time of `device_put`, and pays for its compilation in this many calls.
 PLAIN_TRANSFERS = 150

@@ -13,8 +13,8 @@ from typing import Any
 import jax
 from jax.custom_derivatives import SymbolicZero
 
-from ruletest._backend import Array
-from ruletest._guard import attempt
+from ruletest._backend.guard import attempt
+from ruletest._backend.protocol import Array
 
 
 def untracked(program: Callable[..., Any], arrays: Sequence[Array], moving: Sequence[bool]) -> dict[int, str]:

@@ -15,10 +15,10 @@ from weakref import WeakKeyDictionary
 import jax
 import numpy as np
 
-from ruletest._backend import Array
-from ruletest._importing import after_import
-from ruletest._proofs import Proof
-from ruletest._watching import Log, Recorder, Rule, caller, replaced
+from ruletest._backend.proofs import Proof
+from ruletest._backend.protocol import Array
+from ruletest._backend.watching import Log, Recorder, Rule, caller, replaced
+from ruletest._support.importing import after_import
 
 from ._ahead import compiling_ahead
 from ._internals import NNX_RULES, has_started, nnx_rule_classes

@@ -16,10 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
-from ruletest._backend import Array, Flat
-from ruletest._errors import Unsupported
+from ruletest._backend.proofs import Proof
+from ruletest._backend.protocol import Array, Flat
 from ruletest._numerics.formats import EIGHT_BITS
-from ruletest._proofs import Proof
+from ruletest._support.errors import Unsupported
 
 from ._internals import (
     CALLS,

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ruletest._backend import Array, Backend, Flat, FlatRule, Pullback, Storage
-from ruletest._errors import Unsupported
-from ruletest._tape import Lanes, Tracer, concrete, push_forward, record
+from ruletest._backend.protocol import Array, Backend, Flat, FlatRule, Pullback, Storage
+from ruletest._rules.tape import Lanes, Tracer, concrete, push_forward, record
+from ruletest._support.errors import Unsupported
 
 from ._storage import NumPyStorage
 

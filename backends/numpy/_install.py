@@ -11,9 +11,9 @@ from functools import partial
 
 import numpy as np
 
-from ruletest._backend import Array, Flat, FlatRule, Formula
-from ruletest._errors import Unsupported
-from ruletest._tape import Lanes, Primitive, Tracer, apply
+from ruletest._backend.protocol import Array, Flat, FlatRule, Formula
+from ruletest._rules.tape import Lanes, Primitive, Tracer, apply
+from ruletest._support.errors import Unsupported
 
 from ._traced import xp
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ruletest._backend import Array, Storage
+from ruletest._backend.protocol import Array, Storage
 
 
 class NumPyStorage(Storage):

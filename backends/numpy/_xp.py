@@ -10,7 +10,7 @@ from typing import Any
 import array_api_compat.numpy as base
 import numpy as np
 
-from ruletest._backend import Array
+from ruletest._backend.protocol import Array
 
 from .._portable.dtypes import Function
 from .._portable.namespace import assemble

@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from ruletest._backend import Flat, Pullback
-from ruletest._errors import Unsupported
-from ruletest._reach import reachable
+from ruletest._backend.protocol import Flat, Pullback
+from ruletest._backend.reach import reachable
+from ruletest._support.errors import Unsupported
 
 from ._internals import in_dual_level, next_node_number, sharing_dual_level, under_functorch
 from ._nodes import from_optimised_script, hides_inputs, leaves, released

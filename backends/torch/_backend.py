@@ -14,11 +14,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ruletest._backend import Array, Backend, Branches, Flat, FlatRule, Pullback, Storage
-from ruletest._errors import Unsupported
-from ruletest._suspects import Plan, Site
-from ruletest._training import Training
-from ruletest._watching import Recorder, Rule, replaced
+from ruletest._backend.protocol import Array, Backend, Branches, Flat, FlatRule, Pullback, Storage
+from ruletest._backend.suspects import Plan, Site
+from ruletest._backend.training import Training
+from ruletest._backend.watching import Recorder, Rule, replaced
+from ruletest._support.errors import Unsupported
 
 from . import _autograd, _placing, _sparse
 from ._bypass import without_rules

@@ -15,9 +15,9 @@ from torch import Tensor
 from torch.autograd import Function, forward_ad
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
-from ruletest._backend import Array, Flat
-from ruletest._errors import Unsupported
-from ruletest._proofs import Proof
+from ruletest._backend.proofs import Proof
+from ruletest._backend.protocol import Array, Flat
+from ruletest._support.errors import Unsupported
 
 from ._compile import eagerly
 from ._intercept import Application, Forward, intercepting

@@ -16,7 +16,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.autograd.gradcheck import GradcheckError
 
-from ruletest import _registry
+from ruletest._backend import registry
 from ruletest._compat import Answer, Default
 from ruletest._compat.judging import (
     Engine,
@@ -26,11 +26,11 @@ from ruletest._compat.judging import (
     passes_directionally,
     rounding_of_derivative,
 )
-from ruletest._evaluator import Case, Label, Options
 from ruletest._examine.options import argument_names, function_name
+from ruletest._function import Case, Label, Options
 from ruletest._numerics.formats import Host
-from ruletest._report import Report
-from ruletest._results import Level
+from ruletest._results.report import Report
+from ruletest._results.result import Level
 
 from ._inputs import as_function_of_copies, holding, is_differentiated, is_writable, with_own_constants
 from ._internals import check_batched_gradient, check_batched_tangents, check_output_layouts, check_undefined_tangents
@@ -169,7 +169,7 @@ class Gradcheck:
         names = self.names or argument_names(self.func, len(self.inputs), {})
         with as_function_of_copies(self.func, self.inputs) as (fn, places):
             args, names = tuple(self.inputs[i] for i in places), tuple(names[i] for i in places)
-            case = Case(_registry.load("torch"), fn, args, names=names, label=Label(self.name), options=options)
+            case = Case(registry.load("torch"), fn, args, names=names, label=Label(self.name), options=options)
             return judge(case, modes, self._stated, Engine(natively, self._objection, _rejection))
 
     def _check_conventions(self, graph: Graph) -> None:

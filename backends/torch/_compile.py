@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from ruletest._errors import Unsupported
-from ruletest._reach import reachable
+from ruletest._backend.reach import reachable
+from ruletest._support.errors import Unsupported
 
 from ._internals import (
     compiler_named,

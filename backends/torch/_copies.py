@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ruletest._cutting import Cut, Form
+from ruletest._backend.cutting import Cut, Form
+from ruletest._backend.reach import reachable
+from ruletest._backend.watching import Call, Copy, Log, Role, Unrecordable
 from ruletest._graph import Graph, flatten
-from ruletest._reach import reachable
-from ruletest._watching import Call, Copy, Log, Role, Unrecordable
 
 from ._compile import eagerly
 from ._device import made_like

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ruletest._suspects import Kind, Site, Stack, Suspect, Treatment
+from ruletest._backend.suspects import Kind, Site, Stack, Suspect, Treatment
 
 from ._internals import GRAD_SWITCH, forward_mode, tree_leaves, tree_map, under_functorch, unseen_by_modes
 from ._witness import LIBRARIES, Witness, site_here

@@ -13,7 +13,7 @@ import torch
 from array_api_compat import torch as xp
 from numpy.typing import NDArray
 
-from ruletest._backend import Array, Device, Flat, Inside, Widened
+from ruletest._backend.protocol import Array, Device, Flat, Inside, Widened
 from ruletest._numerics.formats import PERIOD, epsilon
 
 from ._casts import Casts

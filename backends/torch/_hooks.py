@@ -11,9 +11,9 @@ from typing import Any
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 
-from ruletest._places import is_ours
-from ruletest._suspects import Kind, Site, Stack, Suspect, Treatment
-from ruletest._watching import replaced
+from ruletest._backend.suspects import Kind, Site, Stack, Suspect, Treatment
+from ruletest._backend.watching import replaced
+from ruletest._support.places import is_ours
 
 from ._internals import filtering_backward_hooks, is_plumbing
 from ._parameters import ParameterHook

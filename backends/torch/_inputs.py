@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from ruletest._reach import reachable
+from ruletest._backend.reach import reachable
 
 Tensors = Sequence[torch.Tensor]
 

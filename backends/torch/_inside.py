@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ruletest._backend import Inside
+from ruletest._backend.proofs import Proof
+from ruletest._backend.protocol import Inside
 from ruletest._numerics.formats import DOUBLE, FORMATS, epsilon
-from ruletest._proofs import Proof
 
 from ._internals import NODES_WITHOUT_ARITHMETIC, function_of, is_control_flow, result_dtypes
 from ._nodes import nodes

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from ruletest._backend import Flat, FlatRule
+from ruletest._backend.protocol import Flat, FlatRule
 
 from .._linear import Function, Linear
 from ._internals import base_of, forward_mode, in_dual_level, is_batched, sharing_dual_level, under_functorch

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.autograd.function import BackwardCFunction, FunctionMeta
 
-from ruletest._proofs import is_proving
-from ruletest._watching import replaced
+from ruletest._backend.proofs import is_proving
+from ruletest._backend.watching import replaced
 
 from ._internals import frame_hook_setter, never_compiled
 

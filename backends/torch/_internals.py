@@ -27,10 +27,10 @@ from torch.utils._pytree import tree_leaves as tree_leaves
 from torch.utils._pytree import tree_map as tree_map
 from torch.utils._pytree import tree_unflatten
 
-from ruletest._backend import Branches
-from ruletest._importing import after_import
-from ruletest._places import frames
-from ruletest._watching import closed_over, replaced
+from ruletest._backend.protocol import Branches
+from ruletest._backend.watching import closed_over, replaced
+from ruletest._support.importing import after_import
+from ruletest._support.places import frames
 
 # Tensors
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ruletest._errors import quote
+from ruletest._support.errors import quote
 
 from ._internals import TorchDispatchMode, has_fake_kernel, tree_leaves
 from ._subclasses import has_own_dispatch

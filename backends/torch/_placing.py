@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ruletest._errors import UsageError, quote
+from ruletest._support.errors import UsageError, quote
 
 _CHOSEN = [torch.device("cpu")]  # A backward pass runs in a thread of the device's, so this is not kept by thread.
 

@@ -17,10 +17,10 @@ import torch
 from torch.autograd import forward_ad
 from torch.autograd.function import BackwardCFunction, Function
 
-from ruletest._errors import Unsupported, quote
-from ruletest._guard import reraise_own_fault
-from ruletest._proofs import Proof
-from ruletest._watching import replaced
+from ruletest._backend.guard import reraise_own_fault
+from ruletest._backend.proofs import Proof
+from ruletest._backend.watching import replaced
+from ruletest._support.errors import Unsupported, quote
 
 from ._compile import eagerly
 from ._internals import in_dual_level

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ruletest._backend import Branches
+from ruletest._backend.protocol import Branches
 
 from ._internals import stored_entries
 

@@ -9,8 +9,8 @@ from torch.nn import Module, Parameter
 from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 
-from ruletest._reach import held, surroundings
-from ruletest._snapshot import Snapshot
+from ruletest._backend.reach import held, surroundings
+from ruletest._backend.snapshot import Snapshot
 
 from ._internals import MEMBER_TABLES, backward_hooks_of, hooks_of, member_tables, version
 from ._placing import Generators

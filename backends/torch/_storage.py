@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from ruletest._backend import Storage
+from ruletest._backend.protocol import Storage
 
 from ._internals import base_of
 

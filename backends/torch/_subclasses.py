@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.nn import Parameter
 
-from ruletest._backend import Flat
+from ruletest._backend.protocol import Flat
 
 
 def with_class_of(like: Tensor | None, tensor: Tensor) -> Tensor:

@@ -15,10 +15,10 @@ from torch.autograd import Function
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import CheckpointFunction, checkpoint
 
-from ruletest._backend import Array, Flat
-from ruletest._proofs import Proof
-from ruletest._suspects import Kind, Plan, Scene, Stack, Suspect, Treatment, perform
-from ruletest._watching import replaced
+from ruletest._backend.proofs import Proof
+from ruletest._backend.protocol import Array, Flat
+from ruletest._backend.suspects import Kind, Plan, Scene, Stack, Suspect, Treatment, perform
+from ruletest._backend.watching import replaced
 
 from ._bypass import as_plain_code
 from ._compile import eagerly

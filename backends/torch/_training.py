@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch.utils import checkpoint, deterministic
 
-from ruletest._backend import Array, Flat
-from ruletest._errors import Unsupported, quote
-from ruletest._training import Parameters, Training
+from ruletest._backend.protocol import Array, Flat
+from ruletest._backend.training import Parameters, Training
+from ruletest._support.errors import Unsupported, quote
 
 from ._compile import eagerly
 from ._internals import base_of, inductor_settings, tree_leaves

@@ -14,8 +14,8 @@ from torch.autograd import Function
 from torch.nn import Module
 from torch.overrides import TorchFunctionMode, resolve_name
 
-from ruletest._proofs import Proof
-from ruletest._watching import Log, Recorder, Role, Rule, applying, caller, replaced
+from ruletest._backend.proofs import Proof
+from ruletest._backend.watching import Log, Recorder, Role, Rule, applying, caller, replaced
 
 from ._copies import copy_call
 from ._intercept import Application, Forward, intercepting

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ruletest._errors import Unsupported
+from ruletest._backend.proofs import Proof
 from ruletest._numerics.formats import EIGHT_BITS
-from ruletest._proofs import Proof
+from ruletest._support.errors import Unsupported
 
 from ._compile import eagerly
 from ._internals import EagerDispatchMode, call_kernel, is_grouped_product, is_scaled_product, written_parameters

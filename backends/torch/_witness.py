@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import torch
 
-from ruletest._suspects import Plan, Site, Stack, Suspect, Treatment
+from ruletest._backend.suspects import Plan, Site, Stack, Suspect, Treatment
 
 from ._internals import under_functorch
 

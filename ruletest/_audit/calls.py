@@ -9,16 +9,16 @@ from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
 
+from .._backend.watching import MEBIBYTE, MOST_CALLS, MOST_MEBIBYTES, Recorder
 from .._driver import Examination
-from .._errors import UsageError
 from .._examine import options as read
-from .._observers import OBSERVERS
-from .._places import by_package, from_top
-from .._record import printable, triage
-from .._record.wording import reworded, wrapped
-from .._report import Report
-from .._results import Level, Result, Verdict
-from .._watching import MEBIBYTE, MOST_CALLS, MOST_MEBIBYTES, Recorder
+from .._results.observers import OBSERVERS
+from .._results.record import printable, triage
+from .._results.report import Report
+from .._results.result import Level, Result, Verdict
+from .._results.wording import reworded, wrapped
+from .._support.errors import UsageError
+from .._support.places import by_package, from_top
 from . import checking
 from .declarations import Declarations
 from .definitions import definitions, sources

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from .. import _registry
-from .._errors import quote
-from .._evaluator import Case
-from .._evaluator.runtime import GRACE
+from .._backend import registry
+from .._backend.watching import Log, Recorder, Role, Unrecordable
 from .._examine.recorded import copies
-from .._record.model import NEVER_CALLED, NOT_CHECKED
-from .._results import Result, Status
-from .._watching import Log, Recorder, Role, Unrecordable
+from .._function import Case
+from .._function.runtime import GRACE
+from .._results.record.model import NEVER_CALLED, NOT_CHECKED
+from .._results.result import Result, Status
+from .._support.errors import quote
 from .definitions import Definition
 from .files import Backups, sparing_files
 from .isolation import Died, Step, Work, forked, with_standby
@@ -92,7 +92,7 @@ def _prepared_fork(objects: list[object]) -> list[Callable[[], None]] | None:
     """What a forked copy must do first, unless none would work. On macOS the system's own libraries crash in one."""
     if sys.platform != "linux" or any(str(type(value).__module__).startswith(CONCURRENT) for value in objects):
         return None
-    setups = [backend.prepare_fork() for backend in _registry.imported() if backend.name != "numpy"]
+    setups = [backend.prepare_fork() for backend in registry.imported() if backend.name != "numpy"]
     return list(filter(None, setups)) if all(setups) else None
 
 
@@ -106,7 +106,7 @@ def _steps(recorder: Recorder, request: Request, backups: Backups, done: set[Key
             log, check = logs[key], _unfolded if key[2] is Role.COMPILED else judge
             done.add(key)
             # An engine with mutable arrays has modes and settings, which a crash would leave as the check had them.
-            yield Step(Turn(key, queued), request.budget_of(log.rule) + PATIENCE, not _registry.load(key[1]).mutable)
+            yield Step(Turn(key, queued), request.budget_of(log.rule) + PATIENCE, not registry.load(key[1]).mutable)
             with backups.saving(), sparing_state(log, room):
                 row = check(log, request)
             yield Step(row)
@@ -116,7 +116,7 @@ def _steps(recorder: Recorder, request: Request, backups: Backups, done: set[Key
 def _has_turn(log: Log, roles: list[Role]) -> bool:
     recorder = log.recorder
     if log.rule.role is Role.COMPILED:
-        rules = _registry.load(log.rule.backend).rules()
+        rules = registry.load(log.rule.backend).rules()
         return Role.COMPILED in roles and (recorder.models or any(map(recorder.covers, rules)))
     return log.differentiated if log.rule.role is Role.MODEL else log.called
 
@@ -124,7 +124,7 @@ def _has_turn(log: Log, roles: list[Role]) -> bool:
 def _unfolded(log: Log, request: Request) -> list[Result]:
     """Call a compiled function without its compiler, to record the rules inside. It has a row only if that fails."""
     recorder, faults, calls, has_run = log.recorder, dict(log.left_out), list(copies(log)), False
-    backend = _registry.load(log.rule.backend)
+    backend = registry.load(log.rule.backend)
     for copy, _ in calls:
         try:
             recorder.test = copy.test

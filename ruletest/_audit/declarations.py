@@ -19,10 +19,10 @@ from pkgutil import resolve_name
 from types import UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
-from .._errors import UsageError, quote
-from .._keywords import Keywords
-from .._suspects import Treatment
-from .._tables import KINDS, Table, document_of, project_file
+from .._backend.suspects import Treatment
+from .._support.errors import UsageError, quote
+from .._support.keywords import Keywords
+from .._support.tables import KINDS, Table, document_of, project_file
 
 HINTS = get_type_hints(Keywords)
 _FUNCTION_NAME = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")

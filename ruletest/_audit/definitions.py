@@ -14,8 +14,8 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
-from .. import _registry
-from .._errors import UsageError
+from .._backend import registry
+from .._support.errors import UsageError
 
 # These make a rule of a function, on this engine.
 MAKERS = {
@@ -61,7 +61,7 @@ def sources(package: str) -> dict[str, Path]:
 
 def definitions(modules: dict[str, Path]) -> tuple[list[Definition], list[Path]]:
     """The rules, and the files that could not be read."""
-    live = [rule for backend in _registry.imported() for rule in backend.rules() if rule.module in modules]
+    live = [rule for backend in registry.imported() for rule in backend.rules() if rule.module in modules]
     written, unread = _written(modules)
     # A rule inside a function exists only while something holds it, even if its module was imported.
     absent = [each for each in written if each.module not in sys.modules or "<locals>" in each.name]

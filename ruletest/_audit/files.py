@@ -16,7 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from .._places import frames
+from .._support.places import frames
 
 WRITING = os.O_WRONLY | os.O_RDWR
 # Each of Python's audit events that changes a file has its paths at these places among its arguments.

@@ -22,7 +22,7 @@ from multiprocessing.connection import Connection
 from tempfile import TemporaryFile
 from typing import IO, Any, NamedTuple, NoReturn
 
-from .._watchdog import end_with_parent, place_in
+from .._support.watchdog import end_with_parent, place_in
 
 FATAL_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT", "SIGXCPU")
 HANDLER_BYTES = 512  # No C library has a larger `struct sigaction`.

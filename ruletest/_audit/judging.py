@@ -9,17 +9,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from .._errors import UsageError, quote
-from .._evaluator import MODES, Case, Options
+from .._backend.guard import OutOfTime
+from .._backend.suspects import Declaration, Treatment
+from .._backend.watching import MEBIBYTE, Call, Copy, Log, Role, Rule, Unrecordable
 from .._examine.calls import examined
 from .._examine.options import budget, check_names, paths
 from .._examine.recorded import case_of, copies, with_frozen_arguments
-from .._guard import OutOfTime
-from .._record.model import DEFINED_AT, NOT_CHECKED
-from .._record.wording import listed
-from .._results import EVERY_ARGUMENT, Level, Result, Status, Verdict
-from .._suspects import Declaration, Treatment
-from .._watching import MEBIBYTE, Call, Copy, Log, Role, Rule, Unrecordable
+from .._function import MODES, Case, Options
+from .._results.record.model import DEFINED_AT, NOT_CHECKED
+from .._results.result import EVERY_ARGUMENT, Level, Result, Status, Verdict
+from .._results.wording import listed
+from .._support.errors import UsageError, quote
 from .declarations import require_arguments, treatment_in_model
 from .looks import with_looks
 from .rows import MISTAKE

@@ -15,14 +15,14 @@ from typing import Any
 
 import numpy as np
 
+from .._backend.guard import OutOfTime, Raised
 from .._checks import Target
 from .._driver import Examination, examine_case, isolated
-from .._evaluator import MODES, Case, Evaluator, Mode, Stored
-from .._guard import OutOfTime, Raised
+from .._function import MODES, Case, Evaluator, Mode, Stored
 from .._numerics.formats import Host
-from .._references._explanation import without_advice
-from .._references.noise import times
-from .._results import Evidence, Result, Status, Verdict
+from .._results.result import Evidence, Result, Status, Verdict
+from .._truth.explanation import without_advice
+from .._truth.noise import times
 
 MOST_ALONE = 8  # Each argument costs an examination, so more than this many are looked at together.
 DRAWS = 3  # One number is always some factor off, so a factor must fit along so many directions.

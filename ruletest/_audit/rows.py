@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from .._errors import UsageError
-from .._record.model import AUDIT, NEVER_CALLED, NOT_CHECKED
-from .._record.triage import rules_behind
-from .._results import EVERY_ARGUMENT, QUICK_CHECKS, Result, Status
+from .._results.record.model import AUDIT, NEVER_CALLED, NOT_CHECKED
+from .._results.record.triage import rules_behind
+from .._results.result import EVERY_ARGUMENT, QUICK_CHECKS, Result, Status
+from .._support.errors import UsageError
 from .declarations import Declarations
 
 MISTAKE = "UsageError"  # A rule whose declaration cannot be carried out has an error that raised this.

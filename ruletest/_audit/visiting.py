@@ -9,12 +9,12 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 
-from .. import _registry
-from .._alarm import raising_after
-from .._evaluator.runtime import GRACE, Runtime
-from .._guard import OutOfTime
-from .._snapshot import Snapshot
-from .._watching import Call, Copy, Log
+from .._backend import registry
+from .._backend.guard import OutOfTime
+from .._backend.snapshot import Snapshot
+from .._backend.watching import Call, Copy, Log
+from .._function.runtime import GRACE, Runtime
+from .._support.alarm import raising_after
 
 
 def reached(log: Log) -> list[object]:
@@ -26,7 +26,7 @@ def reached(log: Log) -> list[object]:
 @contextmanager
 def sparing_state(log: Log, room: float) -> Iterator[None]:
     """At the end, put back all that the rule can reach. Given a bound on `room`, only what is near the rule."""
-    backend, near = _registry.load(log.rule.backend), reached(log)
+    backend, near = registry.load(log.rule.backend), reached(log)
     state, generators = (
         Snapshot(near, backend.saved, room, len(near) if math.isfinite(room) else None),
         Runtime(backend),

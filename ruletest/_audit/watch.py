@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-from .. import _registry
-from .._importing import after_import
-from .._watching import Recorder, Rule
+from .._backend import registry
+from .._backend.watching import Recorder, Rule
+from .._support.importing import after_import
 
 
 def covers(packages: Sequence[str], rule: Rule) -> bool:
@@ -18,7 +18,7 @@ def covers(packages: Sequence[str], rule: Rule) -> bool:
     """
     if packages:
         return any(f"{rule.module}.".startswith(f"{package}.") for package in packages)
-    return rule.module.partition(".")[0] not in ("ruletest", "equinox", *_registry.backend_names())
+    return rule.module.partition(".")[0] not in ("ruletest", "equinox", *registry.backend_names())
 
 
 @contextmanager
@@ -26,7 +26,7 @@ def watching(recorder: Recorder) -> Iterator[None]:
     """What goes wrong with a watch ends in the recorder's `faults`, and never in the program."""
 
     def start(name: str) -> None:
-        backend, watch = _registry.load(name), ExitStack()
+        backend, watch = registry.load(name), ExitStack()
         shielded = partial(recorder.shielded, name, backend.version)
 
         def stop() -> None:
@@ -38,6 +38,6 @@ def watching(recorder: Recorder) -> Iterator[None]:
             watch.enter_context(backend.watch(recorder))
 
     with ExitStack() as stack:
-        for name in _registry.backend_names()[1:]:  # The first is NumPy, which has no rules but ruletest's.
+        for name in registry.backend_names()[1:]:  # The first is NumPy, which has no rules but ruletest's.
             stack.enter_context(after_import(name, partial(start, name)))
         yield

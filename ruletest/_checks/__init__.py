@@ -3,9 +3,9 @@
 from functools import cache
 from importlib import import_module
 
-from .. import _registry
-from .._errors import UsageError
-from .._results import CHECKS, Level
+from .._backend import registry
+from .._results.result import CHECKS, Level
+from .._support.errors import UsageError
 from ._check import Check, Experiment, Holds, Outcome, Vacuous, Violation
 from ._target import Target
 
@@ -17,7 +17,7 @@ def load(name: str) -> Check:
     if name in CHECKS:
         check: Check = import_module(f".{name.replace('-', '_')}", __name__).CHECK
         return check
-    point = _registry.added_checks()[name]
+    point = registry.added_checks()[name]
     if not isinstance(check := point.load(), Check) or check.name != name:
         raise UsageError(
             f"{point.value} is registered as a check, so it must be a ruletest.extend.Check named {name!r}."
@@ -28,4 +28,4 @@ def load(name: str) -> Check:
 def checks_at(level: Level) -> tuple[str, ...]:
     """The names of the checks that run at a level."""
     levels = list(Level)
-    return tuple(name for name in _registry.check_names() if levels.index(load(name).level) <= levels.index(level))
+    return tuple(name for name in registry.check_names() if levels.index(load(name).level) <= levels.index(level))

@@ -15,16 +15,16 @@ from typing import Any
 import numpy as np
 
 from .. import tangents
-from .._evaluator import Evaluator, Mode, Stored
-from .._evaluator.evaluator import plus
-from .._evaluator.leaves import keeps_custom, strides_of
-from .._evaluator.widening import wider
+from .._function import Evaluator, Mode, Stored
+from .._function.evaluator import plus
+from .._function.leaves import keeps_custom, strides_of
+from .._function.widening import wider
 from .._graph import Graph, memory, sharing
 from .._numerics.formats import Host, epsilon
-from .._references import Comparison, Noise, by_itself, compare
-from .._references.directional import is_large
-from .._references.noise import times
-from .._results import Level
+from .._results.result import Level
+from .._truth import Comparison, Noise, by_itself, compare
+from .._truth.directional import is_large
+from .._truth.noise import times
 from ._check import Experiment, Outcome, Vacuous, of_other_function
 from ._target import Target
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from .._evaluator import Evaluator, Mode
-from .._references import Comparison, by_itself
-from .._references.base import OTHER_FUNCTION
-from .._references.finite_differences import has_slopes_to_show
-from .._results import Level
+from .._function import Evaluator, Mode
+from .._results.result import Level
+from .._truth import Comparison, by_itself
+from .._truth.base import OTHER_FUNCTION
+from .._truth.finite_differences import has_slopes_to_show
 from ._target import Target
 
 

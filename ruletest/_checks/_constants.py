@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from .._backend import Array, Flat
-from .._evaluator import Leaf
-from .._evaluator.leaves import strides_like
+from .._backend.protocol import Array, Flat
+from .._function import Leaf
+from .._function.leaves import strides_like
 from ._target import Target
 
 

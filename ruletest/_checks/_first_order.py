@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from .._evaluator import Mode
-from .._guard import attempt
+from .._backend.guard import attempt
+from .._function import Mode
 from ._check import Experiment, Outcome, Vacuous
 from ._target import Target
 

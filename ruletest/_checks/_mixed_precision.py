@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._evaluator import Stored
+from .._backend.training import Training
+from .._function import Stored
 from .._numerics.allowance import Arithmetic
 from .._numerics.formats import FORMATS, epsilon
-from .._references import OwnDtype, compare
-from .._training import Training
+from .._truth import OwnDtype, compare
 from ._check import Holds, Outcome, Violation, warning
 from ._steps import in_session
 from ._target import Target

@@ -8,11 +8,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._backend import Array, Flat
-from .._evaluator import Evaluator, Stored
-from .._guard import Raised
-from .._references import Comparison, compare
-from .._training import Training
+from .._backend.guard import Raised
+from .._backend.protocol import Array, Flat
+from .._backend.training import Training
+from .._function import Evaluator, Stored
+from .._truth import Comparison, compare
 from ._check import Experiment, Outcome, Violation, warning
 from ._target import Target
 

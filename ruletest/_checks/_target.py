@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from .._backend import Backend, Widened
-from .._errors import Untestable
-from .._evaluator import MODES, Case, Evaluator, FlatFunction, Leaf, Mode, Runtime, Space, Stored
-from .._evaluator.flat import Retype, Survey
-from .._evaluator.leaves import customary_bounds
-from .._evaluator.widening import retyped
+from .._backend.protocol import Backend, Widened
+from .._backend.suspects import Plan
+from .._function import MODES, Case, Evaluator, FlatFunction, Leaf, Mode, Runtime, Space, Stored
+from .._function.flat import Retype, Survey
+from .._function.leaves import customary_bounds
+from .._function.widening import retyped
 from .._numerics.formats import epsilon
 from .._numerics.tolerances import coarsest_pass
-from .._references import Truth
-from .._results import Level
-from .._suspects import Plan
+from .._results.result import Level
+from .._support.errors import Untestable
+from .._truth import Truth
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,14 +12,14 @@ from functools import partial
 
 import numpy as np
 
-from .._evaluator import Evaluator, Mode
-from .._evaluator.leaves import joined, spans, split
-from .._guard import Raised, attempt
+from .._backend.guard import Raised, attempt
+from .._function import Evaluator, Mode
+from .._function.leaves import joined, spans, split
 from .._numerics.bisection import Indices, heaviest
 from .._numerics.formats import Vector, finite
-from .._references import Comparison, FiniteDifferences
-from .._references._vectors import Blocks
-from .._references.directional import is_large, is_network
+from .._truth import Comparison, FiniteDifferences
+from .._truth.directional import is_large, is_network
+from .._truth.vectors import Blocks
 
 
 def in_own_numbers(found: Comparison, derived: Evaluator, mode: Mode, starts: Sequence[int]) -> Comparison:

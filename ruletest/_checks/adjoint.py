@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._evaluator import MODES, Directions, Evaluator
+from .._function import MODES, Directions, Evaluator
 from .._numerics.formats import norm
 from .._numerics.noise import pooled
-from .._references import Comparison, Noise, tolerance
-from .._references.sketch import products
-from .._results import Evidence
+from .._results.result import Evidence
+from .._truth import Comparison, Noise, tolerance
+from .._truth.sketch import products
 from ._check import Check, Experiment, Outcome, Vacuous
 from ._target import Target
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Flat
-from .._evaluator import Directions, Evaluator, Mode, Space, Stored
-from .._references import Comparison, Noise, compare
-from .._results import Level
+from .._backend.protocol import Array, Flat
+from .._function import Directions, Evaluator, Mode, Space, Stored
+from .._results.result import Level
+from .._truth import Comparison, Noise, compare
 from ._check import Check, Experiment, Holds, Outcome, Vacuous
 from ._target import Target
 

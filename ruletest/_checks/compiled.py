@@ -7,12 +7,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._backend import Flat
-from .._evaluator import Evaluator, Mode
-from .._guard import Raised, attempt
+from .._backend.guard import Raised, attempt
+from .._backend.protocol import Flat
+from .._function import Evaluator, Mode
 from .._numerics.formats import COMPLEX_OF, is_complex
-from .._references import Comparison, Route
-from .._results import Level
+from .._results.result import Level
+from .._truth import Comparison, Route
 from ._check import Check, Experiment, Outcome, Violation
 from ._first_order import EAGER_IS_RIGHT
 from ._target import Target

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from .._evaluator import Mode
+from .._backend.guard import Raised, attempt
+from .._function import Mode
 from .._graph import flatten, memory, sharing
 from .._graph.matching import correspond
-from .._guard import Raised, attempt
 from ._aliasing import overlapping, tied
 from ._check import Check, Holds, Outcome, Vacuous, Violation
 from ._target import Target

@@ -6,18 +6,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from .._backend import Array
-from .._errors import Unsupported
-from .._evaluator import MODES, Directions, Evaluator, Leaf, Mode, Stored, derivative_name, direction_name
-from .._evaluator.leaves import joined
-from .._guard import Raised
+from .._backend.guard import Raised
+from .._backend.protocol import Array
+from .._function import MODES, Directions, Evaluator, Leaf, Mode, Stored, derivative_name, direction_name
+from .._function.leaves import joined
 from .._numerics.formats import largest
-from .._references import Comparison, FiniteDifferences, Noise, OwnDtype
-from .._references._vectors import same_compiled
-from .._references.base import COMPILED
-from .._references.comparing import Error
-from .._references.noise import FAINT
-from .._results import Level
+from .._results.result import Level
+from .._support.errors import Unsupported
+from .._truth import Comparison, FiniteDifferences, Noise, OwnDtype
+from .._truth.base import COMPILED
+from .._truth.comparing import Error
+from .._truth.noise import FAINT
+from .._truth.vectors import same_compiled
 from ._check import Check, Experiment, Outcome, Vacuous, Violation
 from ._target import Target
 from ._unit_direction import in_own_numbers

@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._evaluator import Directions, Evaluator, Leaf, Mode
-from .._evaluator.leaves import Strides, dense_strides
-from .._evaluator.models import in_models
-from .._references import Route
-from .._references.truth import same_value
+from .._function import Directions, Evaluator, Leaf, Mode
+from .._function.leaves import Strides, dense_strides
+from .._function.models import in_models
+from .._truth import Route
+from .._truth.truth import same_value
 from ._check import Check, Experiment, Outcome, Vacuous, of_other_function
 from ._constants import Constants
 from ._target import Target

@@ -8,9 +8,9 @@ from functools import reduce
 from operator import add
 from typing import Any
 
-from .._evaluator import Directions, Evaluator, Leaf, Mode, Stored, derivative_name, direction_name
+from .._function import Directions, Evaluator, Leaf, Mode, Stored, derivative_name, direction_name
 from .._numerics.formats import DOUBLE, EIGHT_BITS, FORMATS
-from .._references import Comparison, Noise, compare
+from .._truth import Comparison, Noise, compare
 from ._check import Check, Outcome, Violation, warning
 from ._target import Target
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from .._backend import Array
-from .._evaluator import Mode, Stored
+from .._backend.protocol import Array
+from .._function import Mode, Stored
 from ._check import Check, Experiment, Holds, Outcome, Vacuous, Violation
 from ._target import Target
 

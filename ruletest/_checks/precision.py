@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._evaluator import MODES, Evaluator, Mode, Stored
+from .._function import MODES, Evaluator, Mode, Stored
 from .._numerics.formats import COMPLEX_OF, SINGLE, epsilon, is_complex
-from .._references import OwnDtype
+from .._truth import OwnDtype
 from ._check import Check, Experiment, Outcome, Vacuous, of_other_function
 from ._target import Target
 

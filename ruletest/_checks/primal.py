@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from .._errors import Misshapen
-from .._evaluator import MODES, Evaluator, Mode, derivative_name
-from .._evaluator.flat import MODULE_ROOT
-from .._guard import Raised, attempt
+from .._backend.guard import Raised, attempt
+from .._function import MODES, Evaluator, Mode, derivative_name
+from .._function.flat import MODULE_ROOT
 from .._numerics.formats import FORMATS, epsilon
-from .._references import Computed, GivenReference, Reference, compare
-from .._results import Level
+from .._results.result import Level
+from .._support.errors import Misshapen
+from .._truth import Computed, GivenReference, Reference, compare
 from ._check import Check, Experiment, Outcome, Violation
 from ._target import Target
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from .._evaluator import Evaluator, Mode, Stored
+from .._function import Evaluator, Mode, Stored
 from .._numerics.precision import MOST_NOISE
-from .._references import Comparison, Noise, compare
+from .._truth import Comparison, Noise, compare
 from ._check import Check, Experiment, Outcome
 from ._target import Target
 

@@ -1,6 +1,6 @@
 """The VJP matches finite differences."""
 
-from .._results import Level
+from .._results.result import Level
 from ._check import Check
 from ._first_order import first_order
 

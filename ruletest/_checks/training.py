@@ -8,11 +8,11 @@ from dataclasses import replace
 from functools import partial
 from math import isfinite
 
-from .._backend import Array, Flat
-from .._evaluator import Evaluator, Mode
+from .._backend.protocol import Array, Flat
+from .._backend.training import Training
+from .._function import Evaluator, Mode
 from .._numerics.formats import EIGHT_BITS
-from .._references import Comparison, Noise, Route, compare
-from .._training import Training
+from .._truth import Comparison, Noise, Route, compare
 from . import _mixed_precision, _steps
 from ._check import Check, Experiment, Outcome, Vacuous, Violation, of_other_draws, warning
 from ._constants import Constants

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
 
-from .._errors import UsageError, suggest
+from .._support.errors import UsageError, suggest
 from ._console import Exit, complain
 
 EPILOG = (

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .._record import Record
+    from .._results.record import Record
 
 
 class Exit(IntEnum):
@@ -32,13 +32,13 @@ def emit(text: str | bytes) -> None:
 
 
 def say(text: str) -> None:
-    from .._record import printable
+    from .._results.record import printable
 
     emit(printable(text, sys.stdout.encoding) + "\n")
 
 
 def complain(text: str) -> None:
-    from .._record import printable
+    from .._results.record import printable
 
     print(printable(f"ruletest: error: {text}", sys.stderr.encoding), file=sys.stderr)
 
@@ -58,8 +58,8 @@ def publish(record: Record, out: Path) -> None:
 
 def judge(record: Record) -> Exit:
     """The exit code for a record. A partial one has not shown that nothing fails."""
-    from .._record import fails_run
-    from .._results import Status
+    from .._results.record import fails_run
+    from .._results.result import Status
 
     if any(map(fails_run, record.results)):
         return Exit.FAILED

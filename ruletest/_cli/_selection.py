@@ -7,8 +7,8 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._errors import UsageError, suggest
 from .._runner.options import OPTIONS
+from .._support.errors import UsageError, suggest
 
 if TYPE_CHECKING:
     from .._runner.collector import ResultCollector

@@ -23,8 +23,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from .._record import read
-    from .._record.wording import counted
+    from .._results.record import read
+    from .._results.wording import counted
     from .._runner import accepting, files, known, settings
 
     record, project = read(Path(arguments.report)), settings.find(Path.cwd())

@@ -14,11 +14,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._errors import UsageError
-from .._places import from_top
 from .._runner import script
 from .._runner.audit_options import ACCURACY, MEBIBYTES, ORDER
 from .._runner.options import OPTIONS, seconds
+from .._support.errors import UsageError
+from .._support.places import from_top
 from ._console import Exit, complain, judge, publish
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def main(arguments: Namespace) -> int:
 def _report(audit: ProjectAudit, out: Path, ending: str) -> int:
     # The script had to run before these import anything that it may configure.
     from .._audit.rows import by_rule, notices
-    from .._record import Record
+    from .._results.record import Record
     from .._runner import project, timing
     from .._runner.collector import environment
 

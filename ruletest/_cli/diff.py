@@ -17,7 +17,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from .._record import diff, read
+    from .._results.record import diff, read
 
     changes = diff(read(Path(arguments.old)), read(Path(arguments.new)))
     say(str(changes).rstrip("\n"))

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._errors import UsageError, suggest
+from .._support.errors import UsageError, suggest
 from . import _selection
 from ._console import Exit, say
 

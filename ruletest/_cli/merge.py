@@ -19,7 +19,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from .._record import merge, read
+    from .._results.record import merge, read
     from .._runner import output
 
     reports, out = [Path(report) for report in arguments.reports], Path(arguments.out).resolve()

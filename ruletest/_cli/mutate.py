@@ -9,8 +9,8 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import suppress
 from dataclasses import replace
 
-from .._errors import UsageError
 from .._runner.options import OPTIONS
+from .._support.errors import UsageError
 from . import _selection
 from ._console import Exit, say
 
@@ -39,8 +39,8 @@ def _percent(text: str) -> float:
 
 
 def main(arguments: Namespace) -> int:
-    from .._mutate.summary import OutcomeCollector, render
     from .._runner import launch
+    from ._mutate.summary import OutcomeCollector, render
 
     arguments.backend = arguments.backend or ["numpy"]
     request = replace(_selection.request(arguments), extra=["-pruletest._mutate.plugin"])

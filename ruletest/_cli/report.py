@@ -28,7 +28,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from .._record import read
+    from .._results.record import read
     from .._runner import output
 
     record = read(Path(arguments.report))

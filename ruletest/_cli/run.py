@@ -9,8 +9,8 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from .._errors import UsageError
 from .._runner.options import OPTIONS
+from .._support.errors import UsageError
 from . import _selection
 from ._console import Exit, judge, publish
 

@@ -11,9 +11,9 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from enum import StrEnum
 from typing import Any
 
-from .. import _registry
-from .._errors import InternalError, quote
-from .._guard import own_faults
+from .._backend import registry
+from .._backend.guard import own_faults
+from .._support.errors import InternalError, quote
 from .requests import ORIGINALS, Answer, Request
 
 # Beside the original, ruletest stops after so many seconds or so many times the original's time, whichever is more.
@@ -91,9 +91,9 @@ def _reasons(answer: Answer) -> str:
 @contextmanager
 def _unnoticed(backend_name: str, reaching: object) -> Iterator[None]:
     """Drop what is printed or warned of, and put back the generators and the modules that the object can reach."""
-    from .._evaluator import Runtime
+    from .._function import Runtime
 
-    backend = _registry.load(backend_name)
+    backend = registry.load(backend_name)
     runtime = Runtime(backend)
     backend.call(lambda xs: [] if reaching else list(xs), [])  # A checkpoint takes in what its first call can reach.
     try:

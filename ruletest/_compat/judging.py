@@ -12,24 +12,24 @@ from typing import Any
 
 import numpy as np
 
-from .. import _registry
+from .._backend import registry
+from .._backend.guard import attempt
 from .._checks import Target
 from .._driver import Examination, examine_case, isolated
-from .._errors import Unsupported
-from .._evaluator import MODES, Case, Directions, Evaluator, HostSpace, Leaf, Mode, Runtime
-from .._evaluator.leaves import joined
 from .._examine.calls import MOST_ENTRIES
-from .._guard import attempt
+from .._function import MODES, Case, Directions, Evaluator, HostSpace, Leaf, Mode, Runtime
+from .._function.leaves import joined
 from .._numerics.findings import Coverage
 from .._numerics.formats import DOUBLE, Host, wide_copy
 from .._numerics.refinement import BAND
-from .._references._vectors import Evaluations
-from .._references.base import KINK
-from .._references.comparing import Error
-from .._references.directional import Directional
-from .._references.noise import times
-from .._report import Report
-from .._results import Level, Status, Verdict
+from .._results.report import Report
+from .._results.result import Level, Status, Verdict
+from .._support.errors import Unsupported
+from .._truth.base import KINK
+from .._truth.comparing import Error
+from .._truth.directional import Directional
+from .._truth.noise import times
+from .._truth.vectors import Evaluations
 from .requests import Answer
 
 Hosts = Sequence[Host]
@@ -88,7 +88,7 @@ def passes_directionally(point: Hosts, value: Hosts, evaluate: HostMap, pullback
     """
     if not all(np.isfinite(host).all() for host in (*point, *value)):
         return False
-    backend = _registry.load("numpy")
+    backend = registry.load("numpy")
     space, runtime, spaces = HostSpace(backend), Runtime(backend), [None] * len(point)
     function = _Direct(backend, space, evaluate, _leaves(point), _leaves(value), point, spaces, 0, runtime)
     function.known_value, function.pullback = list(map(wide_copy, value)), pullback

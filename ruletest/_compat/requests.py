@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from .. import _registry
+from .._backend import registry
 
 if TYPE_CHECKING:
-    from .._report import Report
+    from .._results.report import Report
 
 
 class Original(NamedTuple):
@@ -60,6 +60,6 @@ class Request(Protocol):
 def request_for(name: str, arguments: Mapping[str, Any]) -> Request:
     """`arguments` has a value for every parameter of the function of that name."""
     backend = ORIGINALS[name].backend
-    _registry.require(backend)
+    registry.require(backend)
     request: Request = getattr(import_module(f"ruletest.backends.{backend}._compat"), name)(**arguments)
     return request

@@ -13,7 +13,7 @@ from importlib import import_module
 from types import FunctionType
 from typing import Any
 
-from .._importing import after_import
+from .._support.importing import after_import
 from .requests import ORIGINALS
 
 # It is called with the function's name, the function as it was, and the call's arguments and keyword arguments.

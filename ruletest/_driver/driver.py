@@ -11,12 +11,12 @@ from functools import partial
 
 import numpy as np
 
-from .. import _registry
+from .._backend import registry
+from .._backend.guard import DeviceLost, OutOfTime, Raised, watching_device
 from .._checks import Check, Experiment, Target, load
-from .._errors import InternalError, Untestable, UsageError
-from .._evaluator import MODES, Case, Runtime
-from .._guard import DeviceLost, OutOfTime, Raised, watching_device
-from .._results import EVERY_ARGUMENT, Result, Status, Verdict, undecided_check
+from .._function import MODES, Case, Runtime
+from .._results.result import EVERY_ARGUMENT, Result, Status, Verdict, undecided_check
+from .._support.errors import InternalError, Untestable, UsageError
 from .opening import needs_float64, open_target
 from .statuses import of_exception, result_of, run_check
 from .waivers import with_waivers
@@ -78,7 +78,7 @@ def isolated(case: Case, runtime: Runtime | None = None) -> Iterator[Runtime]:
 
 def examine_case(case: Case, names: Sequence[str], progress: Progress | None = None) -> Examination:
     """Leaves the arguments, the random state and the engine's settings as it found them."""
-    names = [name for name in _registry.check_names() if name in names]
+    names = [name for name in registry.check_names() if name in names]
     with isolated(case) as runtime:
         try:
             with watching_device():

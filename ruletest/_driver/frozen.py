@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from .. import _registry
+from .._backend import registry
+from .._backend.guard import Raised, attempt
 from .._checks import Target
-from .._guard import Raised, attempt
 
 NO_GRADIENT = "a Python number beside arrays that gets no gradient is a hyperparameter"
 STOPPED = "a model's array that is used only through stop_gradient is a buffer"
@@ -36,7 +36,7 @@ def _numbers_beside_arrays(target: Target) -> set[int]:
     graph, found = target.function.graph, set[int]()
     for name in target.case.names:
         leaves = graph.under(name)
-        numbers = {i for i in leaves if _registry.owner(graph.leaves[i]) is None}
+        numbers = {i for i in leaves if registry.owner(graph.leaves[i]) is None}
         found |= numbers if len(numbers) < len(leaves) else set()
     return {i for i, leaf in enumerate(target.function.active) if leaf in found}
 

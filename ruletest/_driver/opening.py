@@ -5,15 +5,15 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 
-from .. import _registry
+from .._backend import registry
+from .._backend.guard import Raised
 from .._checks import Target
-from .._errors import Untestable
-from .._evaluator import MODES, Case, Runtime
-from .._evaluator.flat import roots
+from .._function import MODES, Case, Runtime
+from .._function.flat import roots
 from .._graph import flatten_all
-from .._guard import Raised
 from .._numerics.formats import FORMATS
-from .._references.directional import MOST_RULE_INPUTS
+from .._support.errors import Untestable
+from .._truth.directional import MOST_RULE_INPUTS
 from .frozen import without_frozen
 
 
@@ -59,4 +59,4 @@ def _with_scalars_if_possible(case: Case, runtime: Runtime) -> Target:
 
 
 def _has_scalars(case: Case) -> bool:
-    return any(_registry.owner(leaf) is None for leaf in flatten_all(roots(case), scalars=True).leaves)
+    return any(registry.owner(leaf) is None for leaf in flatten_all(roots(case), scalars=True).leaves)

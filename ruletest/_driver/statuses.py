@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from .._backend.guard import DeviceLost, OutOfTime, Raised, watching_device
 from .._checks import Check, Experiment, Holds, Outcome, Target, Vacuous, Violation
-from .._errors import Misshapen, SpecError, blame
-from .._evaluator import Case
-from .._guard import DeviceLost, OutOfTime, Raised, watching_device
+from .._function import Case
 from .._numerics.formats import epsilon
 from .._numerics.tolerances import coarsest_pass
-from .._references import Comparison
-from .._results import CHECKS, Result, Status
+from .._results.result import CHECKS, Result, Status
+from .._support.errors import Misshapen, SpecError, blame
+from .._truth import Comparison
 
 # Among the outcomes of one mode and dtype, the earliest of these statuses stands for all.
 PRECEDENCE = (Status.FAIL, Status.ERROR, Status.INCONCLUSIVE, Status.PASS, Status.SKIPPED)

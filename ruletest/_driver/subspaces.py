@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from .._backend.guard import OutOfTime, Raised, attempt
 from .._checks import Target
-from .._evaluator import Evaluator, Leaf
-from .._evaluator.case import TangentSpace
-from .._evaluator.leaves import joined
-from .._guard import OutOfTime, Raised, attempt
+from .._function import Evaluator, Leaf
+from .._function.case import TangentSpace
+from .._function.leaves import joined
 from .._numerics.formats import DOUBLE, Host, epsilon, largest
 from .._numerics.quotients import STEP
-from .._references.directional import MOST_RULE_INPUTS, is_large, is_network
+from .._truth.directional import MOST_RULE_INPUTS, is_large, is_network
 
 SYMMETRY_ROUNDINGS = 16  # Each product in the sum that made a symmetric entry may have left so many roundings.
 MOST_ASYMMETRY = 1 / 64  # Even in 16 bits, a matrix that is further from its transpose than this is not symmetric.

@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 from math import isfinite
 
 from .._checks import Check, Target
-from .._evaluator import MODES
-from .._evaluator.widening import hiding
+from .._function import MODES
+from .._function.widening import hiding
 from .._numerics.allowance import JITTER
-from .._references import FiniteDifferences
-from .._references.base import CHANCE, COMPILED, KINK, NARROW, OTHER_FUNCTION
-from .._results import Result, Status
+from .._results.result import Result, Status
+from .._truth import FiniteDifferences
+from .._truth.base import CHANCE, COMPILED, KINK, NARROW, OTHER_FUNCTION
 from . import subspaces
 from .opening import open_target
 

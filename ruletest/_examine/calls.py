@@ -11,21 +11,21 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Unpack
 
-from .. import _registry
+from .._backend import registry
 from .._driver import Examination, examine_case, result_of
-from .._errors import Untestable, UsageError
-from .._evaluator import MODES, Case, Label, Options
-from .._explore import explore as explored
-from .._keywords import Function, Keywords, Names, Places
-from .._observers import OBSERVERS
-from .._places import by_package
-from .._record.wording import reworded
-from .._report import CheckFailed, Report
-from .._results import Level, Status
-from .._tables import project_file
+from .._function import MODES, Case, Label, Options
+from .._results.observers import OBSERVERS
+from .._results.report import CheckFailed, Report
+from .._results.result import Level, Status
+from .._results.wording import reworded
+from .._support.errors import Untestable, UsageError
+from .._support.keywords import Function, Keywords, Names, Places
+from .._support.places import by_package
+from .._support.tables import project_file
 from . import options as read
 from . import ranks
 from .engines import infer_backend
+from .explore import explore as explored
 from .given import NO_CHUNKS, Given
 from .naming import with_causes
 from .progress import on_terminal
@@ -92,7 +92,7 @@ def examine(
     """
     parameters, args = dict(locals()), read.arguments(fn, args, kwargs)
     names, label = read.argument_names(fn, len(args), kwargs or {}), Label(read.function_name(fn))
-    case = Case(_registry.load("numpy"), fn, args, dict(kwargs or {}), names, label, scalars=True)
+    case = Case(registry.load("numpy"), fn, args, dict(kwargs or {}), names, label, scalars=True)
     return _report(
         case, examined(case, {name: parameters[name] for name in Keywords.__annotations__}, on_every_rank=True)
     )
@@ -135,7 +135,7 @@ def examined(case: Case, keywords: Mapping[str, Any], on_every_rank: bool = Fals
     )
     given = Given(read.function(asked.grad, "grad"), read.function(asked.vjp, "vjp"), read.function(asked.jvp, "jvp"))
     try:
-        engine = infer_backend(case, bool(given)) if backend is None else _registry.load(backend)
+        engine = infer_backend(case, bool(given)) if backend is None else registry.load(backend)
     except Untestable as error:
         found = Examination([replace(result_of(case, "primal", Status.INCONCLUSIVE, str(error)), backend="mixed")])
     else:

@@ -6,18 +6,18 @@ import sys
 
 import numpy as np
 
-from .. import _registry
-from .._backend import Backend
-from .._errors import Untestable
-from .._evaluator import Case
-from .._evaluator.models import roots
+from .._backend import registry
+from .._backend.guard import Raised, attempt
+from .._backend.protocol import Backend
+from .._function import Case
+from .._function.models import roots
 from .._graph import Graph, flatten, flatten_all
 from .._graph.sparse import is_sparse
-from .._guard import Raised, attempt
+from .._support.errors import Untestable
 
 
 def infer_backend(case: Case, has_formulas: bool) -> Backend:
-    host = _registry.load("numpy")
+    host = registry.load("numpy")
     # Formulas are for the arguments alone, so a model that is the function has no say in their engine.
     graph = flatten_all({name: x for name, x in roots(case).items() if x is not case.fn or not has_formulas})
     owners = _engines(graph, host)
@@ -36,7 +36,7 @@ def infer_backend(case: Case, has_formulas: bool) -> Backend:
 
 def _engines(graph: Graph, host: Backend) -> dict[Backend, int]:
     """Each engine but NumPy, with one of its leaves."""
-    found = {_registry.owner(leaf): i for i, leaf in reversed(list(enumerate(graph.leaves)))}
+    found = {registry.owner(leaf): i for i, leaf in reversed(list(enumerate(graph.leaves)))}
     return {backend: i for backend, i in found.items() if backend is not None and backend is not host}
 
 
@@ -47,7 +47,7 @@ def _mixed(paths: dict[str, str]) -> str:
 
 def _of_result(case: Case, graph: Graph, host: Backend) -> Backend:
     """JAX functions take NumPy arrays and Python floats, so only the result shows whose function it is."""
-    if not any(name in sys.modules for name in _registry.backend_names()[1:]):
+    if not any(name in sys.modules for name in registry.backend_names()[1:]):
         return host
     rewind = host.checkpoint()
     values = graph.rebuild([leaf.copy() for leaf in graph.leaves])

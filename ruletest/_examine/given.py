@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, FlatRule
-from .._errors import Misshapen, Unsupported, UsageError
-from .._evaluator import MODES, Case
+from .._backend.protocol import Array, FlatRule
+from .._function import MODES, Case
 from .._graph import flatten, flatten_all
 from .._numerics.formats import same_bits
-from .._rule_adapter import Fit, RuleAdapter, Tangents
+from .._rules.adapter import Fit, RuleAdapter, Tangents
+from .._support.errors import Misshapen, Unsupported, UsageError
 
 Function = Callable[..., Any]
 NO_CHUNKS: Mapping[str, str] = dict.fromkeys(

@@ -9,11 +9,11 @@ from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
-from .. import _registry
+from .._backend import registry
+from .._backend.suspects import Declaration
 from .._checks import checks_at
-from .._errors import UsageError, suggest
-from .._results import HIGHEST_ORDER, Level
-from .._suspects import Declaration
+from .._results.result import HIGHEST_ORDER, Level
+from .._support.errors import UsageError, suggest
 
 
 def arguments(fn: object, args: object, kwargs: object) -> tuple[Any, ...]:
@@ -115,12 +115,12 @@ def _listed(given: object) -> list[object]:
 
 
 def check_names(given: object, option: str) -> frozenset[str]:
-    known = _registry.check_names()
+    known = registry.check_names()
     names = [name if name in known else name.replace("_", "-") for name in map(str, _listed(given or ()))]
     for name in names:
-        if name not in _registry.check_names():
+        if name not in registry.check_names():
             raise UsageError(
-                f"{option}= names the check {name!r}, which does not exist. {suggest(name, _registry.check_names())}"
+                f"{option}= names the check {name!r}, which does not exist. {suggest(name, registry.check_names())}"
             )
     return frozenset(names)
 
@@ -138,7 +138,7 @@ def selection(
         raise UsageError("'higher-order' is required, but order=1 rules it out.")
     if not chosen - left_out:
         raise UsageError("only= and skip= leave no check to run.")
-    return [name for name in _registry.check_names() if name in chosen - left_out]
+    return [name for name in registry.check_names() if name in chosen - left_out]
 
 
 def paths(given: object, names: tuple[str, ...], option: str) -> tuple[str, ...]:

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from .._backend.guard import DeviceLost
 from .._driver import Examination, examine_case, result_of
-from .._errors import Untestable, UsageError
-from .._evaluator import Case
-from .._guard import DeviceLost
-from .._results import Result, Status
+from .._function import Case
+from .._results.result import Result, Status
+from .._support.errors import Untestable, UsageError
 
 CHECKS = ("primal", "reverse", "linearity")  # The others call a function in ways that collectives do not allow.
 NOT_RUN = "it does not run across ranks"

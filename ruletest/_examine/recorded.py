@@ -6,15 +6,15 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from .. import _registry
+from .._backend import registry
+from .._backend.guard import OutOfTime, Raised
+from .._backend.watching import Call, Copy, Log, Role, Unrecordable
 from .._driver import Examination, examine_case, isolated, open_target
-from .._errors import Untestable
-from .._evaluator import Case, Evaluator, Label, Options
-from .._evaluator.flat import roots
+from .._function import Case, Evaluator, Label, Options
+from .._function.flat import roots
 from .._graph import flatten_all
 from .._graph.algebra import dtype_of, is_inexact, shape_of
-from .._guard import OutOfTime, Raised
-from .._watching import Call, Copy, Log, Role, Unrecordable
+from .._support.errors import Untestable
 from .options import argument_names
 from .ranks import NOT_ALONE
 
@@ -68,7 +68,7 @@ def with_frozen_arguments(log: Log, call: Call, options: Options, verified: Coll
 
 
 def _case(log: Log, call: Call, options: Options) -> Case:
-    backend, names = _registry.load(log.rule.backend), argument_names(call.fn, len(call.args), call.kwargs)
+    backend, names = registry.load(log.rule.backend), argument_names(call.fn, len(call.args), call.kwargs)
     case = Case(backend, call.fn, call.args, call.kwargs, names, options=options)
     is_model = log.rule.role is Role.MODEL
     graph = flatten_all(arguments := roots(case), scalars=is_model and backend.tracks_scalars)
@@ -91,7 +91,7 @@ def _case(log: Log, call: Call, options: Options) -> Case:
 
 def _summary(value: object) -> str:
     """Shapes and options only, since a report must not hold the user's data."""
-    if _registry.owner(value) is not None:
+    if registry.owner(value) is not None:
         return f"{dtype_of(value)}[{','.join(map(str, shape_of(value)))}]"
     return repr(value) if type(value) in (bool, int, float, type(None)) else type(value).__name__
 

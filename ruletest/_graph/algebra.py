@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import _registry
+from .._backend import registry
 from . import memory, nodes
 from .gathering import Gathered, Misfit
 from .graph import Graph
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def dtype_of(leaf: Any) -> str:
-    backend = _registry.owner(leaf)
+    backend = registry.owner(leaf)
     return type(leaf).__name__ if backend is None else backend.dtype(leaf)
 
 
@@ -37,12 +37,12 @@ def is_inexact(leaf: Any) -> bool:
 
 
 def host(leaf: Any) -> NDArray[Any]:
-    backend = _registry.owner(leaf)
+    backend = registry.owner(leaf)
     return np.asarray(leaf) if backend is None else backend.to_host(leaf)
 
 
 def from_host(values: NDArray[Any], like: Any) -> Any:
-    backend = _registry.owner(like)
+    backend = registry.owner(like)
     if backend is None or isinstance(like, np.generic):
         return type(like)(values[()])
     return backend.from_host(values, backend.dtype(like), like=like)
@@ -56,8 +56,8 @@ def conform(value: Any, like: Any) -> Any:
         if isinstance(like, np.generic | float | complex):
             kind: Any = type(like)
             return kind(value)
-    backend = _registry.owner(value)
-    if backend is None or backend is not _registry.owner(like) or value.dtype == like.dtype:
+    backend = registry.owner(value)
+    if backend is None or backend is not registry.owner(like) or value.dtype == like.dtype:
         return value
     return backend.xp.astype(value, like.dtype)
 
@@ -65,7 +65,7 @@ def conform(value: Any, like: Any) -> Any:
 def zero_like(leaf: Any) -> Any:
     if isinstance(leaf, np.ndarray):
         return np.zeros_like(leaf)
-    backend = _registry.owner(leaf)
+    backend = registry.owner(leaf)
     return type(leaf)(0) if backend is None or isinstance(leaf, np.generic) else backend.xp.zeros_like(leaf)
 
 
@@ -112,7 +112,7 @@ def _check_fit(graph: Graph, index: int, part: Any) -> None:
         problem = f"is of dtype {dtype_of(leaf)}, so it can have no tangent"
     elif is_complex(part) and not is_complex(leaf):
         problem = "is real, but its tangent is complex"
-    elif (mine := _registry.owner(leaf)) and (theirs := _registry.owner(part)) and mine is not theirs:
+    elif (mine := registry.owner(leaf)) and (theirs := registry.owner(part)) and mine is not theirs:
         problem = f"is an array of {mine.name}, but its tangent is one of {theirs.name}"
     else:
         return
@@ -147,7 +147,7 @@ def _group_totals(graph: Graph, group: list[int], found: Gathered, whole: bool) 
     Only the addresses are worked out on the host, so that the engine can differentiate through the sums.
     """
     leaves, cells = [graph.leaves[index] for index in group], _group_cells(graph, group)
-    backend = _registry.owner(leaves[0])
+    backend = registry.owner(leaves[0])
     assert backend is not None
     xp = backend.xp
     targets, sources, amounts = [], [], []

@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._errors import UsageError, suggest
+from .._support.errors import UsageError, suggest
 from . import memory, nodes
 from .graph import Graph, Place
 from .matching import describe

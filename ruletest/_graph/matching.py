@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .._guard import attempt
+from .._backend.guard import attempt
 from .graph import Graph, Place
 from .nodes import Node
 

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import _registry
-from .._errors import Unsupported
+from .._backend import registry
+from .._support.errors import Unsupported
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from .._backend import Array, Backend
+    from .._backend.protocol import Array, Backend
 
 ALIGNMENT = 32  # This many bytes are a multiple of every item size, so views of several dtypes fit one buffer.
 
@@ -53,7 +53,7 @@ def extent(leaf: Any) -> Extent | None:
     """None for what has no memory to share: a number, an immutable or empty array, a tracer."""
     if isinstance(leaf, np.ndarray):
         place: Any = ("cpu", leaf.ctypes.data, leaf.strides, leaf.itemsize)
-    elif (backend := _registry.owner(leaf)) is None or (place := backend.placement(leaf)) is None:
+    elif (backend := registry.owner(leaf)) is None or (place := backend.placement(leaf)) is None:
         return None
     return None if 0 in leaf.shape else Extent(place[0], place[1], place[2], place[3], tuple(leaf.shape))
 
@@ -121,8 +121,8 @@ def lay_out(leaves: Sequence[Any], values: Sequence[Any]) -> list[Any]:
 
 
 def _share(extents: list[Extent], values: list[Array]) -> list[Array]:
-    backend, sizes = _registry.owner(values[0]), [place.itemsize for value in values if (place := extent(value))]
-    if backend is None or len(sizes) < len(values) or any(_registry.owner(value) is not backend for value in values):
+    backend, sizes = registry.owner(values[0]), [place.itemsize for value in values if (place := extent(value))]
+    if backend is None or len(sizes) < len(values) or any(registry.owner(value) is not backend for value in values):
         raise Unsupported("these arrays cannot be views")
     if len({size / place.itemsize for size, place in zip(sizes, extents, strict=True)}) > 1:
         raise Unsupported("the dtypes no longer fit together")
@@ -161,7 +161,7 @@ def copy_leaf(leaf: Any) -> Any:
     """A copy that the engine can differentiate through."""
     if isinstance(leaf, np.ndarray):
         return leaf.copy(order="K")
-    if isinstance(leaf, np.generic) or (backend := _registry.owner(leaf)) is None:
+    if isinstance(leaf, np.generic) or (backend := registry.owner(leaf)) is None:
         return leaf
     return backend.xp.astype(leaf, leaf.dtype, copy=True)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _registry
-from .._guard import Raised, attempt
+from .._backend import registry
+from .._backend.guard import Raised, attempt
 from . import nodes
 from .graph import Graph
 from .walk import flatten
@@ -102,7 +102,7 @@ def _static(value: Any) -> str:
 
 
 def _array(array: Any) -> str:
-    backend = _registry.owner(array)
+    backend = registry.owner(array)
     host = attempt(lambda: np.asarray(array if backend is None else backend.to_host(array)))
     if isinstance(host, Raised):  # A tracer has no values to print.
         return f"<array of shape {tuple(array.shape)}>"

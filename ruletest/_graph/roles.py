@@ -28,8 +28,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _registry
-from .._guard import Raised, attempt
+from .._backend import registry
+from .._backend.guard import Raised, attempt
 from . import nodes, sparse
 
 
@@ -91,12 +91,12 @@ def role_of(value: Any, *, registered: bool = True) -> Role | Opener:
         return _open_ordered
     if isinstance(value, set | frozenset):
         return _open_set
-    if (backend := _registry.owner(value)) is not None:
+    if (backend := registry.owner(value)) is not None:
         return Role.MEMORY if backend.mutable else Role.VALUE
     if isinstance(value, tuple) and hasattr(value, "__match_args__"):
         return nodes.TupleObject
     if registered and kind not in (defaultdict, deque):
-        for backend in _registry.imported():
+        for backend in registry.imported():
             if backend.branches(value) is not None:
                 return partial(_open_registered, backend.branches)
     return _role_of_object(value)
@@ -166,7 +166,7 @@ def _open_registered(branches: Callable[[Any], Any], value: Any) -> nodes.Node:
 
 def open_sparse(array: Any) -> nodes.Node | None:
     """An engine's array as a container of its stored values, if it is sparse."""
-    backend = _registry.owner(array)
+    backend = registry.owner(array)
     found = backend and backend.branches(array)
     return nodes.Registered(array, *found) if found else None
 
@@ -192,6 +192,6 @@ def keeps_identity(value: object) -> bool:
     kind = type(value)
     if hasattr(kind, "__del__"):
         return True
-    return package(kind) in _registry.backend_names() and all(
-        backend.buffers(value) is None for backend in _registry.imported()
+    return package(kind) in registry.backend_names() and all(
+        backend.buffers(value) is None for backend in registry.imported()
     )

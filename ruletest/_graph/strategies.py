@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .._errors import UsageError
+from .._support.errors import UsageError
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy

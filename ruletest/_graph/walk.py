@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import UsageError
-from .._guard import Raised, attempt
-from .._registry import EngineTooOld
+from .._backend.guard import Raised, attempt
+from .._backend.registry import EngineTooOld
+from .._support.errors import UsageError
 from . import nodes, roles
 from .graph import Graph, without_collection
 from .roles import Opaque, Opener, Role

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .._backend import Array, Backend, Storage
-from .._calling import Args, Asking
-from .._engine import Engine
-from .._errors import Unsupported
-from .._fit import misfit
-from .._tape import Lanes
+from .._backend.protocol import Array, Backend, Storage
+from .._rules.engine import Engine
+from .._rules.fit import misfit
+from .._rules.tape import Lanes
+from .._support.calling import Args, Asking
+from .._support.errors import Unsupported
 from .cell import Cell
 from .handle import Memory
 from .rule import Access, Rule

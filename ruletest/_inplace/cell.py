@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
-from .._backend import Array, Backend, Storage
-from .._tape import Lanes
+from .._backend.protocol import Array, Backend, Storage
+from .._rules.tape import Lanes
 
 
 class Buffer(Protocol):

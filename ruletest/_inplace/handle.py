@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Protocol
 
-from .._backend import Array
-from .._errors import SpecError, suggest
-from .._fit import misfit
-from .._places import mistake
+from .._backend.protocol import Array
+from .._rules.fit import misfit
+from .._support.errors import SpecError, suggest
+from .._support.places import mistake
 from .cell import Cell
 
 

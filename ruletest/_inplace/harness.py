@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array
-from .._calling import Asking
+from .._backend.guard import Raised, attempt
+from .._backend.protocol import Array
 from .._graph import flatten
-from .._guard import Raised, attempt
 from .._numerics.formats import COMPLEX_OF, Host
-from .._tape import Lanes
+from .._rules.tape import Lanes
+from .._support.calling import Asking
 from .call import Call
 from .cell import Cell
 from .program import Program

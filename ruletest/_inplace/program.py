@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from .. import _registry
-from .._backend import Array, Backend, FlatRule, Formula
-from .._engine import Engine
-from .._errors import Unsupported
+from .._backend import registry
+from .._backend.protocol import Array, Backend, FlatRule, Formula
 from .._graph import flatten
-from .._tape import Lanes
+from .._rules.engine import Engine
+from .._rules.tape import Lanes
+from .._support.errors import Unsupported
 from .cell import Cell
 from .tape import Tape
 
@@ -85,7 +85,7 @@ def program(function: Callable[..., Any], engine: str | Engine) -> Callable[...,
 
     The function gets a new buffer for each array among the arguments. It returns buffers, in tuples, lists or dicts.
     """
-    backend = _registry.load(engine if isinstance(engine, str) else engine.name)
+    backend = registry.load(engine if isinstance(engine, str) else engine.name)
     backend.storage()  # An engine without storage must refuse now.
     name = getattr(function, "__name__", "the program")
 

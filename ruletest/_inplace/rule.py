@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from .._calling import Asking
-from .._errors import UsageError
-from .._places import Place
+from .._support.calling import Asking
+from .._support.errors import UsageError
+from .._support.places import Place
 from .handle import Handle
 
 PRIMAL_ASKS = ("xp", "memory", "saved", "engine")

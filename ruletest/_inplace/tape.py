@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .. import _tape
-from .._backend import Array, Backend
-from .._engine import Engine
-from .._errors import UsageError
+from .._backend.protocol import Array, Backend
 from .._graph import flatten
-from .._tape import Lanes
+from .._rules import tape
+from .._rules.engine import Engine
+from .._rules.tape import Lanes
+from .._support.errors import UsageError
 from .call import Call
 from .cell import Buffer, Cell
 from .rule import Access, HasRule, Rule
@@ -22,7 +22,7 @@ class Tape:
     def __init__(self, backend: Backend, forward: Lanes | None = None) -> None:
         self._backend, self._storage, self._engine = backend, backend.storage(), Engine(backend)
         self._forward = forward  # In forward mode, these are the lanes of the tangents.
-        self._pullbacks: _tape.ReverseTrace[Lanes] = _tape.ReverseTrace()
+        self._pullbacks: tape.ReverseTrace[Lanes] = tape.ReverseTrace()
         self._cells: set[Cell] = set()
 
     @property

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Flat
+from .._backend.protocol import Array, Flat
 from .._graph import flatten
 from .call import Call
 from .cell import Cell

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._backend import Array, Backend, FlatRule
-from .._errors import UsageError
+from .._backend.protocol import Array, Backend, FlatRule
+from .._support.errors import UsageError
 from .call import Call
 from .cell import Cell
 from .program import Program

@@ -10,11 +10,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._errors import UsageError
-from .._record import Record
-from .._record.model import check_order
-from .._results import Level, Result
-from .._tables import parse_toml, read_text
+from .._results.record import Record
+from .._results.record.model import check_order
+from .._results.result import Level, Result
+from .._support.errors import UsageError
+from .._support.tables import parse_toml, read_text
 from . import known
 from .files import shown
 

@@ -6,7 +6,7 @@ from argparse import ArgumentTypeError
 from contextlib import suppress
 from typing import Any
 
-from .._results import HIGHEST_ORDER
+from .._results.result import HIGHEST_ORDER
 
 
 def _accuracy(text: str) -> float:

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from .. import _registry
 from .._audit.definitions import definitions, sources
 from .._audit.watch import covers
-from .._results import Result
-from .._watching import MEBIBYTE, MOST_MEBIBYTES, Recorder
+from .._backend import registry
+from .._backend.watching import MEBIBYTE, MOST_MEBIBYTES, Recorder
+from .._results.result import Result
 from . import known
 from .settings import Settings
 
@@ -63,7 +63,7 @@ class ProjectAudit:
         self.notices += (f"The audit could not read {file}, so a rule there may lack its row." for file in unread)
         budget = BUDGET if settings.chosen_timeout is None else settings.chosen_timeout or float("inf")
         for backend in {log.rule.backend for log in self.recorder.logs.values()} | self.recorder.faults.keys():
-            self.versions[backend] = _registry.load(backend).version
+            self.versions[backend] = registry.load(backend).version
         common = settings.level, settings.seed, settings.strict, budget, self.accuracy, self.order
         request = Request(*common, settings.declarations.options, self.replay)
         places = {(log.rule.name, log.rule.backend): log.rule.place() for log in self.recorder.logs.values()}

@@ -9,8 +9,8 @@ from typing import Any
 
 import pytest
 
-from .._errors import UsageError
-from .._results import Result, Status
+from .._results.result import Result, Status
+from .._support.errors import UsageError
 from . import replay
 from .collector import COLLECTOR
 from .payload import WorkerPayload
@@ -87,8 +87,8 @@ class AuditHooks:
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
         if self._found and (collector := self._config.stash.get(COLLECTOR, None)):
             from .._audit.rows import by_rule, notices
-            from .._record import fails_run
-            from .._record.model import NEVER_CALLED
+            from .._results.record import fails_run
+            from .._results.record.model import NEVER_CALLED
 
             results = [result for payload in self._found for result in payload.results]
             if LOST in results:  # That worker may have called any rule that the others did not.

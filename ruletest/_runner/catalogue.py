@@ -11,10 +11,11 @@ from typing import Any
 
 import pytest
 
-from .. import _registry, _watchdog
-from .._errors import SpecError, UsageError, quote, suggest
+from .._backend import registry
 from .._spec import loading, running
 from .._spec.language import Spec
+from .._support import watchdog
+from .._support.errors import SpecError, UsageError, quote, suggest
 from . import files, known, project, replay, stale
 from .items import SpecItem
 from .settings import Settings
@@ -103,7 +104,7 @@ class Catalogue:
             for entry in self._entries[file]:
                 if entry.spec not in self.specs:
                     unknown.append(entry)
-                elif entry.backend not in _registry.backend_names():
+                elif entry.backend not in registry.backend_names():
                     yield stale.unmatched(
                         entry, f"No backend of that name is installed. {suggest(entry.backend, self.backends)}"
                     )
@@ -126,7 +127,7 @@ class Catalogue:
 
 def _require_device(backend: str, settings: Settings) -> None:
     try:
-        with _registry.load(backend).on_device(settings.device):
+        with registry.load(backend).on_device(settings.device):
             pass
     except UsageError as error:
         several = len(settings.backend_names()) > 1
@@ -157,7 +158,7 @@ class SpecFile(pytest.Module):
             return self.catalogue.items(self, specs)
         except SystemExit as error:
             raise UsageError(f"{self.path}: The file exits while it loads ({quote(error)}).") from None
-        except _watchdog.TimeIsUp as error:
+        except watchdog.TimeIsUp as error:
             raise UsageError(f"{self.path}: The file did not finish loading. {error}") from None
 
 

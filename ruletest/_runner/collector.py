@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .. import _watchdog
-from .._results import Result
+from .._results.result import Result
+from .._support import watchdog
 from . import project
 from .payload import WorkerPayload
 from .settings import Settings
 from .timing import Timings, audited
 
 if TYPE_CHECKING:
-    from .._record import Record
+    from .._results.record import Record
 
 COLLECTOR = pytest.StashKey["ResultCollector"]()
 
@@ -57,7 +57,7 @@ class ResultCollector:
         return {name for inventory in self.inventories for name in inventory["specs"]}
 
     def record(self) -> Record:
-        from .._record import Record
+        from .._results.record import Record
 
         settings = self.settings
         found = environment(settings, self.versions)
@@ -105,7 +105,7 @@ class ResultCollector:
         # A socket worker runs in its server's own process, so if it ends, xdist cannot start another.
         node.workerinput["ruletest_replaceable"] = not node.gateway.spec.socket
         node.workerinput["ruletest_is_child"] = bool(node.gateway.spec.popen and not node.gateway.spec.via)
-        self._dumps[node] = _watchdog.dump_file(node.workerinput["testrunuid"], node.workerinput["workerid"])
+        self._dumps[node] = watchdog.dump_file(node.workerinput["testrunuid"], node.workerinput["workerid"])
 
     def pytest_unconfigure(self) -> None:
         for dump in self._dumps.values():
@@ -135,7 +135,7 @@ class ResultCollector:
             self._on_crash.pop(report.nodeid, None)
 
     def cause_of_death(self, node: Any) -> str:
-        return _watchdog.cause_of_death(self._dumps[node])
+        return watchdog.cause_of_death(self._dumps[node])
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
@@ -145,7 +145,7 @@ class ResultCollector:
         if not cells:
             self.lost.add(crashitem)
         else:
-            from .._record import explain
+            from .._results.record import explain
 
             reason = self.cause_of_death(report.node)
             self.results[crashitem] = [replace(cell, reason=reason) for cell in cells]

@@ -14,9 +14,9 @@ import pytest
 from execnet import HostNotFound
 from xdist.scheduler import WorkStealingScheduling
 
-from .. import _watchdog
-from .._errors import UsageError
-from .._guard import DeviceLost
+from .._backend.guard import DeviceLost
+from .._support import watchdog
+from .._support.errors import UsageError
 from . import process, project
 from .collector import COLLECTOR
 from .hooks import SPEC_HOOKS
@@ -36,7 +36,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[SPEC_HOOKS].marks_items = False
     config.pluginmanager.register(Command(config))
     if getattr(config, "workerinput", {}).get("ruletest_is_child"):
-        _watchdog.end_with_parent()
+        watchdog.end_with_parent()
     config.add_cleanup(partial(gc.set_threshold, *gc.get_threshold()))
     gc.set_threshold(*process.GC_THRESHOLDS)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from importlib.resources import files
 from pathlib import Path
 
-from .._errors import UsageError, suggest
+from .._support.errors import UsageError, suggest
 
 _NOT_SPECS = ("conftest.py", "setup.py")
 

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .. import _registry
-from .._errors import UsageError
-from .._observers import OBSERVERS
-from .._results import Result, Status
+from .._backend import registry
+from .._results.observers import OBSERVERS
+from .._results.result import Result, Status
+from .._support.errors import UsageError
 from . import replay
 from .folders import SpecFolders
 from .payload import PAYLOAD, payload_of
@@ -130,8 +130,8 @@ class SpecHooks:
         def observe(results: tuple[Result, ...]) -> None:
             payload = payload_of(item)
             payload.results += (_from_test(result, item) for result in results)
-            for name in {result.backend for result in results} & set(_registry.backend_names()):
-                payload.versions[name] = _registry.load(name).version
+            for name in {result.backend for result in results} & set(registry.backend_names()):
+                payload.versions[name] = registry.load(name).version
 
         OBSERVERS.append(observe)
         try:

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .. import _registry, _watchdog
+from .._backend import registry
+from .._backend.guard import watching_device
 from .._checks import checks_at
-from .._errors import UsageError, quote
-from .._guard import watching_device
-from .._record import explain, fails_run
-from .._results import Level, Result, Status
+from .._results.record import explain, fails_run
+from .._results.result import Level, Result, Status
 from .._spec import running
+from .._support import watchdog
+from .._support.errors import UsageError, quote
 from . import stale
 from .function import FunctionItem
 from .known import Entry, mark_known
@@ -32,8 +33,8 @@ if TYPE_CHECKING:
 def time_limit(config: pytest.Config, seconds: float) -> AbstractContextManager[None]:
     worker = getattr(config, "workerinput", {})
     if worker.get("ruletest_replaceable"):
-        return _watchdog.ending_after(seconds, _watchdog.dump_file(worker["testrunuid"], worker["workerid"]))
-    return _watchdog.interrupting_after(seconds)
+        return watchdog.ending_after(seconds, watchdog.dump_file(worker["testrunuid"], worker["workerid"]))
+    return watchdog.interrupting_after(seconds)
 
 
 class SpecItem(FunctionItem):
@@ -53,7 +54,7 @@ class SpecItem(FunctionItem):
     def setup(self) -> None:
         super().setup()
         # Importing the engine here keeps it out of the time limit.
-        version = _registry.load(self.backend).version
+        version = registry.load(self.backend).version
         self.entries = [entry for entry in self.entries if entry.holds_for(version)]
         payload_of(self).versions[self.backend] = version
         payload_of(self).on_crash = self.every_cell(Status.ERROR, "The worker process was lost.")
@@ -83,7 +84,7 @@ class SpecItem(FunctionItem):
             payload.mistakes.append(str(error))
             payload.results = self.every_cell(Status.ERROR, str(error))
             pytest.fail(str(error), pytrace=False)
-        except _watchdog.TimeIsUp as error:
+        except watchdog.TimeIsUp as error:
             payload.results = self.every_cell(Status.ERROR, str(error))
         except (KeyboardInterrupt, TimeoutError, pytest.skip.Exception, pytest.fail.Exception):
             raise  # These come from the caller. pytest-timeout, for one, ends a test with `pytest.fail`.
@@ -96,7 +97,7 @@ class SpecItem(FunctionItem):
 
     @contextmanager
     def _placed(self) -> Iterator[None]:
-        backend, device = _registry.load(self.backend), self.settings.device
+        backend, device = registry.load(self.backend), self.settings.device
         with watching_device():
             try:
                 backend.synchronize()

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from .. import _registry
-from .._results import Level, Result, Status
-from .._tables import Table, parse_toml, read_text
+from .._backend import registry
+from .._results.result import Level, Result, Status
+from .._support.tables import Table, parse_toml, read_text
 from .files import shown
 
 FORMAT = 1
@@ -43,7 +43,7 @@ class Entry:
 
     def holds_for(self, version: str) -> bool:
         """Whether the entry is about this release of the engine."""
-        return _registry.is_within(version, str(self.versions or ""))
+        return registry.is_within(version, str(self.versions or ""))
 
     def covers(self, result: Result) -> bool:
         """Whether the result is of this entry's item, checks, modes and dtypes, at whatever point."""
@@ -123,8 +123,8 @@ def _entry(table: Table) -> Entry:
         raise table.mistake("The reason is empty. Say what the fault is.")
     # An unknown backend may be one that another machine has installed, so only a likely misspelling is refused.
     backend = table.get("backend", str, "")
-    if difflib.get_close_matches(backend.lower(), _registry.backend_names()):
-        table.word("backend", _registry.backend_names())
+    if difflib.get_close_matches(backend.lower(), registry.backend_names()):
+        table.word("backend", registry.backend_names())
     try:
         versions = SpecifierSet(table.get("versions", str, "")) or None
     except InvalidSpecifier:
@@ -136,7 +136,7 @@ def _entry(table: Table) -> Entry:
         table.get("spec", str, ""),
         backend,
         table.word("subject", SUBJECTS),
-        table.words("check", _registry.check_names()),
+        table.words("check", registry.check_names()),
         reason,
         table.words("mode"),
         table.words("dtype", DTYPES),

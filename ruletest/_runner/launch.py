@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from .._errors import UsageError
+from .._support.errors import UsageError
 from . import process, pythonpath
 from .collector import COLLECTOR, ResultCollector
 from .progress import Progress

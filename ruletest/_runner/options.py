@@ -6,8 +6,8 @@ import re
 from argparse import ArgumentTypeError
 from typing import Any, NamedTuple
 
-from .._errors import suggest
-from .._results import Level
+from .._results.result import Level
+from .._support.errors import suggest
 
 # These limits, in seconds for one item, are meant to catch hangs only. At `deep`, JAX's attention takes over an hour.
 DEFAULT_TIMEOUT, DEEP_TIMEOUT = 900.0, 10800.0

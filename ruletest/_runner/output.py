@@ -12,10 +12,10 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._errors import UsageError, suggest
+from .._support.errors import UsageError, suggest
 
 if TYPE_CHECKING:
-    from .._record import Record, Renderer
+    from .._results.record import Record, Renderer
 
 # A report in a shipped format is recognised by how it starts, even after it was copied from another machine.
 _OPENINGS = {

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from .._results import Result
+from .._results.result import Result
 
 ATTRIBUTE = "ruletest_payload"
 
@@ -30,13 +30,13 @@ class WorkerPayload:
         return WorkerPayload.decoded(getattr(report, ATTRIBUTE)) if hasattr(report, ATTRIBUTE) else None
 
     def encoded(self) -> str:
-        from .._record import result_to_dict
+        from .._results.record import result_to_dict
 
         return json.dumps(vars(self), default=result_to_dict)
 
     @staticmethod
     def decoded(text: str) -> WorkerPayload:
-        from .._record import result_from_dict
+        from .._results.record import result_from_dict
 
         data = json.loads(text)
         for key in ("results", "on_crash"):

@@ -8,7 +8,7 @@ from typing import TextIO
 
 import pytest
 
-from .._record import printable
+from .._results.record import printable
 from .collector import COLLECTOR, ResultCollector
 
 CLEAR_LINE = "\r\x1b[K"

@@ -9,11 +9,11 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._places import by_package
+from .._support.places import by_package
 from . import files
 
 if TYPE_CHECKING:
-    from .._record import Record
+    from .._results.record import Record
 
 
 def top(root: Path) -> Path:
@@ -50,7 +50,7 @@ def shown_id(nodeid: str, rootdir: Path, root: Path) -> str:
 
 def relative(record: Record, root: Path) -> Record:
     """The record, in whose messages, such as an exception's, no path leads to the project or to a package."""
-    from .._record.wording import reworded
+    from .._results.wording import reworded
 
     folder = top(root)
     prefix = re.compile(rf"(?<![\w./\\-]){re.escape(f'{folder}{os.sep}')}")

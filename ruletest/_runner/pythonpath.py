@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .._errors import UsageError
-from .._tables import parse_toml, read_text
+from .._support.errors import UsageError
+from .._support.tables import parse_toml, read_text
 
 # These are pytest's configuration files, in its order of precedence, each with the section that holds its settings.
 _SECTIONS = {

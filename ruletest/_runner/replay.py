@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 import pytest
 
-from .._places import command_line
-from .._results import Level
+from .._results.result import Level
+from .._support.places import command_line
 from . import project
 from .settings import Settings, find
 

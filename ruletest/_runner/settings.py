@@ -9,11 +9,11 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from .. import _registry
 from .._audit.declarations import Declarations
-from .._errors import UsageError
-from .._results import Level
-from .._tables import Table, document_of, project_file
+from .._backend import registry
+from .._results.result import Level
+from .._support.errors import UsageError
+from .._support.tables import Table, document_of, project_file
 from . import options
 
 DEFAULT_FOLDER = "specs"
@@ -56,12 +56,12 @@ class Settings:
     def backend_names(self) -> list[str]:
         """The backends to check on. Raises `UsageError` for one that was asked for and is missing."""
         for name in self.backends:
-            _registry.require(name)
-        names = _registry.backend_names()
+            registry.require(name)
+        names = registry.backend_names()
         if self.backends:
             return [name for name in names if name in self.backends]
         on_host = self.device.partition(":")[0] in ("", "cpu")
-        found = [name for name in names if _registry.is_installed(name) and (on_host or name != "numpy")]
+        found = [name for name in names if registry.is_installed(name) and (on_host or name != "numpy")]
         if not found:
             raise UsageError(f"The device {self.device!r} needs torch or JAX, and neither is installed.")
         return found
@@ -127,7 +127,7 @@ def _read(file: Path) -> Settings:
     return Settings(
         root,
         paths=existing("paths"),
-        backends=table.words("backends", _registry.backend_names()) if "backends" in values else (),
+        backends=table.words("backends", registry.backend_names()) if "backends" in values else (),
         level=level,
         usual_level=level,
         seed=seed,

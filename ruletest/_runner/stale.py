@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .._checks import checks_at
-from .._errors import suggest
-from .._results import Level, Result, Status
+from .._results.result import Level, Result, Status
+from .._support.errors import suggest
 from .files import mentions_ruletest, python_files, real
 from .known import Entry, raised
 

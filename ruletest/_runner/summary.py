@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from .._errors import UsageError
+from .._support.errors import UsageError
 from . import output
 from .collector import ResultCollector
 

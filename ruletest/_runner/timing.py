@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from .._results import Result
+from .._results.result import Result
 from . import project
 
 if TYPE_CHECKING:
-    from .._record import Item
+    from .._results.record import Item
 
 DIGITS = 3  # A millisecond is finer than the times of two runs agree.
 
@@ -30,7 +30,7 @@ class Timings:
 
     def items(self, results: Mapping[str, Sequence[Result]], rootdir: Path, root: Path) -> tuple[Item, ...]:
         """`results` is keyed by the tests' ids. A test that checked several subjects gives each an equal share."""
-        from .._record import Item
+        from .._results.record import Item
 
         shown = cache(lambda file: project.shown(rootdir / file, root))
         seconds: defaultdict[tuple[str, str, str, str], float] = defaultdict(float)
@@ -44,7 +44,7 @@ class Timings:
 
 def audited(times: Iterable[tuple[str, str, str, float]]) -> tuple[Item, ...]:
     """From each audited rule's name, backend, file and seconds. Several workers may have checked one rule."""
-    from .._record import Item
+    from .._results.record import Item
 
     seconds: defaultdict[tuple[str, str, str, str], float] = defaultdict(float)
     for name, backend, file, duration in times:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from difflib import get_close_matches
 from types import ModuleType
 
-from .. import _registry
-from .._backend import Backend
+from .._backend import registry
+from .._backend.protocol import Backend
 
 NEAR = 0.8  # This similarity admits one wrong or extra letter in a short name.
 
@@ -19,7 +19,7 @@ def lacking(backend: Backend, owner: object, name: str | None) -> str | None:
     if not name or not isinstance(owner, ModuleType) or owner.__name__.partition(".")[0] != backend.name:
         return None
     near = get_close_matches(name, public_names(owner), cutoff=NEAR)
-    if near and not _registry.predates(backend.name, _registry.CURRENT):
+    if near and not registry.predates(backend.name, registry.CURRENT):
         return None
     return f"{backend.name} {backend.version} has no {owner.__name__}.{name}"
 

@@ -11,12 +11,12 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple, cast
 
-from .. import _registry
-from .._backend import Backend
-from .._calling import Asking
-from .._errors import SpecError, Unsupported, suggest
-from .._guard import Raised, attempt
-from .._places import Place
+from .._backend import registry
+from .._backend.guard import Raised, attempt
+from .._backend.protocol import Backend
+from .._support.calling import Asking
+from .._support.errors import SpecError, Unsupported, suggest
+from .._support.places import Place
 from .absent import lacking, public_names
 from .signatures import ByName, Mismatch, fitted, shown, written
 
@@ -83,7 +83,7 @@ class Binding:
 
     def validate(self) -> None:
         """A backend that is not installed here is fine, but one that is nearly an installed one is a slip."""
-        names = _registry.backend_names()
+        names = registry.backend_names()
         if self.backend not in names and (hint := suggest(str(self.backend).lower(), names)).startswith("Did"):
             raise self.place.mistake(f"native= names {self.backend!r}, which is not a backend", hint)
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Backend
-from .._evaluator.case import Case, Label, Options
+from .._backend.protocol import Backend
+from .._function.case import Case, Label, Options
 from .._graph.memory import lay_out
 from .._numerics.formats import COMPLEX_OF, DOUBLE, epsilon
 from .definition import Definition

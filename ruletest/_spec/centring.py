@@ -10,10 +10,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from .._evaluator import Case
-from .._evaluator.case import Function
+from .._function import Case
+from .._function.case import Function
 from .._graph import flatten
-from .._rule_adapter import is_floating
+from .._rules.adapter import is_floating
 
 
 def centred(beside: Case, exact: Case) -> Case | None:

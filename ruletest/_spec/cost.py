@@ -17,12 +17,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _registry
-from .._errors import SpecError
+from .._backend import registry
+from .._backend.guard import Raised, guarded
 from .._graph import flatten
 from .._graph.memory import copy_leaves
-from .._guard import Raised, guarded
-from .._places import is_ours
+from .._support.errors import SpecError
+from .._support.places import is_ours
 from .definition import Definition
 from .examples import Example
 
@@ -46,7 +46,7 @@ class TooCostly(BaseException):
 
 
 def measure(definition: Definition, draw: Callable[[], Example], most: Cost) -> Measured:
-    backend = _registry.load("numpy")
+    backend = registry.load("numpy")
     xp, rewind, result = backend.xp, backend.checkpoint(), None
     with (
         _counting(definition, most.lines) as lines,

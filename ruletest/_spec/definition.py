@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, Literal
 
-from .. import _registry
-from .._backend import FlatRule
-from .._calling import Asking
-from .._domains.base import Domain
-from .._domains.composite import Fixed, FromStrategy, as_domain
-from .._domains.shapes import Dimensions, Sizes
-from .._errors import suggest
+from .._backend import registry
+from .._backend.protocol import FlatRule
 from .._numerics.formats import is_complex
-from .._places import Place, frames, here
+from .._support.calling import Asking
+from .._support.errors import suggest
+from .._support.places import Place, frames, here
 from .bindings import Binding
+from .domains.base import Domain
+from .domains.composite import Fixed, FromStrategy, as_domain
+from .domains.shapes import Dimensions, Sizes
 
 OPTIONS = ("name", "native", "sizes", "dtypes", "require")
 LOW_PRECISION = ("float32", "float16", "bfloat16")
@@ -147,7 +147,7 @@ def define(
         Dimensions([shape for part in parts for shape in part.shapes()], sizes, place),
         _bindings(native, parameters, place),
         among(dtypes, LOW_PRECISION, "dtypes", place),
-        frozenset(among(require, _registry.check_names(), "require", place)),
+        frozenset(among(require, registry.check_names(), "require", place)),
     )
     check_mentions(definition, place)
     return definition

@@ -7,11 +7,11 @@ import re
 import sys
 from pathlib import Path
 
-from .._domains.arrays import Entries, Floating
-from .._domains.base import Domain
-from .._domains.composite import Choice, Constant, Fixed
-from .._domains.discrete import Indices, Integers, Mask
 from .._graph import show
+from .domains.arrays import Entries, Floating
+from .domains.base import Domain
+from .domains.composite import Choice, Constant, Fixed
+from .domains.discrete import Indices, Integers, Mask
 from .language import DEFINED, Spec
 from .loading import SPEC_MODULES
 from .signatures import written

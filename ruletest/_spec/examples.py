@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from .._domains.base import Context, Recipe, Rejected
-from .._evaluator.case import TangentSpace
+from .._backend.guard import Raised, attempt
+from .._function.case import TangentSpace
 from .._graph import Graph, flatten, flatten_all, show_graph
-from .._guard import Raised, attempt
-from .._places import raised_at
+from .._support.places import raised_at
 from .definition import Definition, Exemption
+from .domains.base import Context, Recipe, Rejected
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,11 +13,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from .._domains.arrays import Floating
-from .._domains.base import Recipe, Rejected
-from .._domains.shapes import PAST_BLOCKS, WHOLE_BLOCKS, Dimension, Layout
 from .cost import UNLIMITED, Cost, TooCostly, measure
 from .definition import Definition
+from .domains.arrays import Floating
+from .domains.base import Recipe, Rejected
+from .domains.shapes import PAST_BLOCKS, WHOLE_BLOCKS, Dimension, Layout
 from .examples import Example
 
 SLACK = 64  # A length may be so much longer than planned, in order to be a multiple that `sizes=` asks for.

@@ -7,18 +7,18 @@ from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
-from .. import _registry
-from .._backend import Backend, FlatRule
-from .._calling import Asking
-from .._domains.shapes import Sizes
+from .._backend import registry
+from .._backend.protocol import Backend, FlatRule
 from .._graph import flatten
-from .._places import mistake
+from .._support.calling import Asking
+from .._support.places import mistake
 from . import cases, library, rules, shorthands, statements
 from .definition import LOW_PRECISION, Definition, Native, define, module_frame
+from .domains.shapes import Sizes
 
 if TYPE_CHECKING:
-    from .._engine import Engine
-    from .._evaluator.case import Case
+    from .._function.case import Case
+    from .._rules.engine import Engine
     from .examples import Example
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -94,9 +94,7 @@ class Spec:
         if not self._definition.formulas:
             problem = f"{self.name} has no formulas to make a rule of"
             raise self._definition.place.mistake(problem, f"Add @{self.name}.jvp or @{self.name}.vjp.")
-        return rules.differentiable(
-            self._definition, _registry.load(engine if isinstance(engine, str) else engine.name)
-        )
+        return rules.differentiable(self._definition, registry.load(engine if isinstance(engine, str) else engine.name))
 
     def __call__(self, xp: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Call the rule from another spec's primal or formula. Without formulas, this is the primal."""
@@ -308,6 +306,6 @@ def _decorator(fn: Any, register: Callable[[Any], None]) -> Any:
 
 
 def _backend_of(xp: Any, arguments: Any) -> Backend | None:
-    owners = (_registry.owner(leaf) for leaf in flatten(arguments).leaves)
+    owners = (registry.owner(leaf) for leaf in flatten(arguments).leaves)
     backends = [backend for backend in owners if backend is not None]
     return next((backend for backend in backends if backend.xp is xp), backends[0] if backends else None)

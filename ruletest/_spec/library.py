@@ -10,24 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from .. import _registry
-from .._calling import Asking
-from .._domains.composite import Constant, as_domain
-from .._domains.shapes import Dimensions, Sizes
-from .._errors import suggest
-from .._evaluator import MODES
+from .._backend import registry
+from .._function import MODES
 from .._numerics.formats import COMPLEX_OF
-from .._places import Place, here, mistake
-from .._results import HIGHEST_ORDER
+from .._results.result import HIGHEST_ORDER
+from .._support.calling import Asking
+from .._support.errors import suggest
+from .._support.places import Place, here, mistake
 from .bindings import Binding, Kernel
 from .definition import LOW_PRECISION, Definition, Named, among, check_mentions, spec_place
+from .domains.composite import Constant, as_domain
+from .domains.shapes import Dimensions, Sizes
 
 KERNEL_DTYPES = (*LOW_PRECISION, "float64", *COMPLEX_OF.values())
 
 
 def bound(original: Definition, name: str, given: Mapping[str, Any]) -> Definition:
     """`given` has a function for each backend, and another domain for some arguments."""
-    place, backends = spec_place(), _registry.backend_names()
+    place, backends = spec_place(), registry.backend_names()
     if not isinstance(name, str) or not name.strip():
         raise place.mistake("bind() takes the new spec's name first", 'Write bind("my_name", torch=my_kernel).')
     for word in given:
@@ -95,7 +95,7 @@ def declare(
 
 
 def _skipped(definition: Definition, skip: str | Iterable[str], place: Place) -> frozenset[str]:
-    names = definition.skip.union(among(skip, _registry.check_names(), "skip", place))
+    names = definition.skip.union(among(skip, registry.check_names(), "skip", place))
     if clash := sorted(definition.require & (names | ({"higher-order"} if definition.order == 1 else set()))):
         raise place.mistake(f"{clash[0]!r} is both required and left out", "Keep one of the two statements.")
     if names.issuperset(MODES):

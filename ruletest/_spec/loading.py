@@ -13,8 +13,8 @@ from importlib.util import module_from_spec
 from pathlib import Path
 from types import ModuleType
 
-from .._errors import SpecError, quote
-from .._places import Place, raised_at
+from .._support.errors import SpecError, quote
+from .._support.places import Place, raised_at
 from .language import DEFINED, Spec
 
 SPEC_MODULES = "_ruletest_specs_"  # With a hash of the folder, this names the package that its spec files belong to.

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
-from .._registry import check_names
-from .._results import Result, Status
+from .._backend.registry import check_names
+from .._results.result import Result, Status
 from .schedule import Trial
 
 LISTS = ("notes", "warnings", "waivers", "differentiated", "unverified")  # A merged result has the words of all.

@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._domains.base import TIES, Context, Recipe, Rejected
-from .._errors import SpecError
-from .._guard import Raised, attempt
-from .._results import Level
+from .._backend.guard import Raised, attempt
+from .._results.result import Level
+from .._support.errors import SpecError
 from .definition import Definition
+from .domains.base import TIES, Context, Recipe, Rejected
 from .examples import Example, make
 
 QUICK = ("zero", "one", "ties", "identity")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from .._evaluator import Case
+from .._function import Case
 from .._numerics.formats import is_complex
-from .._results import EVERY_ARGUMENT, Result, Status
+from .._results.result import EVERY_ARGUMENT, Result, Status
 from .definition import Definition
 from .schedule import Trial
 

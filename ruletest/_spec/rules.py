@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from .._backend import Array, Backend, FlatRule, Formula
-from .._calling import Asking
-from .._domains.arrays import Floating
-from .._engine import Engine
-from .._errors import Misshapen, Unsupported, UsageError
-from .._fit import is_complex, misfit
+from .._backend.protocol import Array, Backend, FlatRule, Formula
 from .._graph import flatten
-from .._rule_adapter import Mirror, RuleAdapter, Tangents, is_floating
+from .._rules.adapter import Mirror, RuleAdapter, Tangents, is_floating
+from .._rules.engine import Engine
+from .._rules.fit import is_complex, misfit
+from .._support.calling import Asking
+from .._support.errors import Misshapen, Unsupported, UsageError
 from ..formulas import Chunk
 from .definition import Definition
+from .domains.arrays import Floating
 
 COMMON = ("xp", "x", "y", "saved", "engine", "chunk")
 PARAMETERS = {"jvp": (*COMMON, "dx"), "vjp": (*COMMON, "dy")}

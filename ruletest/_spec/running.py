@@ -11,17 +11,17 @@ from itertools import takewhile
 
 import numpy as np
 
-from .. import _registry
-from .._domains.base import Recipe, Rejected
+from .._backend import registry
+from .._backend.guard import DeviceLost
 from .._driver import examine_case
-from .._errors import SpecError, UsageError
-from .._evaluator import MODES, Case, Options
-from .._evaluator.jit_cache import JitCache
-from .._guard import DeviceLost
-from .._results import EVERY_ARGUMENT, Level, Result, Status
+from .._function import MODES, Case, Options
+from .._function.jit_cache import JitCache
+from .._results.result import EVERY_ARGUMENT, Level, Result, Status
+from .._support.errors import SpecError, UsageError
 from . import screening
 from .cases import base_case
 from .centring import centred
+from .domains.base import Recipe, Rejected
 from .examples import Example, make
 from .growth import Dropped
 from .language import Spec
@@ -53,7 +53,7 @@ def subjects(spec: Spec, backend_name: str) -> tuple[str, ...]:
 
 def points(spec: Spec, backend_name: str, level: Level) -> tuple[str, ...]:
     """The names of the special points that `run_item` tries."""
-    few_shapes = _registry.load(backend_name).compiles_each_shape
+    few_shapes = registry.load(backend_name).compiles_each_shape
     trials = Schedule(spec._definition, level, 0, few_shapes=few_shapes).trials()
     return tuple(dict.fromkeys(trial.example.point for trial in trials if trial.example.point))
 
@@ -124,7 +124,7 @@ class Item:
         self.spec, self.subject, self.level, self.strict = spec, subject, level, strict
         self.seed = mix(seed, spec.name, backend_name, subject)
         self.definition = spec._definition
-        self.backend = _registry.load(backend_name)
+        self.backend = registry.load(backend_name)
         self.schedule = Schedule(self.definition, level, self.seed, few_shapes=self.backend.compiles_each_shape)
         self._jit = JitCache()
         self._dropped: list[Dropped] = []

@@ -12,17 +12,17 @@ from typing import Any
 
 from hypothesis import strategies as st
 
+from .._backend.guard import Raised, attempt
 from .._checks import checks_at
-from .._domains.arrays import Floating
-from .._domains.base import Recipe, Rejected
-from .._domains.shapes import Layout
-from .._errors import SpecError
-from .._guard import Raised, attempt
-from .._places import raised_at
-from .._results import QUICK_CHECKS, Level
+from .._results.result import QUICK_CHECKS, Level
+from .._support.errors import SpecError
+from .._support.places import raised_at
 from . import drawing
 from .cost import Cost
 from .definition import Definition
+from .domains.arrays import Floating
+from .domains.base import Recipe, Rejected
+from .domains.shapes import Layout
 from .examples import Example, make
 from .growth import Dropped, Growth, Reach
 from .points import QUICK, SHAPES, STANDARD, Points, option_sets

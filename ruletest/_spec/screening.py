@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from .._domains.base import Rejected
-from .._domains.shapes import Layout
-from .._errors import SpecError
-from .._evaluator.case import Case
+from .._backend.guard import Raised, attempt, guarded
+from .._function.case import Case
 from .._graph import flatten, flatten_all
 from .._graph.memory import copy_leaves
-from .._guard import Raised, attempt, guarded
 from .._numerics.formats import same_bits
-from .._places import raised_at
-from .._rule_adapter import is_floating
+from .._rules.adapter import is_floating
+from .._support.errors import SpecError
+from .._support.places import raised_at
 from .cases import base_case
 from .definition import Definition
+from .domains.base import Rejected
+from .domains.shapes import Layout
 from .examples import Example, make
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Mapping
 from functools import reduce
 from typing import Any
 
-from .._calling import Asking
 from .._graph import flatten, gather
+from .._support.calling import Asking
 from ..formulas import XP, Args, Array, Chunk, align, real_if, unbroadcast
 from .definition import Definition
 

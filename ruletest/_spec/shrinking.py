@@ -9,11 +9,11 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from .._domains.base import SIMPLIFICATIONS, Recipe, Rejected
-from .._errors import SpecError
-from .._results import Result
+from .._results.result import Result
+from .._support.errors import SpecError
 from . import drawing
 from .definition import Definition
+from .domains.base import SIMPLIFICATIONS, Recipe, Rejected
 from .examples import Example, make
 
 # Hypothesis has this many draws to find a first smaller failure. Repeats and larger examples cost no evaluation.

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from .._calling import Asking
-from .._domains.arrays import Floating
-from .._domains.composite import Choice, Constant
-from .._errors import suggest
-from .._places import here, mistake
-from .._registry import check_names
+from .._backend.registry import check_names
+from .._support.calling import Asking
+from .._support.errors import suggest
+from .._support.places import here, mistake
 from .definition import Definition, Exemption, Named
+from .domains.arrays import Floating
+from .domains.composite import Choice, Constant
 from .points import POINTS
 from .rules import nothing_saved
 

@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 import ruletest
-from ruletest._places import by_package
+from ruletest._support.places import by_package
 
 torch = pytest.importorskip("torch")
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import ruletest
-from ruletest import _guard, _registry
-from ruletest._errors import InternalError
-from ruletest._proofs import Proof
+from ruletest._backend import guard, registry
+from ruletest._backend.proofs import Proof
+from ruletest._support.errors import InternalError
 
 torch, jax = pytest.importorskip("torch"), pytest.importorskip("jax")
 
@@ -25,7 +25,7 @@ def sabotage(monkeypatch):
         module = import_module(f"ruletest.backends.{engine}.{module}")
         monkeypatch.setattr(module, name, replacement)
         monkeypatch.setattr(module.PROOF, "holds", False)
-        return f"{engine} {_registry.release(engine)}"
+        return f"{engine} {registry.release(engine)}"
 
     return sabotage
 
@@ -91,7 +91,7 @@ def test_a_search_for_the_cause_that_cannot_watch_says_so_and_the_failure_stands
 def test_a_rule_that_cannot_be_set_aside_is_not_its_own_yardstick(sabotage, path, broken):
     release, (rule, x) = sabotage(path, broken), scaling(path.split(".")[0], 2, "bfloat16")
     with pytest.raises(InternalError, match="cannot set custom rules aside") as raised:
-        _registry.owner(x).without_rules(lambda xs: [rule(*xs)])([x])
+        registry.owner(x).without_rules(lambda xs: [rule(*xs)])([x])
     assert release in str(raised.value)
     # The two terms nearly cancel, so judging it takes a yardstick.
     weights = x.detach().repeat(64, 1) / 3 if torch.is_tensor(x) else jax.numpy.tile(x, (64, 1)) / 3
@@ -129,7 +129,7 @@ def test_cuts_that_cannot_be_found_are_not_taken_to_be_held(sabotage, path, brok
 def test_a_traced_program_that_cannot_be_read(sabotage):
     release = sabotage("jax._jaxprs.DRAWS", ())
     with pytest.raises(InternalError, match=f"cannot read a traced program on {release}"):
-        _registry.load("jax").stopped(list, [np.float32(1)])
+        registry.load("jax").stopped(list, [np.float32(1)])
 
 
 @pytest.mark.parametrize("level", ["quick", "standard"])
@@ -178,7 +178,7 @@ def test_a_slip_inside_jax_is_not_ours_although_jax_hides_its_frames():
     except AttributeError as error:
         error.__traceback__.tb_next.tb_next = None
         hidden = error
-    with pytest.raises(AttributeError), _guard.own_faults():
+    with pytest.raises(AttributeError), guard.own_faults():
         raise hidden
-    with pytest.raises(InternalError), _guard.own_faults():
+    with pytest.raises(InternalError), guard.own_faults():
         FunctionType((lambda: ().absent).__code__, ours)()

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import ruletest
-from ruletest import _registry
+from ruletest._backend import registry
 from ruletest.backends.torch import _placing
 
 
@@ -70,7 +70,7 @@ def test_a_fault_that_shows_late_is_laid_to_the_call_that_caused_it(accelerator)
 
 def test_new_tensors_lie_on_the_chosen_device(monkeypatch):
     monkeypatch.setattr(_placing, "_CHOSEN", [torch.device("meta")])
-    backend = _registry.load("torch")
+    backend = registry.load("torch")
     xp = backend.xp
     made = [xp.asarray([1.0]), xp.arange(3), xp.linspace(0, 1, 3), xp.eye(2), xp.zeros(2), xp.full((2,), 1.0)]
     made += [xp.fft.fftfreq(4), backend.from_host(np.ones(2), "float32")]

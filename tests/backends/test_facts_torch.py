@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ruletest import Unsupported
-from ruletest._registry import load
+from ruletest._backend.registry import load
 
 torch = pytest.importorskip("torch")
 forward_ad = torch.autograd.forward_ad

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ruletest import FlatRule, SpecError
-from ruletest._registry import load
+from ruletest._backend.registry import load
 
 X = np.array([0.3, -0.7, 1.1])
 V = np.array([1.5, 0.5, -2.0])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ruletest import FlatRule, Unsupported
-from ruletest._registry import load
+from ruletest._backend.registry import load
 
 jax = pytest.importorskip("jax")
 

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 import ruletest
-from ruletest import _registry
+from ruletest._backend import registry
 from ruletest._graph import walk
 
 CHECKOUT = Path(__file__).parents[2]
@@ -31,16 +31,16 @@ def test_the_lowest_versions_that_are_tested_are_the_declared_bounds():
     engines, lowest = versions(extras["jax"] + extras["torch"]), pinned("constraints-lowest.txt")
     assert lowest.pop("jaxlib") == lowest["jax"]
     assert lowest == versions(PROJECT["dependencies"]) | engines
-    assert engines == {name: Version(release) for name, release in _registry.OLDEST.items()}
-    assert all(pinned("constraints.txt")[name] == Version(release) for name, release in _registry.CURRENT.items())
+    assert engines == {name: Version(release) for name, release in registry.OLDEST.items()}
+    assert all(pinned("constraints.txt")[name] == Version(release) for name, release in registry.CURRENT.items())
 
 
 @pytest.fixture
 def torch_of_release(monkeypatch):
     """Gives torch another version, in a process that has not yet loaded its backend."""
     torch = pytest.importorskip("torch")
-    monkeypatch.setattr(_registry, "_LOADED", {"numpy": _registry.load("numpy")})
-    monkeypatch.setattr(_registry, "_OWNERS", {})
+    monkeypatch.setattr(registry, "_LOADED", {"numpy": registry.load("numpy")})
+    monkeypatch.setattr(registry, "_OWNERS", {})
     monkeypatch.setattr(walk, "_ARRAYS", set())
     monkeypatch.setattr(walk, "_ROLES", dict(walk.roles.BUILT_IN))
     return lambda release: monkeypatch.setattr(torch, "__version__", release) or torch
@@ -56,7 +56,7 @@ def test_an_engine_that_is_too_old_is_named(torch_of_release, release):
 @pytest.mark.parametrize("release", ["2.6.0a0+git1234", "2.6.0.dev20241101", "2.10.0+cpu", "3.0"])
 def test_nightly_builds_and_later_releases_are_accepted(torch_of_release, release):
     torch_of_release(release)
-    assert _registry.load("torch").name == "torch"
+    assert registry.load("torch").name == "torch"
 
 
 def test_an_old_engine_does_not_hinder_a_check_on_another(torch_of_release):
@@ -73,4 +73,4 @@ def test_the_release_is_read_without_importing_the_engine(monkeypatch, tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "jax", raising=False)
     with pytest.raises(ruletest.UsageError, match=r"jax 0\.4\.30 is older"):
-        _registry.require("jax")
+        registry.require("jax")

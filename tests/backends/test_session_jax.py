@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 
-from ruletest._registry import load
+from ruletest._backend.registry import load
 
 jax = pytest.importorskip("jax")
 transfer = pytest.importorskip("ruletest.backends.jax._transfer")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ruletest
-from ruletest._registry import load
+from ruletest._backend.registry import load
 
 torch, jax = pytest.importorskip("torch"), pytest.importorskip("jax")
 

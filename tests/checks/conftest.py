@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ruletest
-from ruletest._registry import load
+from ruletest._backend.registry import load
 
 X = np.array([[0.3, -1.2, 0.7], [2.1, 0.9, -0.4], [1.4, -0.6, 1.1]])  # one shape, since JAX compiles for each
 

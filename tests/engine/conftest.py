@@ -1,7 +1,7 @@
 import pytest
 
 import ruletest
-from ruletest._registry import load
+from ruletest._backend.registry import load
 
 
 @pytest.fixture(params=["numpy", "torch", "jax"])

@@ -7,7 +7,7 @@ import pytest
 
 import ruletest
 from ruletest import Engine, FlatRule, Unsupported, UsageError
-from ruletest._registry import load
+from ruletest._backend.registry import load
 
 X = np.array([0.3, -0.7, 1.1])
 V = np.array([1.5, 0.5, -2.0])
@@ -24,7 +24,7 @@ class Layer:
 
 
 def assert_close(got, expected):
-    host = ruletest._registry.owner(got).to_host(got)
+    host = ruletest._backend.registry.owner(got).to_host(got)
     np.testing.assert_allclose(host, expected, rtol=1e-12, strict=True)
 
 

@@ -268,7 +268,7 @@ def test_tied_maxima_must_share_the_cotangent_on_every_seed(seed):
 
 
 def test_the_budget_ends_a_call_that_never_returns(monkeypatch):
-    monkeypatch.setattr("ruletest._evaluator.runtime.GRACE", 0.1)
+    monkeypatch.setattr("ruletest._function.runtime.GRACE", 0.1)
     given = np.array([0.3, 0.7])
 
     def solve(x):

@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from ruletest._backend.registry import check_names
 from ruletest._cli import main
-from ruletest._registry import check_names
 
 pytestmark = pytest.mark.slow
 
@@ -148,7 +148,7 @@ def test_a_spec_can_require_it(python, tmp_path):
 
 def test_the_idle_plugin_imports_neither_the_check_nor_numpy(python, tmp_path):
     test = "import sys\n\ndef test_idle():\n    assert not {'numpy', 'ruletest_leak'} & set(sys.modules)\n"
-    (tmp_path / "test_idle.py").write_text(test + "    assert 'ruletest._plugin' in sys.modules\n")
+    (tmp_path / "test_idle.py").write_text(test + "    assert 'ruletest._runner.plugin' in sys.modules\n")
     # Other installed plugins import NumPy.
     done = python("-m", "pytest", "--disable-plugin-autoload", "-p", "ruletest", cwd=tmp_path)
     assert done.returncode == 0, done.stdout

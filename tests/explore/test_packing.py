@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ruletest
-from ruletest._explore.packing import packing_of
+from ruletest._examine.explore.packing import packing_of
 
 BLOCK = 4
 FORMS = {

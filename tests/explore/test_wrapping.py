@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import ruletest
-from ruletest._explore import search
+from ruletest._examine.explore import search
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Other systems may not reserve the addresses.")

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ruletest._registry import CURRENT, OLDEST, release
+from ruletest._backend.registry import CURRENT, OLDEST, release
 
 ROOT = Path(__file__).parents[2]
 PAGES = runpy.run_path(str(ROOT / "benchmarks" / "findings.py"))

@@ -1,13 +1,13 @@
 import pytest
 
-from ruletest import _registry
+from ruletest._backend import registry
 from ruletest._graph import flatten, memory
 
 
 @pytest.fixture(params=["numpy", "torch", "jax"])
 def backend(request):
     pytest.importorskip(request.param)
-    loaded = _registry.load(request.param)
+    loaded = registry.load(request.param)
     with loaded.session(wide=True):
         yield loaded
 

@@ -1,9 +1,9 @@
 import pytest
 
 from ruletest import Level
+from ruletest._backend.registry import load
 from ruletest._driver import examine_case
-from ruletest._evaluator import Options
-from ruletest._registry import load
+from ruletest._function import Options
 from ruletest._spec.cases import base_case
 from ruletest._spec.schedule import Schedule
 

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from ruletest import Level, Status, array, inplace
-from ruletest._record import explain
-from ruletest._registry import load
+from ruletest._backend.registry import load
+from ruletest._results.record import explain
 from ruletest._spec.in_place.language import with_handle
 from ruletest._spec.running import run_item
 from ruletest.domains import full_rank, same

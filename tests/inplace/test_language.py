@@ -5,7 +5,7 @@ import pytest
 
 import ruletest
 from ruletest import Level, SpecError, Status, array, inplace, spec
-from ruletest._registry import load
+from ruletest._backend.registry import load
 from ruletest._spec.running import run_item
 from ruletest._spec.schedule import Schedule
 from ruletest.domains import choice, fixed, indices

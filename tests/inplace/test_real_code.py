@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ruletest import SpecError, Status, array, inplace
-from ruletest._registry import load
+from ruletest._backend.registry import load
 from ruletest.inplace import output, routine, updated
 
 MEMORY_CHECKS = ("mutation", "restore", "accumulate")

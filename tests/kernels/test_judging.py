@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import ruletest
-from ruletest import _registry
+from ruletest._backend import registry
 
 DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 
@@ -23,7 +23,7 @@ def failure(report):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_a_right_kernel_passes_in_its_own_dtype_and_off_the_host(fused, normal, dtype, monkeypatch):
-    monkeypatch.setattr(_registry.load("torch"), "to_host", lambda array: pytest.fail("An array went to the host."))
+    monkeypatch.setattr(registry.load("torch"), "to_host", lambda array: pytest.fail("An array went to the host."))
     args = normal(200, 96, dtype=dtype), normal(96, dtype=dtype)
     report = ruletest.check(fused(rms_norm, dtype), args, reference=rms_norm)
     assert (len(report.differentiated), report.warnings) == (2, ())

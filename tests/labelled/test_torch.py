@@ -3,7 +3,7 @@
 import pytest
 
 import ruletest
-from ruletest._backend import Device
+from ruletest._backend.protocol import Device
 
 from ._labels import labelled
 

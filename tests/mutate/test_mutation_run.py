@@ -4,8 +4,8 @@ import pytest
 
 from ruletest import Level, array, inplace, spec
 from ruletest._checks import chunks
-from ruletest._mutate.mutation_run import run_mutants
-from ruletest._mutate.outcomes import Fate, Kind
+from ruletest._cli._mutate.mutation_run import run_mutants
+from ruletest._cli._mutate.outcomes import Fate, Kind
 from ruletest.domains import fixed, symmetric
 
 pytestmark = pytest.mark.slow

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ruletest
-from ruletest import _registry
+from ruletest._backend import registry
 from ruletest._checks import Target
-from ruletest._evaluator import Case, Runtime
-from ruletest._references import FiniteDifferences
+from ruletest._function import Case, Runtime
+from ruletest._truth import FiniteDifferences
 
 LAYERS = [
     (np.sin, np.cos),
@@ -53,7 +53,7 @@ seeded = settings(max_examples=120, derandomize=True, deadline=None, database=No
 @given(compositions())
 def test_the_true_derivative_lies_within_the_error_estimate(composition):
     fn, jacobian, x, _ = composition
-    case = Case(_registry.load("numpy"), fn, (x,))
+    case = Case(registry.load("numpy"), fn, (x,))
     differences = FiniteDifferences(Target.open(case, Runtime(case.backend)).own).differences
     with np.errstate(all="ignore"):
         slope, direction = differences.whole, differences.f.relative

@@ -20,7 +20,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from torch.nn.parallel import DistributedDataParallel
 
 import ruletest
-from ruletest._evaluator import runtime
+from ruletest._function import runtime
 from ruletest.backends.torch._ranks import team
 
 

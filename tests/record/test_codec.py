@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from ruletest import Result, Status, UsageError
-from ruletest._record import Record, read, result_from_dict, result_to_dict, to_json
-from ruletest._results import Evidence
+from ruletest._results.record import Record, read, result_from_dict, result_to_dict, to_json
+from ruletest._results.result import Evidence
 
 # Written by release 0.1.0. Never edit it: every later release must open it.
 STORED = Path(__file__).with_name("schema-1.json")

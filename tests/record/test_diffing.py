@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ruletest import Result, Status
-from ruletest._record import Record, diff
+from ruletest._results.record import Record, diff
 
 
 def result(status, mode="reverse", point="", dtype="float64"):

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from ruletest import Result, Status, UsageError
-from ruletest._record import Record, merge
+from ruletest._results.record import Record, merge
 
 
 def shard(index, total=2, status=Status.PASS, **environment):

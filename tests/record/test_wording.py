@@ -1,8 +1,8 @@
 from dataclasses import replace
 
 from ruletest import Result, Status
-from ruletest._record import describe, explain, printable
-from ruletest._results import CHECKS
+from ruletest._results.record import describe, explain, printable
+from ruletest._results.result import CHECKS
 
 FAILURE = Result("softplus", "torch", "rule", "reverse", Status.FAIL, "reverse", reason="Half.\nLook for a 2.")
 

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from ruletest import Result, Status
-from ruletest._record import Item, Record
-from ruletest._results import CHECKS, Evidence
+from ruletest._results.record import Item, Record
+from ruletest._results.result import CHECKS, Evidence
 
 TABLES = [("numpy", "rule"), ("jax", "rule"), ("jax", "native"), ("torch", "rule"), ("torch", "native")]
 

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from ruletest import Result, Status
-from ruletest._record import Record
+from ruletest._results.record import Record
 from ruletest._runner.output import render
 
 FORMATS = ("terminal", "markdown", "junit", "html")

@@ -9,8 +9,8 @@ from playwright.sync_api import sync_playwright
 
 from ruletest import Result, Status
 from ruletest._driver.waivers import WAIVERS
-from ruletest._record import Item, Record
-from ruletest._results import CHECKS, Evidence
+from ruletest._results.record import Item, Record
+from ruletest._results.result import CHECKS, Evidence
 from ruletest.reports import _glossary
 from ruletest.reports.html import RENDERER
 

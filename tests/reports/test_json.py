@@ -9,8 +9,8 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from ruletest import Result, Status
-from ruletest._record import Item, Record, read
-from ruletest._results import Evidence
+from ruletest._results.record import Item, Record, read
+from ruletest._results.result import Evidence
 from ruletest.reports.json import RENDERER
 
 SCHEMA = json.loads(files("ruletest.reports").joinpath("report.schema.json").read_text())

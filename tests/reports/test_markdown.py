@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from markdown_it import MarkdownIt
 
-from ruletest._record import Record
+from ruletest._results.record import Record
 from ruletest.reports.markdown import RENDERER
 
 GITHUB_LIMIT = 2**20

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from ruletest import Result, Status
-from ruletest._record import Record
-from ruletest._results import CHECKS
+from ruletest._results.record import Record
+from ruletest._results.result import CHECKS
 from ruletest.reports._coverage import MARKS
 from ruletest.reports.terminal import RENDERER
 

@@ -7,7 +7,7 @@ import pytest
 
 from ruletest import Result, Status
 from ruletest._cli import main
-from ruletest._record import Record, to_json
+from ruletest._results.record import Record, to_json
 from ruletest._runner import known
 
 FAILURE = Result("f", "numpy", "rule", "reverse", Status.FAIL, "reverse", "float64", reason="Wrong.")

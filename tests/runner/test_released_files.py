@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ruletest import Level
-from ruletest._record import read, to_json
+from ruletest._results.record import read, to_json
 from ruletest._runner import known, output, settings
 
 RELEASED = Path(__file__).with_name("released")

@@ -9,7 +9,7 @@ import pytest
 
 from ruletest import UsageError
 from ruletest._cli import main
-from ruletest._record import Record
+from ruletest._results.record import Record
 from ruletest._runner import output
 
 REPORTS = ["junit.xml", "report.html", "report.json", "report.md"]

@@ -3,7 +3,7 @@
 import pytest
 
 from ruletest import SpecError, array, spec
-from ruletest._record import fails_run
+from ruletest._results.record import fails_run
 from ruletest._spec.running import run_item
 
 torch = pytest.importorskip("torch")

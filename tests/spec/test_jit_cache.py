@@ -3,7 +3,7 @@
 import pytest
 
 from ruletest import Level, array, spec
-from ruletest._registry import load
+from ruletest._backend.registry import load
 from ruletest._spec.running import run_item
 from ruletest.domains import mask
 
@@ -22,7 +22,7 @@ def failed_points(made, monkeypatch):
     backend, compiled = type(load("jax")), []
     compile = backend.compile
     # With the usual threshold, whether anything is compiled would depend on the examples that the seed gives.
-    monkeypatch.setattr("ruletest._evaluator.jit_cache.EAGER_CALLS", 4)
+    monkeypatch.setattr("ruletest._function.jit_cache.EAGER_CALLS", 4)
     monkeypatch.setattr(backend, "compile", lambda self, f: compiled.append(f) or compile(self, f))
     results = run_item(made, "jax", "rule", level=Level.STANDARD, seed=0, checks=["forward"], is_known=lambda _: True)
     assert compiled

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import ruletest
-from ruletest import Unsupported, UsageError, _registry, array, spec
+from ruletest import Unsupported, UsageError, array, spec
+from ruletest._backend import registry
 from ruletest.domains import fixed
 
 X, V = np.array([1.0, 2.0, -3.0]), np.array([0.5, -1.0, 2.0])
@@ -12,7 +13,7 @@ X, V = np.array([1.0, 2.0, -3.0]), np.array([0.5, -1.0, 2.0])
 
 class Bench:
     def __init__(self, name):
-        self.name, self.engine, self.backend = name, ruletest.engine(name), _registry.load(name)
+        self.name, self.engine, self.backend = name, ruletest.engine(name), registry.load(name)
 
     def put(self, host):
         return self.backend.from_host(np.asarray(host), str(np.asarray(host).dtype))

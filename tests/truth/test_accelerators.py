@@ -20,7 +20,7 @@ def normal(*shape):
 
 def test_an_index_out_of_range_never_reaches_the_device(monkeypatch):
     """The host gets a copy of the labels, so the caller's own tensor stands for the one on the device."""
-    monkeypatch.setattr("ruletest._explore.arguments.Arguments.on_host", False)
+    monkeypatch.setattr("ruletest._examine.explore.arguments.Arguments.on_host", False)
     labels, rows = torch.tensor([0, 4, 2]), []
 
     class Launches(internals.EagerDispatchMode):

@@ -3,8 +3,8 @@
 import pytest
 
 import ruletest
-from ruletest._evaluator import Runtime
-from ruletest._guard import OutOfTime
+from ruletest._backend.guard import OutOfTime
+from ruletest._function import Runtime
 
 torch = pytest.importorskip("torch")
 nn = torch.nn

@@ -73,7 +73,7 @@ def test_a_float32_kernel_with_the_rounding_of_tf32_is_resolved_to_one_percent(s
 
 def test_exploring_on_an_accelerator_goes_past_the_range_only_where_the_host_accepts_it(monkeypatch):
     """Arrays that were not asked for on the host stand for those on the device."""
-    from ruletest._explore.arguments import Arguments
+    from ruletest._examine.explore.arguments import Arguments
 
     changed, on_device = Arguments.changed, []
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import jax.scipy.linalg
 from jax import lax
 
-from ruletest._backend import Array
+from ruletest._backend.protocol import Array
 
 from ..._portable.dtypes import Function
 from ..._portable.namespace import assemble

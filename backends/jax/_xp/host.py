@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ruletest._backend import Array
+from ruletest._backend.protocol import Array
 
 from ..._portable.host import HostFunction
 

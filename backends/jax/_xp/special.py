@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.scipy import special
 from numpy.polynomial import Polynomial
 
-from ruletest._backend import Array
+from ruletest._backend.protocol import Array
 
 from ..._portable.dtypes import Function
 

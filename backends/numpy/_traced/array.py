@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ruletest._backend import Array
-from ruletest._errors import Unsupported
-from ruletest._tape import Tracer, concrete
+from ruletest._backend.protocol import Array
+from ruletest._rules.tape import Tracer, concrete
+from ruletest._support.errors import Unsupported
 
 from .namespace import OPERATIONS, dispatch, xp
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ruletest._backend import Array
-from ruletest._errors import Unsupported
-from ruletest._tape import Lanes, Primitive, Tracer, apply
+from ruletest._backend.protocol import Array
+from ruletest._rules.tape import Lanes, Primitive, Tracer, apply
+from ruletest._support.errors import Unsupported
 
 from .namespace import OPERATIONS, xp
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ruletest._backend import Array
-from ruletest._tape import Tracer, concrete
+from ruletest._backend.protocol import Array
+from ruletest._rules.tape import Tracer, concrete
 
 from .define import Term, array, broadcasting, cast, is_complex, linear, smooth
 from .namespace import OPERATIONS, has_tracer, operation

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ruletest._backend import Array
-from ruletest._errors import Unsupported
-from ruletest._tape import concrete
+from ruletest._backend.protocol import Array
+from ruletest._rules.tape import concrete
+from ruletest._support.errors import Unsupported
 
 from .define import Term, array, broadcasting, cast, conj, is_complex, linear
 from .namespace import operation

@@ -6,8 +6,8 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from ruletest._errors import Unsupported
-from ruletest._tape import Tracer, concrete
+from ruletest._rules.tape import Tracer, concrete
+from ruletest._support.errors import Unsupported
 
 from .._xp import xp as plain
 

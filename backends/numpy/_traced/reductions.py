@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ruletest._backend import Array
-from ruletest._tape import Lanes, Primitive, apply, concrete
+from ruletest._backend.protocol import Array
+from ruletest._rules.tape import Lanes, Primitive, apply, concrete
 
 from .define import conj, linear
 from .namespace import operation

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import NDArray
 
-from ruletest._backend import Array
-from ruletest._errors import Unsupported
-from ruletest._tape import Lanes, Primitive, apply, concrete
+from ruletest._backend.protocol import Array
+from ruletest._rules.tape import Lanes, Primitive, apply, concrete
+from ruletest._support.errors import Unsupported
 
 from .._xp import xp as plain
 from .define import Arrays, Tangents, align, array, cast, collect, linear

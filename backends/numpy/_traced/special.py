@@ -8,9 +8,9 @@ from functools import partial
 
 import numpy as np
 
-from ruletest._backend import Array
-from ruletest._errors import Unsupported
-from ruletest._tape import concrete
+from ruletest._backend.protocol import Array
+from ruletest._rules.tape import concrete
+from ruletest._support.errors import Unsupported
 
 from ..._portable.derived import DERIVED
 from .._xp import xp as plain

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from ruletest._evaluator import Case
-from ruletest._evaluator.models import MODULE_ROOT
+from ruletest._backend.reach import reachable
+from ruletest._function import Case
+from ruletest._function.models import MODULE_ROOT
 from ruletest._graph import flatten_all
-from ruletest._reach import reachable
 
 from .._internals import member_tables
 from .._parameters import hooked

@@ -12,10 +12,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ruletest._backend import Array, Flat, Inside, Pullback, Widened
-from ruletest._errors import Unsupported
+from ruletest._backend.protocol import Array, Flat, Inside, Pullback, Widened
+from ruletest._backend.watching import replaced
 from ruletest._numerics.formats import epsilon
-from ruletest._watching import replaced
+from ruletest._support.errors import Unsupported
 
 from .._backend import TorchBackend
 from .._compile import eagerly

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor, Placement
 
-from ruletest._errors import UsageError
-from ruletest._evaluator import Case
-from ruletest._guard import Raised, attempt
+from ruletest._backend.guard import Raised, attempt
+from ruletest._function import Case
+from ruletest._support.errors import UsageError
 
 from .._compile import eagerly
 from .._state import Checkpoint

@@ -10,11 +10,11 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ruletest._backend import Inside
-from ruletest._errors import Misshapen, Untestable, UsageError, suggest
+from ruletest._backend.protocol import Inside
 from ruletest._graph import flatten
 from ruletest._numerics.allowance import Arithmetic
 from ruletest._numerics.formats import epsilon
+from ruletest._support.errors import Misshapen, Untestable, UsageError, suggest
 
 from .._device import TorchDevice
 from .._inside import inside

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Replicate
 
-from ruletest._errors import UsageError
+from ruletest._support.errors import UsageError
 
 from .team import Team
 

@@ -12,10 +12,10 @@ from typing import Any, NoReturn, TypeVar
 
 import torch.distributed as dist
 
-from ruletest._alarm import raising_after
-from ruletest._errors import Misshapen, Unsupported, Untestable, UsageError, blame
-from ruletest._evaluator.runtime import GRACE
-from ruletest._guard import OutOfTime, RankLost
+from ruletest._backend.guard import OutOfTime, RankLost
+from ruletest._function.runtime import GRACE
+from ruletest._support.alarm import raising_after
+from ruletest._support.errors import Misshapen, Unsupported, Untestable, UsageError, blame
 
 from .._internals import EagerDispatchMode, cpu_backend_of, default_store, members_of, unseen_by_modes
 

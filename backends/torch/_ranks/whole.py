@@ -11,8 +11,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ruletest._errors import Misshapen, UsageError
-from ruletest._evaluator.models import MODULE_ROOT
+from ruletest._function.models import MODULE_ROOT
+from ruletest._support.errors import Misshapen, UsageError
 
 from .arguments import swapped
 from .program import Local, Program, floating

@@ -18,7 +18,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate
 from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 
-from ruletest._errors import Untestable
+from ruletest._support.errors import Untestable
 
 from .._internals import FORWARD_HOOK_TABLES, MEMBER_TABLES, base_of, data_parallel_mesh, has_comm_hook, member_tables
 from .arguments import entered

@@ -13,15 +13,15 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from ... import _registry
+from ..._backend import registry
+from ..._backend.guard import attempt
+from ..._backend.suspects import Kind, Site, Suspect
+from ..._backend.watching import Log, Recorder, Rule, Unrecordable
 from ..._checks import Target
-from ..._errors import InternalError
-from ..._evaluator import Mode
-from ..._guard import attempt
-from ..._references.directional import is_large
-from ..._results import Level, Result, Status
-from ..._suspects import Kind, Site, Suspect
-from ..._watching import Log, Recorder, Rule, Unrecordable
+from ..._function import Mode
+from ..._results.result import Level, Result, Status
+from ..._support.errors import InternalError
+from ..._truth.directional import is_large
 from ..recorded import copies, examine_copy
 from .causes import Cause
 
@@ -30,7 +30,7 @@ MOST_CALLS = 200  # A wrong rule shows within so many calls. A right, noisy kern
 
 def is_custom(rule: str) -> bool:
     """Whether a qualified name is that of a rule which is neither an engine's own nor ruletest's."""
-    return rule.partition(".")[0] not in ("ruletest", *_registry.backend_names())
+    return rule.partition(".")[0] not in ("ruletest", *registry.backend_names())
 
 
 class Alone:
@@ -127,9 +127,7 @@ def _known(rule: Rule) -> list[dict[str, Any]]:
     """The entries of the shipped suite for the spec that has the built-in's name, unless this release mends them."""
     entries = _known_faults().get((rule.backend, re.sub(r".*\.", "", rule.name).strip("_")), [])
     return [
-        entry
-        for entry in entries
-        if _registry.is_within(_registry.load(rule.backend).version, entry.get("versions", ""))
+        entry for entry in entries if registry.is_within(registry.load(rule.backend).version, entry.get("versions", ""))
     ]
 
 

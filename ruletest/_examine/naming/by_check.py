@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from functools import partial
 
+from ..._backend.guard import attempt
+from ..._backend.suspects import Kind, Treatment
 from ..._checks import load
 from ..._driver.statuses import run_check
 from ..._driver.waivers import with_waivers
-from ..._evaluator import MODES
-from ..._guard import attempt
-from ..._results import Result, Status
-from ..._suspects import Kind, Treatment
+from ..._function import MODES
+from ..._results.result import Result, Status
 from .conviction import Conviction
 from .lineup import Aside
 

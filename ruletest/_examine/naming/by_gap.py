@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ..._evaluator import MODES
-from ..._guard import Raised, attempt
-from ..._references._words import percent
-from ..._suspects import Kind, Treatment
+from ..._backend.guard import Raised, attempt
+from ..._backend.suspects import Kind, Treatment
+from ..._function import MODES
+from ..._truth.words import percent
 from .alone import by_itself, is_custom
 from .causes import Cause
 from .conviction import IN_COMPANY, Closes, Conviction

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from ..._suspects import Declaration, Kind, Suspect
-from ..._watching import Rule
+from ..._backend.suspects import Declaration, Kind, Suspect
+from ..._backend.watching import Rule
 
 PLACES = 4  # A cause names so many of the submodules that it is in.
 UNSPECIFIC = re.compile(r"(forward|__call__|<\w+>|wrap\w*)$")  # These names tell no function from another.

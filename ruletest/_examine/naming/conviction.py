@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from ..._evaluator import MODES
-from ..._guard import Raised, attempt
-from ..._references.directional import is_large, is_network
-from ..._suspects import Kind, Site, Suspect, Treatment
-from ..._watching import Log
+from ..._backend.guard import Raised, attempt
+from ..._backend.suspects import Kind, Site, Suspect, Treatment
+from ..._backend.watching import Log
+from ..._function import MODES
+from ..._truth.directional import is_large, is_network
 from .alone import Alone, by_itself, is_custom
 from .causes import PLACES, Cause, declaring
 from .harm import harm

@@ -15,15 +15,15 @@ from typing import Any
 
 import numpy as np
 
-from ..._evaluator import Directions, Evaluator, Stored
-from ..._evaluator.evaluator import in_float64, where_finite
-from ..._evaluator.widening import widenings
-from ..._guard import attempt
+from ..._backend.guard import attempt
+from ..._backend.suspects import Kind, Treatment
+from ..._function import Directions, Evaluator, Stored
+from ..._function.evaluator import in_float64, where_finite
+from ..._function.widening import widenings
 from ..._numerics.formats import DOUBLE, Vector
 from ..._numerics.tolerances import RELATIVE_TOLERANCE
-from ..._references.sketch import Steps, products
-from ..._references.truth import SAME_FUNCTION, same_value
-from ..._suspects import Kind, Treatment
+from ..._truth.sketch import Steps, products
+from ..._truth.truth import SAME_FUNCTION, same_value
 from .lineup import Aside, Lineup
 
 STEPS = (2.0**-26, 2.0**-31)  # The first balances curvature against rounding. The second is for when that meets a kink.

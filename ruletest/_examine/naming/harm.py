@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..._evaluator import Evaluator, Stored
-from ..._evaluator.evaluator import in_float64
+from ..._function import Evaluator, Stored
+from ..._function.evaluator import in_float64
 from ..._numerics.tolerances import RELATIVE_TOLERANCE
-from ..._record.wording import counted
-from ..._references._words import percent
+from ..._results.wording import counted
+from ..._truth.words import percent
 
 NAMED = 3  # So many of the other harmed arrays are named.
 NO_GRADIENT = 1e-10  # A gradient of this share of the largest is the rounding of a zero.

@@ -6,8 +6,8 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
+from ..._backend.suspects import Declaration, Findings, Kind, Plan, Suspect, Treatment
 from ..._checks import Target
-from ..._suspects import Declaration, Findings, Kind, Plan, Suspect, Treatment
 
 Aside = Mapping[Suspect, Treatment]  # Every other suspect is kept, unless it was declared.
 T = TypeVar("T")

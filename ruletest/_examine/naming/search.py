@@ -6,15 +6,15 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from ..._backend.guard import DeviceLost, OutOfTime, Raised, attempt, watching_device
+from ..._backend.suspects import Declaration, Kind, Site, Suspect, Treatment
 from ..._checks import Target
 from ..._driver import Examination, isolated
-from ..._errors import InternalError, quote
-from ..._evaluator import MODES
-from ..._guard import DeviceLost, OutOfTime, Raised, attempt, watching_device
+from ..._function import MODES
 from ..._numerics.formats import DOUBLE, epsilon
-from ..._references._explanation import without_advice
-from ..._results import Result, Status, Verdict
-from ..._suspects import Declaration, Kind, Site, Suspect, Treatment
+from ..._results.result import Result, Status, Verdict
+from ..._support.errors import InternalError, quote
+from ..._truth.explanation import without_advice
 from .alone import Alone, is_custom
 from .by_check import by_check
 from .by_gap import ByGap, closing

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ..._backend import Array, FlatRule
-from ..._domains.base import Rejected
-from ..._errors import Unsupported
-from ..._evaluator import Case
-from ..._guard import Raised, attempt
+from ..._backend.guard import Raised, attempt
+from ..._backend.protocol import Array, FlatRule
+from ..._function import Case
+from ..._inplace.checks import checks_of
 from ..._inplace.harness import Harness
 from ..._inplace.rule import Rule
 from ..._inplace.view import View
-from ..._inplace_checks import checks_of
+from ..._support.errors import Unsupported
 from ..cases import ByName, with_formulas
 from ..definition import Definition
+from ..domains.base import Rejected
 from ..examples import Example, make
 from ..schedule import ATTEMPTS, mix
 from .routine import bound

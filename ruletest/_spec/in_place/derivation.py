@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from ... import _registry
-from ..._backend import Array
-from ..._calling import Args, Asking
-from ..._domains.base import Context, Domain
-from ..._domains.intervals import anywhere
-from ..._engine import Engine
-from ..._errors import UsageError
+from ..._backend import registry
+from ..._backend.guard import Raised, attempt
+from ..._backend.protocol import Array
 from ..._graph import flatten
-from ..._guard import Raised, attempt
 from ..._inplace.handle import Handle, Memory
 from ..._inplace.rule import Access, HasRule
 from ..._inplace.view import packed
-from ..._places import here, mistake
-from ..._tape import Lanes
+from ..._rules.engine import Engine
+from ..._rules.tape import Lanes
+from ..._support.calling import Args, Asking
+from ..._support.errors import UsageError
+from ..._support.places import here, mistake
 from ..definition import Definition
+from ..domains.base import Context, Domain
+from ..domains.intervals import anywhere
 from ..language import Spec
 from ..rules import SpecRule
 from .language import InPlaceSpec, Written
@@ -80,7 +80,7 @@ class _Derived:
         saved.inputs = [handles[name] for name in self.source.parameters if name in handles]
         saved.outputs = [handles[name] for name in self.targets]
         values = {name: handles[name].value if name in handles else arguments[name] for name in self.source.parameters}
-        call = SpecRule(self.source, _registry.load(engine.name), values, None)
+        call = SpecRule(self.source, registry.load(engine.name), values, None)
         results = self._counted(call.primal(call.leaves))
         saved.pure = call.rule()
         for name, result in zip(self.targets, results, strict=True):
@@ -118,7 +118,7 @@ class _Derived:
 
     def room(self, values: Mapping[str, Any], target: str, rng: np.random.Generator) -> Any:
         """Random contents in the shape and dtype of a result."""
-        results = attempt(lambda: flatten(self.source.evaluate(_registry.load("numpy").xp, values)).leaves)
+        results = attempt(lambda: flatten(self.source.evaluate(registry.load("numpy").xp, values)).leaves)
         if isinstance(results, Raised):
             return np.zeros(())  # The function is not defined here, as the call will show.
         like = np.asarray(self._counted(results)[self.targets.index(target)])

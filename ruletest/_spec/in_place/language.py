@@ -8,21 +8,21 @@ from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from ... import _registry
-from ..._backend import Backend
-from ..._calling import Asking
-from ..._domains.base import Context, Domain
-from ..._domains.composite import as_domain
-from ..._domains.shapes import Sizes
-from ..._engine import Engine
-from ..._errors import UsageError, suggest
-from ..._evaluator import Case
+from ..._backend import registry
+from ..._backend.protocol import Backend
+from ..._function import Case
 from ..._inplace.handle import Handle, Memory
 from ..._inplace.rule import FORMULA_ASKS, PRIMAL_ASKS, Access, HasRule, Rule
 from ..._inplace.view import View
-from ..._places import mistake
+from ..._rules.engine import Engine
+from ..._support.calling import Asking
+from ..._support.errors import UsageError, suggest
+from ..._support.places import mistake
 from .. import statements
 from ..definition import LOW_PRECISION, Definition, Native, define
+from ..domains.base import Context, Domain
+from ..domains.composite import as_domain
+from ..domains.shapes import Sizes
 from ..examples import Example
 from ..language import Spec, _backend_of
 from .cases import in_place_case
@@ -161,7 +161,7 @@ class InPlaceSpec(Spec, HasRule):
     def rule(self, engine: str | Engine) -> Callable[..., Any]:
         """The rule on fresh buffers: a pure, differentiable function that returns the results and written memory."""
         super().rule(engine)  # This call is made for the errors that it raises.
-        backend = _registry.load(engine if isinstance(engine, str) else engine.name)
+        backend = registry.load(engine if isinstance(engine, str) else engine.name)
 
         def pure(*args: Any, **kwargs: Any) -> Any:
             arguments = self._rule.bind(args, kwargs)

@@ -7,12 +7,12 @@ from dataclasses import replace
 from functools import update_wrapper
 from typing import Any
 
-from ..._backend import Storage
-from ..._calling import Args, Asking
+from ..._backend.protocol import Storage
 from ..._inplace.handle import Memory
 from ..._inplace.rule import FORMULA_ASKS, Rule
 from ..._inplace.view import packed
-from ..._places import mistake
+from ..._support.calling import Args, Asking
+from ..._support.places import mistake
 from ..cases import ByName
 
 

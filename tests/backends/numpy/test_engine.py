@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ruletest import FlatRule, Unsupported
-from ruletest._registry import load
+from ruletest._backend.registry import load
 
 backend = load("numpy")
 xp = backend.xp

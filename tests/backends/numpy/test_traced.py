@@ -10,7 +10,7 @@ import scipy.linalg
 import scipy.special
 
 from ruletest import Unsupported
-from ruletest._registry import load
+from ruletest._backend.registry import load
 from ruletest.backends.numpy._traced import elementwise, special
 from ruletest.backends.numpy._traced.namespace import OPERATIONS
 

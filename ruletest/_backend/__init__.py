@@ -1,0 +1,1 @@
+"""What the core asks of the backend of an engine, how it finds one, and what backends share. Imports no NumPy."""

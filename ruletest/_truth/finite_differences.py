@@ -1,0 +1,389 @@
+"""Finite differences as a reference: at the point, and where that is not smooth, at the points around it.
+
+The directional check passes a right, smooth function of any size. What it leaves open is narrowed down where the
+arrays lie if the function is large or a network, and is otherwise refined on the host.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from .._backend.guard import OutOfTime, Raised, attempt
+from .._backend.protocol import Device
+from .._function import Evaluator, Mode, Stored, derivative_name
+from .._function.leaves import split
+from .._function.space import HostSpace
+from .._numerics import jacobian
+from .._numerics.differences import Differences
+from .._numerics.findings import Coverage, Mismatch
+from .._numerics.formats import DOUBLE, SINGLE, Mask, Vector, largest
+from .._numerics.noise import UNROUND
+from .._numerics.residuals import output_groups
+from .._numerics.tolerances import RELATIVE_TOLERANCE
+from . import words
+from .base import KINK, MOST_LINES, OTHER_FUNCTION, Comparison
+from .comparing import Error
+from .directional import Directional, is_large, is_network
+from .explanation import FOUND_NEARBY, explain
+from .narrowing import Narrowing
+from .noise import Noise, times
+from .slopes import rough_slope
+from .vectors import Evaluations, VectorFunction, rule_of
+
+MOST_FAULTS = 3  # Each further wrong argument costs another search.
+MOST_OF_NETWORK = 2**14  # Refinement takes hundreds of calls for each doubtful array, so a network must be small.
+FINE_ENOUGH = 1e-4  # A higher derivative is not worth refining where a direction has resolved this much.
+NEIGHBOUR_STEP = 2.0**-8  # This share is far beyond the steps that float64 needs, yet stays within most smooth pieces.
+NEIGHBOUR_GROWTH = 1 / 8  # In a narrower dtype that step grows as this power of the rounding, as the steps there do.
+FLOAT32_CANCELLATION = 2**16 * SINGLE  # Terms that cancel in float32 can leave this share of themselves in a slope.
+FLOAT32_TANGENT = 16 * SINGLE  # Float32 arithmetic inside leaves this share of its terms in an ordinary tangent.
+LEAST_CANCELLATION = 1e3  # An ordinary sum has fewer roundings than this in its result.
+NARROW_DOUBT = "the rule is right at an ordinary point, and differs here by what float32 arithmetic inside could hide"
+
+
+class FiniteDifferences:
+    """The slopes of one evaluator's function. A Jacobian of up to `most_entries` columns is judged entry by entry."""
+
+    def __init__(self, evaluator: Evaluator, most_entries: int = 0) -> None:
+        self.evaluator, self.most_entries = evaluator, most_entries
+        self.indices = [i for i, leaf in enumerate(evaluator.inputs) if leaf.size]  # The numerics call these blocks.
+        self.leaves = [evaluator.inputs[i] for i in self.indices]
+        self._comparisons: dict[tuple[Evaluator, Mode], Comparison] = {}
+        self._passes: dict[tuple[Evaluator, Mode], Coverage | None] = {}
+        self._recorded: Comparison | None = None  # This failure stands if the budget ends before it is explained.
+
+    @cached_property
+    def directional(self) -> Directional:
+        return Directional(Evaluations(self.evaluator))
+
+    @cached_property
+    def vectors(self) -> VectorFunction:
+        return VectorFunction(self.evaluator.on_host)
+
+    @cached_property
+    def differences(self) -> Differences:
+        return Differences(self.vectors.function)
+
+    @cached_property
+    def _is_sketched(self) -> bool:
+        """Whether weighted sums of the outputs can show a fault, which takes real numbers and float64's digits."""
+        evaluator = self.evaluator
+        return evaluator.epsilon == DOUBLE and not any(x.complex for x in (*evaluator.inputs, *evaluator.outputs))
+
+    @cached_property
+    def _is_narrowed(self) -> bool:
+        return self._is_sketched and (is_network(self.evaluator) or is_large(self.evaluator))
+
+    @property
+    def _fits_host(self) -> bool:
+        most = (self.evaluator.backend.device or Device).most_fetched_entries
+        return self.evaluator.size <= (min(most, MOST_OF_NETWORK) if is_network(self.evaluator) else most)
+
+    @cached_property
+    def is_smooth(self) -> bool:
+        if not self._is_narrowed:
+            return bool((self.differences.whole.smooth | self.differences.f.left_out).all())
+        line = self.directional.line(self.directional.steps.relative(), self.directional.robust_sketch)
+        slope = rough_slope(line.quotients)
+        return slope.error < FINE_ENOUGH * abs(slope.values[0])
+
+    def compare(self, candidate: Evaluator, mode: Mode | None) -> Comparison:
+        if mode is None:
+            raise ValueError("Finite differences know derivatives, and no values.")
+        if (candidate, mode) not in self._comparisons:
+            self._recorded = None
+            try:
+                self._comparisons[candidate, mode] = self._compare(candidate, mode)
+            except OutOfTime:
+                if self._recorded is None:
+                    raise
+                self._comparisons[candidate, mode] = self._recorded
+        return self._comparisons[candidate, mode]
+
+    def guided_by(self, plain: Callable[[], Evaluator]) -> Comparison | None:
+        """A single wrong entry of a large gradient, which plain code points at and a step sequence confirms."""
+        if not self._is_narrowed:
+            return None
+        found = attempt(lambda: Narrowing(self.directional, self.evaluator, "reverse").where_it_differs(plain()))
+        return None if isinstance(found, Raised) else found
+
+    def _compare(self, candidate: Evaluator, mode: Mode) -> Comparison:
+        evaluator = self.evaluator
+        if not self.directional.evaluations.is_finite and not np.isfinite(self.vectors.y).any():
+            return Comparison(doubt=self._no_value())
+        is_rule = not is_network(evaluator) and not evaluator.order
+        fits_host = self._fits_host
+        # Refinement names more causes, and costs no transfer where a rule's arrays are on the host already.
+        if self._is_narrowed and not (is_rule and fits_host and isinstance(evaluator.space, HostSpace)):
+            found = self._narrowed(candidate, mode)
+            if isinstance(found, Comparison):
+                return found
+            found = self._on_scale_of_terms(candidate, found)
+            if is_network(evaluator) or self._directional(candidate, mode):
+                is_enough = found.resolution.max() <= evaluator.coarsest
+            else:  # Narrowing does not hold small entries to their own size, as a rule's must be.
+                is_enough = not is_rule and found.resolution.max() <= FINE_ENOUGH
+            if is_enough or not fits_host:
+                return self._summary(found, mode)
+        elif evaluator.runtime.has_deadline and self._is_sketched and not self._directional(candidate, mode):
+            narrowing = Narrowing(self.directional, candidate, mode)
+            narrowing.record()
+            self._recorded = narrowing.recorded
+        return self._refined(candidate, mode)
+
+    def _directional(self, candidate: Evaluator, mode: Mode) -> Coverage | None:
+        if (candidate, mode) not in self._passes:
+            self._passes[candidate, mode] = self.directional.check(candidate, mode)
+        return self._passes[candidate, mode]
+
+    def _narrowed(self, candidate: Evaluator, mode: Mode, nearby: bool = False) -> Comparison | Coverage:
+        """A failure, or what was verified. A network that is not smooth at its point is judged beside it."""
+        if coverage := self._directional(candidate, mode):
+            return coverage
+        narrowing, unjudged = Narrowing(self.directional, candidate, mode), np.ones(len(self.leaves), bool)
+        try:
+            in_reverse = self._comparisons.get((candidate, "reverse"))
+            found = narrowing.run(in_reverse if in_reverse and in_reverse.fault else None)
+        finally:
+            self._recorded = narrowing.recorded
+        if found is not None:
+            return found
+        if not nearby and (is_network(self.evaluator) or not self._fits_host):
+            if failure := narrowing.with_ties_kept():
+                return failure
+            for near in self.neighbours[:1]:
+                there = near._narrowed(self._candidate_at(candidate, near), mode, nearby=True)
+                if isinstance(there, Comparison):
+                    return replace(there, fault=f"{there.fault}\n{FOUND_NEARBY}")
+                lost = unjudged & (not math.isfinite(narrowing.claimed(narrowing.line.direction)))
+                notes = {0: ["not smooth here, so a nearby point was judged instead"]}
+                return replace(there, irregular=unjudged, not_finite=lost, notes=notes)
+        return Coverage(np.full(unjudged.size, np.inf), ~unjudged, unjudged, np.zeros(unjudged.size))
+
+    def _refined(self, candidate: Evaluator, mode: Mode) -> Comparison:
+        blocks, doubts = np.ones(len(self.leaves), bool), []
+        faults: list[Comparison] = []
+        while not isinstance(found := self._around(candidate, mode, blocks), Coverage):
+            where, mismatch = found
+            blocks[mismatch.block] = False
+            if where is self and self._may_be_rounding(candidate, mode, mismatch):
+                doubts.append(f"In {self.leaves[mismatch.block].path}, {NARROW_DOUBT}.")
+            else:
+                stages = explain(where.vectors, where.differences, mismatch, nearby=where is not self)
+                # One argument is explained, and the others are only listed.
+                for fault in islice(stages, 1) if faults else stages:
+                    every = [*faults, fault]
+                    waivers = min(each.waivers for each in every)
+                    self._recorded = replace(every[0], fault="\n".join(each.fault for each in every), waivers=waivers)
+                faults.append(fault)
+            is_costly = is_network(self.evaluator) or self.evaluator.order
+            if not blocks.any() or (faults and is_costly) or len(faults) + len(doubts) >= MOST_FAULTS:
+                break
+        if faults and self._recorded:
+            return self._recorded
+        if not isinstance(found, Coverage):
+            return Comparison(doubt="\n".join(doubts))
+        return self._summary(self._on_scale_of_terms(candidate, found), mode, blocks, doubts)
+
+    def _on_scale_of_terms(self, candidate: Evaluator, coverage: Coverage) -> Coverage:
+        """A slope that is what is left of far larger terms, as that of a scale before a norm is, is judged on theirs.
+
+        Any fault in those terms would spoil their cancellation. The rounding of the gradient, beside that in the
+        other inputs, shows how large they are.
+        """
+        coarse = np.flatnonzero(np.isfinite(coverage.resolution) & (coverage.resolution > self.evaluator.coarsest))
+        if not coarse.size or self.evaluator.epsilon > DOUBLE or candidate.refusal("reverse"):
+            return coverage
+        gradient, again = candidate.sample("reverse").derivative, Noise.of(candidate, "reverse").rescaled(UNROUND[0])
+        resolution, notes = coverage.resolution.copy(), dict(coverage.notes)
+        if again is None:
+            return coverage
+        errors = [Error(candidate.space, candidate.inputs[i], again[i], gradient[i]) for i in self.indices]
+        roundings = [max(error.gap / error.scale, DOUBLE) if error.scale else math.inf for error in errors]
+        for block in map(int, coarse):
+            growth = roundings[block] / min(roundings)
+            if LEAST_CANCELLATION < growth < math.inf:
+                resolution[block] = max(resolution[block] / growth, RELATIVE_TOLERANCE)
+                notes[block] = [
+                    f"its slope is what is left of terms {growth:.0e} times larger, and is judged on theirs"
+                ]
+        return replace(coverage, resolution=resolution, notes=notes)
+
+    def _verify(self, candidate: Evaluator, mode: Mode, blocks: Mask) -> Coverage | Mismatch:
+        passed = self._directional(candidate, mode) if blocks.all() else None
+        if passed and sum(leaf.size for leaf in self.leaves) > self.most_entries:
+            return passed
+        try:
+            return jacobian.verify(
+                self.differences, rule_of(candidate.on_host, mode), self.most_entries, blocks, passed
+            )
+        except Mismatch as mismatch:
+            return mismatch
+
+    def _around(self, candidate: Evaluator, mode: Mode, blocks: Mask) -> Coverage | tuple[FiniteDifferences, Mismatch]:
+        """What cannot be judged at a kink, a jump or an edge must hold at the smooth points around it."""
+        here, coarsest = self._verify(candidate, mode, blocks), self.evaluator.coarsest
+        if isinstance(here, Mismatch):
+            return self, here
+        if not (irregular := (here.irregular | here.stationary) & blocks).any():
+            return here
+        around = np.zeros(blocks.size)
+        for near in self.neighbours:
+            moved = self._candidate_at(candidate, near)
+            there = None if moved.refusal(mode) else near._verify(moved, mode, blocks)
+            if isinstance(there, Mismatch) and not near._may_be_rounding(moved, mode, there):
+                return near, there
+            if isinstance(there, Coverage):
+                around = np.maximum(around, np.where(there.resolution <= coarsest, there.resolution, 0.0))
+        judged, notes = here.resolution <= coarsest, dict(here.notes)
+        for block in map(int, np.flatnonzero(irregular & (around > 0))):
+            kind = "not smooth" if here.irregular[block] else "stationary"
+            note = f"{kind} here, so nearby points were judged {'too' if judged[block] else 'instead'}"
+            notes[block] = [*notes.get(block, ()), note]
+        resolution = np.where(around > 0, np.maximum(around, np.where(judged, here.resolution, 0.0)), np.inf)
+        resolution = np.where(irregular, resolution, here.resolution)
+        return replace(here, resolution=resolution, constant=here.constant & ~irregular, notes=notes)
+
+    def _candidate_at(self, candidate: Evaluator, other: FiniteDifferences) -> Evaluator:
+        if candidate is self.evaluator:
+            return other.evaluator
+        return (candidate if other.evaluator.space is self.evaluator.space else candidate.on_host).at(
+            other.evaluator.point
+        )
+
+    def _inside(self, points: Iterator[Evaluator]) -> Iterator[FiniteDifferences]:
+        """The references at those displaced points that are in the domain."""
+        for moved in points:
+            centre = self.evaluator if moved.space is self.evaluator.space else self.evaluator.on_host
+            if moved.is_defined_like(centre):
+                yield FiniteDifferences(moved, self.most_entries)
+
+    def _after(self, steps: tuple[Vector, ...]) -> list[FiniteDifferences]:
+        host = self.evaluator.on_host
+        return list(self._inside(host.moved(split(step, host.inputs)) for step in steps))
+
+    @cached_property
+    def neighbours(self) -> list[FiniteDifferences]:
+        """Two points close by and within the domain, which are almost surely off any kink and on both sides of it."""
+        evaluator, apply = self.evaluator, self.evaluator.space.apply
+        length = NEIGHBOUR_STEP * (evaluator.epsilon / DOUBLE) ** NEIGHBOUR_GROWTH
+        drawn = self.directional.steps.relative("nearby")
+
+        def steps() -> Iterator[list[Stored]]:
+            yield from ([apply(times, v, side * length) for v in drawn] for side in (1, -1))
+            # The later steps are for a point at the edge: they lead towards zero, or away from it.
+            for sign, at_zero in ((-1.0, 1.0), (1.0, 1.0), (-1.0, -1.0)):
+                yield [
+                    apply(_signed, x, v, sign * length, at_zero * length)
+                    for x, v in zip(evaluator.point, drawn, strict=True)
+                ]
+
+        inside = self._inside(map(evaluator.moved, steps()))
+        return [near for near in (next(inside, None), next(inside, None)) if near]
+
+    def _terms(self, candidate: Evaluator, mode: Mode, around: list[FiniteDifferences]) -> float:
+        """The size of the derivative's terms. Large entries are large factors, and each derivative brings one more."""
+        stretch = max(1.0, largest(self.vectors.x) / 2) ** (self.evaluator.order + 1)
+        there = (self._candidate_at(candidate, near) for near in around)
+        samples = (moved.sample(mode).derivative for moved in there if not moved.refusal(mode))
+        return float(stretch * max((largest(host) for sample in samples for host in sample), default=0.0))
+
+    def _may_be_rounding(self, candidate: Evaluator, mode: Mode, mismatch: Mismatch) -> bool:
+        """Whether float32 rounding of terms that cancel explains a mismatch that ordinary points do not have."""
+        around = self._after(mismatch.witnesses)
+        if not around or not mismatch.is_finite or mismatch.entry is None:
+            return False
+        f, row = self.differences.f, mismatch.row
+        gap = mismatch.residual.gaps[row] / abs(mismatch.direction[mismatch.entry])
+        own = largest(f.y[mismatch.derivative.outputs_of(row)]) / f.reach[mismatch.entry]
+        if gap > FLOAT32_CANCELLATION * max(own, self._terms(candidate, mode, around)):
+            return False
+        block = np.arange(len(f.inputs)) == mismatch.block
+        pairs = ((near, self._candidate_at(candidate, near)) for near in around)
+        found = (near._verify(moved, mode, block) for near, moved in pairs if not moved.refusal(mode))
+        return any(isinstance(there, Coverage) and there.resolution[mismatch.block] <= f.coarsest for there in found)
+
+    def rounding_inside(self) -> float:
+        """What float32 arithmetic inside may leave in an entry of a tangent, or zero if none shows."""
+        found = self.differences.narrowed(self.differences.f.relative)
+        return FLOAT32_TANGENT * self._terms(
+            self.evaluator, "forward", self._after(found[1].witnesses if found else ())
+        )
+
+    def _summary(
+        self, coverage: Coverage, mode: Mode, blocks: Mask | np.bool_ = np.True_, doubts: list[str] | None = None
+    ) -> Comparison:
+        evaluator, leaves = self.evaluator, self.leaves
+        sharp = blocks & (coverage.resolution <= evaluator.coarsest)
+        notes = [f"{leaves[block].path}: {note}" for block, own in coverage.notes.items() for note in own]
+        notes += [f"{leaves[block].path}: no dependence" for block in np.flatnonzero(coverage.constant)[:MOST_LINES]]
+        if not self.directional.evaluations.is_finite:
+            notes += ["outputs that are infinite were left out"] if np.isinf(self.vectors.y).any() else []
+            if np.isnan(self.vectors.y).any():
+                return Comparison(doubt=self._no_value(), notes=tuple(notes[:MOST_LINES]))
+        unsure = [self._doubt(coverage, int(block)) for block in np.flatnonzero(blocks & ~sharp)[:MOST_LINES]]
+
+        def paths(chosen: Mask | np.bool_) -> str:
+            return words.listed(leaves[block].path for block in np.flatnonzero(chosen))
+
+        warning = (
+            f"The {derivative_name(mode)} is NaN or infinite where the function is not smooth in "
+            f"{paths(coverage.not_finite)}. Any finite value there would keep it out of training."
+        )
+        return Comparison(
+            max(float(coverage.resolution[sharp].max(initial=0.0)), evaluator.accuracy, evaluator.unseen),
+            doubt="\n".join([*(doubts or ()), *unsure]),
+            notes=tuple(notes[:MOST_LINES]),
+            warnings=(warning,) if paths(coverage.not_finite) else (),
+            waivers=(f"{KINK}: {paths(coverage.irregular)}",) if coverage.irregular.any() else (),
+            verified=frozenset(self.indices[block] for block in np.flatnonzero(sharp)),
+            computed_in=evaluator.computed_in,
+        )
+
+    def _doubt(self, coverage: Coverage, block: int) -> str:
+        """Why the block is not verified."""
+        outputs, diverges = words.listed(leaf.path for leaf in self.evaluator.outputs), coverage.irregular[block]
+        share = words.percent(self.evaluator.coarsest)
+        why = f"the output's rounding or noise hides the slope, so an error of {share} could go unseen"
+        if "differences" in vars(self):  # The refinement ran, and its estimates say more.
+            f = self.differences.f
+            span = output_groups(f)[int(coverage.weakest[block])]
+            estimate, outputs = self.differences.estimate(f.within(block), long=True), self.vectors.outputs.path(span)
+            diverges |= not estimate.usable[span].any()
+            if not np.isfinite(estimate.error[span]).any():
+                objection = f" ({self.vectors.objection})" if self.vectors.objection else ""
+                why, diverges = f"every step leaves the function's domain{objection}", np.False_
+        if not self.evaluator.is_repeatable():
+            why = "the function gives another value at each call; draw from the global generator, or fix the seed"
+        elif diverges:
+            why = "the differences do not converge, here or nearby"
+        return f"d {outputs} / d {self.leaves[block].path}: {why}."
+
+    def _no_value(self) -> str:
+        index = int(np.argmax(np.isnan(self.vectors.y)))
+        value = "NaN" if np.isnan(self.vectors.y[index]) else "infinite"
+        return f"{self.vectors.outputs.entry(index)} is {value} at these arguments, and such a primal tests nothing."
+
+
+def has_slopes_to_show(evaluator: Evaluator) -> bool:
+    """In a narrow dtype, the rounding of a network or of a large function drowns its differences."""
+    return evaluator.epsilon == DOUBLE or not (is_network(evaluator) or is_large(evaluator))
+
+
+def by_itself(route: Evaluator, mode: Mode) -> Comparison:
+    """A route that computes another function than the plain call does, against its own finite differences."""
+    return replace(FiniteDifferences(route).compare(route, mode), verified=frozenset()).naming(OTHER_FUNCTION)
+
+
+def _signed(xp: Any, x: Stored, step: Stored, away: float, at_zero: float) -> Stored:
+    """The step's sizes, times `away` in the direction of each entry and times `at_zero` where it is zero."""
+    if xp is np and np.iscomplexobj(x):
+        return _signed(xp, x.real, step.real, away, at_zero) + 1j * _signed(xp, x.imag, step.imag, away, at_zero)
+    return xp.abs(step) * xp.where(x == 0, at_zero, xp.where(x > 0, away, -away))

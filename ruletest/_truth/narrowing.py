@@ -1,0 +1,384 @@
+"""The slow path for a network or a large function, whose arrays stay where they lie.
+
+A disagreement along a direction is bisected over the inputs, and then over the entries of one. Only the function of
+what is left, which has one argument and one result, gets a step sequence on the host. The effort is bounded.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._function import Directions, Evaluator, Mode, Stored, derivative_name
+from .._function.evaluator import minus
+from .._numerics.bisection import Indices, source_of, unsettled
+from .._numerics.findings import Coverage
+from .._numerics.function import GROWTH
+from .._numerics.quotients import SHORTER, STEP
+from .._numerics.tolerances import RELATIVE_TOLERANCE
+from .._results.result import Evidence
+from . import words
+from .base import HIDDEN_AT_MOST, NARROW, Comparison
+from .directional import Directional, derivative, only
+from .explanation import APPROXIMATE, APPROXIMATE_ERROR, AT_TIE, NOT_FINITE
+from .noise import Noise, times
+from .own_dtype import keeping_ties
+from .sketch import Sketch, changes_along, products
+from .slopes import Slope, refined_slope, rough_slope
+
+SUSPECT = 16  # A gap of so many times the error of two plain quotients is worth a search.
+CERTAIN = 128  # A gap of so many times that error is a fault, even if the budget ends before it is explained.
+ENTRY_ERRORS = 8  # One entry has no neighbours to measure its noise by, so its gap must be so many error estimates.
+SUM_OF_ERRORS = 4  # Errors that every entry may have add up, under random signs, to less than so many times their norm.
+BY_CHANCE = 16  # Under random signs, an error may show as so many times less than its size.
+KNOWN_SLOPE = 0.01  # A slope whose error is below this share of itself is surely finite.
+SHORTEST_ALONE = 2.0**-31  # One entry among many changes nothing but noise at a shorter step.
+SHORTEST_TOGETHER = 2.0**-41  # Even among millions of kinks, the steps just above this cross none.
+LONGEST_TOGETHER = 1 / (2 * GROWTH)  # Up to this step, every entry of a balanced direction keeps its sign.
+MOST_FAINT_GROUPS = 12  # Each group of faint inputs costs a step sequence.
+SAME_FACTOR = 0.01  # Two factors are the same if they differ by this share of their distance from 1.
+CUT_SHORT = "The budget ran out before the wrong entry was found."
+
+
+class Narrowing:
+    """One mode of one rule. The gradient, where there is one, only guides the search in forward mode."""
+
+    def __init__(self, directional: Directional, candidate: Evaluator, mode: Mode) -> None:
+        self.directional, self.candidate, self.mode = directional, candidate, mode
+        self.truth, self.space, self.sketch = directional.truth, directional.space, directional.robust_sketch
+        self.tolerance = max(RELATIVE_TOLERANCE, candidate.accuracy, candidate.unseen)
+        self.recorded: Comparison | None = None  # This is the verdict, from the moment that it is certain.
+        self.present = [i for i, leaf in enumerate(self.truth.inputs) if leaf.size]
+        has_gradient = mode == "reverse" or not candidate.refusal("reverse")
+        self.claim = directional.claim(candidate, self.sketch) if has_gradient else None
+        if self.claim and mode == "forward" and not np.isfinite(self.claim.overall):
+            self.claim = None
+        self.gradient = self.claim and [sum(parts[1:], parts[0]) for parts in zip(*self.claim.gradients, strict=True)]
+        self.line = self.claim.line if self.claim else directional.line(directional.steps.relative(), self.sketch)
+
+    def claimed(self, direction: Directions, sketch: Sketch | None = None) -> float:
+        """The rule's slope of the sketch's total along a direction."""
+        if self.mode == "forward":
+            return float((sketch or self.sketch).sums(derivative(self.candidate, "forward", direction)).sum())
+        gradient = self.gradient if sketch is None else derivative(self.candidate, "reverse", sketch.weights)
+        return float(products(self.space, gradient or [], direction).sums.sum())
+
+    def tolerated(self, direction: Directions) -> float:
+        """What the errors that a right rule may have in each entry can add up to."""
+        if not self.gradient:
+            changes = changes_along(self.directional.evaluations, direction, SHORTER[0]) or []
+            pairs = zip(changes, self.sketch.weights, strict=False)
+            own = of_largest = math.hypot(*(self.space.largest(c) / SHORTER[0] * self._norm(w) for c, w in pairs))
+        else:
+            own = float(np.linalg.norm(products(self.space, self.gradient, direction).norms))
+            pairs = zip(self.gradient if self.candidate.accuracy else (), direction, strict=False)
+            of_largest = math.hypot(*(self.space.largest(g) * self._norm(v) for g, v in pairs))
+        return SUM_OF_ERRORS * (self.tolerance * own + self.candidate.accuracy * of_largest)
+
+    def is_certain(self, direction: Directions, claimed: float, slope: Slope, hidden: float = 0.0) -> bool:
+        """Whether the gap along a direction is a fault, even if each entry may be off by the share `hidden` too."""
+        allowed = self.tolerated(direction) * (1 + hidden / self.tolerance) + SUM_OF_ERRORS * self._cancelled(direction)
+        return slope.gap(claimed) > CERTAIN * slope.error + allowed
+
+    def _cancelled(self, direction: Directions, sketch: Sketch | None = None) -> float:
+        if not self.truth.cancelled:
+            return 0.0
+        sides = direction, (sketch or self.sketch).weights
+        return self.truth.cancelled * math.prod(math.hypot(*map(self._norm, side)) for side in sides)
+
+    def _norm(self, values: Stored | None) -> float:
+        return 0.0 if values is None else math.sqrt(self.space.reduce(_squared_norm, values)[0][0])
+
+    def record(self) -> Slope:
+        """Keep a failure that is certain already, so that the end of the budget cannot take it away."""
+        direction, slope = self.line.direction, rough_slope(self.line.quotients)
+        claimed = self.claimed(direction)
+        # No time may be left for the waiver of a narrow dtype, so what that could hide is not recorded.
+        if self.is_certain(direction, claimed, slope, self.candidate.hidden):
+            found = self._along_direction(self.present, claimed, slope)
+            self.recorded = replace(found, fault=f"{found.fault}\n{CUT_SHORT}", waivers=())
+        return slope
+
+    def run(self, of_gradient: Comparison | None = None) -> Comparison | Coverage | None:
+        """A failure, or how well each input was verified. None if the function is not smooth at the point.
+
+        `of_gradient` is the failure of the gradient, which a JVP with the very same error needs no search for.
+        """
+        direction = self.line.direction
+        if not math.isfinite(claimed := self.claimed(direction)):
+            return self._not_finite()
+        slope = self.record()
+        if of_gradient and self.gradient and slope.gap(claimed) > SUSPECT * slope.error:
+            in_reverse = products(self.space, self.gradient, direction).sums.sum()
+            if abs(claimed - in_reverse) < SAME_FACTOR * slope.gap(claimed):
+                return of_gradient
+        if slope.gap(claimed) > SUSPECT * slope.error and (failure := self._search(direction, claimed, slope)):
+            return failure
+        self.recorded = None
+        coverage = self._judge(direction, claimed, LONGEST_TOGETHER)
+        if not isinstance(coverage, Coverage):
+            return coverage
+        return self._wrong_factor(direction) or self._with_faint_inputs(direction, coverage)
+
+    def _wrong_factor(self, direction: Directions) -> Comparison | None:
+        """Once each entry may be off by what a narrow dtype hides, random signs could hide several times as much.
+
+        Along the gradient's own signs, a factor that an input's entries share shows in full.
+        """
+        if not self.candidate.unseen or self.candidate.accuracy or not self.gradient:
+            return None
+        signed = [self.space.apply(_with_sign, *pair) for pair in zip(direction, self.gradient, strict=True)]
+        shares = products(self.space, self.gradient, signed).sums
+
+        def along(group: Indices) -> tuple[float, Slope]:
+            line = self.directional.line(only(signed, group.tolist()), self.sketch)
+            return float(shares[group].sum()), rough_slope(line.quotients)
+
+        def probe(group: Indices) -> Indices:
+            claimed, slope = along(group)
+            is_right = slope.gap(claimed) <= SUSPECT * slope.error + self.tolerance * shares[group[0]]
+            return group[:0] if is_right else group
+
+        order = np.argsort(shares)
+        for alone in unsettled(order[shares[order] > 0], probe):
+            claimed, slope = along(alone)
+            if slope.gap(claimed) > CERTAIN * slope.error + self.tolerance * claimed:
+                return self._along_direction(alone.tolist(), claimed, slope)
+        return None
+
+    def _with_faint_inputs(self, direction: Directions, coverage: Coverage) -> Comparison | Coverage:
+        """Judge those with the faintest effect again, with long steps and without the curvature of the others."""
+        resolution, notes = coverage.resolution.copy(), dict(coverage.notes)
+        failures: list[Comparison] = []
+
+        def probe(group: Indices) -> Indices:
+            part = only(direction, [self.present[block] for block in group])
+            again = None if failures else self._judge(part, self.claimed(part), math.inf)
+            if isinstance(again, Comparison):
+                failures.append(again)
+            elif again:
+                for block in map(int, group[again.resolution[group] < resolution[group]]):
+                    resolution[block], notes[block] = again.resolution[block], again.notes.get(block, [])
+            left = group[:0] if failures else group[resolution[group] > self.truth.coarsest]
+            return left[np.argsort(resolution[left])]
+
+        deque(unsettled(np.flatnonzero(resolution > self.truth.coarsest), probe, MOST_FAINT_GROUPS))
+        return failures[0] if failures else replace(coverage, resolution=resolution, notes=notes)
+
+    def _judge(self, direction: Directions, claimed: float, longest: float) -> Comparison | Coverage | None:
+        slope = refined_slope(self.sketch, direction, SHORTEST_TOGETHER, longest)
+        if not slope.smooth:
+            return None
+        gap, tolerated = slope.gap(claimed), self.tolerated(direction)
+        if gap > 2 * slope.error and (failure := self._search(direction, claimed, slope)):
+            return failure
+        if self.is_certain(direction, claimed, slope):
+            return self._along_direction([i for i in self.present if direction[i] is not None], claimed, slope)
+        if self.claim and self.gradient:
+            # What a strong input may be off by could be a gross fault of a weak one, so each is excused only its own.
+            norms = products(self.space, self.gradient, direction).norms[self.present]
+            own = tolerated * norms / (np.linalg.norm(norms) or 1.0)
+            unexplained = np.maximum(gap - own, 0.0) * (BY_CHANCE if gap > 2 * slope.error else 1)
+            return self.directional.coverage(self.claim, 2 * slope.error + unexplained)
+        unseen = 2 * slope.error + max(gap - tolerated, 0.0)
+        resolution = np.full(len(self.present), max(2 * unseen / (abs(claimed) or math.nan), RELATIVE_TOLERANCE))
+        return Coverage(
+            np.nan_to_num(resolution, nan=np.inf), resolution < 0, resolution < 0, np.zeros(resolution.size)
+        )
+
+    def with_ties_kept(self) -> Comparison | None:
+        """Where the function is not smooth, it may still be so along a direction that moves equal entries alike."""
+        direction = keeping_ties(self.truth)
+        slope, claimed = rough_slope(self.directional.line(direction, self.sketch).quotients), self.claimed(direction)
+        if not self.is_certain(direction, claimed, slope):
+            return None
+        found = self._along_direction(self.present, claimed, slope)
+        return replace(found, fault=f"{found.fault}\n{AT_TIE}")
+
+    def where_it_differs(self, plain: Evaluator) -> Comparison | None:
+        """A direction dilutes one entry, so judge that in which the gradient is furthest from plain code's.
+
+        Plain code only points at it. Where most entries differ, it is no derivative of the function.
+        """
+        other, worst = derivative(plain, "reverse", self.sketch.weights), (SUSPECT * self.tolerance, -1, -1)
+        for index in self.present if self.gradient else ():
+            ours = (self.gradient or [])[index]
+            scale = max(self.space.largest(ours), self.space.largest(other[index]))
+            gap, entry, count = np.concatenate(self.space.reduce(_apart, ours, other[index], self.tolerance * scale))
+            if 0 < count < self.truth.inputs[index].size / 2:
+                worst = max(worst, (gap / scale, index, int(entry)))
+        return self._entry(*worst[1:]) if worst[1] >= 0 else None
+
+    def _not_finite(self) -> Comparison | None:
+        direction = self.directional.steps.relative()
+        slope = refined_slope(self.sketch, direction, SHORTEST_TOGETHER, LONGEST_TOGETHER)
+        if not slope.smooth or not slope.error < KNOWN_SLOPE * abs(slope.values[0]):
+            return None
+        results = self.gradient if self.mode == "reverse" else derivative(self.candidate, "forward", direction)
+        pairs = zip(self.candidate.targets(self.mode), results or [], strict=True)
+        lost = words.listed(leaf.path for leaf, values in pairs if not self.space.is_finite(values))
+        where = f"the {derivative_name(self.mode)} of {lost}"
+        fault = f"There are NaN or infinite entries in {where}.\n{NOT_FINITE}"
+        return Comparison(fault=fault, evidence=Evidence(where, math.nan))
+
+    def _search(self, direction: Directions, claimed: float, slope: Slope) -> Comparison | None:
+        """Follow the larger part of the gap to one input, and then to an entry that is wrong by itself."""
+
+        def gap(part: Directions) -> float:
+            return self.claimed(part) - float(
+                self.directional.line(part, self.sketch).quotients.slope(slope.step).sum()
+            )
+
+        moved = [i for i in self.present if direction[i] is not None]
+        whole = claimed - slope.values[0]
+        place, share, spared = source_of(len(moved), whole, lambda span: gap(only(direction, moved[span])))
+        index = moved[place]
+        alone = only(direction, [index])
+
+        def between(span: slice) -> Directions:
+            return [v if v is None else self.space.apply(_between, v, span.start, span.stop) for v in alone]
+
+        def suspects() -> Iterator[int]:
+            if self.gradient and self.space.largest(self.gradient[index]):  # A wrong factor shows most there.
+                yield int(self.space.reduce(_place_of_largest, self.gradient[index])[0][0])
+            yield source_of(self.truth.inputs[index].size, share, lambda span: gap(between(span)))[0]
+
+        for entry in suspects():
+            if failure := self._entry(index, entry):
+                others = [i for span, left in spared if abs(left) > SUSPECT * slope.error for i in moved[span]]
+                return self._explained(failure, index, self.claimed(alone), share, sorted(others))
+        return None
+
+    def _entry(self, index: int, entry: int) -> Comparison | None:
+        """Judge one column of the Jacobian: at its largest entry if that looks wrong, and else by its weighted sum."""
+        space, x = self.space, self.truth.point[index]
+        length = abs(float(space.reduce(_entry_at, x, entry)[0][0])) or self.directional.steps.medians[index]
+        direction = [
+            space.apply(_unit, x, entry, length) if i == index else None for i in range(len(self.truth.inputs))
+        ]
+        sketch, output = self._telling_output(direction)
+        claimed = self.claimed(direction, sketch)
+        # Once the verdict is certain, an entry only explains it, and plain quotients mostly show enough.
+        quotients = self.directional.line(direction, sketch or self.sketch).quotients
+        slope = rough_slope(quotients, (STEP, SHORTER[0])) if self.recorded else None
+        if slope is None or not slope.gap(claimed) > SUSPECT * slope.error:
+            slope = refined_slope(sketch or self.sketch, direction, SHORTEST_ALONE, math.inf)
+        size = max(map(abs, slope.values))
+        steepest = space.largest(self.gradient[index]) * length if self.gradient and sketch is None else 0.0
+        allowed = ENTRY_ERRORS * slope.error + self.tolerance * max(size, steepest) + self._cancelled(direction, sketch)
+        if not self.recorded and slope.smooth and allowed < slope.gap(claimed):
+            allowed += self._own_rounding(sketch or self.sketch, direction, index, entry) * length
+        if not slope.smooth or not slope.gap(claimed) > allowed:
+            return None
+        leaf, true, error = self.truth.inputs[index], slope.values[0] / length, slope.error / length
+        where, got = f"d {output} / d {leaf.entry(entry)}", claimed / length
+        discrepancy = slope.gap(claimed) / (size or abs(claimed))
+        evidence = Evidence(where, got, true, error, discrepancy, slope.ladder)
+        if self.mode == "reverse":
+            evidence = replace(evidence, leaf=leaf.path, shape=leaf.shape, wrong=(entry,))
+        fault = f"{where}:  rule {got:.10g}   finite differences {true:.10g} +- {error:.0e}"
+        is_slight = not self.recorded and slope.gap(claimed) <= HIDDEN_AT_MOST / 2 * max(size, steepest)
+        return Comparison(fault=fault, evidence=evidence, waivers=(NARROW,) if is_slight else ())
+
+    def _telling_output(self, direction: Directions) -> tuple[Sketch | None, str]:
+        """A sketch of one output entry with its name, or None for the weighted sum of all."""
+        space, outputs, step = self.space, self.truth.outputs, SHORTER[0]
+        weighted = None, f"<random weights, {self._outputs()}>"
+        ahead, behind = (changes_along(self.directional.evaluations, direction, side * step) for side in (1, -1))
+        if not ahead or not behind:
+            return weighted
+        true = [
+            space.apply(times, space.apply(minus, *pair), 1 / (2 * step)) for pair in zip(ahead, behind, strict=True)
+        ]
+        telling = true
+        if self.mode == "forward":
+            tangents = derivative(self.candidate, "forward", direction)
+            telling = [space.apply(minus, *pair) for pair in zip(tangents, true, strict=True)]
+        index = max((j for j, leaf in enumerate(outputs) if leaf.size), key=lambda j: space.largest(telling[j]))
+        entry = int(space.reduce(_place_of_largest, telling[index])[0][0])
+        values = enumerate(self.truth.value)
+        single = self.sketch.only([space.apply(_unit, y, entry, float(j == index)) for j, y in values])
+
+        def misfit(sketch: Sketch | None) -> float:
+            claimed, slope = self.claimed(direction, sketch), float((sketch or self.sketch).sums(true).sum())
+            return abs(claimed - slope) / (max(abs(claimed), abs(slope)) or 1.0)
+
+        return (single, outputs[index].entry(entry)) if misfit(single) >= misfit(None) / 2 else weighted
+
+    def _own_rounding(self, sketch: Sketch, direction: Directions, index: int, entry: int) -> float:
+        if self.mode == "reverse":
+            return float(Noise(self.candidate, "reverse", sketch.weights).per_entry([index])[0][entry])
+        unit = [v if v is None else self.space.apply(times, v, 1 / self.space.largest(v)) for v in direction]
+        pairs = zip(Noise(self.candidate, "forward", unit).per_entry(), sketch.weights, strict=True)
+        return math.hypot(*(float(np.linalg.norm(noise * self.space.to_host(w).ravel())) for noise, w in pairs))
+
+    def _explained(
+        self, failure: Comparison, index: int, claimed: float, gap: float, others: Sequence[int]
+    ) -> Comparison:
+        """`claimed` and `gap` are those of the whole input that the wrong entry lies in."""
+        evidence, inputs, kind = failure.evidence, self.truth.inputs, derivative_name(self.mode)
+        assert evidence and evidence.got is not None and evidence.expected is not None
+        path, lines, true = inputs[index].path, [failure.fault], claimed - gap
+        factor = evidence.got / evidence.expected if evidence.expected else math.nan
+        if not claimed:
+            lines.append(f"The rule gives zero for {path}: its {kind} is missing, or the graph is cut.")
+        elif inputs[index].size > 1 and abs(claimed - factor * true) < SAME_FACTOR * abs(gap):
+            lines.append(
+                f"Everywhere in {path} the rule is {factor:.6g} times the true value: look for a wrong constant."
+            )
+        if evidence.discrepancy is not None and evidence.discrepancy < APPROXIMATE_ERROR:
+            lines.append(APPROXIMATE.format(evidence.discrepancy))
+        if others:
+            lines.append(f"More is wrong among {words.listed(inputs[i].path for i in others)}.")
+        return replace(failure, fault="\n".join(lines))
+
+    def _outputs(self) -> str:
+        first, *rest = (leaf.path for leaf in self.truth.outputs if leaf.size)
+        return f"{first} ... {rest[-1]}" if rest else first
+
+    def _along_direction(self, moved: Sequence[int], claimed: float, slope: Slope) -> Comparison:
+        paths, true = words.listed(self.truth.inputs[i].path for i in moved), slope.values[0]
+        where = f"d <random weights, {self._outputs()}> / d {paths}, along a direction"
+        evidence = Evidence(where, claimed, true, slope.error, slope.gap(claimed) / (abs(true) or abs(claimed)))
+        fault = f"{where}:  rule {claimed:.10g}   finite differences {true:.10g} +- {slope.error:.0e}"
+        return Comparison(fault=fault, evidence=evidence, waivers=(NARROW,))
+
+
+def _places(xp: Any, like: Stored) -> Stored:
+    return xp.reshape(xp.arange(math.prod(like.shape), device=getattr(like, "device", None)), like.shape)
+
+
+def _between(xp: Any, values: Stored, start: int, stop: int) -> Stored:
+    places = _places(xp, values)
+    return xp.where((places >= start) & (places < stop), values, 0)
+
+
+def _with_sign(xp: Any, values: Stored, other: Stored) -> Stored:
+    return xp.where(other < 0, -xp.abs(values), xp.abs(values))
+
+
+def _unit(xp: Any, like: Stored, entry: int, length: float) -> Stored:
+    return xp.astype(_places(xp, like) == entry, xp.float64) * length
+
+
+def _entry_at(xp: Any, values: Stored, entry: int) -> list[Stored]:
+    return [xp.reshape(values, (-1,))[entry]]
+
+
+def _place_of_largest(xp: Any, values: Stored) -> list[Stored]:
+    return [xp.argmax(xp.reshape(xp.abs(values), (-1,)))]
+
+
+def _apart(xp: Any, one: Stored, other: Stored, allowed: float) -> list[Stored]:
+    """The largest gap, its place, and the count of gaps that are more than allowed."""
+    gaps = xp.reshape(xp.abs(one - other), (-1,))
+    return [xp.max(gaps), xp.argmax(gaps), xp.count_nonzero(gaps > allowed)]
+
+
+def _squared_norm(xp: Any, values: Stored) -> list[Stored]:
+    return [xp.sum(values * values)]
