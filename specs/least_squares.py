@@ -48,17 +48,18 @@ def lstsq(xp: XP, a: Array, b: Array) -> Array:
 @lstsq.jvp(chunked=True)
 def _(xp: XP, x: Args, dx: Args) -> Array:
     p = pinv(xp, x.a)
-    return _pinv_tangent(xp, x.a, p, dx.a) @ x.b + p @ dx.b
+    return xp.matmul(_pinv_tangent(xp, x.a, p, dx.a), x.b) + xp.matmul(p, dx.b)
 
 
 @lstsq.vjp(chunked=True)
 def _(xp: XP, x: Args, dy: Array) -> Array:
-    p = pinv(xp, x.a)
-    return {"a": _pinv_cotangent(xp, x.a, p, dy @ adjoint(xp, x.b)), "b": adjoint(xp, p) @ dy}
+    a = xp.astype(x.a, dy.dtype)  # With a complex b, the pseudo-inverse of a real A gets a complex cotangent.
+    p = pinv(xp, a)
+    return {"a": _pinv_cotangent(xp, a, p, xp.matmul(dy, adjoint(xp, x.b))), "b": adjoint(xp, p) @ dy}
 
 
 def _fit(xp: XP, a: Array, b: Array) -> tuple[Array, Array]:
-    solution = pinv(xp, a) @ b
+    solution = xp.matmul(pinv(xp, a), b)
     return solution, b - a @ solution
 
 

@@ -84,7 +84,7 @@ def outer(xp: XP, a: Array, b: Array) -> Array:
 
 @outer.multilinear(chunked=True)
 def _(xp: XP, x: Args, dy: Array) -> Array:
-    return {"a": dy @ xp.conj(x.b), "b": xp.conj(x.a) @ dy}
+    return {"a": xp.matmul(dy, xp.conj(x.b)), "b": xp.matmul(xp.conj(x.a), dy)}
 
 
 @spec(

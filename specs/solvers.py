@@ -65,7 +65,8 @@ def solve_triangular(xp: XP, a: Array, b: Array, upper: bool, unit: bool, transp
 @solve_triangular.jvp(chunked=True)
 def _(xp: XP, x: Args, y: Array, dx: Args) -> Array:
     da = triangle(xp, dx.a, upper=x.upper, strict=x.unit)
-    return solve_triangular.primal(xp, x.a, dx.b - (da.mT if x.transpose else da) @ y, x.upper, x.unit, x.transpose)
+    change = dx.b - xp.matmul(da.mT if x.transpose else da, y)
+    return solve_triangular.primal(xp, x.a, change, x.upper, x.unit, x.transpose)
 
 
 @solve_triangular.vjp(chunked=True)
@@ -88,7 +89,7 @@ def _gram_tangent(xp: XP, x: Args, dfactor: Array) -> Array:
 
 
 def _factor_cotangent(xp: XP, x: Args, dgram: Array) -> Array:
-    lower = xp.tril((dgram + adjoint(xp, dgram)) @ _lower(xp, x.factor, x.upper))
+    lower = xp.tril(xp.matmul(dgram + adjoint(xp, dgram), _lower(xp, x.factor, x.upper)))
     return adjoint(xp, lower) if x.upper else lower
 
 
@@ -108,7 +109,7 @@ def cholesky_solve(xp: XP, factor: Array, b: Array, upper: bool) -> Array:
 
 @cholesky_solve.jvp(chunked=True)
 def _(xp: XP, x: Args, y: Array, dx: Args) -> Array:
-    return cholesky_solve.primal(xp, x.factor, dx.b - _gram_tangent(xp, x, dx.factor) @ y, x.upper)
+    return cholesky_solve.primal(xp, x.factor, dx.b - xp.matmul(_gram_tangent(xp, x, dx.factor), y), x.upper)
 
 
 @cholesky_solve.vjp(chunked=True)
@@ -243,7 +244,7 @@ solve_sylvester.assume(lambda a, b: abs(np.linalg.eigvals(a)[:, None] + np.linal
 @solve_sylvester.jvp(chunked=True)
 def _(xp: XP, x: Args, y: Array, dx: Args, chunk: Chunk) -> Array:
     da, db = align(xp, dx.a, y.ndim, chunk), align(xp, dx.b, y.ndim, chunk)
-    return solve_sylvester(xp, x.a, x.b, dx.c - da @ y - y @ db)
+    return solve_sylvester(xp, x.a, x.b, dx.c - xp.matmul(da, y) - xp.matmul(y, db))
 
 
 @solve_sylvester.vjp(chunked=True)

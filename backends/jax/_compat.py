@@ -20,6 +20,7 @@ from ruletest._compat import Answer
 from ruletest._compat.judging import Engine, Tolerances, judge, most_entries, rounding_of_derivative
 from ruletest._examine.options import argument_names, function_name
 from ruletest._function import Case, Label, Options
+from ruletest._function.effort import QUICK
 from ruletest._numerics.formats import Host, largest, random_direction, wide_copy
 from ruletest._results.report import CheckFailed, Report
 from ruletest._results.result import Level
@@ -130,7 +131,13 @@ class CheckGrads:
 
         modes = tuple("reverse" if mode == "rev" else "forward" for mode in asked)
         entries = most_entries(_hosts(_floating(function.args)), whole_jacobian=False)
-        options = Options(Level.QUICK, most_entries=entries, modes=modes, absolute=function.rounding, budget=budget)
+        options = Options(
+            Level.QUICK,
+            effort=replace(QUICK, most_entries=entries),
+            modes=modes,
+            absolute=function.rounding,
+            budget=budget,
+        )
         backend, label = registry.load("jax"), Label(function.name)
         case = Case(backend, function.f, function.args, {}, function.names, label, options, scalars=True)
         return judge(case, ("primal", *modes), self._stated(), Engine(natively, lambda: self._objection, _rejection))

@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -28,6 +28,7 @@ from ruletest._compat.judging import (
 )
 from ruletest._examine.options import argument_names, function_name
 from ruletest._function import Case, Label, Options
+from ruletest._function.effort import QUICK
 from ruletest._numerics.formats import Host
 from ruletest._results.report import Report
 from ruletest._results.result import Level
@@ -165,7 +166,9 @@ class Gradcheck:
             return graph.emptiness
 
         modes = ("forward",) * bool(self.check_forward_ad) + ("reverse",) * bool(self.check_backward_ad)
-        options = Options(Level.QUICK, most_entries=entries, modes=modes, absolute=self.rounding, budget=budget)
+        options = Options(
+            Level.QUICK, effort=replace(QUICK, most_entries=entries), modes=modes, absolute=self.rounding, budget=budget
+        )
         names = self.names or argument_names(self.func, len(self.inputs), {})
         with as_function_of_copies(self.func, self.inputs) as (fn, places):
             args, names = tuple(self.inputs[i] for i in places), tuple(names[i] for i in places)

@@ -13,7 +13,6 @@ import numpy as np
 
 from .._backend.protocol import Array, Flat
 from .._function import Directions, Evaluator, Mode, Space, Stored
-from .._results.result import Level
 from .._truth import Comparison, Noise, compare
 from ._check import Check, Experiment, Holds, Outcome, Vacuous
 from ._target import Target
@@ -23,7 +22,7 @@ LANES = 3
 WIDTHS = (LANES, 2, 1)  # The last two are also three lanes with a ragged last chunk.
 PAST_BLOCKS = 19  # A rule that takes 8 or 16 lanes at a time has some left over.
 MOST_LANES = 512  # An engine may serve each lane by a call of its own.
-MOST_ENTRIES = 2**22  # A chunk that is wider than WIDTHS holds at most so many, in all its lanes together.
+MOST_IN_WIDE_CHUNK = 2**22  # A chunk that is wider than WIDTHS holds at most so many entries in all.
 MOST_STACKED = 2**22  # Even the narrow ones hold no more, since an engine keeps all the activations of every lane.
 MAPPED_ALONE = 4  # So many inputs are each mapped while the others are not.
 
@@ -49,10 +48,11 @@ def _jacobian_width(own: Evaluator, mode: Mode) -> int:
 def _widths(target: Target, mode: Mode) -> list[int]:
     """At a width that equals the length of an axis, a wrong broadcast still runs. Two such are tried."""
     own, case = target.own, target.case
-    if case.options.brief:  # Only a formula that was written for chunks can tell the widths apart.
-        return [LANES, *[min(WIDTHS)] * case.own_chunks]
+    if not case.options.effort.variations:
+        # Only a formula that was written for chunks can tell the widths apart.
+        return [LANES, min(WIDTHS)] if case.own_chunks else [LANES]
     leaves = (*own.inputs, *own.outputs)
-    most = min(MOST_LANES, MOST_ENTRIES // sum(leaf.size for leaf in leaves))
+    most = min(MOST_LANES, MOST_IN_WIDE_CHUNK // sum(leaf.size for leaf in leaves))
     lengths = sorted({length for leaf in leaves for length in leaf.shape if length > LANES})
     wide = {*lengths[:2], PAST_BLOCKS, _jacobian_width(own, mode)}
     return [*WIDTHS, *sorted(width for width in wide if LANES < width <= most)]
@@ -75,7 +75,7 @@ def _chunked(target: Target, mode: Mode) -> Iterator[Outcome]:
             yield Experiment(chunk, f"a chunk of {width}", plain=target.case.own_chunks, optional=True)
         else:
             yield from chunk()
-    if singles and not target.case.options.brief and (whole := _jacobian_width(own, mode)) > max(widths):
+    if singles and target.case.options.effort.variations and (whole := _jacobian_width(own, mode)) > max(widths):
         yield Holds(f"chunks went up to {max(widths)} lanes, and not to the Jacobian's {whole}")
 
 
@@ -146,7 +146,7 @@ def _lane(
 
 
 def _maps(target: Target) -> Iterator[Outcome]:
-    own, backend, options = target.own, target.backend, target.case.options
+    own, backend, effort = target.own, target.backend, target.case.options.effort
     if own.runtime.draws:
         yield Vacuous("each lane would draw other random numbers")
         return
@@ -156,10 +156,10 @@ def _maps(target: Target) -> Iterator[Outcome]:
     lanes = [own, *(own.nearby(rng) for _ in range(LANES - 1))]
     directions = [own.directions(mode), *(lane.draw(mode, rng) for lane in lanes[1:])]
     yield from _mapped(lanes, every, 0, mode, directions)
-    if options.brief:
+    if not effort.variations:
         return
-    # The batch axis comes last once, since a rule may take it to be in front. Where shapes are dear, only at `deep`.
-    if not backend.compiles_each_shape or options.level is Level.DEEP:
+    # The batch axis comes last once, since a rule may take it to be in front.
+    if effort.new_programs:
         yield from _mapped(lanes, every, -1, None, directions)
     for index in [*every[: MAPPED_ALONE - 1], *every[MAPPED_ALONE - 1 :][-1:]] if len(every) > 1 else ():
         doing = f"a map over {own.inputs[index].path} alone"

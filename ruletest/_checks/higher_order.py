@@ -62,7 +62,7 @@ def _differentiate(
         if (derived := derivative(evaluator, modes[0], compiled)) is None:
             yield _without_graph(modes[0], order)
             return
-        reference, right = FiniteDifferences(derived, target.case.options.most_entries // FEWER_ENTRIES), set()
+        reference, right = FiniteDifferences(derived, target.case.options.effort.most_entries // FEWER_ENTRIES), set()
 
         def judge(outer: Mode) -> Iterator[Outcome]:
             found = _compare(reference, derived, outer)

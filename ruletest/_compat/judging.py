@@ -16,14 +16,14 @@ from .._backend import registry
 from .._backend.guard import attempt
 from .._checks import Target
 from .._driver import Examination, examine_case, isolated
-from .._examine.calls import MOST_ENTRIES
 from .._function import MODES, Case, Directions, Evaluator, HostSpace, Leaf, Mode, Runtime
+from .._function.effort import QUICK, STANDARD
 from .._function.leaves import joined
 from .._numerics.findings import Coverage
 from .._numerics.formats import DOUBLE, Host, wide_copy
 from .._numerics.refinement import BAND
 from .._results.report import Report
-from .._results.result import Level, Status, Verdict
+from .._results.result import Status, Verdict
 from .._support.errors import Unsupported
 from .._truth.base import KINK
 from .._truth.comparing import Error
@@ -74,11 +74,11 @@ def most_entries(point: Hosts, whole_jacobian: bool) -> int:
     A call that asks for a projection gets that too if its arguments differ so widely that one could drown another.
     """
     if whole_jacobian:
-        return MOST_ENTRIES[Level.STANDARD]
-    if not 0 < sum(host.size for host in point) <= MOST_ENTRIES[Level.QUICK]:
+        return STANDARD.most_entries
+    if not 0 < sum(host.size for host in point) <= QUICK.most_entries:
         return 0
     sizes = np.abs(joined(point))
-    return MOST_ENTRIES[Level.QUICK] * bool((sizes.max() > BAND * sizes[sizes > 0]).any())
+    return QUICK.most_entries * bool((sizes.max() > BAND * sizes[sizes > 0]).any())
 
 
 def passes_directionally(point: Hosts, value: Hosts, evaluate: HostMap, pullback: HostMap) -> bool:

@@ -68,7 +68,7 @@ def isolated(case: Case, runtime: Runtime | None = None) -> Iterator[Runtime]:
         np.errstate(all="ignore"),
         warnings.catch_warnings(action="ignore"),
     ):
-        runtime = runtime or Runtime(case.backend, case.options.budget, case.options.most_calls)
+        runtime = runtime or Runtime(case.backend, case.options.budget, case.options.effort.most_calls)
         try:
             yield runtime
         finally:

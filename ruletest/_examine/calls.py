@@ -1,4 +1,4 @@
-"""The two public calls."""
+"""The two public calls, and the course of a check."""
 
 from __future__ import annotations
 
@@ -8,12 +8,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, Unpack
 
 from .._backend import registry
 from .._driver import Examination, examine_case, result_of
-from .._function import MODES, Case, Label, Options
+from .._function import Case, Label
 from .._results.observers import OBSERVERS
 from .._results.report import CheckFailed, Report
 from .._results.result import Level, Status
@@ -24,14 +23,10 @@ from .._support.places import by_package
 from .._support.tables import project_file
 from . import options as read
 from . import ranks
-from .engines import infer_backend
 from .explore import explore as explored
-from .given import NO_CHUNKS, Given
 from .naming import with_causes
 from .progress import on_terminal
-
-# A Jacobian with no more columns than this is judged entry by entry, which costs two evaluations for each.
-MOST_ENTRIES = {Level.QUICK: 16, Level.STANDARD: 64, Level.DEEP: 256}
+from .request import Request
 
 
 def examine(
@@ -91,81 +86,43 @@ def examine(
         UsageError: for a mistake in the options.
     """
     parameters, args = dict(locals()), read.arguments(fn, args, kwargs)
+    keywords = {name: parameters[name] for name in Keywords.__annotations__}
     names, label = read.argument_names(fn, len(args), kwargs or {}), Label(read.function_name(fn))
-    case = Case(registry.load("numpy"), fn, args, dict(kwargs or {}), names, label, scalars=True)
-    return _report(
-        case, examined(case, {name: parameters[name] for name in Keywords.__annotations__}, on_every_rank=True)
-    )
+    call = Case(registry.load("numpy"), fn, args, dict(kwargs or {}), names, label, scalars=True)
+    return _report(call, examined(call, keywords, on_every_rank=True))
 
 
-def examined(case: Case, keywords: Mapping[str, Any], on_every_rank: bool = False) -> Examination:
-    """Examine a call under the options of `examine`. Those that are left out have their defaults.
+def examined(call: Case, keywords: Mapping[str, Any], on_every_rank: bool = False) -> Examination:
+    """The whole course of a check, for `examine` and for each call that an audit has recorded.
 
-    `on_every_rank` says that any other ranks which the call needs are examining it at the same time.
+    The options that `keywords` leaves out have their defaults. `on_every_rank` says that any other ranks which the
+    call needs are examining it at the same time.
     """
-    asked = SimpleNamespace(**{**(examine.__kwdefaults__ or {}), **keywords})
-    level, order = read.level(asked.level), read.order(asked.order)
-    required, named = read.check_names(asked.require, "require"), read.check_names(asked.only, "only")
-    checks = read.selection(level, asked.only, asked.skip, required, order)
-    explore, backend = asked.explore, asked.backend
-    if explore and not set(checks) & set(MODES):
-        raise UsageError(
-            "explore=True runs `forward` and `reverse` at other inputs, but only= and skip= leave both out."
-        )
-    options = Options(
-        level,
-        read.seed(asked.seed),
-        order,
-        required,
-        named=named,
-        asked=required | named | ({"higher-order"} if order and order > 1 else set()),
-        accuracy=read.accuracy(asked.accuracy),
-        strict=bool(asked.strict),
-        budget=read.budget(asked.budget),
-    )
-    case = replace(
-        case,
-        options=options,
-        wrt=None if asked.wrt is None else read.paths(asked.wrt, case.names, "wrt"),
-        select=read.selector(asked.outputs),
-        mutates=read.paths(asked.mutates, case.names, "mutates"),
-        reference=read.function(asked.reference, "reference"),
-        surrogate=read.function(asked.surrogate, "surrogate"),
-        stop_gradients=replace(read.stop_gradients(asked.stop_gradients), rules=case.stop_gradients.rules),
-    )
-    given = Given(read.function(asked.grad, "grad"), read.function(asked.vjp, "vjp"), read.function(asked.jvp, "jvp"))
+    # First settle what is asked, and of which engine.
+    request = Request.of({**(examine.__kwdefaults__ or {}), **keywords})
     try:
-        engine = infer_backend(case, bool(given)) if backend is None else registry.load(backend)
+        case = request.applied_to(call)
     except Untestable as error:
-        found = Examination([replace(result_of(case, "primal", Status.INCONCLUSIVE, str(error)), backend="mixed")])
-    else:
-        # An engine that compiles may do so at every eager call of a loop, which makes evaluations dear.
-        thrifty = engine.compiles_each_shape and level is Level.STANDARD
-        options = replace(options, most_entries=MOST_ENTRIES[Level.QUICK if thrifty else level])
-        scalars = case.scalars and engine.tracks_scalars
-        case = replace(case, options=options, backend=engine, scalars=scalars, needs_rule=backend is None)
-        if on_every_rank and (together := ranks.across_ranks(case, checks, vars(asked))):
-            return together
-        if engine.is_compiled((case.fn, case.args, case.kwargs)):
-            case = replace(case, is_compiled=True)
-            checks = read.selection(level, asked.only, asked.skip, required, order, also=["compiled"])
-        case, deadline = _with_rule(case, given) if given else case, time.monotonic() + (options.budget or math.inf)
-        with on_terminal(case.label.spec) as progress:
-            found = examine_case(case, checks, progress)
-            if not given and case.looks_inside and not found.lost_device:
-                found = with_causes(found, deadline)
-            found = explored(case, checks, found, deadline, progress) if explore and not found.lost_device else found
-    return found
+        return Examination([replace(result_of(call, "primal", Status.INCONCLUSIVE, str(error)), backend="mixed")])
 
+    # A call that talks to other ranks is examined by all of them together.
+    if on_every_rank and (together := ranks.across_ranks(case, request.checks(), request.keywords)):
+        return together
 
-def _with_rule(case: Case, given: Given) -> Case:
-    """The formulas know only the selected outputs, so the selection moves inside the function."""
+    case, checks = request.with_formulas(case), request.checks(case.is_compiled)
+    deadline = time.monotonic() + (case.options.budget or math.inf)
+    with on_terminal(case.label.spec) as progress:
+        # The driver calls the function, holds its derivatives against the truth in each check, and gives statuses.
+        examination = examine_case(case, checks, progress)
 
-    def selecting(fn: Function | None) -> Function | None:
-        return fn and (lambda *args, **kwargs: case.select(fn(*args, **kwargs)))
+        # A failure is traced to its line. After a pass, each custom rule inside is judged alone.
+        if case.looks_inside and not examination.lost_device:
+            examination = with_causes(examination, deadline)
 
-    others = {"reference": selecting(case.reference), "surrogate": selecting(case.surrogate)}
-    return replace(case, fn=given.attached_to(case), select=Case.select, no_chunks=NO_CHUNKS, **others)  # type: ignore[arg-type]
+        # A rule that is right at this input may be wrong at other sizes, values and options.
+        if request.explores and not examination.lost_device:
+            examination = explored(case, checks, examination, deadline, progress)
+    return examination
 
 
 def check(
@@ -182,10 +139,10 @@ def check(
     return report
 
 
-def _report(case: Case, found: Examination) -> Report:
+def _report(case: Case, examination: Examination) -> Report:
     named = partial(by_package, top=(project_file(Path.cwd()) or Path.cwd() / "pyproject.toml").parent)
-    results = tuple(reworded(result, named) for result in found.marked())
-    report = Report(case.label.spec, results[0].backend, found.verdict, results, found.unverified)
+    results = tuple(reworded(result, named) for result in examination.marked())
+    report = Report(case.label.spec, results[0].backend, examination.verdict, results, examination.unverified)
     for observer in OBSERVERS:
         observer(report.results)
     return report

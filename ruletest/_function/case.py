@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +10,7 @@ from .._backend.protocol import Backend
 from .._backend.suspects import Declaration
 from .._numerics.formats import Host
 from .._results.result import Level
+from .effort import STANDARD, Effort
 from .jit_cache import JitCache
 
 Function = Callable[..., Any]
@@ -38,15 +38,13 @@ class Options:
     named: frozenset[str] = frozenset()  # These checks were asked for by name, and so run however slow they are.
     asked: frozenset[str] = frozenset()  # There is no pass unless these checks, where they run, come to a decision.
     dtypes: tuple[str, ...] = ()  # `precision` tries these narrower real dtypes, beside the arguments' own.
-    most_entries: int = 0  # A Jacobian with no more columns than this has each of them judged alone.
+    effort: Effort = STANDARD
     modes: tuple[str, ...] = ("forward", "reverse")  # The rule is not called in any other.
     absolute: float = 0.0  # An error of this size is allowed in any entry of the Jacobian.
-    brief: bool = False  # The case is one of many, or each shape is dear, so checks try few variations of the call.
     accuracy: float = 0.0
     arithmetic_only: bool = False  # The rule is a part of a function whose mathematics has been verified as a whole.
     strict: bool = False
     budget: float | None = None  # This is in seconds.
-    most_calls: float = math.inf  # The examination ends after so many calls, as it does at the end of the budget.
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +24,7 @@ from . import stale
 from .function import FunctionItem
 from .known import Entry, mark_known
 from .payload import payload_of
-from .settings import Settings
+from .settings import Settings, asks_light_effort
 
 if TYPE_CHECKING:
     from .._spec.language import Spec
@@ -59,6 +59,10 @@ class SpecItem(FunctionItem):
         payload_of(self).versions[self.backend] = version
         payload_of(self).on_crash = self.every_cell(Status.ERROR, "The worker process was lost.")
 
+    @property
+    def is_light(self) -> bool:
+        return asks_light_effort(Path(self.spec.file).resolve().parent)
+
     def examine(self) -> list[Result]:
         return running.run_item(
             self.spec,
@@ -67,6 +71,7 @@ class SpecItem(FunctionItem):
             level=self.settings.level,
             seed=self.settings.seed,
             strict=self.settings.strict,
+            light=self.is_light,
             is_known=lambda result: any(entry.matches(result) for entry in self.entries),
         )
 
@@ -125,7 +130,8 @@ class SpecItem(FunctionItem):
 
     def _stale_entries(self, results: Sequence[Result]) -> list[str]:
         named = any(entry.points for entry in self.entries)
-        points = {level: running.points(self.spec, self.backend, level) if named else () for level in Level}
+        points_at = partial(running.points, self.spec, self.backend, self.subject, light=self.is_light)
+        points = {level: points_at(level) if named else () for level in Level}
         return [text for entry in self.entries for text in stale.after_run(entry, results, self.settings.level, points)]
 
 

@@ -19,7 +19,19 @@ from . import options
 DEFAULT_FOLDER = "specs"
 DEFAULT_KNOWN = "known-failures.toml"
 DEFAULT_OUT = "ruletest-report"
-KEYS = ("paths", "backends", "level", "seed", "timeout", "strict", "out", "known-failures", "in-tests", "rules")
+KEYS = (
+    "paths",
+    "backends",
+    "level",
+    "effort",
+    "seed",
+    "timeout",
+    "strict",
+    "out",
+    "known-failures",
+    "in-tests",
+    "rules",
+)
 _NEAR = 0.85  # This similarity admits one wrong or swapped letter in "ruletest", but not "pytest" or "unittest".
 
 
@@ -32,6 +44,7 @@ class Settings:
     backends: tuple[str, ...] = ()  # If none is named, all the installed ones are used.
     device: str = ""  # If none is named, each engine uses its default.
     level: Level = Level.STANDARD
+    is_light: bool = False  # The specs that lie in this project get the light effort.
     seed: int = 0
     chosen_timeout: float | None = None
     strict: bool = False  # A warning about a spec's item is a failure.
@@ -94,6 +107,11 @@ def find(start: Path) -> Settings:
     return _read(file) if file else Settings(start, known=_default_known(start))
 
 
+def asks_light_effort(folder: Path) -> bool:
+    """A spec gets the effort of the project that it lies in, wherever it is run from."""
+    return find(folder).is_light
+
+
 def _default_known(root: Path) -> tuple[Path, ...]:
     return (root / DEFAULT_KNOWN,) if (root / DEFAULT_KNOWN).is_file() else ()
 
@@ -130,6 +148,7 @@ def _read(file: Path) -> Settings:
         backends=table.words("backends", registry.backend_names()) if "backends" in values else (),
         level=level,
         usual_level=level,
+        is_light=table.word("effort", ("full", "light"), "full") == "light",
         seed=seed,
         chosen_timeout=timeout,
         strict=table.get("strict", bool, False),

@@ -21,12 +21,10 @@ from hypothesis.database import InMemoryExampleDatabase
 from hypothesis.errors import HypothesisException, Unsatisfiable
 from hypothesis.strategies import SearchStrategy
 
+from .._search import Enough
+
 BYTES_PER_VALUE = 8192  # Hypothesis itself gives up on a value that needs more.
 ATTEMPTS = 1000  # A filter may reject most buffers. Hypothesis allows about as many before it gives up.
-
-
-class Enough(BaseException):
-    """Ends a search. It is no `Exception`, because Hypothesis would take that for a failing value."""
 
 
 class _Found(Exception):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from .._backend.guard import Raised, attempt
+from .._function.effort import Effort
 from .._results.result import Level
 from .._support.errors import SpecError
 from .definition import Definition
@@ -34,7 +35,7 @@ OPTION_SETS = 8  # This many sets for each point cover every value of a few opti
 @dataclass(frozen=True)
 class Point:
     example: Example
-    main: bool  # One form of each kind of point is the main one, and gets the dearest checks.
+    main: bool  # One form of each kind of point is the main one, and gets the costliest checks.
     first_order: bool = False  # No higher derivative is checked here.
 
 
@@ -51,13 +52,10 @@ def option_sets(options: Mapping[str, tuple[int, int]], limit: int) -> list[dict
 
 
 class Points:
-    """Each point is tried on each argument; the domains that do not have it say so by not reaching it.
+    """Each point is tried on each argument; the domains that do not have it say so by not reaching it."""
 
-    `shapes` names the points among `SHAPES` that are wanted.
-    """
-
-    def __init__(self, definition: Definition, base: Recipe, level: Level, *, shapes: Collection[str]) -> None:
-        self.definition, self.base, self.level, self.shapes = definition, base, level, shapes
+    def __init__(self, definition: Definition, base: Recipe, level: Level, effort: Effort) -> None:
+        self.definition, self.base, self.level, self.effort = definition, base, level, effort
         self.deep = level is Level.DEEP
         self.arguments = [
             name for name, domain in definition.domains.items() if any(part.shapes() for _, part in domain.walk(name))
@@ -122,7 +120,7 @@ class Points:
         offering = self._offering(replace(base, special=dict.fromkeys(self.arguments, name), variant=variant))
         if not offering:
             return None
-        groups = [[argument] for argument in offering] if self.level is not Level.QUICK else []
+        groups = [[argument] for argument in offering] if self.effort.each_argument_special else []
         return [example for group in (*groups, offering) if (example := at(group))]
 
     def _offering(self, recipe: Recipe) -> list[str]:
@@ -176,10 +174,10 @@ class Points:
 
     def _shapes(self) -> Iterator[Point]:
         for name, size in DEGENERATE.items():
-            layouts = list(self.definition.dimensions.degenerate(size)) if name in self.shapes else []
+            layouts = list(self.definition.dimensions.degenerate(size)) if name in self.effort.shape_points else []
             for layout in layouts if self.deep or size else layouts[:2]:
                 if example := self._make(self.base, name, layout=layout):
                     yield Point(example, main=False)
-        if "scalar" in self.shapes and self.definition.elementwise and self.base.layout.batch:
+        if "scalar" in self.effort.shape_points and self.definition.elementwise and self.base.layout.batch:
             scalar = self._make(self.base, "scalar", layout=replace(self.base.layout, batch=()))
             yield from [Point(scalar, main=False)] if scalar else []

@@ -15,31 +15,22 @@ from .._backend import registry
 from .._backend.guard import DeviceLost
 from .._driver import examine_case
 from .._function import MODES, Case, Options
+from .._function.effort import effort_for
 from .._function.jit_cache import JitCache
 from .._results.result import EVERY_ARGUMENT, Level, Result, Status
+from .._search import Shrinker
 from .._support.errors import SpecError, UsageError
 from . import screening
-from .cases import base_case
+from .cases import BUILT_IN, base_case
 from .centring import centred
 from .domains.base import Recipe, Rejected
 from .examples import Example, make
-from .growth import Dropped
 from .language import Spec
 from .merging import Merged, Merger
 from .points import IGNORED
 from .restrictions import advised, as_kernel, restricted
 from .schedule import Schedule, Trial, mix
-from .shrinking import Shrinker
-
-# Reruns of a check for one failure, and how many failures of an item get them; the rest try the others' inputs.
-# Where a new shape costs a compilation, a rerun takes about a second.
-SHRINK_EVALUATIONS, SHRUNK_FAILURES = 36, 4
-SHRINK_EVALUATIONS_COMPILING, SHRUNK_FAILURES_COMPILING = 9, 2
-
-
-# A spec has dozens of examples, so only its smallest Jacobians at ordinary points are judged entry by entry.
-MOST_ENTRIES = 8
-MOST_CALLS = 2000  # A grown example gets so many: several times what it takes to find one wrong entry among a million.
+from .shrinking import SmallerExamples
 
 
 def never(result: Result) -> bool:
@@ -51,10 +42,9 @@ def subjects(spec: Spec, backend_name: str) -> tuple[str, ...]:
     return spec._subjects(backend_name)
 
 
-def points(spec: Spec, backend_name: str, level: Level) -> tuple[str, ...]:
+def points(spec: Spec, backend_name: str, subject: str, level: Level, light: bool) -> tuple[str, ...]:
     """The names of the special points that `run_item` tries."""
-    few_shapes = registry.load(backend_name).compiles_each_shape
-    trials = Schedule(spec._definition, level, 0, few_shapes=few_shapes).trials()
+    trials = Item(spec, backend_name, subject, level, 0, light=light).schedule.trials()
     return tuple(dict.fromkeys(trial.example.point for trial in trials if trial.example.point))
 
 
@@ -68,12 +58,13 @@ def run_item(
     is_known: Callable[[Result], bool] = never,
     checks: Sequence[str] | None = None,
     strict: bool = False,
+    light: bool = False,
 ) -> list[Result]:
     """The merged results. Failures that are not known are shrunk. Raises `SpecError` for a mistake in the spec."""
     spec.validate()
     if subject not in subjects(spec, backend_name):
         raise UsageError(f"{spec.name} has no {subject} subject on {backend_name}.")
-    item = Item(spec, backend_name, subject, Level(level), seed, strict)
+    item = Item(spec, backend_name, subject, Level(level), seed, strict, light)
     try:
         with item.backend.session(wide=True):
             return item.run(is_known, checks)
@@ -119,15 +110,24 @@ class Item:
     """Its methods need an open session of the backend."""
 
     def __init__(
-        self, spec: Spec, backend_name: str, subject: str, level: Level, seed: int, strict: bool = False
+        self,
+        spec: Spec,
+        backend_name: str,
+        subject: str,
+        level: Level,
+        seed: int,
+        strict: bool = False,
+        light: bool = False,
     ) -> None:
-        self.spec, self.subject, self.level, self.strict = spec, subject, level, strict
+        self.spec, self.subject, self.level, self.strict, self.light = spec, subject, level, strict, light
         self.seed = mix(seed, spec.name, backend_name, subject)
         self.definition = spec._definition
         self.backend = registry.load(backend_name)
-        self.schedule = Schedule(self.definition, level, self.seed, few_shapes=self.backend.compiles_each_shape)
+        is_repeat = subject == "rule" and backend_name != BUILT_IN
+        self.effort = effort_for(level, self.backend.compiles_each_shape, light, is_repeat)
+        self.schedule = Schedule(self.definition, level, self.effort, self.seed)
         self._jit = JitCache()
-        self._dropped: list[Dropped] = []
+        self._dropped: list[tuple[str, str]] = []  # Each grown example that was left out is here, with the reason.
         self._offered = set(MODES)  # No small example has declined these.
         self._losses = DeviceLost.count
 
@@ -139,7 +139,7 @@ class Item:
         definition, trials = self.definition, self.schedule.trials()
         unbound = self.subject == "native" and self.backend.name not in (definition.native or {})
         if unbound and definition.formulas and any(domain.written for domain in definition.domains.values()):
-            # Beside an in-place rule, this subject is only the engine following assignments, at the dearest checks.
+            # Beside an in-place rule, this subject is only the engine following assignments, at the costliest checks.
             trials = takewhile(lambda trial: not trial.grown, trials)
         return restricted(definition, trials)
 
@@ -167,17 +167,14 @@ class Item:
             if not (trial.example.point or trial.grown) and any(result.raised for result in results):
                 screening.blame_dimensions(self.definition, trial.example, self._base(trial))
         everything = found.merged()
-        notes = tuple(
-            dict.fromkeys(f"{name}: left out, since {why}" for name, why in self._dropped + self.schedule.dropped)
-        )
+        dropped = [*self._dropped, *self.schedule.dropped.items()]
+        notes = tuple(dict.fromkeys(f"{name}: left out, since {why}" for name, why in dropped))
         self._shrink([merged for merged in everything if merged.result.status.failed], is_known)
         return _with_notes(advised(self.definition, _with_unverified([merged.result for merged in everything])), notes)
 
     def _base(self, trial: Trial) -> Case:
         example = trial.example
-        options = Options(self.level, order=trial.order, dtypes=trial.dtypes, brief=trial.brief, strict=self.strict)
-        options = replace(options, most_entries=0 if example.point or trial.grown else MOST_ENTRIES)
-        options = replace(options, most_calls=MOST_CALLS) if trial.grown else options
+        options = Options(self.level, order=trial.order, dtypes=trial.dtypes, effort=trial.effort, strict=self.strict)
         base = base_case(self.definition, self.backend, self.subject, example, options, trial.runs_in)
         return replace(base, jit=self._jit.under(example.setting) if self.backend.compiles_each_shape else None)
 
@@ -193,10 +190,7 @@ class Item:
             results = [replace(self._skipped(example, check, str(error)), status=Status.FAIL, raised="SpecError")]
         for result in results:
             if result.status is Status.INCONCLUSIVE:
-                self._dropped.append(Dropped(example.name, f"`{result.check}` could not decide: {result.reason}"))
-            elif result.raised and example.recipe.real and self.subject == "rule" and self.backend.name != "numpy":
-                # NumPy's operators take any real and complex operands together, so there the exception is a failure.
-                self._dropped.append(Dropped(example.name, f"{self.backend.name} refuses the formulas' mixed operands"))
+                self._dropped.append((example.name, f"`{result.check}` could not decide: {result.reason}"))
             else:
                 yield result
 
@@ -217,7 +211,7 @@ class Item:
                 )
                 return
             if objection and trial.grown:
-                self._dropped.append(Dropped(example.name, objection))
+                self._dropped.append((example.name, objection))
             elif objection:
                 skips = {**dict.fromkeys(names, objection), **skips}
             else:
@@ -287,19 +281,20 @@ class Item:
         return next((result for result in same if result.raised == failure.raised), None)
 
     def _shrink(self, failures: list[Merged], is_known: Callable[[Result], bool]) -> None:
-        compiling = self.backend.compiles_each_shape
-        searches = SHRUNK_FAILURES_COMPILING if compiling else SHRUNK_FAILURES
+        searches = self.effort.shrunk_failures
         smallest: dict[Example, Recipe] = {}
         for merged in failures:
             original, failure = merged.trial.example, merged.result
-            shrinker = Shrinker(self.definition, original, failure, partial(self._recurs, merged))
-            if not is_known(failure):
-                if original in smallest:
-                    shrinker.borrow(smallest[original])
-                if shrinker.example is original and searches:
+            source = SmallerExamples(self.definition, partial(self._recurs, merged))
+            shrinker = Shrinker(source, original, failure, self.effort.shrinking_runs)
+            if not is_known(failure) and not original.recipe.literal:  # An explicit example is shown as it was written.
+                if original in smallest:  # One fault fails many checks, so what another failure shrank to may do.
+                    shrinker.adopts(source.instead_of(original, smallest[original]))
+                if shrinker.best is original and searches:
                     searches -= 1
-                    shrinker.shrink(SHRINK_EVALUATIONS_COMPILING if compiling else SHRINK_EVALUATIONS)
-                    smallest.setdefault(original, shrinker.example.recipe)
+                    source.shrink_drawn(shrinker)
+                    shrinker.shrink()
+                    smallest.setdefault(original, shrinker.best.recipe)
             merged.result = replace(
-                shrinker.result, count=failure.count, evaluations=failure.evaluations, input=shrinker.example.text()
+                shrinker.failure, count=failure.count, evaluations=failure.evaluations, input=shrinker.best.text()
             )

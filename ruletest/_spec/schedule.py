@@ -6,42 +6,35 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 from hypothesis import strategies as st
 
 from .._backend.guard import Raised, attempt
 from .._checks import checks_at
+from .._function.effort import Effort
 from .._results.result import QUICK_CHECKS, Level
 from .._support.errors import SpecError
 from .._support.places import raised_at
 from . import drawing
-from .cost import Cost
 from .definition import Definition
 from .domains.arrays import Floating
 from .domains.base import Recipe, Rejected
 from .domains.shapes import Layout
 from .examples import Example, make
-from .growth import Dropped, Growth, Reach
-from .points import QUICK, SHAPES, STANDARD, Points, option_sets
+from .growth import Growth
+from .points import STANDARD as USUAL
+from .points import Point, Points, option_sets
 
-# Three examples cover two layouts and both kinds of number.
-RANDOM = {Level.QUICK: 3, Level.STANDARD: 3, Level.DEEP: 6}
-# Only the structure varies in an example from a strategy.
-FROM_STRATEGY = {Level.QUICK: 5, Level.STANDARD: 10, Level.DEEP: 30}
 OPTION_SETS = 24  # The deep level draws this many random examples for combinations of options.
 ATTEMPTS = 50  # With this many seeds, an assumption that holds one time in five fails once in 70,000.
 GROWN_ATTEMPTS = 8  # A grown example is costly to draw and may be dropped, so it gets only this many seeds.
-# These compile every operation again for several more shapes: half of the time on an engine that compiles.
-FIRST_ONLY = ("chunks", "compiled", "training")
 # These run wherever an option or a length changes, since a kernel's other paths keep their own account of memory.
 MEMORY_CHECKS = ("mutation", "chunks", "restore", "accumulate", "graph")
-# A user's spec may have a square matrix of 257 rows, or a scan of as many steps with dozens of lines in each.
-GENEROUS = Cost(entries=2**17, lines=2**14)
-# The shipped suite has hundreds of specs. Each may have 257 rows beside short axes, or a square matrix of 33.
-THRIFTY = Cost(entries=2**12, lines=2**8)
+# A spec has dozens of examples, so only its smallest Jacobians at ordinary points are judged entry by entry.
+JUDGED_ALONE = 8
+MOST_CALLS = 2000  # A grown example gets so many: several times what it takes to find one wrong entry among a million.
+FIXED_LAYOUTS = 3  # So many random examples have the two fixed layouts: real, real and complex.
 LARGEST = 6  # Hypothesis draws no longer dimension than this.
 
 
@@ -49,10 +42,10 @@ LARGEST = 6  # Hypothesis draws no longer dimension than this.
 class Trial:
     example: Example
     checks: tuple[str, ...]
+    effort: Effort
     dtypes: tuple[str, ...] = ()
     order: int | None = None
     grown: bool = False  # The spec never promised this example, so it is dropped if it tests nothing.
-    brief: bool = False  # The checks try few variations of the call.
     runs_in: str = "float64"  # The function gets its arguments in this dtype.
 
 
@@ -61,63 +54,70 @@ def mix(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=4).digest())
 
 
-def is_shipped(definition: Definition) -> bool:
-    """A user's binding of a shipped spec stands in the user's file, and so is not."""
-    return Path(definition.place.file).resolve().parent == Path(str(files("ruletest.specs"))).resolve()
-
-
 class Schedule:
-    """`few_shapes`: each new shape costs a compilation, so the shipped suite grows only at the deep level."""
-
-    def __init__(self, definition: Definition, level: Level, seed: int, *, few_shapes: bool) -> None:
-        self.definition, self.level, self.seed, self.few_shapes = definition, level, seed, few_shapes
+    def __init__(self, definition: Definition, level: Level, effort: Effort, seed: int) -> None:
+        self.definition, self.level, self.effort, self.seed = definition, level, effort, seed
         self.has_complex = any(isinstance(p, Floating) and p.complex is True for p in definition.parts.values())
         self.has_complex &= definition.admits_complex
-        self.thrifty = is_shipped(definition) and level is not Level.DEEP
-        self.grows = level is not Level.QUICK and not (few_shapes and self.thrifty)
-        self.dropped: list[Dropped] = []  # `trials` lists here the grown examples that it could not give.
+        self.dropped: dict[str, str] = {}  # `trials` says here, by name, why it could not give a grown example.
+        self._every_check = checks_at(level)
+        self._first_order = tuple(name for name in self._every_check if name in QUICK_CHECKS)
+        with_memory = (*QUICK_CHECKS, *MEMORY_CHECKS) if effort.grows else QUICK_CHECKS
+        self._with_memory = tuple(name for name in self._every_check if name in with_memory)
 
     def trials(self) -> Iterator[Trial]:
-        definition, level = self.definition, self.level
-        full, deep = checks_at(level), level is Level.DEEP
-        frugal = self.few_shapes and not deep
-        cheap = tuple(name for name in full if name in QUICK_CHECKS or (name in MEMORY_CHECKS and self.grows))
+        examples: list[Example] = []
+        for trial in self._random():
+            examples.append(trial.example)
+            yield trial
+        for named in self.definition.examples:
+            example = self._explicit(named.name, named.values, examples[0].recipe)
+            yield Trial(example, self._every_check, self._later_effort(), self.definition.dtypes)
+        yield from self._special(examples[0])
+        if self.effort.grows:
+            yield from self._grown(examples)
+
+    def _later_effort(self) -> Effort:
+        return replace(self.effort, most_entries=JUDGED_ALONE, variations=self.effort.later_variations)
+
+    def _random(self) -> Iterator[Trial]:
+        effort, dtypes, deep = self.effort, self.definition.dtypes, self.level is Level.DEEP
         examples = [self._ordinary(recipe, index) for index, recipe in enumerate(self._recipes())]
-        first = examples[0]
-        for index, example in enumerate(examples):
-            narrow = index == 0 or (deep and index < RANDOM[Level.STANDARD])
-            left_out = FIRST_ONLY + ("higher-order",) * (not example.recipe.complex) if frugal and index else ()
-            checks = tuple(name for name in full if name not in left_out or name in cheap)
-            yield Trial(
-                example, checks, definition.dtypes if narrow else (), brief=frugal and (index > 0 or self.thrifty)
-            )
-        for index, (base, picks) in enumerate(list(self._other_options(examples)), start=len(examples)):
+        yield Trial(examples[0], self._every_check, replace(effort, most_entries=JUDGED_ALONE), dtypes)
+        for index, example in enumerate(examples[1:], start=1):
+            left_out = effort.first_example_only + (() if example.recipe.complex else effort.first_layout_only)
+            checks = tuple(name for name in self._every_check if name not in left_out or name in self._with_memory)
+            yield Trial(example, checks, self._later_effort(), dtypes if deep and index < FIXED_LAYOUTS else ())
+        for index, (base, picks) in enumerate(self._other_options(examples), start=len(examples)):
             complex = self.has_complex and deep and index % 2 == 1
             recipe = replace(base, picks=picks, seed=mix(self.seed, index), complex=complex)
             with suppress(Rejected):
-                examples.append(self._drawn(recipe, f"random {index + 1}"))
-                yield Trial(examples[-1], full if deep else cheap, order=2 if deep else None, brief=frugal)
-        for named in definition.examples:
-            yield Trial(self._explicit(named.name, named.values, first.recipe), full, definition.dtypes, brief=frugal)
-        shapes = () if not self.grows else ("length-one",) if frugal else SHAPES
-        for point in Points(definition, first.recipe, level, shapes=shapes).find(first.options, self.has_complex):
-            wanted = point.main and (not frugal or point.example.point not in set(STANDARD) - set(QUICK))
-            checks = cheap if point.example.point == "length-one" else QUICK_CHECKS
-            checks += ("higher-order",) * (not point.first_order if deep else level is Level.STANDARD and wanted)
-            yield Trial(point.example, checks, order=2 if deep and not point.main else None, brief=True)
-        yield from (Trial(example, cheap, grown=True, brief=True) for example in self._grown(examples))
+                example = self._drawn(recipe, f"random {index + 1}")
+                checks = self._every_check if deep else self._with_memory
+                yield Trial(example, checks, self._later_effort(), order=2 if deep else None)
 
-    def _grown(self, examples: list[Example]) -> Iterator[Example]:
-        if not self.grows:
-            return
-        cost = THRIFTY if self.thrifty else GENEROUS
-        reach = Reach(cost, many_shapes=not (self.thrifty or self.few_shapes), crossed=not self.thrifty)
-        self.dropped = []
-        for found in Growth(self.definition, examples, reach, self._beyond).examples():
-            if isinstance(found, Dropped):
-                self.dropped.append(found)
-            else:
-                yield found
+    def _special(self, first: Example) -> Iterator[Trial]:
+        points = Points(self.definition, first.recipe, self.level, self.effort)
+        for point in points.find(first.options, self.has_complex):
+            checks = self._with_memory if point.example.point == "length-one" else self._first_order
+            if self._wants_higher_order(point):
+                checks += ("higher-order",)
+            order = 2 if self.level is Level.DEEP and not point.main else None
+            yield Trial(point.example, checks, self.effort.at_one_of_many(0), order=order)
+
+    def _wants_higher_order(self, point: Point) -> bool:
+        if self.level is Level.DEEP:
+            return not point.first_order
+        name, chosen = point.example.point, self.effort.higher_order_at
+        return self.level is Level.STANDARD and point.main and (chosen is None or name in chosen or name not in USUAL)
+
+    def _grown(self, examples: list[Example]) -> Iterator[Trial]:
+        growth = Growth(self.definition, examples, self.effort, self._beyond)
+        self.dropped = growth.dropped
+        writes = any(domain.written for domain in self.definition.domains.values())
+        checks = self._with_memory if self.effort.memory_at_lengths or writes else self._first_order
+        effort = replace(self.effort.at_one_of_many(0), most_calls=MOST_CALLS)
+        yield from (Trial(example, checks, effort, grown=True) for example in growth.examples())
 
     def _beyond(self, recipe: Recipe, name: str, point: str) -> Example:
         """A domain's own functions need not cope with every length."""
@@ -129,9 +129,7 @@ class Schedule:
 
     def _recipes(self) -> list[Recipe]:
         definition, dimensions = self.definition, self.definition.dimensions
-        count = (FROM_STRATEGY if definition.strategies else RANDOM)[self.level]
-        if definition.strategies and self.few_shapes and self.level is not Level.DEEP:
-            count = RANDOM[self.level]
+        count = self.effort.drawn_examples if definition.strategies else self.effort.random_examples
         sizes = st.fixed_dictionaries(dict.fromkeys(dimensions.free, st.integers(1, LARGEST)))
         batches = st.lists(st.integers(1, 3), min_size=int(dimensions.rank == 0), max_size=3).map(tuple)
         structure = st.tuples(st.integers(0, 2**32), sizes, batches, st.fixed_dictionaries(definition.strategies))
@@ -150,13 +148,13 @@ class Schedule:
         first, second = dimensions.layouts
         if turn in (0, 2):
             return first
-        if self.level is Level.DEEP and turn >= RANDOM[Level.STANDARD] and turn % 3 != 2:
+        if self.level is Level.DEEP and turn >= FIXED_LAYOUTS and turn % 3 != 2:
             drawn = replace(second.resized(**sizes), batch=batch if dimensions.batched else ())
             if dimensions.admits(drawn.sizes, smallest=1):
                 return drawn
         # A second shape tells nothing about an elementwise function that does not broadcast.
-        needless = self.few_shapes and self.definition.elementwise and not dimensions.broadcasts
-        return first if needless else second
+        is_alike = self.definition.elementwise and not dimensions.broadcasts
+        return second if self.effort.second_layout and (self.effort.new_programs or not is_alike) else first
 
     def _drawn(self, recipe: Recipe, name: str, point: str = "", attempts: int = ATTEMPTS) -> Example:
         """Raises `Rejected` if no seed gives an example."""
@@ -186,8 +184,7 @@ class Schedule:
         """
         first, *others = examples
         met = {(key, taken) for example in examples for key, taken in example.options.items()}
-        is_brief = self.level is Level.QUICK or (self.few_shapes and self.thrifty)
-        for example in [first] if is_brief else [first, *others]:
+        for example in [first, *others] if self.effort.options_in_each_layout else [first]:
             missed = {
                 key: [index for index in range(count) if (key, (index, count)) not in met]
                 for key, (_, count) in example.options.items()

@@ -196,7 +196,7 @@ class Truth:
         if evaluator not in self._differences:
             case = self.function.case
             truth = self.computing(evaluator, case.surrogate) if case.surrogate else evaluator
-            self._differences[evaluator] = FiniteDifferences(truth, case.options.most_entries)
+            self._differences[evaluator] = FiniteDifferences(truth, case.options.effort.most_entries)
         return self._differences[evaluator]
 
     def computing(self, evaluator: Evaluator, fn: object) -> Evaluator:

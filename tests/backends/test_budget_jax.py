@@ -7,7 +7,6 @@ has two parts: the programs in a new process, and those that are the item's own.
 import pytest
 
 from ruletest import Level, array, spec
-from ruletest._spec import schedule
 from ruletest._spec.running import run_item
 
 pytestmark = pytest.mark.slow
@@ -52,12 +51,11 @@ def programs(monkeypatch):
 
     def count(made, subject, seed):
         events.clear()
-        results = run_item(made, "jax", subject, level=Level.STANDARD, seed=seed)
+        results = run_item(made, "jax", subject, level=Level.STANDARD, seed=seed, light=True)
         assert {str(result.status) for result in results} == {"pass", "skipped"}
         return events.count(COMPILATION)
 
     monkeypatch.setattr(transfer, "PLAIN_TRANSFERS", float("inf"))  # Its programs depend on the tests before.
-    monkeypatch.setattr(schedule, "is_shipped", lambda definition: True)  # A user's spec grows, and has no budget.
     jax.clear_caches()
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield count

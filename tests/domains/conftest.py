@@ -3,6 +3,7 @@ import inspect
 import pytest
 
 from ruletest import Level, spec
+from ruletest._function.effort import effort_for
 from ruletest._spec.schedule import Schedule
 
 
@@ -26,8 +27,8 @@ def spec_of():
 def examples(spec_of):
     """Every example of a spec, or of some domains."""
 
-    def draw(made=None, /, *, level=Level.DEEP, seed=0, few_shapes=False, **domains):
-        schedule = Schedule((made or spec_of(**domains))._definition, level, seed, few_shapes=few_shapes)
+    def draw(made=None, /, *, level=Level.DEEP, seed=0, compiles=False, light=False, **domains):
+        schedule = Schedule((made or spec_of(**domains))._definition, level, effort_for(level, compiles, light), seed)
         return [trial.example for trial in schedule.trials()]
 
     return draw

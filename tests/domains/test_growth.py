@@ -20,9 +20,9 @@ def run(made, *checks):
     return run_item(made, "numpy", "rule", level=Level.STANDARD, seed=0, checks=checks)
 
 
-@pytest.mark.parametrize("few_shapes", [False, True])
-def test_each_dimension_is_long_and_short_and_axes_are_equal(examples, few_shapes):
-    shapes = {values["a"].shape for values in ordinary(examples(a=array("m n"), few_shapes=few_shapes, **STANDARD))}
+@pytest.mark.parametrize("compiles", [False, True])
+def test_each_dimension_is_long_and_short_and_axes_are_equal(examples, compiles):
+    shapes = {values["a"].shape for values in ordinary(examples(a=array("m n"), compiles=compiles, **STANDARD))}
     assert shapes >= {(257, 4), (3, 257), (1, 4), (3, 1), (2, 2)}
 
 
@@ -80,7 +80,7 @@ def test_a_lost_tail_is_found_and_shrunk(block, smallest):
         return {"x": dy * x.w, "w": xp.sum((dy * x.x)[:stop])}
 
     (failure,) = [result for result in run(scale, "reverse") if result.status.failed]
-    assert failure.example == "grown n=257"
+    assert failure.example == ("grown n=19" if block < 19 else "grown n=257")
     assert failure.input.startswith(smallest)
 
 

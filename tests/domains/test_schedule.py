@@ -19,9 +19,8 @@ def test_the_standard_level_meets_every_option_and_a_complex_example(examples):
     assert {example.values["x"].dtype.kind for example in random} == {"f", "c"}
 
 
-def test_a_shipped_spec_on_a_compiling_engine_gets_two_sets_of_shapes_with_distinct_sizes(examples, monkeypatch):
-    monkeypatch.setattr("ruletest._spec.schedule.is_shipped", lambda definition: True)
-    drawn = examples(a=array("m k"), b=array("k n"), level=Level.STANDARD, few_shapes=True)
+def test_a_light_spec_on_a_compiling_engine_gets_two_sets_of_shapes_with_distinct_sizes(examples):
+    drawn = examples(a=array("m k"), b=array("k n"), level=Level.STANDARD, compiles=True, light=True)
     assert {shapes(example) for example in drawn} == {((3, 4), (4, 2)), ((4, 3), (3, 5))}
 
 

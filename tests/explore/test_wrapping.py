@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Other systems m
 
 @pytest.fixture(autouse=True)
 def strides_alone(monkeypatch):
-    monkeypatch.setattr(search, "_inputs", lambda *_: ())
+    monkeypatch.setattr(search, "inputs", lambda *_: ())
 
 
 def loaded(x, dtype):

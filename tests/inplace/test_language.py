@@ -6,6 +6,7 @@ import pytest
 import ruletest
 from ruletest import Level, SpecError, Status, array, inplace, spec
 from ruletest._backend.registry import load
+from ruletest._function.effort import LIGHT_COMPILING
 from ruletest._spec.running import run_item
 from ruletest._spec.schedule import Schedule
 from ruletest.domains import choice, fixed, indices
@@ -90,7 +91,7 @@ def test_a_check_that_could_not_fail_is_skipped(examine):
 
 
 def test_special_points_are_spent_on_what_is_read():
-    trials = Schedule(SHIPPED["matmul_into"]._definition, Level.STANDARD, 0, few_shapes=True).trials()
+    trials = Schedule(SHIPPED["matmul_into"]._definition, Level.STANDARD, LIGHT_COMPILING, 0).trials()
     names = {trial.example.name for trial in trials}
     assert "special zero in a" in names
     assert "special zero in out" not in names

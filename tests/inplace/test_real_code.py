@@ -5,6 +5,7 @@ import pytest
 
 from ruletest import SpecError, Status, array, inplace
 from ruletest._backend.registry import load
+from ruletest._function.effort import STANDARD
 from ruletest.inplace import output, routine, updated
 
 MEMORY_CHECKS = ("mutation", "restore", "accumulate")
@@ -147,7 +148,7 @@ def test_a_function_on_refs(backend, examine, keeps_state):
     def on_refs(y, x):
         y[...] = scaled(y[...], x[...])
 
-    (result,) = examine(exp_scale(jax=on_refs), backend, "restore", subject="native", brief=False)
+    (result,) = examine(exp_scale(jax=on_refs), backend, "restore", subject="native", effort=STANDARD)
     assert "fills the buffers with other data" in result.reason if keeps_state else result.status is Status.PASS
     assert keeps_state or not result.notes  # No program was refused, not even the one with views.
 

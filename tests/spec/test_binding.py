@@ -213,15 +213,14 @@ def test_a_fused_attention_may_use_its_rounded_result_in_the_backward(run):
     assert not failures(run(bound, "torch", "native", checks=["reverse"]))
 
 
-def test_formulas_may_use_an_operator_that_torch_refuses_for_real_and_complex(run):
+def test_a_formula_that_raises_for_a_real_and_a_complex_argument_fails(run):
     @spec(a=array("n", complex=True), b=array("n", complex=True), native=False)
     def outer(xp, a, b):
         return a[:, None] * b
 
     outer.vjp(lambda xp, x, dy: {"a": dy @ xp.conj(x.b), "b": xp.conj(x.a) @ dy})
-    results = run(outer, "torch", level=Level.STANDARD, checks=["reverse"])
-    assert not failures(results)
-    assert any("mixed operands" in note for result in results for note in result.notes)
+    (failure,) = failures(run(outer, "torch", level=Level.STANDARD, checks=["reverse"]))
+    assert (failure.example, failure.raised) == ("grown real a", "RuntimeError")
 
 
 @pytest.mark.parametrize(("way", "fails"), [("crashes", True), ("declines", True), ("refuses", False)])

@@ -12,19 +12,15 @@ pytestmark = pytest.mark.slow
 pytest.importorskip("jax")
 
 
-@pytest.fixture(autouse=True)
-def without_growth(monkeypatch):
-    """Each grown shape would only be compiled anew."""
-    monkeypatch.setattr("ruletest._spec.schedule.is_shipped", lambda definition: True)
-
-
 def failed_points(made, monkeypatch):
     backend, compiled = type(load("jax")), []
     compile = backend.compile
     # With the usual threshold, whether anything is compiled would depend on the examples that the seed gives.
     monkeypatch.setattr("ruletest._function.jit_cache.EAGER_CALLS", 4)
     monkeypatch.setattr(backend, "compile", lambda self, f: compiled.append(f) or compile(self, f))
-    results = run_item(made, "jax", "rule", level=Level.STANDARD, seed=0, checks=["forward"], is_known=lambda _: True)
+    results = run_item(
+        made, "jax", "rule", level=Level.STANDARD, seed=0, light=True, checks=["forward"], is_known=lambda _: True
+    )
     assert compiled
     assert {str(result.status) for result in results} <= {"pass", "fail"}
     return {result.point for result in results if result.status == "fail"}
@@ -62,7 +58,7 @@ def test_an_argument_without_a_derivative_is_a_constant_of_the_copy():
     def product(xp, a, x):  # zero at x = 0 whatever a is, so that the value does not give a stale copy away
         return a * xp.abs(x) * x + a * x
 
-    results = run_item(product, "jax", "native", level=Level.DEEP, seed=0, checks=["forward"])
+    results = run_item(product, "jax", "native", level=Level.DEEP, seed=0, light=True, checks=["forward"])
     assert {str(result.status) for result in results} == {"pass", "skipped"}
 
 
@@ -74,7 +70,9 @@ def higher_order_failures(derivative, order=3):
     sine.derivative(derivative)
     sine.options(order=order)
     checks = ["higher-order"]
-    results = run_item(sine, "jax", "rule", level=Level.DEEP, seed=0, checks=checks, is_known=lambda _: True)
+    results = run_item(
+        sine, "jax", "rule", level=Level.DEEP, seed=0, light=True, checks=checks, is_known=lambda _: True
+    )
     assert len({result.mode for result in results if result.status == "pass"}) == {2: 4, 3: 6}[order]
     return {result.point for result in results if result.status.failed}
 

@@ -61,10 +61,11 @@ def test_running_imports_no_other_engine_writes_nothing_and_ignores_which_module
     script = """
 import sys
 from ruletest import Level
+from ruletest._function.effort import DEEP
 from ruletest._spec import loading, running, schedule
 (f,) = loading.load("rules.py")
 def draws():
-    plans = (schedule.Schedule(f._definition, Level.DEEP, seed, few_shapes=False) for seed in range(3))
+    plans = (schedule.Schedule(f._definition, Level.DEEP, DEEP, seed) for seed in range(3))
     return [recipe.drawn for plan in plans for recipe in plan._recipes()]
 before = draws()
 import numbers_in_source

@@ -93,7 +93,7 @@ def test_results_depend_on_the_seed_alone(run):
 def test_a_fault_at_a_special_point_is_named_after_it(run):
     found = failures(run(square(wrong_at_zero), checks=["reverse"]))
     assert [(result.point, result.example, result.input) for result in found] == [("zero", "special zero", "x = [0.0]")]
-    assert "zero" in points(square(), "numpy", Level.QUICK)
+    assert "zero" in points(square(), "numpy", "rule", Level.QUICK, light=False)
 
 
 def test_declining_skips_the_rule_but_not_the_binding(run):

@@ -20,11 +20,17 @@ LANES = (2,)  # This is the narrowest chunk in which two lanes can be swapped.
 
 
 def run_mutants(
-    spec: Spec, backend: str, *, level: Level, seed: int, is_known: Callable[[Result], bool] = never
+    spec: Spec,
+    backend: str,
+    *,
+    level: Level,
+    seed: int,
+    is_known: Callable[[Result], bool] = never,
+    light: bool = False,
 ) -> tuple[list[Result], list[Outcome]]:
     """The failures of the rule as it is written and, if all of those are known, the fate of each mutant."""
     spec.validate()
-    original = Item(spec, backend, "rule", level, seed)
+    original = Item(spec, backend, "rule", level, seed, light=light)
     with original.backend.session(wide=True), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         search = _Search(original, seed)
         failures = [result for results in search.baseline for result in results if result.status.failed]
@@ -57,7 +63,7 @@ class _Search:
     def _mutated(self, mutant: Mutant, index: int) -> Item:
         original = self.original
         spec = mutant.of(original.spec, original.backend, self._cases[index].names)
-        return Item(spec, original.backend.name, original.subject, original.level, self.seed)
+        return Item(spec, original.backend.name, original.subject, original.level, self.seed, light=original.light)
 
     def _effect(self, item: Item, mutant: Mutant, index: int) -> list[effects.Host]:
         trial, rewind = self.trials[index], item.backend.checkpoint()

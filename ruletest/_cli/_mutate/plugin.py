@@ -21,6 +21,7 @@ class MutantsItem(SpecItem):
             self.backend,
             level=self.settings.level,
             seed=self.settings.seed,
+            light=self.is_light,
             is_known=lambda result: any(entry.matches(result) for entry in self.entries),
         )
         self.user_properties.append((PROPERTY, json.dumps([asdict(outcome) for outcome in outcomes])))

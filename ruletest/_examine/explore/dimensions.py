@@ -1,4 +1,4 @@
-"""Finds by trying which axes must keep one length, and lists the lengths that are worth giving them."""
+"""Finds by trying which axes must keep one length, and gives them other lengths."""
 
 from __future__ import annotations
 
@@ -7,22 +7,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations, count
+from itertools import combinations, count, islice
 
-from ..._results.result import Level
-from ..._spec.domains.shapes import PAST_BLOCKS, WHOLE_BLOCKS
+from ..._search import Ladder
 from .arguments import OVERRUN, Axis, Change, Option
 from .resizing import every_third, is_mask, is_sorted, reaching
 from .trials import Trials
 
-# One past the largest block is one past every smaller block too. The second length leaves a longer tail.
-PAST_A_BLOCK = {Level.QUICK: PAST_BLOCKS[-1:], Level.STANDARD: (37, PAST_BLOCKS[-1]), Level.DEEP: (*PAST_BLOCKS, 1031)}
-MOST_ENTRIES = 2**19  # Arguments grow to this many entries in all, or to twice their given count.
+MOST_GROWN = 2**19  # Arguments grow to this many entries in all, or to twice their given count.
 MOST_TOGETHER = 2**16  # They grow to this many when every axis is long at once.
 EVERY_SUBSET = 7  # The subsets of so many axes take 127 tries.
 MOST_ALONE = 8  # Among more axes of one length than that, only this many are tried alone.
 MOST_PARTNERS = 8  # Pairs grow as the square of the count, so an axis is tried together with at most this many others.
-MOST_BORROWED = 8  # Each costs a check, so a dimension is given at most this many of the other dimensions' lengths.
 MOST_NAMED = 8  # A dimension's name lists this many of its axes, so that a message stays short.
 
 Slot = Axis | Option  # An integer option may state a length too.
@@ -85,7 +81,7 @@ class Shapes:
         return self._fits(changes) and self.trials.admits(changes)
 
     def _fits(self, changes: Sequence[Change]) -> bool:
-        return self._entries(changes) <= max(MOST_ENTRIES, 2 * self._entries(())) and self.arguments.has_room(changes)
+        return self._entries(changes) <= max(MOST_GROWN, 2 * self._entries(())) and self.arguments.has_room(changes)
 
     def near(self, dimension: Dimension, length: int, beside: Sequence[Change] = ()) -> Resizing | None:
         """That length, or one close to it: the function may need an even one, a multiple, or a power of two."""
@@ -95,36 +91,32 @@ class Shapes:
                 return change
         return None
 
-    def resizings(self, level: Level, few: bool) -> Iterator[Resizing]:
-        """One dimension at a time, the short lengths first. With `few`, each new shape costs a compilation."""
-        others = sorted({dimension.length for dimension in self.dimensions})[:MOST_BORROWED]
-        wanted = []
-        for dimension in self.dimensions:
-            n = dimension.length
-            ordinary = () if few else (2 * n, 3 * n, WHOLE_BLOCKS, *others)
-            lengths = {1, 2, self._unlike(n), *ordinary, *PAST_A_BLOCK[Level.QUICK if few else level]} - {n}
-            wanted += [(length, dimension) for length in lengths]
-        tried = set()
-        for length, dimension in sorted(wanted, key=lambda pair: pair[0]):
-            found = (self.near(each, length) for each in (dimension, *self._with_others(dimension)))
-            if (change := next(filter(None, found), None)) and (change.dimension, change.length) not in tried:
-                tried.add((change.dimension, change.length))
-                yield change
-
-    def all_past_a_block(self) -> list[Change]:
-        """Every dimension past the largest block that can be afforded, as at the corner of a tiling."""
-        for block in (32, 16, 8):
-            if self._entries([each.at(max(each.length, block + 1)) for each in self.dimensions]) <= MOST_TOGETHER:
-                return self.all_longer(block)
+    def longest(self, ladder: Ladder) -> list[Change]:
+        """The changes for the last of those lengths that fit, or for lengths close to them."""
+        for lengths in reversed(ladder):
+            changes = [dimension.at(length) for dimension, length in lengths.items()]
+            if len(lengths) > 1 and self._entries(changes) <= MOST_TOGETHER:
+                return self._together(lengths)
+            if len(lengths) == 1 and self._fits(changes):
+                [(dimension, length)] = lengths.items()
+                nearby = (self.near(each, length) for each in (dimension, *self._with_others(dimension)))
+                return list(islice(filter(None, nearby), 1))
         return []
 
-    def all_longer(self, block: int = 0) -> list[Change]:
-        """Every dimension past the block, or else past twice its length, and no two equal if that can be helped."""
-        found: list[Resizing] = []
+    def all_longer(self) -> list[Change]:
+        """Every dimension past twice its length, and no two equal if that can be helped."""
+        lengths: dict[Dimension, int] = {}
         for dimension in self.dimensions:
-            length = max([block or 2 * dimension.length, *(change.length for change in found)]) + 1
-            found += filter(None, [self.near(dimension, length, found)])
-        return list(found)
+            lengths[dimension] = max([2 * dimension.length, *lengths.values()]) + 1
+        return self._together(lengths)
+
+    def _together(self, lengths: Mapping[Dimension, int]) -> list[Change]:
+        """A dimension that cannot follow the earlier ones stays as it is."""
+        changes: list[Change] = []
+        for dimension, length in lengths.items():
+            if length != dimension.length and (change := self.near(dimension, length, changes)):
+                changes.append(change)
+        return changes
 
     def _entries(self, changes: Sequence[Change]) -> int:
         return sum(map(math.prod, self.arguments.shapes(changes).values()))
@@ -153,7 +145,7 @@ class Shapes:
                 if not self.accepts([past]) and self.accepts([dimension.at(2 * n), past]):
                     yield leaf
 
-    def _unlike(self, length: int) -> int:
+    def unlike(self, length: int) -> int:
         """The next length that no axis has, so that no axis fits it by chance."""
         return next(n for n in count(length + 1) if n not in self._groups)
 
@@ -197,7 +189,7 @@ class Shapes:
         if not any(isinstance(slot, Axis) for slot in slots):
             return
         dimension = Dimension(self._name(list(slots)), length, slots)
-        lengths = dict.fromkeys((self._unlike(length), 2 * length, length // 2) if length > 1 else [self._unlike(1)])
+        lengths = dict.fromkeys((self.unlike(length), 2 * length, length // 2) if length > 1 else [self.unlike(1)])
         if any(self.trials.overruns([dimension.at(n)]) for n in lengths if 0 < n <= OVERRUN * length):
             return
         if any(self.accepts([dimension.at(n)]) for n in lengths if n > 1):

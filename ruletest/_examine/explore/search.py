@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import combinations, islice, product
 
 import numpy as np
 
@@ -18,17 +17,18 @@ from ..._function import MODES, Case
 from ..._graph import flatten_all, show_graph
 from ..._results.result import QUICK_CHECKS, Level, Result, Status, Verdict
 from ..._results.wording import counted, listed
+from ..._search import Shrinker
 from . import wrapping
 from .arguments import Arguments, Change
 from .dimensions import Shapes
-from .options import other_options, with_defaults
-from .shrinking import Shrinker
+from .inputs import inputs
+from .options import with_defaults
+from .shrinking import Changes, SmallerChanges
 from .trials import Trials, value_of
 from .values import Values
 
 EXPLORED = "explored"  # The results have this as the name of their example.
 STRUCTURAL = ("mutation", "chunks", "graph")  # What these find depends on sizes and options, and not on values.
-MOST_PAIRS = {Level.QUICK: 0, Level.STANDARD: 32, Level.DEEP: 256}
 IN_SIXTEEN_BITS = Change("every array in bfloat16", dtype="bfloat16")
 
 
@@ -66,7 +66,7 @@ class _Search:
             shapes = Shapes(trials)
             if shapes.rigid:
                 self.notes.append(f"the function takes no other length for {listed(shapes.rigid)}")
-            for kind, changes in _inputs(trials, shapes, Values(trials.arguments, symmetric)):
+            for kind, changes in inputs(trials, shapes, Values(trials.arguments, symmetric)):
                 if failure := self._try(trials, kind, changes):
                     return _shrunk(trials, shapes, changes, failure)
             if failure := self._far_apart(trials):
@@ -91,8 +91,8 @@ class _Search:
         return self._open(arguments)
 
     def _try(self, trials: Trials, kind: str, changes: Sequence[Change]) -> Result | None:
-        structural = kind == "options" or (kind == "sizes" and not _few_shapes(self.case))
-        found = trials.examine(changes, self.checks + self.structural * structural)
+        is_structural = kind == "options" or (kind == "sizes" and self.case.options.effort.memory_at_lengths)
+        found = trials.examine(changes, self.checks + self.structural if is_structural else self.checks)
         if failure := _failure(found, changes):
             return failure
         if found.verdict is Verdict.PASS:
@@ -135,48 +135,6 @@ class _Search:
         return result_of(self.case, self.checks[-1], status, doubt, mode=EXPLORED, **details)
 
 
-def _inputs(trials: Trials, shapes: Shapes, values: Values) -> Iterator[tuple[str, Sequence[Change]]]:
-    """The inputs that the function accepts, each under the name of its kind: single changes first, and then pairs."""
-    case = trials.arguments.case
-    level = case.options.level
-    yield from (("values", changes) for changes in values.singly() if trials.admits(changes))
-    discrete = [change for change in values.discrete() if trials.admits([change])]
-    # A reference may well offer more labels and options than the function does.
-    guesses = (*_ignored_labels(trials, values), *other_options(trials))
-    discrete += [change for change in guesses if trials.accepts([change])]
-    yield from (("options" if change.options else "values", [change]) for change in discrete)
-    yield from (("sizes", [change]) for change in shapes.resizings(level, _few_shapes(case)))
-
-    if not _few_shapes(case) and len(changes := shapes.all_past_a_block()) > 1:
-        yield "sizes", changes
-    # An epsilon or a limit acts only on values of its own size.
-    numbers = {option: c for c in discrete for option, value in c.options.items() if isinstance(value, float)}
-    for number, scaled in product(numbers.values(), values.scaled()):
-        if scaled and trials.accepts(changes := [*scaled, number]):
-            yield "combinations", changes
-
-    # One input covers many pairs: every axis longer, every array moved, and then up to two options.
-    background = [*shapes.all_longer(), *(change for change in values.ordinary() if trials.accepts([change]))]
-    background = background if shapes.accepts(background) else []
-    pairs = [(a, b) for a, b in combinations(discrete, 2) if not {*a.options, *a.edits} & {*b.options, *b.edits}]
-    order = np.random.default_rng(case.options.seed % 2**63).permutation(len(pairs))
-    chosen = [(), *((change,) for change in discrete), *(pairs[i] for i in islice(order, MOST_PAIRS[level]))]
-    for extra in chosen:
-        if len(changes := [*background, *extra]) > 1 and shapes.accepts(changes):
-            yield "combinations", changes
-
-
-def _few_shapes(case: Case) -> bool:
-    level = case.options.level
-    return level is Level.QUICK or (case.backend.compiles_each_shape and level is Level.STANDARD)
-
-
-def _ignored_labels(trials: Trials, values: Values) -> Iterator[Change]:
-    for change, clamped in values.ignored_labels():
-        if clamped is None or not trials.agree([change], [clamped]):
-            yield change
-
-
 def _failure(found: Examination, changes: Sequence[Change]) -> Result | None:
     """A mode that the rule offers at the given input must work at the others, unless an option has changed."""
     if failure := next((result for result in found.results if result.status.failed), None):
@@ -198,10 +156,11 @@ def _shrunk(trials: Trials, shapes: Shapes, changes: Sequence[Change], failure: 
     def failure_at(changes: Sequence[Change]) -> Result | None:
         return _failure(trials.examine(changes, [failure.check]), changes) if shapes.admits(changes) else None
 
-    best = Shrinker(failure_at, list(changes), failure)
+    shrinker = Shrinker(SmallerChanges(failure_at, failure, shapes.dimensions), Changes(changes), failure)
     with suppress(OutOfTime):
         if failure.raised != DeviceLost.__name__:
-            best.shrink(shapes.dimensions)
+            shrinker.shrink()
+    best, failure = shrinker.best, shrinker.failure
     # The caller's words and records have no part in a derivative, and a report may be shown to anyone.
     arguments, smallest = trials.arguments, [*best.causes, *best.cuts]
     parts = {arguments.path(i): host for i, host in arguments.values(smallest).items()}
@@ -209,10 +168,10 @@ def _shrunk(trials: Trials, shapes: Shapes, changes: Sequence[Change], failure: 
     shown = show_graph(flatten_all(parts))
     cuts = ["the axes that the fault does not need were shortened"] if best.cuts else []
     return replace(
-        best.failure,
+        failure,
         example=EXPLORED,
-        reason=f"The given input shows no fault, but one with {_words(best.causes)} does.\n{best.failure.reason}",
-        notes=(*best.failure.notes, *cuts),
+        reason=f"The given input shows no fault, but one with {_words(best.causes)} does.\n{failure.reason}",
+        notes=(*failure.notes, *cuts),
         input=shown,
         evaluations=trials.calls,
     )

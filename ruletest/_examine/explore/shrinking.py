@@ -1,56 +1,69 @@
-"""Reduces a failure to the fewest changes and the shortest axes that still show it."""
+"""The inputs around one at which `explore` found a failure, for the shrinker."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..._results.result import Result
 from .arguments import Change
 from .dimensions import Dimension, Resizing
+from .trials import key_of
 
-SHORT = (1, 2, 3)  # A fault that shows at any length shows at one of these, which spares a bisection.
+
+class Changes(NamedTuple):
+    causes: Sequence[Change]  # In the end, the rule is right without any one of these.
+    cuts: Sequence[Change] = ()  # These only make the input smaller.
 
 
-@dataclass
-class Shrinker:
-    """It holds the best input so far, so the search may be cut off at any time."""
+@dataclass(frozen=True)
+class SmallerChanges:
+    """`examine` gives the failure that some changes bring about, if any."""
 
-    failure_at: Callable[[Sequence[Change]], Result | None]
-    causes: list[Change]  # The rule is right without any one of these.
+    examine: Callable[[Sequence[Change]], Result | None]
     failure: Result
-    cuts: list[Change] = field(default_factory=list)  # These only make the input smaller.
+    movable: Sequence[Dimension]
 
-    def shrink(self, dimensions: Sequence[Dimension]) -> None:
-        for change in reversed(self.causes.copy()):
-            if len(self.causes) > 1:
-                self._adopt([cause for cause in self.causes if cause is not change], [])
-        resized = {cause.dimension: cause.length for cause in self.causes if isinstance(cause, Resizing)}
-        for dimension, length in resized.items():
-            # Below the given length the cause would be another: a short axis, and not a long one.
-            self._shorten(dimension, dimension.length if length > dimension.length else 0, length, is_cause=True)
-        for dimension in dimensions:
-            if not any(dimension.slots.keys() & other.slots.keys() for other in resized):
-                self._shorten(dimension, 0, dimension.length, is_cause=False)
+    def failure_at(self, candidate: Changes) -> Result | None:
+        failure = self.examine([*candidate.causes, *candidate.cuts])
+        if failure is None or (failure.check, failure.raised) != (self.failure.check, self.failure.raised):
+            return None
+        # The short axes may show a fault of their own, which the causes do not explain.
+        return None if candidate.cuts and self.examine(candidate.cuts) else failure
 
-    def _shorten(self, dimension: Dimension, low: int, high: int, is_cause: bool) -> None:
-        """Bisect between a length at which the failure is not known to show and one at which it does."""
+    def key(self, candidate: Changes) -> Hashable:
+        return key_of([*candidate.causes, *candidate.cuts])
 
-        def put(changes: list[Change], length: int) -> list[Change]:
-            others = [c for c in changes if not (isinstance(c, Resizing) and c.dimension is dimension)]
+    def reduced(self, failing: Changes) -> Iterator[Changes]:
+        if len(failing.causes) > 1:
+            for left_out in reversed(failing.causes):
+                yield Changes([cause for cause in failing.causes if cause is not left_out])
+
+    def dimensions(self, failing: Changes) -> list[Dimension]:
+        """Those that a cause has resized, and then those that share no axis with them."""
+        resized = list(_lengths(failing.causes))
+        taken = {slot for dimension in resized for slot in dimension.slots}
+        return resized + [dimension for dimension in self.movable if taken.isdisjoint(dimension.slots)]
+
+    def shorter_lengths(self, failing: Changes, dimension: Dimension) -> range:
+        length = _lengths(failing.causes).get(dimension, dimension.length)
+        # Below the given length the cause would be another: a short axis, and not a long one.
+        return range(dimension.length + 1 if length > dimension.length else 1, length)
+
+    def resized(self, failing: Changes, dimension: Dimension, length: int) -> Changes:
+        def with_length(changes: Sequence[Change]) -> list[Change]:
+            others = (each for each in changes if not (isinstance(each, Resizing) and each.dimension is dimension))
             return [dimension.at(length), *others]
 
-        short = [low + step for step in SHORT]
-        while high - low > 1:
-            length = short.pop(0) if short else (low + high) // 2
-            causes, cuts = (put(self.causes, length), self.cuts) if is_cause else (self.causes, put(self.cuts, length))
-            low, high = (low, length) if self._adopt(causes, cuts) else (length, high)
+        if dimension in _lengths(failing.causes):
+            return Changes(with_length(failing.causes), failing.cuts)
+        return Changes(failing.causes, with_length(failing.cuts))
 
-    def _adopt(self, causes: list[Change], cuts: list[Change]) -> bool:
-        found = self.failure_at([*causes, *cuts])
-        if found is None or (found.check, found.raised) != (self.failure.check, self.failure.raised):
-            return False
-        if cuts and self.failure_at(cuts):  # The short axes show a fault of their own, which the causes do not explain.
-            return False
-        self.causes, self.cuts, self.failure = causes, cuts, found
-        return True
+    def plainer(self, failing: Changes) -> Iterable[Changes]:
+        """The values follow from the caller's own, which the caller knows."""
+        return ()
+
+
+def _lengths(changes: Sequence[Change]) -> dict[Dimension, int]:
+    return {change.dimension: change.length for change in changes if isinstance(change, Resizing)}

@@ -25,7 +25,7 @@ from ..._support.errors import Untestable, UsageError
 from .arguments import Arguments, Change
 
 # An input of no more entries has each of them judged alone. There are dozens of inputs, so it is fewer than in a call.
-MOST_ENTRIES = 8
+JUDGED_ALONE = 8
 
 
 def value_of(case: Case) -> Vector | None:
@@ -64,7 +64,7 @@ def _call(case: Case, fn: Function) -> list[Array]:
         return case.backend.call(run, [])
 
 
-def _key(changes: Sequence[Change]) -> frozenset[object]:
+def key_of(changes: Sequence[Change]) -> frozenset[object]:
     return frozenset((change.words, *change.lengths, *change.edits) for change in changes)
 
 
@@ -85,7 +85,8 @@ class Trials:
         given = self.arguments.case
         with isolated(given):
             case = self.arguments.changed(changes, beyond, on_host)
-        options = replace(given.options, most_entries=MOST_ENTRIES, budget=left, require=frozenset(), brief=True)
+        effort = given.options.effort.at_one_of_many(JUDGED_ALONE)
+        options = replace(given.options, effort=effort, budget=left, require=frozenset())
         return replace(case, options=options, is_explored=True, has_made_zeros=any(each.zeroes for each in changes))
 
     def value(self, changes: Sequence[Change]) -> Vector | None:
@@ -113,12 +114,12 @@ class Trials:
         with self._rehearsing():
             if not self._is_risky(changes) and _breaks(case):
                 return True
-        self.refused[_key(changes)] = changes
+        self.refused[key_of(changes)] = changes
         return False
 
     def accepts(self, changes: Sequence[Change]) -> bool:
         """Whether the function takes that input, and is finite there."""
-        if (key := _key(changes)) not in self._accepted:
+        if (key := key_of(changes)) not in self._accepted:
             value = self.value(changes)
             self._accepted[key] = value is not None and bool(
                 (np.isfinite(value) | (self._infinite & np.isinf(value))).all()

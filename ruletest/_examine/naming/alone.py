@@ -83,7 +83,7 @@ class Alone:
         options = replace(self._target.case.options, require=frozenset(), strict=False)
         options = replace(options, level=Level.QUICK, arithmetic_only=True) if arithmetic_only else options
         if is_large(self._target.own):
-            options = replace(options, most_calls=MOST_CALLS)
+            options = replace(options, effort=replace(options.effort, most_calls=MOST_CALLS))
         for copy, _ in copies(log) if checks else ():
             if (left := self._deadline - time.monotonic()) <= 0:
                 return

@@ -29,13 +29,14 @@ VIEW_ADVICE = (
 )
 
 
-def is_dear(target: Target) -> bool:
+def is_too_costly(target: Target) -> bool:
     """Whether every further variation of the call would be compiled, for an example that is not worth it."""
-    return target.backend.compiles_each_shape and target.case.options.brief
+    effort = target.case.options.effort
+    return not (effort.variations or effort.new_programs)
 
 
 def needs(target: Target) -> str | None:
-    if is_dear(target):
+    if is_too_costly(target):
         return "the engine would compile each program, so here they run only at the deep level"
     return None if target.modes else "no first derivative runs"
 
@@ -50,7 +51,7 @@ def restores(target: Target, harness: Harness) -> Iterator[Outcome]:
         yield Experiment(partial(_bits, target, harness), "The pullback", "reverse", plain=True)
     with target.own.running(calls=0):
         uses = [*reuses(harness), *[STRIDED] * target.backend.mutable, VIEWS]
-    modes = target.modes[-1:] if target.case.options.brief else target.modes
+    modes = target.modes if target.case.options.effort.variations else target.modes[-1:]
     yield from (_experiment(target, harness, use, mode) for mode in modes for use in uses)
 
 

@@ -92,7 +92,7 @@ def _bit_faults(target: Target, harness: Harness) -> Iterator[str]:
         context = "This is the chunked pullback." if lanes else ""
         yield from faults(harness.start(), args, lanes, weighted=True, context=context)
     yield from faults(harness.start(), args, (), weighted=False, context="Every cotangent was zero.")
-    forms = [] if engine_memory.is_dear(target) else list(harness.other_forms(target.case.options.dtypes))
+    forms = [] if engine_memory.is_too_costly(target) else list(harness.other_forms(target.case.options.dtypes))
     for factor in RESCALINGS:
         arrays = [
             _scaled(target, arg, factor) if name in harness.view.written else arg

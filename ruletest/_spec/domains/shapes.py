@@ -22,9 +22,6 @@ PREFERRED = ((3, 4, 2, 5, 6, 7, 8), (4, 3, 5, 2, 6, 7, 8))
 BATCHES = (((3, 4), (2,), ()), ((2, 3, 4), (2, 3), (2,)))
 # A condition that no small size meets, such as "n % 16 == 0", is a kernel's, and kernels ask for these.
 ALIGNED = ((16, 32, 64, 128, 256), (32, 16, 64, 128, 256))
-# Each length is just past a block of 8 to 256 and a multiple of none. The tails are 1 and 3 long in turn.
-PAST_BLOCKS = (9, 19, 33, 67, 129, 257)
-WHOLE_BLOCKS = 64  # At a multiple of the block the tail is empty, and a slice from minus zero takes everything.
 SEARCH_LIMIT = 20_000  # Trying this many assignments of sizes against a condition takes a fraction of a second.
 
 _FUNCTIONS: dict[str, Any] = {"min": min, "max": max, "abs": abs}
@@ -96,6 +93,10 @@ class Layout:
         kept = self.batch[ordinal % 3 :]
         return tuple(1 if axis == 1 else size for axis, size in enumerate(kept))
 
+    def length(self, dimension: Dimension) -> int:
+        """Zero for a batch axis that the layout lacks."""
+        return self.sizes[dimension] if isinstance(dimension, str) else dict(enumerate(self.batch)).get(dimension, 0)
+
     def resized(self, **sizes: int) -> Layout:
         return replace(self, sizes={**self.sizes, **sizes})
 
@@ -130,8 +131,8 @@ class Dimensions:
             to and all(isinstance(n, int) and n >= 0 for n in to) for to in self.listed.values()
         ):
             raise place.mistake(f"cannot read sizes={sizes!r}", remedy)
-        self._constrained = tuple(dict.fromkeys(name for condition in self._conditions for name in condition.names))
-        for name in (*self.listed, *self._constrained):
+        self.constrained = tuple(dict.fromkeys(name for condition in self._conditions for name in condition.names))
+        for name in (*self.listed, *self.constrained):
             if name not in self.names:
                 raise place.mistake(f"sizes= mentions {name!r}, which no shape has", suggest(name, self.names))
         self.free = tuple(name for name in self.names if name not in self.listed)
@@ -170,7 +171,7 @@ class Dimensions:
         yield from itertools.islice(itertools.permutations(preferred, len(self.free)), SEARCH_LIMIT)
         yield from itertools.islice(itertools.product((*preferred, 1), repeat=len(self.free)), SEARCH_LIMIT)
         pairs = zip(self.free, itertools.cycle(preferred))
-        choices = [(size, *aligned) if name in self._constrained else (size,) for name, size in pairs]
+        choices = [(size, *aligned) if name in self.constrained else (size,) for name, size in pairs]
         yield from itertools.islice(itertools.product(*choices), SEARCH_LIMIT)
 
     @property

@@ -1,0 +1,138 @@
+"""The one table of how much is tried: at one input, and over the inputs of a spec or of `explore`."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from .._results.result import Level
+
+
+@dataclass(frozen=True)
+class Effort:
+    """The defaults are those of the standard level."""
+
+    # At one input.
+    most_entries: int = 64  # A Jacobian with no more columns has each of them judged alone, at two calls for each.
+    most_calls: float = math.inf  # An examination ends after so many calls, as it does at the end of its budget.
+    variations: bool = True  # A check tries every variation of the call, such as each width of a chunk.
+    new_programs: bool = True  # It tries even those that share no compiled code with the others.
+
+    # Over the examples of a spec.
+    random_examples: int = 3  # Three cover two layouts and both kinds of number.
+    drawn_examples: int = 10  # A Hypothesis strategy varies only the structure, so a spec with one gets more.
+    second_layout: bool = True
+    later_variations: bool = True  # The examples after the first get the variations too.
+    first_example_only: tuple[str, ...] = ()  # These checks run at no later random example.
+    first_layout_only: tuple[str, ...] = ()  # These run again with complex numbers, but not at other real examples.
+    options_in_each_layout: bool = True  # An array of another rank has other axes for an option to name.
+    shape_points: tuple[str, ...] = ("length-one", "empty", "scalar")
+    each_argument_special: bool = True  # Each argument is put at a special point alone, beside all of them together.
+    higher_order_at: tuple[str, ...] | None = None  # Of the usual special points, only these get a higher derivative.
+
+    # Over other lengths and options, for a spec and for `explore`.
+    grows: bool = True  # A spec gets examples beyond its two layouts.
+    lengths: tuple[int, ...] = (1, 2, 19, 37, 64)  # 19 and 37 leave tails past a block, and 64 leaves an empty one.
+    related_lengths: bool = True  # A dimension also takes the lengths of the others, and all are long together.
+    memory_at_lengths: bool = True  # The checks of memory run at other lengths too.
+    most_pairs: int = 32  # So many inputs are spent on pairs of options that no other input has met.
+    crosses_lengths: bool = True  # The shortest and the longest length, and complex numbers, meet every option.
+    # A grown example may have a square matrix of 257 rows, or a scan of as many steps with dozens of lines in each.
+    grown_entries: int = 2**17
+    grown_lines: int = 2**14
+
+    # For the failures of a spec.
+    shrunk_failures: int = 4  # The others only try the inputs that these shrank to.
+    shrinking_runs: int = 36
+
+    def at_one_of_many(self, most_entries: int) -> Effort:
+        """For an input among dozens, beside which another has had the variations."""
+        return replace(self, most_entries=most_entries, variations=False)
+
+
+STANDARD = Effort()
+QUICK = replace(
+    STANDARD,
+    most_entries=16,
+    drawn_examples=5,
+    options_in_each_layout=False,
+    shape_points=(),
+    each_argument_special=False,
+    grows=False,
+    lengths=(1, 2),
+    related_lengths=False,
+    memory_at_lengths=False,
+    most_pairs=0,
+)
+DEEP = replace(
+    STANDARD,
+    most_entries=256,
+    random_examples=6,
+    drawn_examples=30,
+    lengths=(*STANDARD.lengths, 9, 33, 67, 129, 1031),
+    most_pairs=256,
+)
+
+
+def _compiling(effort: Effort) -> Effort:
+    """Where each operation is compiled for each shape, that is nearly the whole cost, and a rerun takes a second."""
+    return replace(
+        effort,
+        most_entries=QUICK.most_entries,  # An eager loop may be compiled again at every call.
+        new_programs=False,
+        drawn_examples=effort.random_examples,
+        later_variations=False,
+        first_example_only=("chunks", "compiled", "training"),
+        first_layout_only=("higher-order",),
+        shape_points=effort.shape_points[:1],
+        higher_order_at=("zero", "one", "ties", "identity"),
+        lengths=QUICK.lengths,
+        related_lengths=False,
+        shrunk_failures=2,
+        shrinking_runs=15,
+    )
+
+
+DEEP_COMPILING = replace(DEEP, lengths=STANDARD.lengths, shrunk_failures=2, shrinking_runs=15)
+
+# A suite of hundreds of specs may ask for these. Every check still runs on every subject.
+LIGHT = replace(
+    STANDARD,
+    later_variations=False,
+    first_example_only=("compiled", "training", "repeat"),
+    first_layout_only=("higher-order", "layout", "linearity"),
+    lengths=(),
+    related_lengths=False,
+    memory_at_lengths=False,
+    crosses_lengths=False,
+    grown_entries=2**12,  # That is 257 rows beside short axes, or a square matrix of 33.
+    grown_lines=2**8,
+)
+LIGHT_COMPILING = replace(
+    _compiling(LIGHT), variations=False, options_in_each_layout=False, shape_points=(), grows=False
+)
+
+# This goes by level, by whether the engine compiles each shape, and by whether the light effort was asked for.
+# Where there is no light row, the usual one holds.
+EFFORTS = {
+    (Level.QUICK, False, False): QUICK,
+    (Level.QUICK, True, False): _compiling(QUICK),
+    (Level.STANDARD, False, False): STANDARD,
+    (Level.STANDARD, True, False): _compiling(STANDARD),
+    (Level.STANDARD, False, True): LIGHT,
+    (Level.STANDARD, True, True): LIGHT_COMPILING,
+    (Level.DEEP, False, False): DEEP,
+    (Level.DEEP, True, False): DEEP_COMPILING,
+    (Level.DEEP, True, True): replace(DEEP_COMPILING, lengths=QUICK.lengths, related_lengths=False),
+}
+
+
+def effort_for(level: Level, compiles: bool, light: bool = False, is_repeat: bool = False) -> Effort:
+    """`is_repeat`: the subject is a spec's own formulas, on another engine than the one that ruletest brings.
+
+    The formulas are the same everywhere. So the light effort leaves their hard points to that engine.
+    """
+    effort = EFFORTS.get((level, compiles, light), EFFORTS[level, compiles, False])
+    if light and is_repeat and level == Level.STANDARD:
+        return replace(effort, second_layout=not compiles, each_argument_special=False, higher_order_at=())
+    return effort
