@@ -90,4 +90,4 @@ class Case:
     centred: Callable[[], Case | None] = lambda: None  # Beside a special point, it gives the same derivative at that.
     jit: JitCache | None = None  # Cases whose `fn` is one pure function of the differentiated leaves share it.
     own_checks: Mapping[str, Any] = field(default_factory=dict)  # These run in the place of the checks of their names.
-    inplace: Any = None  # This is the harness of an in-place spec, whose buffers are on the host.
+    on_host: bool = False  # Those checks compute with NumPy arrays, however large the arguments are.

@@ -76,13 +76,13 @@ class FlatFunction:
         self.cut = False  # This is true if it tracks no output at all.
 
     def space_with(self, outputs: Sequence[Array]) -> Space:
-        """A spec's tangent spaces and the checks of its memory are written for NumPy arrays.
+        """A spec's tangent spaces are written for NumPy arrays.
 
         So is all arithmetic on arrays of 8 bits, for which an engine has hardly any.
         """
         arrays = [x for x in self.graph.leaves if self.backend.owns(x) and not self.backend.objection(x)]
         dtypes = {*(self.dtypes[i] for i in self.active), *map(self._dtype, outputs)}
-        if self.case.spaces or self.case.inplace or any(is_complex(each) or each in EIGHT_BITS for each in dtypes):
+        if self.case.spaces or self.case.on_host or any(is_complex(each) or each in EIGHT_BITS for each in dtypes):
             return HostSpace(self.backend)
         return space_for(self.backend, [*arrays, *outputs])
 

@@ -44,6 +44,7 @@ class Call:
         pairs = zip(self.aliases, self.returned, strict=True)
         self.results = [self.cells[alias] if alias else Cell(backend, storage, storage.read(y)) for alias, y in pairs]
         self.fresh = [cell for alias, cell in zip(self.aliases, self.results, strict=True) if alias is None]
+        self.buffers = list(dict.fromkeys([*self.cells.values(), *self.fresh]))  # Each is listed once.
 
     def _run_primal(self) -> list[Any]:
         self.stage = "primal"
@@ -87,12 +88,12 @@ class Call:
             if alias and self.storage.is_alias(result, self.cells[alias].data):
                 continue
             shared = [name for name, cell in self.cells.items() if self.storage.overlaps(result, cell.data)]
-            found = f"shares memory with {' and '.join(shared)}" if shared else "is a fresh array"
+            instead = f"shares memory with {' and '.join(shared)}" if shared else "is a fresh array"
             if alias:
-                found = "is another view of that memory" if alias in shared else found
-                faults.append(f"{self.label(index)} is declared to be {alias} itself, but {found}.")
+                instead = "is another view of that memory" if alias in shared else instead
+                faults.append(f"{self.label(index)} is declared to be {alias} itself, but {instead}.")
             elif shared:
-                faults.append(f"{self.label(index)} {found}, but `returns` does not declare that.")
+                faults.append(f"{self.label(index)} {instead}, but `returns` does not declare that.")
         return faults
 
     def push(self, lanes: Lanes) -> None:
@@ -116,9 +117,9 @@ class Call:
             run(formula)
             return
         # The formula at hand has another number of lanes: serve it one slice of the shadows at a time.
-        cells = [cell for cell in dict.fromkeys([*self.cells.values(), *self.fresh]) if cell.floating]
+        cells = [cell for cell in self.buffers if cell.floating]
         given = [cell.read_shadow(lanes) for cell in cells]
-        found = []
+        by_lane = []
         for lane in range(lanes[0]) if lanes else [None]:
             if lane:
                 between()
@@ -126,8 +127,8 @@ class Call:
                 cell.replace_shadow(shadow[lane, ...])
             self.stage, self.lanes = stage, () if lanes else (1,)
             run(formula)
-            found.append([cell.read_shadow(self.lanes) for cell in cells])
-        for cell, parts in zip(cells, zip(*found, strict=True), strict=True):
+            by_lane.append([cell.read_shadow(self.lanes) for cell in cells])
+        for cell, parts in zip(cells, zip(*by_lane, strict=True), strict=True):
             cell.replace_shadow(self.backend.xp.stack(parts) if lanes else parts[0][0, ...])
 
     def _ask(self, formula: Asking, **more: Any) -> Any:

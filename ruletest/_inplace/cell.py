@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Protocol
 
 from .._backend.protocol import Array, Backend, Storage
+from .._rules.adapter import is_floating
 from .._rules.tape import Lanes
 
 
@@ -23,16 +24,13 @@ class Cell(Buffer):
         self.dtype = array.dtype
         self.xp, self.storage = backend.xp, storage
         self.kind = backend.dtype(array)
+        self.floating = is_floating(backend, array)
         self.data = storage.allocate(array)
         self._shadow: Any = None  # `None` stands for zeros until something is added.
         self.spoilt_by: str | None = None  # This names the call that used the cell as scratch.
 
     def __repr__(self) -> str:
         return f"<{self.kind} buffer of shape {self.shape}>"
-
-    @property
-    def floating(self) -> bool:
-        return "float" in self.kind or "complex" in self.kind
 
     def read(self) -> Array:
         return self.storage.read(self.data)

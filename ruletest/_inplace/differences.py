@@ -15,18 +15,13 @@ def changed_entries(old: Host, new: Host) -> Host:
     return np.asarray((left != right).any(axis=1)).reshape(old.shape)
 
 
-def first_entry(name: str, marked: Host) -> tuple[str, tuple[int, ...]]:
-    """The name and the index of the first marked entry."""
-    index = tuple(map(int, np.argwhere(marked)[0]))
-    return f"{name}[{', '.join(map(str, index))}]" if index else name, index
-
-
 def change(name: str, old: Host, new: Host) -> str:
     """As in "x[2] was 1.0 and is now 3.0 (1 of 4 entries differ)"; empty if the bits are the same."""
     marked = changed_entries(old, new)
     if not marked.any():
         return ""
-    entry, index = first_entry(name, marked)
+    index = tuple(map(int, np.argwhere(marked)[0]))
+    entry = f"{name}[{', '.join(map(str, index))}]" if index else name
     return f"{entry} was {old[index].item()!r} and is now {new[index].item()!r} ({marked.sum()} of {old.size} differ)"
 
 

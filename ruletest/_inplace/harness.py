@@ -11,6 +11,7 @@ import numpy as np
 
 from .._backend.guard import Raised, attempt
 from .._backend.protocol import Array
+from .._function import HostSpace, Leaf
 from .._graph import flatten
 from .._numerics.formats import COMPLEX_OF, Host
 from .._rules.tape import Lanes
@@ -74,8 +75,8 @@ class Harness:
                 yield arrays, f"The buffers were in {name}."
 
     def arguments(self, arrays: Sequence[Array]) -> dict[str, Any]:
-        own = dict(zip(self.view.names, arrays, strict=True))
-        return {**self.view.static, **own, **{name: own[owner] for name, owner in self.view.shared.items()}}
+        buffers = dict(zip(self.view.names, arrays, strict=True))
+        return {**self.view.static, **buffers, **{name: buffers[owner] for name, owner in self.view.shared.items()}}
 
     def unique(self, arguments: Mapping[str, Any], result: Any) -> Any:
         """The result without its free signs and phases."""
@@ -94,8 +95,10 @@ class Harness:
     def widths(self, stage: str) -> list[Lanes]:
         """The lanes that reach each of the rule's formulas for a stage."""
         rule = self.view.rule
-        chunked = f"chunked_{stage}" in rule.formulas and not rule.no_chunks
-        return [()] * rule.offers(stage) + [(WIDTH,)] * chunked
+        widths: list[Lanes] = [()] if rule.offers(stage) else []
+        if f"chunked_{stage}" in rule.formulas and not rule.no_chunks:
+            widths.append((WIDTH,))
+        return widths
 
     def start(self, arrays: Sequence[Array] | None = None) -> Call:
         return self.view.start(self.args if arrays is None else arrays)
@@ -107,17 +110,18 @@ class Harness:
         arguments = self.arguments(self.args if arrays is None else arrays)
         return {name: self.view.backend.to_host(arguments[name]) for name in (*self.view.names, *self.view.shared)}
 
+    def random_shadows(self, cells: Iterable[Cell], rng: np.random.Generator, lanes: Lanes) -> dict[Cell, Host]:
+        """A random (co)tangent for each floating cell."""
+        space = HostSpace(self.view.backend)
+        return {cell: space.random(shadow_leaf(cell, lanes), rng, cell.kind) for cell in cells if cell.floating}
+
     def randomise(self, cells: Iterable[Cell], rng: np.random.Generator, lanes: Lanes) -> None:
         """Give the cells random (co)tangents."""
-        for cell in cells:
-            if cell.floating:
-                self.add(cell, random_like(cell, rng, lanes))
+        for cell, shadow in self.random_shadows(cells, rng, lanes).items():
+            self.add(cell, shadow)
 
     def add(self, cell: Cell, host: Host) -> None:
         cell.add_to_shadow(self.view.backend.from_host(np.asarray(host), cell.kind))
-
-    def shadow(self, cell: Cell, lanes: Lanes) -> Host:
-        return self.view.backend.to_host(cell.read_shadow(lanes))
 
     def running(self, program: Program) -> Callable[..., Any]:
         """Another program with the same inputs and outputs, as a function that the engine differentiates by it."""
@@ -130,7 +134,5 @@ def squares(xp: Any, *arrays: Array) -> list[Array]:
     return [array * array for array in arrays if xp.isdtype(array.dtype, ("real floating", "complex floating"))]
 
 
-def random_like(cell: Cell, rng: np.random.Generator, lanes: Lanes = ()) -> Host:
-    """Entries from 1/2 to 1 in size, so that none is too small to be missed."""
-    parts = rng.uniform(0.5, 1, (2, *lanes, *cell.shape)) * rng.choice([-1, 1], (2, *lanes, *cell.shape))
-    return np.asarray(parts[0] + 1j * parts[1] if "complex" in cell.kind else parts[0])
+def shadow_leaf(cell: Cell, lanes: Lanes, name: str = "") -> Leaf:
+    return Leaf(lambda: name, (*lanes, *cell.shape), cell.kind)

@@ -9,6 +9,7 @@ from typing import Any
 from .._backend import registry
 from .._backend.protocol import Array, Backend, FlatRule, Formula
 from .._graph import flatten
+from .._rules.adapter import is_floating
 from .._rules.engine import Engine
 from .._rules.tape import Lanes
 from .._support.errors import Unsupported
@@ -41,7 +42,7 @@ class Program:
         inputs = [tape._allocate(x) for x in xs]
         for cell, cotangent in zip(self.body(tape, inputs), cotangents, strict=True):
             cell.add_to_shadow(cotangent)
-        tape._pullbacks.unwind(lanes)
+        tape._unwind(lanes)
         return [cell.read_shadow(lanes) for cell in inputs if cell.floating]
 
     def rule(self, name: str) -> FlatRule:
@@ -71,13 +72,9 @@ class Program:
             # Left open to the engine, a second derivative would follow the primal's writes and not the rule.
             sealed = FlatRule(name, self.backend.storage().seal(opaque), refuse, refuse)
             results = iter(self.backend.install(sealed)([*xs, *present]))
-            return [next(results) if _is_floating(self.backend, target) else None for target in targets]
+            return [next(results) if is_floating(self.backend, target) else None for target in targets]
 
         return formula
-
-
-def _is_floating(backend: Backend, array: Array) -> bool:
-    return any(kind in backend.dtype(array) for kind in ("float", "complex"))
 
 
 def program(function: Callable[..., Any], engine: str | Engine) -> Callable[..., Any]:

@@ -17,7 +17,10 @@ from .rule import Access, HasRule, Rule
 
 
 class Tape:
-    """What a program receives first. It never repairs memory: a pullback sees what the later ones left."""
+    """What a program receives first. It never repairs memory: a pullback sees what the later ones left.
+
+    The methods whose names start with `_` are for the rest of this package, and not for a user's program.
+    """
 
     def __init__(self, backend: Backend, forward: Lanes | None = None) -> None:
         self._backend, self._storage, self._engine = backend, backend.storage(), Engine(backend)
@@ -65,6 +68,13 @@ class Tape:
         if faults := call.broken_aliases():
             raise UsageError(f"In {call.rule.name}, {faults[0]}")
         return call.shaped(call.results)
+
+    def _on_pullback(self, step: Callable[[Lanes], None]) -> None:
+        """In reverse mode, the step runs after the pullbacks of later calls and before those of earlier ones."""
+        self._pullbacks.append(step)
+
+    def _unwind(self, lanes: Lanes) -> None:
+        self._pullbacks.unwind(lanes)
 
     def _call_in_place(self, rule: Rule, given: Mapping[str, Any]) -> Call:
         arguments = dict(given)

@@ -48,8 +48,10 @@ class View:
         return [name for name in self.names if all(self.rule.access(user) is Access.OUTPUT for user in users[name])]
 
     def call(self, tape: Tape, cells: Sequence[Cell]) -> Call:
-        own = dict(zip(self.names, cells, strict=True))
-        return tape._call_in_place(self.rule, {**self.static, **own, **{k: own[v] for k, v in self.shared.items()}})
+        buffers = dict(zip(self.names, cells, strict=True))
+        return tape._call_in_place(
+            self.rule, {**self.static, **buffers, **{k: buffers[v] for k, v in self.shared.items()}}
+        )
 
     def start(self, arrays: Sequence[Array]) -> Call:
         """Run the primal on buffers that hold the arrays, and leave the rest of the call to the caller."""

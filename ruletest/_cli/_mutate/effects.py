@@ -66,22 +66,20 @@ def derivative(case: Case, example: Example, mode: str, lanes: tuple[int, ...]) 
     return [projected(read(gradient, leaves[i]), i) for gradient, i in zip(gradients, moving, strict=True)]
 
 
-def memory(case: Case, mode: str) -> list[Host]:
+def memory(harness: Harness, seed: int, mode: str) -> list[Host]:
     """The buffers of an in-place rule and their (co)tangents after its JVP or pullback, none of which began as zero."""
-    harness: Harness = case.inplace
-    backend, rng, found = case.backend, np.random.default_rng(case.options.seed), []
+    backend, rng, contents = harness.view.backend, np.random.default_rng(seed), []
     for lanes in harness.widths(STAGES[mode]):
-        call = harness.view.start(case.args)
-        cells = list(dict.fromkeys([*call.cells.values(), *call.fresh]))
+        call = harness.start()
         # Nothing may read scratch after the call, so it has no cotangent before the pullback.
-        live = [cell for cell in cells if cell in call.outputs() or cell not in call.written]
+        live = [cell for cell in call.buffers if cell in call.outputs() or cell not in call.written]
         for cell in dict.fromkeys(call.cells.values()) if mode == "forward" else live:
             if cell.floating:
                 harness.add(cell, _random(rng, lanes + cell.shape, cell.kind))
         (call.push if mode == "forward" else call.pull)(lanes)
-        for cell in live if mode == "forward" else cells:
-            found += [np.array(backend.to_host(array)) for array in (cell.read(), cell.read_shadow(lanes))]
-    return found
+        for cell in live if mode == "forward" else call.buffers:
+            contents += [np.array(backend.to_host(array)) for array in (cell.read(), cell.read_shadow(lanes))]
+    return contents
 
 
 def _random(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Host:

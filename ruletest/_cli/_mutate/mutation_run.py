@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._backend.guard import Raised, attempt
 from ..._results.result import Level, Result, Status
+from ..._spec.in_place.language import InPlaceSpec, harness_of
 from ..._spec.language import Spec
 from ..._spec.running import Item, never
 from . import effects
@@ -63,8 +64,11 @@ class _Search:
         trial, rewind = self.trials[index], item.backend.checkpoint()
         try:
             if mutant.in_memory:
-                return effects.memory(item.case(trial), mutant.mode)
-            return effects.derivative(item.case(trial), trial.example, mutant.mode, LANES * (mutant.kind is Kind.LANES))
+                assert isinstance(item.spec, InPlaceSpec)
+                harness = harness_of(item.spec, item.backend, trial.example)
+                return effects.memory(harness, trial.example.recipe.seed, mutant.mode)
+            lanes = LANES if mutant.kind is Kind.LANES else ()
+            return effects.derivative(item.case(trial), trial.example, mutant.mode, lanes)
         finally:
             rewind()
 
@@ -72,12 +76,12 @@ class _Search:
         """`None` where the rule cannot be run at all, as at a singular matrix."""
         key = index, mutant.mode, mutant.in_memory, mutant.kind is Kind.LANES
         if key not in self._effects:
-            found = attempt(lambda: self._effect(self.original, mutant, index))
+            effect = attempt(lambda: self._effect(self.original, mutant, index))
             # If a check could run it, the fault is here, and must not pass for a mutant that changes nothing.
             passed = any(r.check == mutant.check and r.status is Status.PASS for r in self.baseline[index])
-            if isinstance(found, Raised) and passed:
-                raise found.error
-            self._effects[key] = None if isinstance(found, Raised) else found
+            if isinstance(effect, Raised) and passed:
+                raise effect.error
+            self._effects[key] = None if isinstance(effect, Raised) else effect
         return self._effects[key]
 
     def _witnesses(self, mutant: Mutant) -> Iterator[tuple[int, float]]:

@@ -16,19 +16,20 @@ import numpy as np
 from ..._backend.guard import guarded
 from ..._checks import Experiment, Outcome, Target, Vacuous, Violation
 from ..._function import MODES, Mode
-from ..._numerics.formats import Host, largest, wide_copy
-from ..._numerics.tolerances import RELATIVE_TOLERANCE
+from ..._numerics.allowance import Arithmetic
+from ..._numerics.formats import largest
 from ..._rules.tape import Lanes
 from ..._support.calling import Asking
 from ..._truth import Comparison
 from ..call import Call
 from ..cell import Cell
-from ..differences import first_entry, listed
-from ..harness import STAGES, Harness, random_like
+from ..differences import listed
+from ..harness import STAGES, Harness
 from ..program import Program
 from ..rule import Access, Rule
 from ..tape import Tape
 from ..view import View
+from .sweep import Sweep
 
 
 def run(target: Target, harness: Harness) -> Iterator[Outcome]:
@@ -61,19 +62,13 @@ def _groups(call: Call) -> tuple[list[str], list[str], list[str]]:
     return read, overwritten, both
 
 
-def _gap(name: str, got: Host, expected: Host, scale: float = 1.0) -> str:
-    """Where two (co)tangents differ, as in "x[2] is 0.5, not 1.5"; empty if nowhere."""
-    got, expected = wide_copy(got), wide_copy(expected)
-    marked = np.isfinite(expected) & ~(np.abs(got - expected) <= RELATIVE_TOLERANCE * max(scale, largest(expected)))
-    if not marked.any():
-        return ""
-    entry, index = first_entry(name, marked)
-    return f"at {entry} it is {got[index].item():.6g}, not {expected[index].item():.6g}"
-
-
 def _verdict(faults: Iterable[str], lanes: Lanes) -> str:
-    lines = list(faults)
-    return "\n".join(lines + ["This is the chunked formula."] * bool(lines and lanes))
+    reason = "\n".join(faults)
+    return f"{reason}\nThis is the chunked formula." if reason and lanes else reason
+
+
+def _agreement(target: Target) -> Comparison:
+    return Comparison(Arithmetic.of(target.own.dtype).tolerance)
 
 
 def _forward(target: Target, harness: Harness) -> Outcome:
@@ -83,31 +78,25 @@ def _forward(target: Target, harness: Harness) -> Outcome:
     for lanes in harness.widths("jvp"):
         if reason := _verdict(_tangent_faults(target, harness, lanes), lanes):
             return Violation(reason)
-    return Comparison(RELATIVE_TOLERANCE)
+    return _agreement(target)
 
 
 def _tangent_faults(target: Target, harness: Harness, lanes: Lanes) -> Iterator[str]:
-    def push(stale: Iterable[str]) -> tuple[Call, dict[str, Host]]:
-        call, rng = harness.start(), target.own.rng("accumulate")
-        unused = {call.cells[name] for name in _groups(call)[1]}
-        harness.randomise((cell for cell in dict.fromkeys(call.cells.values()) if cell not in unused), rng, lanes)
-        harness.randomise((call.cells[name] for name in stale), rng, lanes)
-        given = {name: harness.shadow(call.cells[name], lanes) for name in _groups(call)[0]}
-        call.push(lanes)
-        return call, given
-
-    clean, given = push(())
-    for name, tangent in given.items():
-        if gap := _gap(name, harness.shadow(clean.cells[name], lanes), tangent):
-            yield f"The JVP changes the tangent of {name}, which the call only reads: {gap}."
-    for name in _groups(clean)[1]:
-        call = push([name])[0]
-        pairs = zip(call.outputs().items(), clean.outputs(), strict=True)
-        gaps = (
-            _gap(label, harness.shadow(a, lanes), harness.shadow(b, lanes)) for (a, label), b in pairs if a.floating
-        )
+    call = harness.start()
+    read, overwritten, _ = _groups(call)
+    unused = {call.cells[name] for name in overwritten}
+    inputs = [cell for cell in call.cells.values() if cell not in unused]
+    clean = Sweep(target, harness, call, "forward", lanes, {}).adding_random(inputs, "accumulate")
+    for name in read:
+        cell = call.cells[name]
+        if gap := clean.gap(cell, clean.before[cell], ("after", "before")):
+            yield f"The JVP changes the tangent of {name}, which the call only reads.\n{gap}"
+    for name in overwritten:
+        stale = clean.adding_random([call.cells[name]], "old tangents")
+        outputs = (cell for cell in call.outputs() if cell.floating)
+        gaps = (stale.gap(cell, clean.after[cell], ("with it", "without")) for cell in outputs)
         if gap := next(filter(None, gaps), ""):
-            yield f"{name} is overwritten, but its old tangent still counts: {gap}. Call memory.{name}.clear() first."
+            yield f"{name} is overwritten, but its old tangent still counts. Call memory.{name}.clear() first.\n{gap}"
 
 
 def _reverse(target: Target, harness: Harness) -> Outcome:
@@ -123,41 +112,31 @@ def _reverse(target: Target, harness: Harness) -> Outcome:
         return Violation(cause)
     if both and not single.holds:
         return Comparison(doubt=f"whether the cotangent of {listed(both)} is consumed once needs `reverse` to pass")
-    return Comparison(RELATIVE_TOLERANCE)
+    return _agreement(target)
 
 
 def cotangent_faults(target: Target, harness: Harness, lanes: Lanes) -> Iterator[str]:
     """What shows without knowing the true gradient."""
-
-    def with_cotangents() -> Call:
-        call = harness.start()
-        outputs = (cell for cell in call.outputs() if cell in call.written or cell in call.fresh)
-        harness.randomise(outputs, target.own.rng("accumulate"), lanes)
-        return call
-
-    call = with_cotangents()
+    call = harness.start()
     read, overwritten, _ = _groups(call)
-    directions = {name: harness.shadow(call.cells[name], lanes) for name in overwritten}
-    call.pull(lanes)
-    for name, given in directions.items():
-        left = harness.shadow(call.cells[name], lanes)
-        if gap := _gap(name, left, np.zeros_like(left)):
-            state = "is not zero after the pullback" if _gap(name, left, given) else "is not cleared"
-            yield f"{name} is overwritten, but its cotangent {state}: {gap}. {_clear(call.rule, name)}."
+    outputs = [cell for cell in call.outputs() if cell in call.written or cell in call.fresh]
+    alone = Sweep(target, harness, call, "reverse", lanes, {}).adding_random(outputs, "accumulate")
+    for name in overwritten:
+        cell = call.cells[name]
+        if gap := alone.gap(cell, np.zeros_like(alone.after[cell])):
+            state = "is not zero after the pullback" if alone.gap(cell, alone.before[cell]) else "is not cleared"
+            yield f"{name} is overwritten, but its cotangent {state}. {_clear(call.rule, name)}.\n{gap}"
 
-    alone = {name: harness.shadow(call.cells[name], lanes) for name in read}
-    call, rng = with_cotangents(), target.own.rng("existing cotangents")
-    scales = {name: max(1.0, largest(wide_copy(alone[name]))) for name in read}
-    existing = {name: scales[name] * random_like(call.cells[name], rng, lanes) for name in read}
-    for name in read:
-        harness.add(call.cells[name], existing[name])
-    call.pull(lanes)
-    for name in read:
-        total = harness.shadow(call.cells[name], lanes)
-        if gap := _gap(name, total, alone[name] + existing[name], scales[name]):
-            how = "is not added to" if _gap(name, total, alone[name], scales[name]) else "is assigned, not added to"
+    # An existing cotangent is at least as large as what the pullback adds, or losing it could pass for rounding.
+    inputs = [call.cells[name] for name in read]
+    drawn = harness.random_shadows(inputs, target.own.rng("existing cotangents"), lanes)
+    existing = {cell: max(1.0, largest(alone.after[cell])) * drawn[cell] for cell in inputs}
+    added = alone.adding(existing)
+    for name, cell in zip(read, inputs, strict=True):
+        if gap := added.gap(cell, alone.after[cell] + existing[cell]):
+            how = "is not added to" if added.gap(cell, alone.after[cell]) else "is assigned, not added to"
             remedy = call.rule.advice(f"memory.{name}.accumulate()", f"d{name} += ...")
-            yield f"The cotangent that {name} already had {how}: {gap}. Use {remedy} alone."
+            yield f"The cotangent that {name} already had {how}. Use {remedy} alone.\n{gap}"
 
 
 def _clear(rule: Rule, name: str) -> str:
@@ -174,14 +153,14 @@ def _miscounted(target: Target, harness: Harness, both: list[str]) -> str:
     returned = [name for name in view.rule.returns or () if name]
     pullbacks = {key: formula for key, formula in view.rule.formulas.items() if "dy" in formula.names}
     if returned and pullbacks and view.rule.handled:
-        for names in _one_or_all(returned):
+        for names in _each_then_all(returned):
             blind = {key: _without_dy(formula, view, names) for key, formula in pullbacks.items()}
             if mends(replace(view, rule=replace(view.rule, formulas=view.rule.formulas | blind)).program):
                 return (
                     f"The cotangent of {listed(names)} is counted twice: `dy` and `memory` show the same one, because "
                     "that memory is both argument and result. Use one of them."
                 )
-    for names in _one_or_all(both):
+    for names in _each_then_all(both):
         if mends(_with_cotangent_added(view, names, -1)):
             return (
                 f"The cotangent of {listed(names)} is not cleared: the gradient is too large by just the cotangent "
@@ -194,8 +173,9 @@ def _miscounted(target: Target, harness: Harness, both: list[str]) -> str:
     return ""
 
 
-def _one_or_all(names: list[str]) -> list[list[str]]:
-    return [[name] for name in names] + [names] * (len(names) > 1)
+def _each_then_all(names: list[str]) -> list[list[str]]:
+    each = [[name] for name in names]
+    return [*each, names] if len(names) > 1 else each
 
 
 def _without_dy(formula: Asking, view: View, names: list[str]) -> Asking:
@@ -219,10 +199,10 @@ def _with_cotangent_added(view: View, names: list[str], sign: int) -> Program:
             for cell, cotangent in incoming.items():
                 cell.add_to_shadow(sign * cotangent)
 
-        tape._pullbacks.append(add)
+        tape._on_pullback(add)
         call = view.call(tape, cells)
         chosen = [call.cells[name] for name in names]
-        tape._pullbacks.append(lambda lanes: incoming.update({cell: cell.read_shadow(lanes) for cell in chosen}))
+        tape._on_pullback(lambda lanes: incoming.update({cell: cell.read_shadow(lanes) for cell in chosen}))
         return list(call.outputs())
 
     return Program(view.backend, body)

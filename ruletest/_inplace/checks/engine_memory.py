@@ -49,7 +49,7 @@ def restores(target: Target, harness: Harness) -> Iterator[Outcome]:
     if target.backend.mutable and "reverse" in target.modes:
         yield Experiment(partial(_bits, target, harness), "The pullback", "reverse", plain=True)
     with target.own.running(calls=0):
-        uses = [*reuses(harness), *[STRIDED] * target.backend.mutable, VIEWS]
+        uses = [*reuses(harness), STRIDED, VIEWS] if target.backend.mutable else [*reuses(harness), VIEWS]
     modes = target.modes[-1:] if target.case.options.brief else target.modes
     yield from (_experiment(target, harness, use, mode) for mode in modes for use in uses)
 
@@ -61,32 +61,38 @@ def _experiment(target: Target, harness: Harness, use: Use, mode: Mode) -> Exper
 
 def _program(target: Target, harness: Harness, use: Use, mode: Mode) -> Iterator[Outcome]:
     program = target.variant(fn=use.function(harness))
-    own, heading = program.own, f"In a program that {use.doing}"
-    twin = own.computing(program.function.flat(use.function(harness, harness.twin)))
+    in_place, heading = program.own, f"In a program that {use.doing}"
+    twin = in_place.computing(program.function.flat(use.function(harness, harness.twin)))
     if isinstance(value := attempt(lambda: twin.value), Raised) or not all(np.isfinite(y).all() for y in value):
         yield Vacuous(f"a program that {use.doing} leaves the function's domain")
         return
-    own.sample(mode)
+    in_place.sample(mode)
     reference = Computed(twin, ("in place", "pure"))
-    found = reference.compare(own, None)
-    if found.fault:
-        yield replace(found, fault=f"{heading}, the values are not those of the pure function.\n{found.fault}")
+    comparison = reference.compare(in_place, None)
+    if comparison.fault:
+        yield replace(
+            comparison, fault=f"{heading}, the values are not those of the pure function.\n{comparison.fault}"
+        )
         return
     # The twin is cheap, but only finite differences know which slopes are valid at a kink.
-    if harness.is_twin_independent and not twin.refusal(mode) and (found := reference.compare(own, mode)).holds:
-        yield found
+    if (
+        harness.is_twin_independent
+        and not twin.refusal(mode)
+        and (comparison := reference.compare(in_place, mode)).holds
+    ):
+        yield comparison
         return
-    found = replace(program.truth.first_order(mode), notes=(), warnings=(), verified=frozenset())
+    comparison = replace(program.truth.first_order(mode), notes=(), warnings=(), verified=frozenset())
     fault = f"{heading}, the {derivative_name(mode)} is wrong, and nothing raises."
-    if not found.fault:
-        yield found
+    if not comparison.fault:
+        yield comparison
     elif target.truth.first_order(mode).fault:
         yield Vacuous(f"the first derivative in {mode} mode is wrong")
     elif use is VIEWS:
         yield Violation(f"{fault} {VIEW_ADVICE}", fragile=True)
     else:
         # The causes that finite differences suggest are those of a wrong formula, and the formula is right.
-        yield replace(found, fault=f"{fault}\n{found.fault.splitlines()[0]}")
+        yield replace(comparison, fault=f"{fault}\n{comparison.fault.splitlines()[0]}")
 
 
 class _Snapshots(NamedTuple):
@@ -129,8 +135,9 @@ def _bits(target: Target, harness: Harness) -> Iterator[Outcome]:
     with target.own.running():
         faults = list(_bit_faults(target, harness, harness.args, ""))
         for arrays, context in harness.other_forms(target.case.options.dtypes):
-            found = attempt(lambda a=arrays, c=context: list(_bit_faults(target, harness, a, c)))  # type: ignore[misc]
-            faults += [] if isinstance(found, Raised) else found  # The code may not accept this form.
+            more = attempt(partial(list[str], _bit_faults(target, harness, arrays, context)))
+            if not isinstance(more, Raised):  # The code may not accept this form.
+                faults += more
     yield Violation(faults[0]) if faults else Holds(f"on {target.backend.storage().name} storage, under its own AD")
 
 

@@ -33,13 +33,16 @@ def _writes(target: Target, harness: Harness) -> Iterator[Outcome]:
         return
     twin = None if harness.view.rule.pure is None else _twin(harness, target)
     values = [_without_contents(harness, target, name) for name in harness.view.overwritten]
-    if twin and isinstance(found := attempt(lambda: twin.value), Raised) and isinstance(found.error, Misshapen):
-        yield Violation(f"The results do not match {_pure_name(harness)}'s. {found.error}")
+    if twin and isinstance(outcome := attempt(lambda: twin.value), Raised) and isinstance(outcome.error, Misshapen):
+        yield Violation(f"The results do not match {_pure_name(harness)}'s. {outcome.error}")
         return
-    values += [_against_twin(harness, target, twin, None)] if twin else []
+    if twin:
+        values.append(_against_twin(harness, target, twin, None))
     yield Holds()
     yield from values
-    for mode in () if any(value.fault for value in values) else target.modes:
+    if any(value.fault for value in values):
+        return
+    for mode in target.modes:
         yield Experiment(partial(_in_mode, harness, target, twin, mode), "The rule", mode, plain=True)
 
 
@@ -85,7 +88,7 @@ def _formula_faults(harness: Harness, target: Target, stage: str) -> Iterator[st
         watched = {cell: name for name, cell in call.cells.items() if stage == "jvp" or cell not in call.written}
         watched |= {cell: name for cell, name in call.outputs().items() if cell in call.fresh}
         before = {cell: target.backend.to_host(cell.read()) for cell in watched}
-        cells = dict.fromkeys(call.cells.values()) if stage == "jvp" else call.outputs()
+        cells = call.cells.values() if stage == "jvp" else call.outputs()
         harness.randomise(cells, target.own.rng("mutation"), lanes)
         (call.push if stage == "jvp" else call.pull)(lanes)
         for cell, name in watched.items():

@@ -54,13 +54,13 @@ def _restores(target: Target, harness: Harness) -> Iterator[Outcome]:
     if fault:
         yield Violation(fault)
     twice = _Twice(target, harness)
-    found = replace(twice.compare(), notes=(), warnings=(), verified=frozenset())
+    comparison = replace(twice.compare(), notes=(), warnings=(), verified=frozenset())
     with guarded():
-        found = _diagnosed(target, harness, twice, found) if found.fault else found
-    yield found
+        comparison = _diagnosed(target, harness, twice, comparison) if comparison.fault else comparison
+    yield comparison
 
 
-def _diagnosed(target: Target, harness: Harness, twice: _Twice, found: Comparison) -> Comparison:
+def _diagnosed(target: Target, harness: Harness, twice: _Twice, comparison: Comparison) -> Comparison:
     if harness.view.rule.handled and (early := twice.restored_early()):
         cause = (
             f"The pullback restores {listed(early)} before it has read what the call wrote there: with that "
@@ -72,13 +72,14 @@ def _diagnosed(target: Target, harness: Harness, twice: _Twice, found: Compariso
         return Comparison(doubt="the bits come back, but even one call has a wrong gradient")
     else:
         cause = f"One call has the right gradient, but two on the same {listed(harness.view.rule.written)} do not."
-    return replace(found, fault=f"{cause}\nIn a program that calls the rule twice: {found.fault}")
+    return replace(comparison, fault=f"{cause}\nIn a program that calls the rule twice: {comparison.fault}")
 
 
 def _bit_faults(target: Target, harness: Harness) -> Iterator[str]:
     args, rng = target.case.args, target.own.rng("restore")
 
-    def faults(call: Call, arrays: Sequence[Array], lanes: Lanes, *, weighted: bool, context: str) -> Iterator[str]:
+    def faults(arrays: Sequence[Array], lanes: Lanes, *, weighted: bool, context: str) -> Iterator[str]:
+        call = harness.start(arrays)
         before, written = harness.initial(arrays), harness.contents(call)
         if weighted:
             harness.randomise(call.outputs(), rng, lanes)
@@ -90,8 +91,8 @@ def _bit_faults(target: Target, harness: Harness) -> Iterator[str]:
 
     for lanes in harness.widths("vjp"):
         context = "This is the chunked pullback." if lanes else ""
-        yield from faults(harness.start(), args, lanes, weighted=True, context=context)
-    yield from faults(harness.start(), args, (), weighted=False, context="Every cotangent was zero.")
+        yield from faults(args, lanes, weighted=True, context=context)
+    yield from faults(args, (), weighted=False, context="Every cotangent was zero.")
     forms = [] if engine_memory.is_dear(target) else list(harness.other_forms(target.case.options.dtypes))
     for factor in RESCALINGS:
         arrays = [
@@ -100,8 +101,9 @@ def _bit_faults(target: Target, harness: Harness) -> Iterator[str]:
         ]
         forms.append((arrays, f"The written arguments were {factor:g} times the example's."))
     for arrays, context in forms:
-        found = attempt(lambda a=arrays, c=context: list(faults(harness.start(a), a, (), weighted=True, context=c)))  # type: ignore[misc]
-        yield from () if isinstance(found, Raised) else found  # The rule may not accept these contents.
+        outcome = attempt(partial(list[str], faults(arrays, (), weighted=True, context=context)))
+        if not isinstance(outcome, Raised):  # The rule may not accept these contents.
+            yield from outcome
 
 
 def _scaled(target: Target, array: Array, factor: float) -> Array:
@@ -180,7 +182,8 @@ class _Twice:
         for data in (first, second):
             arrays = list((first | data).values())
             readings += squares(xp, *data.values())
-            readings += self._read_outputs(xp, *arrays * self.keeps_arguments, *view.program.run(arrays))
+            kept = arrays if self.keeps_arguments else ()
+            readings += self._read_outputs(xp, *kept, *view.program.run(arrays))
             readings += squares(xp, *(data[name] for name in self.unwritten))
         return readings
 
@@ -198,8 +201,9 @@ class _Twice:
             buffers, second = self._rounds(given)
             readings: list[Cell] = []
             for data in (buffers, second):
-                for name in second if data is second else ():
-                    tape.write(buffers[name], second[name])
+                if data is second:
+                    for name in second:
+                        tape.write(buffers[name], second[name])
                 readings += tape.call(squares, *(buffers[name] for name in data))
                 kept = tape.call(lambda xp, *arrays: arrays, *buffers.values()) if self.keeps_arguments else ()
                 for name in put_off:
@@ -214,7 +218,7 @@ class _Twice:
 
     def _read_outputs(self, xp: Any, *arrays: Array) -> list[Array]:
         """Given the call's outputs, after its arguments if the gauge needs them."""
-        count = len(self.harness.view.names) * self.keeps_arguments
+        count = len(self.harness.view.names) if self.keeps_arguments else 0
         arguments = self.harness.arguments(arrays[:count]) if count else {}
         return squares(xp, *flatten(self.harness.unique(arguments, packed(arrays[count:]))).leaves)
 
@@ -227,9 +231,11 @@ class _Twice:
             with self.target.own.running():
                 return [self.target.backend.to_host(g) for g in self._program(put_off).pull(args, cotangents)]
 
-        # Finite differences are dear, so they are spent only on the restores whose timing changes something.
+        # Finite differences are costly, so they are spent only on the restores whose timing changes something.
         late = gradient(written)
         names = [name for name in written if not all(map(same_bits, late, gradient(set(written) - {name})))]
         # A rule may rightly restore one buffer in order to read its old contents, and another too soon.
-        candidates = [names] * bool(names) + [[name] for name in names] * (len(names) > 1)
+        candidates = [names] if names else []
+        if len(names) > 1:
+            candidates += [[name] for name in names]
         return next((chosen for chosen in candidates if self.compare(chosen).holds), [])

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..._backend.guard import Raised, attempt
-from ..._backend.protocol import Array, FlatRule
+from ..._backend.protocol import Array, Backend, FlatRule
 from ..._function import Case
 from ..._inplace.checks import checks_of
 from ..._inplace.harness import Harness
@@ -24,10 +24,19 @@ from ..schedule import ATTEMPTS, mix
 from .routine import bound
 
 
+def harness_at(
+    definition: Definition, rule: Rule, backend: Backend, example: Example, arrays: Mapping[str, Array]
+) -> Harness:
+    """`arrays` are the example's arguments on the engine, by name."""
+    view = _view(rule, backend, list(arrays), example)
+    args = tuple(array for name, array in arrays.items() if name in view.names)
+    return Harness(view, args, definition.gauge, lambda: _other_data(definition, example, view.names))
+
+
 def in_place_case(definition: Definition, rule: Rule, base: Case, example: Example) -> Case:
-    view = _view(rule, base, example)
+    harness = harness_at(definition, rule, base.backend, example, dict(zip(base.names, base.args, strict=True)))
+    view, args = harness.view, harness.args
     binding = (definition.native or {}).get(base.backend.name) if base.label.subject == "native" else None
-    args = tuple(arg for name, arg in zip(base.names, base.args, strict=True) if name in view.names)
     if binding:
         native, storage = binding.bind(base.backend), base.backend.storage()
         subject = replace(view, rule=bound(rule, binding.target, native, storage, lambda: _has_fresh(view, args)))
@@ -35,7 +44,7 @@ def in_place_case(definition: Definition, rule: Rule, base: Case, example: Examp
         subject = (
             view if base.label.subject == "rule" else replace(view, rule=replace(rule, formulas={}, restores=False))
         )
-    harness = Harness(subject, args, definition.gauge, lambda: _other_data(definition, example, view.names))
+    harness = replace(harness, view=subject)
     case = replace(
         base,
         args=args,
@@ -43,7 +52,7 @@ def in_place_case(definition: Definition, rule: Rule, base: Case, example: Examp
         wrt=tuple(path for path in base.wrt or () if path in view.names),
         spaces={path: space for path, space in (base.spaces or {}).items() if path in view.names},
         own_checks=checks_of(harness),
-        inplace=harness,
+        on_host=True,
     )
     if harness.has_formulas:
         # `mutation` and `accumulate` show exactly that nothing depends on an output's old contents.
@@ -64,10 +73,10 @@ def in_place_case(definition: Definition, rule: Rule, base: Case, example: Examp
     return replace(case, fn=harness.gauged(_if_followed(view, case)))
 
 
-def _view(rule: Rule, base: Case, example: Example) -> View:
+def _view(rule: Rule, backend: Backend, names: Sequence[str], example: Example) -> View:
     """Arguments that are one array in the example get one buffer, on every engine."""
     owners: dict[int, str] = {}
-    for name in dict.fromkeys([*base.names, *rule.written]):
+    for name in dict.fromkeys([*names, *rule.written]):
         value = example.values[name]
         if not isinstance(value, np.ndarray | np.generic):
             raise rule.place.mistake(
@@ -75,8 +84,8 @@ def _view(rule: Rule, base: Case, example: Example) -> View:
                 "An in-place spec writes only to arrays, and takes each array as an argument of its own.",
             )
         owners.setdefault(id(value), name)
-    shared = {name: owners[id(example.values[name])] for name in base.names if name not in owners.values()}
-    return View(rule, base.backend, tuple(owners.values()), example.static, shared)
+    shared = {name: owners[id(example.values[name])] for name in names if name not in owners.values()}
+    return View(rule, backend, tuple(owners.values()), example.static, shared)
 
 
 def _has_fresh(view: View, args: Sequence[Array]) -> bool:

@@ -12,6 +12,7 @@ from ..._backend import registry
 from ..._backend.protocol import Backend
 from ..._function import Case
 from ..._inplace.handle import Handle, Memory
+from ..._inplace.harness import Harness
 from ..._inplace.rule import FORMULA_ASKS, PRIMAL_ASKS, Access, HasRule, Rule
 from ..._inplace.view import View
 from ..._rules.engine import Engine
@@ -19,13 +20,14 @@ from ..._support.calling import Asking
 from ..._support.errors import UsageError, suggest
 from ..._support.places import mistake
 from .. import statements
+from ..cases import on_engine
 from ..definition import LOW_PRECISION, Definition, Native, define
 from ..domains.base import Context, Domain
 from ..domains.composite import as_domain
 from ..domains.shapes import Sizes
 from ..examples import Example
 from ..language import Spec, _backend_of
-from .cases import in_place_case
+from .cases import harness_at, in_place_case
 
 Returns = str | Sequence[str | None] | None
 
@@ -197,9 +199,10 @@ class InPlaceSpec(Spec, HasRule):
             )
         what = f"the {'' if plain else 'chunked '}{kind} of {self.name}"
         asking = Asking(fn, (*FORMULA_ASKS, "dx" if kind == "jvp" else "dy"), what)
-        for name in [kind] * plain + [f"chunked_{kind}"] * chunked:
-            statements.once(self._definition, name.replace("_", " "), self._rule.formulas.get(name))
-            self._rule.formulas[name] = asking
+        for name, is_given in ((kind, plain), (f"chunked_{kind}", chunked)):
+            if is_given:
+                statements.once(self._definition, name.replace("_", " "), self._rule.formulas.get(name))
+                self._rule.formulas[name] = asking
 
     def _case(self, base: Case, example: Example) -> Case:
         return in_place_case(self._definition, self._rule, base, example)
@@ -210,6 +213,11 @@ def with_handle(original: InPlaceSpec, handle: type[Handle]) -> InPlaceSpec:
     twin = copy(original)
     twin._rule = replace(original._rule, handle=handle)
     return twin
+
+
+def harness_of(spec: InPlaceSpec, backend: Backend, example: Example) -> Harness:
+    """The spec's own rule at an example, to be driven without the checks."""
+    return harness_at(spec._definition, spec._rule, backend, example, on_engine(example, backend))
 
 
 def _engine_of(xp: Any, arguments: Mapping[str, Any]) -> Backend:

@@ -58,7 +58,8 @@ def bound(rule: Rule, target: object, native: ByName, storage: Storage, has_fres
     if given is None or (pullback := given.pullback) is None:
         return replace(rule, primal=lambda arguments: results(native(arguments), arguments))
     names, fresh = tuple(rule.signature.parameters), has_fresh()
-    pullback.allow((*names, *(f"d{name}" for name in names), "saved", *["dresult"] * fresh))
+    allowed = (*names, *(f"d{name}" for name in names), "saved")
+    pullback.allow((*allowed, "dresult") if fresh else allowed)
 
     def primal(arguments: Mapping[str, Any]) -> Any:
         arguments["memory"].save()
