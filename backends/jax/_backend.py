@@ -20,6 +20,7 @@ from ruletest._backend.watching import Recorder, Rule
 from ruletest._support.errors import Unsupported, UsageError, quote
 
 from . import _jaxprs, _models
+from ._install import is_inexact
 from ._internals import enable_x64, has_started
 from ._programs import Programs
 from ._refusals import refusals
@@ -28,10 +29,6 @@ from ._transfer import Transfers
 
 # While `draws_inside` watches, the flat functions that are called are listed here, with their inputs.
 _CALLS: ContextVar[list[tuple[Flat, Sequence[Array]]] | None] = ContextVar("calls", default=None)
-
-
-def _inexact(x: Array) -> bool:
-    return bool(jnp.issubdtype(jax.typeof(x).dtype, jnp.inexact))
 
 
 def _conj(x: Array) -> Array:
@@ -101,13 +98,13 @@ class JaxBackend(Backend):
         def push(*given: Array) -> tuple[list[Array], list[Array | None]]:
             primals = tuple(xs[i] for i in chosen)
             ys, dys = jax.jvp(_over(f, xs, chosen), primals, tuple(map(typed_like, primals, given)))
-            return ys, [dy if _inexact(y) else None for y, dy in zip(ys, dys, strict=True)]
+            return ys, [dy if is_inexact(y) else None for y, dy in zip(ys, dys, strict=True)]
 
         with refusals():
             return (jax.vmap(push, out_axes=(None, 0)) if chunked else push)(*(tangents[i] for i in chosen))
 
     def vjp(self, f: Flat, xs: Sequence[Array], *, nested: bool = False) -> tuple[list[Array], Pullback]:
-        chosen = [i for i, x in enumerate(xs) if _inexact(x)]
+        chosen = [i for i, x in enumerate(xs) if is_inexact(x)]
         with refusals():
             outputs, back = jax.vjp(_over(f, xs, chosen), *(xs[i] for i in chosen))
 
@@ -246,6 +243,6 @@ class JaxBackend(Backend):
 
 
 def _zero(y: Array) -> Array:
-    if _inexact(y):
+    if is_inexact(y):
         return jax.device_put(np.zeros(np.shape(y), jax.typeof(y).dtype))
     return np.zeros(np.shape(y), jax.dtypes.float0)

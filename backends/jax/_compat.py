@@ -114,8 +114,9 @@ class CheckGrads:
             yield function, plain
         if "lin" in self.modes:
             yield function.linearised(), ("fwd",)
-        for mode in self.modes if order > 1 else ():
-            yield from self._plan(function.derivative(mode), order - 1)
+        if order > 1:
+            for mode in self.modes:
+                yield from self._plan(function.derivative(mode), order - 1)
 
     def _judge(self, function: _Function, asked: tuple[str, ...], budget: float) -> Answer:
         __tracebackhide__ = True

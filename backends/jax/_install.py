@@ -44,8 +44,8 @@ def install(rule: FlatRule) -> Flat:
 
     def jvp(xs: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]:
         ys = function(xs)  # A second derivative must reach the outputs through the rule too.
-        given = tuple(i for i, x in enumerate(xs) if _is_floating(x) and not isinstance(tangents[i], SymbolicZero))
-        wanted = tuple(i for i, y in enumerate(ys) if given and _is_floating(y))
+        given = tuple(i for i, x in enumerate(xs) if is_inexact(x) and not isinstance(tangents[i], SymbolicZero))
+        wanted = tuple(i for i, y in enumerate(ys) if given and is_inexact(y))
         linear = _Linear(rule, False, len(xs), len(ys), given, wanted)
         results = _FORMULA.bind(*xs, *ys, *(tangents[i] for i in given), linear=linear) if wanted else ()
         found = dict(zip(wanted, results, strict=True))
@@ -54,12 +54,12 @@ def install(rule: FlatRule) -> Flat:
     return function
 
 
-def _is_floating(array: Array) -> bool:
+def is_inexact(array: Array) -> bool:
     return bool(jnp.issubdtype(jax.typeof(array).dtype, jnp.inexact))
 
 
 def _zero_tangent(array: Array) -> Array:
-    return jnp.zeros_like(array) if _is_floating(array) else np.zeros(jnp.shape(array), jax.dtypes.float0)
+    return jnp.zeros_like(array) if is_inexact(array) else np.zeros(jnp.shape(array), jax.dtypes.float0)
 
 
 class _Linear(Linear):
@@ -98,7 +98,7 @@ def _describe(*avals: Any, linear: Linear) -> list[Any]:
 
 def _differentiate(args: Sequence[Array], tangents: Sequence[Any], *, linear: Linear) -> Any:
     """A higher derivative: JAX's own derivative of the formula."""
-    moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero) and _is_floating(args[i])]
+    moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero) and is_inexact(args[i])]
 
     def formula(*moved: Array) -> list[Array]:
         changed = dict(zip(moving, moved, strict=True))

@@ -16,6 +16,8 @@ from ruletest._backend.guard import Raised, attempt
 from ruletest._backend.protocol import Array
 from ruletest._backend.watching import Unrecordable
 
+from ._refusals import is_unbound_axis
+
 UNTYPED = (
     "it communicates under a shard_map with check_vma=False, where its gradient means nothing alone. "
     "Call ruletest.check on the function around the shard_map"
@@ -77,4 +79,4 @@ def _communicates(program: Program, arrays: Sequence[Array]) -> bool:
         return pullback(results)
 
     outcome = attempt(lambda: jax.eval_shape(both_passes, *arrays))
-    return isinstance(outcome, Raised) and "unbound axis name" in str(outcome.error)
+    return isinstance(outcome, Raised) and is_unbound_axis(outcome.error)

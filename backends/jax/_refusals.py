@@ -19,6 +19,11 @@ NOT_OFFERED = re.compile(
 )
 
 
+def is_unbound_axis(error: BaseException) -> bool:
+    """Whether a collective raised this for being outside the `shard_map` that names its axis."""
+    return "unbound axis name" in str(error)
+
+
 @contextmanager
 def refusals() -> Iterator[None]:
     try:
@@ -26,7 +31,7 @@ def refusals() -> Iterator[None]:
     except Unsupported:
         raise
     except NameError as error:
-        if "unbound axis name" in str(error):
+        if is_unbound_axis(error):
             raise Unsupported(f"it communicates along a named axis, and so means nothing alone: {error}") from error
         raise
     except (NotImplementedError, TypeError, ValueError) as error:

@@ -20,6 +20,7 @@ from ruletest._support.errors import Unsupported
 from ._internals import in_dual_level, next_node_number, sharing_dual_level, under_functorch
 from ._nodes import from_optimised_script, hides_inputs, leaves, released
 from ._refusals import forward_refusals, needs_whole_backward, reverse_refusals
+from ._tensors import is_inexact
 
 REENTRANT = "a reentrant checkpoint has only a first derivative, through .backward()"
 
@@ -27,13 +28,9 @@ Tensors = Sequence[torch.Tensor]
 Tangents = Sequence[torch.Tensor | None]
 
 
-def _inexact(x: torch.Tensor) -> bool:
-    return x.is_floating_point() or x.is_complex()
-
-
 def _tracked(x: torch.Tensor) -> torch.Tensor:
     """The same memory, as a new leaf that requires grad."""
-    return x.detach().requires_grad_() if _inexact(x) else x
+    return x.detach().requires_grad_() if is_inexact(x) else x
 
 
 def call(f: Flat, xs: Tensors) -> list[Any]:
@@ -45,7 +42,7 @@ def _linked(x: torch.Tensor) -> torch.Tensor:
     """A node of its own to differentiate at, through which an enclosing derivative still flows."""
     if x.requires_grad:
         return x.view_as(x)
-    tangent = forward_ad.unpack_dual(x).tangent if _inexact(x) else None
+    tangent = forward_ad.unpack_dual(x).tangent if is_inexact(x) else None
     return _tracked(x) if tangent is None else forward_ad.make_dual(_tracked(x), tangent)
 
 
@@ -91,7 +88,7 @@ def _dual_jvp(f: Flat, xs: Tensors, tangents: Tangents) -> tuple[list[Any], list
     with forward_ad.dual_level():
         marked = [x if t is None or x.requires_grad else _tracked(x) for x, t in zip(xs, tangents, strict=True)]
         duals = [x if t is None else forward_ad.make_dual(x, t) for x, t in zip(marked, tangents, strict=True)]
-        pairs = [forward_ad.unpack_dual(y) if _inexact(y) else (y, None) for y in _keeping_tangents(f, duals)]
+        pairs = [forward_ad.unpack_dual(y) if is_inexact(y) else (y, None) for y in _keeping_tangents(f, duals)]
     return released([pair[0] for pair in pairs], xs, marked), released([pair[1] for pair in pairs], xs, marked)
 
 
@@ -110,7 +107,7 @@ def _functional_jvp(f: Flat, xs: Tensors, tangents: Tangents) -> tuple[list[Any]
     chosen = [i for i, tangent in enumerate(tangents) if tangent is not None]
     with sharing_dual_level():
         both = torch.func.jvp(_over(f, xs, chosen), tuple(xs[i] for i in chosen), tuple(tangents[i] for i in chosen))
-    return list(both[0]), [t if _inexact(y) else None for y, t in zip(both[0], both[1], strict=True)]
+    return list(both[0]), [t if is_inexact(y) else None for y, t in zip(both[0], both[1], strict=True)]
 
 
 def vjp(f: Flat, xs: Tensors, *, nested: bool) -> tuple[list[Any], Pullback]:
@@ -127,7 +124,7 @@ def vjp(f: Flat, xs: Tensors, *, nested: bool) -> tuple[list[Any], Pullback]:
 
 
 def _autograd_vjp(f: Flat, xs: Tensors, nested: bool) -> tuple[list[Any], Callable[[Tangents], Tangents]]:
-    chosen = [i for i, x in enumerate(xs) if _inexact(x)]
+    chosen = [i for i, x in enumerate(xs) if is_inexact(x)]
     with torch.enable_grad():
         inputs = [_linked(x) if nested else _tracked(x) for x in xs]
         # The backward of a sparse result needs a sparse cotangent, which `to_dense` makes of a dense one.
@@ -190,16 +187,18 @@ def _whole_backward(f: Flat, ys: Tensors, sources: Tensors, ws: Tensors) -> Tang
 
 
 def _functional_vjp(f: Flat, xs: Tensors) -> tuple[list[Any], Callable[[Tangents], Tangents]]:
-    chosen = [i for i, x in enumerate(xs) if _inexact(x)]
+    chosen = [i for i, x in enumerate(xs) if is_inexact(x)]
 
     def split(*values: torch.Tensor) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
         results = _over(f, xs, chosen)(*values)
-        return [y for y in results if _inexact(y)], results
+        return [y for y in results if is_inexact(y)], results
 
     _, back, outputs = torch.func.vjp(split, *(xs[i] for i in chosen), has_aux=True)  # type: ignore[misc]
 
     def pull(cotangents: Tangents) -> Tangents:
-        ws = [torch.zeros_like(y) if w is None else w for y, w in zip(outputs, cotangents, strict=True) if _inexact(y)]
+        ws = [
+            torch.zeros_like(y) if w is None else w for y, w in zip(outputs, cotangents, strict=True) if is_inexact(y)
+        ]
         gradients = dict(zip(chosen, back(ws), strict=True))
         return [gradients.get(i) for i in range(len(xs))]
 

@@ -31,6 +31,7 @@ from ._parameters import hooked
 from ._saving import saved_with_gradient
 from ._state import Checkpoint
 from ._subclasses import has_own_dispatch, on_plain_tensors, plain, plain_all, with_class_of
+from ._tensors import dtype_name, is_inexact
 from ._witness import site_here
 
 # NumPy has these floating dtypes too. The others reach it through the smallest of these that holds them.
@@ -61,11 +62,11 @@ class TorchBackend(Backend):
         return isinstance(value, torch.Tensor)
 
     def dtype(self, array: Array) -> str:
-        return str(array.dtype).removeprefix("torch.")
+        return dtype_name(array.dtype)
 
     def to_host(self, array: Array) -> NDArray[Any]:
         tensor = self.device.detached(array)
-        if tensor.dtype not in HOST_DTYPES and (tensor.is_floating_point() or tensor.is_complex()):
+        if tensor.dtype not in HOST_DTYPES and is_inexact(tensor):
             tensor = tensor.to(torch.complex64 if tensor.is_complex() else torch.float32)
         elif tensor.is_cpu and tensor.untyped_storage().resizable():
             tensor = _strided_copy(tensor)  # Memory that NumPy has seen can never be resized again.

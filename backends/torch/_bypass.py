@@ -22,6 +22,7 @@ from ruletest._support.errors import Unsupported
 from ._compile import eagerly
 from ._intercept import Application, Forward, intercepting
 from ._internals import forward_mode, version
+from ._tensors import is_inexact, is_tracked
 
 
 def without_rules(f: Flat) -> Flat:
@@ -41,7 +42,7 @@ def as_plain_code(call: Application, forward: Forward) -> Any:
     ctx.mark_dirty = ctx.mark_non_differentiable = lambda *tensors: None  # torch sees both in plain code.
     with torch.set_grad_enabled(call.grad_enabled), forward_mode(True):
         # A copy is a node to differentiate at, even if one argument was computed from another.
-        copies = {i: x.clone() for i, x in enumerate(call.args) if call.grad_enabled and _is_tracked(x)}
+        copies = {i: x.clone() for i, x in enumerate(call.args) if call.grad_enabled and is_tracked(x)}
         edges = {i: get_gradient_edge(x) for i, x in copies.items()}
         versions = {i: version(x) for i, x in copies.items()}
         result = forward(call._replace(args=[copies.get(i, x) for i, x in enumerate(call.args)]))
@@ -59,27 +60,19 @@ def as_plain_code(call: Application, forward: Forward) -> Any:
     return detached if isinstance(result, tuple) else detached[0]
 
 
-def _is_tracked(value: object) -> bool:
-    return isinstance(value, Tensor) and value.requires_grad
-
-
-def _is_inexact(value: object) -> bool:
-    return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
-
-
 def _tangent(output: Any) -> Tensor | None:
-    return forward_ad.unpack_dual(output).tangent if _is_inexact(output) else None
+    return forward_ad.unpack_dual(output).tangent if is_inexact(output) else None
 
 
 def _or_zeros(tangent: Tensor | None, output: Any) -> Tensor | None:
-    return torch.zeros_like(output) if tangent is None and _is_inexact(output) else tangent
+    return torch.zeros_like(output) if tangent is None and is_inexact(output) else tangent
 
 
 def _gradients(
     outputs: Sequence[Any], edges: dict[int, GradientEdge], count: int, cotangents: Sequence[Tensor | None]
 ) -> tuple[Tensor | None, ...]:
     """One gradient for each of the `count` arguments. Those that require one have an edge, under their position."""
-    pairs = [(y, w) for y, w in zip(outputs, cotangents, strict=True) if w is not None and _is_tracked(y)]
+    pairs = [(y, w) for y, w in zip(outputs, cotangents, strict=True) if w is not None and is_tracked(y)]
     found = {}
     if pairs and edges:
         ys, ws = zip(*pairs, strict=True)

@@ -7,6 +7,7 @@ from typing import Any
 from ruletest._numerics.formats import EIGHT_BITS
 
 from ._internals import CASTS, EagerDispatchMode
+from ._tensors import dtype_name
 
 
 class Casts(EagerDispatchMode):
@@ -18,7 +19,7 @@ class Casts(EagerDispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = operator(*args, **(kwargs or {}))
-        if operator in CASTS and (dtype := str(result.dtype).removeprefix("torch.")) in EIGHT_BITS:
+        if operator in CASTS and (dtype := dtype_name(result.dtype)) in EIGHT_BITS:
             source = args[CASTS[operator]]
             if dtype not in self.dtypes and (result.float() != source.float().to(result.device)).any():
                 self.dtypes.add(dtype)

@@ -164,7 +164,8 @@ class Gradcheck:
                     self.func(*(_dual(x) if is_differentiated(x) else x for x in self.inputs))
             return graph.emptiness
 
-        modes = ("forward",) * bool(self.check_forward_ad) + ("reverse",) * bool(self.check_backward_ad)
+        asked = {"forward": self.check_forward_ad, "reverse": self.check_backward_ad}
+        modes = tuple(mode for mode, is_asked in asked.items() if is_asked)
         options = Options(Level.QUICK, most_entries=entries, modes=modes, absolute=self.rounding, budget=budget)
         names = self.names or argument_names(self.func, len(self.inputs), {})
         with as_function_of_copies(self.func, self.inputs) as (fn, places):

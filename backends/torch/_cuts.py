@@ -16,6 +16,7 @@ from torch import Tensor
 from ruletest._backend.suspects import Kind, Site, Stack, Suspect, Treatment
 
 from ._internals import GRAD_SWITCH, forward_mode, tree_leaves, tree_map, under_functorch, unseen_by_modes
+from ._tensors import is_inexact, is_tracked
 from ._witness import LIBRARIES, Witness, site_here
 
 WORDS = {
@@ -32,13 +33,9 @@ CUTTING = ("torch.distributions", "torch.nn.functional", "torch.nn.utils")  # Th
 Callee = Callable[..., Any]
 
 
-def is_tracked(value: object) -> bool:
-    return isinstance(value, Tensor) and value.requires_grad
-
-
-def _is_inexact(value: object) -> bool:
+def _has_floats(value: object) -> bool:
     if isinstance(value, Tensor):
-        return value.is_floating_point() or value.is_complex()
+        return is_inexact(value)
     return isinstance(value, float | complex) or (isinstance(value, np.ndarray) and value.dtype.kind in "fc")
 
 
@@ -99,7 +96,7 @@ class Cuts:
 
     def after(self, func: Callee, name: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> Any:
         """What takes the place of an operation's result."""
-        results = list(filter(_is_inexact, tree_leaves(result)))
+        results = list(filter(_has_floats, tree_leaves(result)))
         if not results or (key := self._witness.key()) is None:
             return result
         sources = _sources(name, args, kwargs)
@@ -136,7 +133,7 @@ class Cuts:
     def _write(self, func: Callee, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """What the graph does not record is held as the change that it made, since the gradient passes through it."""
         target, witness = args[0], self._witness
-        if not _is_inexact(target) or (key := witness.key()) is None:
+        if not _has_floats(target) or (key := witness.key()) is None:
             return func(*args, **kwargs)
         if _sources(name, args, kwargs):
             is_cut = name in ("data=", "detach_") if torch.is_grad_enabled() else self._is_blocked()
@@ -144,7 +141,8 @@ class Cuts:
             is_cut = witness.is_ordinary and _memory(target) in self._aliases
         if is_cut:
             witness.note(key, lambda site: self._suspect(site, WORDS.get(name, f"`.{name}()`, unseen by the graph,")))
-            for alias, _ in self._aliases.get(_memory(target), ()) if name != "data=" else ():
+        if is_cut and name != "data=":
+            for alias, _ in self._aliases.get(_memory(target), ()):
                 self._values[alias, "written"] = True  # A copy in its place would lose the write.
         if key not in witness.plan.findings.suspects or under_functorch():
             return func(*args, **kwargs)

@@ -13,12 +13,13 @@ from ruletest._numerics.formats import DOUBLE, FORMATS, epsilon
 
 from ._internals import NODES_WITHOUT_ARITHMETIC, function_of, is_control_flow, result_dtypes
 from ._nodes import nodes
+from ._tensors import dtype_name
 
 
 def inside(outputs: Sequence[Tensor]) -> Inside:
     PROOF.require()
     graph = list(nodes(outputs))
-    names = {str(dtype).removeprefix("torch.") for dtype in {each for node in graph for each in result_dtypes(node)}}
+    names = {dtype_name(dtype) for dtype in {each for node in graph for each in result_dtypes(node)}}
     narrowest = max(sorted(names & FORMATS.keys()), key=epsilon, default="float64")
     rules = list(filter(None, map(function_of, graph)))
     steps = [node for node in graph if not node.name().endswith(NODES_WITHOUT_ARITHMETIC)]

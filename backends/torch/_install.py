@@ -14,6 +14,7 @@ from ruletest._backend.protocol import Flat, FlatRule
 
 from .._linear import Function, Linear
 from ._internals import base_of, forward_mode, in_dual_level, is_batched, sharing_dual_level, under_functorch
+from ._tensors import is_inexact
 
 __all__ = ["install"]
 
@@ -49,7 +50,7 @@ class _Rule(torch.autograd.Function):
         ctx.rule, ctx.mapped, *xs = inputs
         ctx.inputs = len(xs)
         ctx.set_materialize_grads(False)
-        ctx.mark_non_differentiable(*(y for y in output if not _is_floating(y)))
+        ctx.mark_non_differentiable(*(y for y in output if not is_inexact(y)))
         ctx.save_for_backward(*xs, *output)
         ctx.save_for_forward(*xs, *output)
 
@@ -61,7 +62,7 @@ class _Rule(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> Derivatives:
         with _inside_jvp(ctx) as saved:
-            needed = [_is_floating(y) for y in saved[ctx.inputs :]]
+            needed = [is_inexact(y) for y in saved[ctx.inputs :]]
             return _derivatives(ctx, saved, tangents[2:], needed, reverse=False)
 
     @staticmethod
@@ -151,7 +152,7 @@ def _derivatives(
 ) -> Derivatives:
     sources = saved[ctx.inputs :] if reverse else saved[: ctx.inputs]
     present = {
-        i: direction for i, direction in enumerate(directions) if direction is not None and _is_floating(sources[i])
+        i: direction for i, direction in enumerate(directions) if direction is not None and is_inexact(sources[i])
     }
     wanted = tuple(i for i, is_needed in enumerate(needed) if is_needed)
     linear = _Linear(ctx.rule, reverse, ctx.inputs, len(saved) - ctx.inputs, tuple(present), wanted, ctx.mapped)
@@ -183,7 +184,7 @@ def _inside_jvp(ctx: Any) -> Iterator[list[Tensor]]:
     They lose the tangents of the level that is being computed, and keep those of the levels outside it.
     """
     with forward_mode(True), sharing_dual_level():
-        yield [_unpack_dual(saved).primal if _is_floating(saved) else saved for saved in ctx.saved_tensors]
+        yield [_unpack_dual(saved).primal if is_inexact(saved) else saved for saved in ctx.saved_tensors]
 
 
 def _unshared(results: Sequence[Tensor], args: Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -202,10 +203,6 @@ def _place(tensor: Tensor, axis: int | None, place: int | None, size: int) -> Te
     if axis is None:
         tensor, axis = tensor.expand(size, *tensor.shape), 0
     return tensor.movedim(axis, place)
-
-
-def _is_floating(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
 
 
 def _is_watched(tensor: Tensor) -> bool:

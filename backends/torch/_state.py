@@ -34,9 +34,9 @@ class Checkpoint:
     def include(self, function: object) -> None:
         """Save the modules that a function can reach, before its first call."""
         self.open = False
-        found: list[Any] = list(held(function))
-        modules = [value for value in found if issubclass(type(value), Module) and _is_initialised(value)]
-        self._stepped = _of_stepping(found, modules)
+        reached: list[Any] = list(held(function))
+        modules = [value for value in reached if issubclass(type(value), Module) and _is_initialised(value)]
+        self._stepped = _of_stepping(reached, modules)
         buffer_names = set()
         for module in modules:
             attributes = vars(module)
@@ -44,8 +44,10 @@ class Checkpoint:
             self._tables += map(_SavedTable, [attributes, parameters, buffers, submodules])
             self._save(*parameters.values(), *buffers.values(), *attributes.values())
             buffer_names.update(buffers.keys())
+        if not buffer_names:
+            return
         # `functional_call` takes a dict of tensors that stand in for a module's buffers, and updates those instead.
-        for table in found if buffer_names else ():
+        for table in reached:
             if issubclass(type(table), dict):  # A subclass's own methods may load whatever it stands for.
                 named = ((key, value) for key, value in dict.items(table) if type(key) is str)
                 self._save(*(value for key, value in named if key.rpartition(".")[2] in buffer_names))
@@ -71,12 +73,12 @@ class Checkpoint:
         return drawn
 
 
-def _of_stepping(found: list[Any], modules: list[Module]) -> Snapshot | None:
+def _of_stepping(reached: list[Any], modules: list[Module]) -> Snapshot | None:
     """All that a hook can reach, if it may take a step of training. One that only logs is left to do so."""
-    weights = [value for value in found if issubclass(type(value), torch.Tensor) and value.requires_grad]
+    weights = [value for value in reached if issubclass(type(value), torch.Tensor) and value.requires_grad]
     hooks = list(map(hooks_of, weights))
     others = [hook for before, _ in hooks for hook in before] + [hook for m in modules for hook in backward_hooks_of(m)]
-    roots = [hook for _, after in hooks for hook in after] + [x for x in found if issubclass(type(x), Optimizer)]
+    roots = [hook for _, after in hooks for hook in after] + [x for x in reached if issubclass(type(x), Optimizer)]
     if any(issubclass(type(value), Parameter | Optimizer) for value in surroundings(others)):
         roots += others
     if not roots:

@@ -22,10 +22,11 @@ from ruletest._backend.watching import replaced
 
 from ._bypass import as_plain_code
 from ._compile import eagerly
-from ._cuts import Cuts, is_tracked
+from ._cuts import Cuts
 from ._hooks import register_hook, watched_node, watching_hooks
 from ._intercept import Application, Forward, intercepting
 from ._internals import base_of, is_plumbing, recomputing_through, tree_leaves, tree_map
+from ._tensors import is_tracked
 from ._watch import rule_of
 from ._witness import LIBRARIES, Witness
 
@@ -76,7 +77,7 @@ class _Watch(TorchFunctionMode):
             self._note_uses(args)
             return func(*args, **kwargs)
         if name in ("__get__", "__set__"):
-            name = getattr(func.__self__, "__name__", "") + "=" * (name == "__set__")
+            name = getattr(func.__self__, "__name__", "") + ("=" if name == "__set__" else "")
         if name == "register_hook":
             return register_hook(self._witness, *args, **kwargs)
         if name == "grad_fn":
@@ -101,7 +102,9 @@ class _Watch(TorchFunctionMode):
 
     def _note_uses(self, args: Sequence[Any]) -> None:
         used = self._witness.plan.findings.used
-        for x in filter(is_tracked, tree_leaves(args)) if len(used) < len(self._inputs) else ():
+        if len(used) >= len(self._inputs):
+            return
+        for x in filter(is_tracked, tree_leaves(args)):
             index = self._inputs.get(id(x), self._inputs.get(id(base_of(x))))
             if index is not None and index not in used and Stack(LIBRARIES):
                 used[index] = None

@@ -39,7 +39,7 @@ Projection = Callable[[Host], Host]
 
 @dataclass(frozen=True)
 class Look:
-    kind: str  # This is a key of `_record.triage.LOOKS`, or empty for what is more often a fault than meant.
+    kind: str  # This is a key of `_results.record.triage.LOOKS`, or empty for what is more often a fault than meant.
     words: str
     declaration: str = ""  # Without a line of its own, the argument is declared by leaving it out.
 

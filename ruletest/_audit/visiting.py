@@ -27,10 +27,8 @@ def reached(log: Log) -> list[object]:
 def sparing_state(log: Log, room: float) -> Iterator[None]:
     """At the end, put back all that the rule can reach. Given a bound on `room`, only what is near the rule."""
     backend, near = registry.load(log.rule.backend), reached(log)
-    state, generators = (
-        Snapshot(near, backend.saved, room, len(near) if math.isfinite(room) else None),
-        Runtime(backend),
-    )
+    state = Snapshot(near, backend.saved, room, len(near) if math.isfinite(room) else None)
+    generators = Runtime(backend)
     try:
         with _quietly():
             yield

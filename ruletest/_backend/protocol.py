@@ -192,6 +192,11 @@ class Backend(Protocol):
         """The dtype's name, as in "float64", "bfloat16" or "int32"."""
         return str(array.dtype)
 
+    def location(self, array: Array | None) -> str:
+        """Where a report says that the array lay, as in "cpu" or "4 devices"."""
+        device = getattr(array, "device", "cpu")  # That of a sharded array is its sharding.
+        return f"{device.num_devices} devices" if hasattr(device, "num_devices") else str(device)
+
     def call(self, f: Flat, xs: Sequence[Array]) -> list[Array]:
         """Evaluate, with the inputs marked as they would be for differentiation."""
         return f(xs)

@@ -78,7 +78,7 @@ def most_entries(point: Hosts, whole_jacobian: bool) -> int:
     if not 0 < sum(host.size for host in point) <= MOST_ENTRIES[Level.QUICK]:
         return 0
     sizes = np.abs(joined(point))
-    return MOST_ENTRIES[Level.QUICK] * bool((sizes.max() > BAND * sizes[sizes > 0]).any())
+    return MOST_ENTRIES[Level.QUICK] if (sizes.max() > BAND * sizes[sizes > 0]).any() else 0
 
 
 def passes_directionally(point: Hosts, value: Hosts, evaluate: HostMap, pullback: HostMap) -> bool:
@@ -156,7 +156,9 @@ def _at_stated(
         return Answer(engine.rejection(tolerant, ""), tolerant)
     if engine.objection():
         return Answer(engine.rejection(exact, BEYOND_STATED), exact)
-    return Answer(vacuous=f"the rule is off by {gap:.0%}, which the stated tolerances allow" * (gap > APPROXIMATE))
+    if gap > APPROXIMATE:
+        return Answer(vacuous=f"the rule is off by {gap:.0%}, which the stated tolerances allow")
+    return Answer()
 
 
 def _steepest(target: Target) -> float:

@@ -114,10 +114,7 @@ class Evaluator:
     def computed_in(self) -> str:
         """The narrowest dtype among the inputs, and their device."""
         leaf = max(self.inputs, key=lambda leaf: epsilon(leaf.dtype))
-        if self.backend.ranks > 1:
-            return f"{leaf.dtype} on {self.backend.ranks} ranks"
-        device = getattr(leaf.like, "device", "cpu")  # That of a sharded array is its sharding.
-        return f"{leaf.dtype} on {f'{device.num_devices} devices' if hasattr(device, 'num_devices') else device}"
+        return f"{leaf.dtype} on {self.backend.location(leaf.like)}"
 
     @property
     def has_nan(self) -> bool:

@@ -49,9 +49,8 @@ class View:
 
     def call(self, tape: Tape, cells: Sequence[Cell]) -> Call:
         buffers = dict(zip(self.names, cells, strict=True))
-        return tape._call_in_place(
-            self.rule, {**self.static, **buffers, **{k: buffers[v] for k, v in self.shared.items()}}
-        )
+        shared = {name: buffers[owner] for name, owner in self.shared.items()}
+        return tape._call_in_place(self.rule, {**self.static, **buffers, **shared})
 
     def start(self, arrays: Sequence[Array]) -> Call:
         """Run the primal on buffers that hold the arrays, and leave the rest of the call to the caller."""

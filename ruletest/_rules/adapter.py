@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
+from .._backend import registry
 from .._backend.protocol import Array, Backend
 from .._graph import Graph, Misfit, flatten, gather
 from .._graph.algebra import shares
@@ -18,8 +19,10 @@ Tangents = Sequence[Array | None]
 Fit = Callable[[Any, Array, str], Array]  # It takes what was returned for a leaf, the leaf and its path.
 
 
-def is_floating(backend: Backend, array: Array) -> bool:
-    return "float" in (dtype := backend.dtype(array)) or "complex" in dtype
+def is_floating(backend: Backend, value: object) -> bool:
+    """Whether the value is a real or complex floating array, of this engine or another."""
+    owner = backend if backend.owns(value) else registry.owner(value)
+    return owner is not None and owner.dtype(value).startswith(("float", "bfloat", "complex"))
 
 
 class Mirror:

@@ -27,12 +27,12 @@ class Catalogue:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.backends = settings.backend_names()
-        for name in self.backends if settings.device else ():
-            _require_device(name, settings)
+        if settings.device:
+            for name in self.backends:
+                _require_device(name, settings)
         self.specs: dict[str, Spec] = {}
-        self._found_at: dict[
-            Path, Path
-        ] = {}  # This maps the real path of each loaded file to the path that pytest used.
+        # This maps the real path of each loaded file to the path that pytest used.
+        self._found_at: dict[Path, Path] = {}
         # For each path in a replay command, this maps the specs that it loads to the names of their files.
         self._peers: dict[str, dict[str, str]] = {}
         self._entries: dict[Path, list[known.Entry]] = {}
@@ -130,8 +130,9 @@ def _require_device(backend: str, settings: Settings) -> None:
         with registry.load(backend).on_device(settings.device):
             pass
     except UsageError as error:
-        several = len(settings.backend_names()) > 1
-        raise UsageError(f"{error}" + "\nIf another backend has the device, choose that one alone." * several) from None
+        if len(settings.backend_names()) == 1:
+            raise
+        raise UsageError(f"{error}\nIf another backend has the device, choose that one alone.") from None
 
 
 class SpecFile(pytest.Module):

@@ -104,8 +104,9 @@ class SpecHooks:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
-        for item in self.spec_items(items) if self.marks_items else ():
-            item.add_marker(pytest.mark.ruletest(spec=item.spec.name, backend=item.backend, subject=item.subject))
+        if self.marks_items:
+            for item in self.spec_items(items):
+                item.add_marker(pytest.mark.ruletest(spec=item.spec.name, backend=item.backend, subject=item.subject))
         yield
         if self._catalogue is None:
             return

@@ -87,8 +87,10 @@ def _passes(entry: Entry, what: str, level: Level) -> str:
 
 def mentioned_elsewhere(names: Collection[str], root: Path, loaded: Collection[Path]) -> set[str]:
     """Which names occur in Python files that this run did not load, and so may be specs that it never saw."""
+    if not names:
+        return set()
     found: set[str] = set()
-    for file in python_files(root) if names else ():
+    for file in python_files(root):
         if real(file) not in loaded and mentions_ruletest(file):
             source = file.read_bytes()
             found.update(name for name in names if re.search(rb"(?<!\w)%b(?!\w)" % re.escape(name.encode()), source))

@@ -22,6 +22,7 @@ from .._compile import eagerly
 from .._device import TorchDevice
 from .._named import Named
 from .._placing import Generators
+from .._tensors import dtype_name
 from .program import Local, Program, by_path
 from .splits import Split, local
 from .team import Collectives
@@ -169,13 +170,16 @@ class RanksBackend(TorchBackend):
     def without_rules(self, f: Flat) -> Flat:
         """A wrapper is the one rule that can be set aside. One that computes in a narrower dtype has no plain twin."""
         program = self.program
-        dtypes = (str(piece.dtype).removeprefix("torch.") for split in program.inputs for piece in split.pieces)
+        dtypes = (dtype_name(piece.dtype) for split in program.inputs for piece in split.pieces)
         if not program.wrappers or epsilon(program.inside.narrowest) > max(map(epsilon, dtypes)):
             raise Unsupported("a rule that communicates has no plain code")
         return self.without_wrappers(f)
 
     def to_host(self, array: Array) -> NDArray[Any]:
         return self.team.from_holder(None if array.is_meta else super().to_host(array))
+
+    def location(self, array: Array | None) -> str:
+        return f"{self.ranks} ranks" if self.ranks > 1 else super().location(array)
 
     def tracks(self, array: Array) -> bool:
         return True

@@ -18,6 +18,7 @@ from ruletest._support.errors import Misshapen, Untestable, UsageError, suggest
 
 from .._device import TorchDevice
 from .._inside import inside
+from .._tensors import dtype_name, is_inexact
 from .arguments import Arguments, stand_ins
 from .splits import Split, covers, local, placed_like, splits, stated
 from .team import Team
@@ -59,7 +60,7 @@ class Program:
     def _is_differentiated(self, path: str, x: Tensor) -> bool:
         if (wrt := self.arguments.case.wrt) is None:
             return x.requires_grad
-        return (x.is_floating_point() or x.is_complex()) and any(covers(above, path) for above in wrt)
+        return is_inexact(x) and any(covers(above, path) for above in wrt)
 
     @contextmanager
     def _running(self, values: Local, plain: bool) -> Iterator[tuple[Callable[[], Any], Local]]:
@@ -132,11 +133,13 @@ class Program:
             dist.all_reduce(gradient := gradient.contiguous())
             return gradient
         if id(original) not in self.wrappers.counts:
-            is_shared = any(split.path == path and len(split.pieces) == 1 for split in self.inputs)
-            return gradient * self.team.size if reduction == "avg" and is_shared else gradient
+            return gradient * self.team.size if reduction == "avg" and self._is_one_piece(path) else gradient
         if plain:
             return self.wrappers.summed(original, gradient)
         return gradient if reduction == "sum" else gradient * self.wrappers.counts[id(original)]
+
+    def _is_one_piece(self, path: str) -> bool:
+        return any(split.path == path and len(split.pieces) == 1 for split in self.inputs)
 
     def require_agreement(self, gradients: Local) -> None:
         """Raises unless the ranks that hold one piece have one gradient of it, but for rounding."""
@@ -163,7 +166,7 @@ def _fingerprint(gradient: Tensor) -> tuple[Tensor, float, str]:
     wide = gradient.double()
     terms = (wide * TorchDevice().direction(0, wide.shape, "float64", wide)).flatten()
     sums = torch.stack([part.sum() for part in terms.tensor_split(FINGERPRINT)])
-    return sums.cpu(), float(wide.norm()), str(gradient.dtype).removeprefix("torch.")
+    return sums.cpu(), float(wide.norm()), dtype_name(gradient.dtype)
 
 
 def floating(result: Any) -> dict[str, Tensor]:

@@ -17,7 +17,7 @@ from ..._backend.guard import guarded
 from ..._checks import Experiment, Outcome, Target, Vacuous, Violation
 from ..._function import MODES, Mode
 from ..._numerics.allowance import Arithmetic
-from ..._numerics.formats import largest
+from ..._numerics.formats import DOUBLE, largest
 from ..._rules.tape import Lanes
 from ..._support.calling import Asking
 from ..._truth import Comparison
@@ -68,7 +68,9 @@ def _verdict(faults: Iterable[str], lanes: Lanes) -> str:
 
 
 def _agreement(target: Target) -> Comparison:
-    return Comparison(Arithmetic.of(target.own.dtype).tolerance)
+    """A pass, at the resolution that `compare` has for results which agree but for rounding."""
+    arithmetic = Arithmetic.of(target.own.dtype)
+    return Comparison(arithmetic.tolerance if arithmetic.unit == DOUBLE else arithmetic.least_bias)
 
 
 def _forward(target: Target, harness: Harness) -> Outcome:

@@ -70,18 +70,14 @@ def _program(target: Target, harness: Harness, use: Use, mode: Mode) -> Iterator
     reference = Computed(twin, ("in place", "pure"))
     comparison = reference.compare(in_place, None)
     if comparison.fault:
-        yield replace(
-            comparison, fault=f"{heading}, the values are not those of the pure function.\n{comparison.fault}"
-        )
+        yield comparison.under(f"{heading}, the values are not those of the pure function.\n")
         return
     # The twin is cheap, but only finite differences know which slopes are valid at a kink.
-    if (
-        harness.is_twin_independent
-        and not twin.refusal(mode)
-        and (comparison := reference.compare(in_place, mode)).holds
-    ):
-        yield comparison
-        return
+    if harness.is_twin_independent and not twin.refusal(mode):
+        comparison = reference.compare(in_place, mode)
+        if comparison.holds:
+            yield comparison
+            return
     comparison = replace(program.truth.first_order(mode), notes=(), warnings=(), verified=frozenset())
     fault = f"{heading}, the {derivative_name(mode)} is wrong, and nothing raises."
     if not comparison.fault:

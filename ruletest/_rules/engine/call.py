@@ -8,7 +8,8 @@ from typing import Any
 from ..._backend import registry
 from ..._backend.protocol import Array, Backend
 from ..._support.errors import Unsupported, UsageError
-from .value import Directions, Value, is_floating
+from ..adapter import is_floating
+from .value import Directions, Value
 
 
 class FlatCall:

@@ -7,19 +7,13 @@ from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any
 
-from ..._backend import registry
 from ..._backend.protocol import Array, Backend
 from ..._graph import flatten, gather
 from ..._support.errors import UsageError
+from ..adapter import is_floating
 from ..fit import is_complex, misfit
 
 Directions = list[Array | None]  # There is a tangent or cotangent for each array, and `None` is a zero.
-
-
-def is_floating(backend: Backend, value: object) -> bool:
-    """Whether the value is a real or complex floating array, of this engine or another."""
-    owner = backend if backend.owns(value) else registry.owner(value)
-    return owner is not None and owner.dtype(value).startswith(("float", "bfloat", "complex"))
 
 
 def zeros(backend: Backend, like: Array, lanes: tuple[int, ...] = ()) -> Array:
