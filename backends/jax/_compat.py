@@ -83,10 +83,10 @@ class CheckGrads:
         deadline = time.monotonic() + (math.inf if budget is None else budget)
         vacuous = "" if self.modes else f"modes= names none of {', '.join(RESULTS)}"
         for function, modes in self._plan(self.function, self.order):
-            found = self._judge(function, modes, deadline - time.monotonic())
-            if found.rejection:
-                return found
-            vacuous = vacuous or found.vacuous
+            answer = self._judge(function, modes, deadline - time.monotonic())
+            if answer.rejection:
+                return answer
+            vacuous = vacuous or answer.vacuous
         return Answer(vacuous=vacuous)
 
     def deliver(self, answer: Answer) -> bool:

@@ -46,8 +46,8 @@ class JaxDevice(Device):
 
     def reduce(self, statistic: Callable[..., list[Array]], *arrays: Any) -> list[NDArray[Any]]:
         with self._float64():
-            found = jax.device_get(on_automatic_axes(partial(_run, statistic), *arrays))
-            return [np.asarray(each, np.float64).reshape(-1) for each in found]
+            statistics = jax.device_get(on_automatic_axes(partial(_run, statistic), *arrays))
+            return [np.asarray(each, np.float64).reshape(-1) for each in statistics]
 
     def apply(self, formula: Callable[..., Array], *arrays: Any) -> Array:
         with self._float64():

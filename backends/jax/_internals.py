@@ -43,8 +43,8 @@ DERIVATIVE_HOLDERS = ("fn_bwd", "backward_fn")
 
 def nnx_rule_classes() -> list[type]:
     """The classes of what `nnx.custom_vjp` returns, once Flax is imported. Older releases have only the first."""
-    found = (getattr(sys.modules.get(NNX_RULES), name, None) for name in ("CustomVjp", "SimpleCustomVjp"))
-    return list(filter(None, found))
+    classes = (getattr(sys.modules.get(NNX_RULES), name, None) for name in ("CustomVjp", "SimpleCustomVjp"))
+    return list(filter(None, classes))
 
 
 def has_started() -> bool:

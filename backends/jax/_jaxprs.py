@@ -44,15 +44,15 @@ def order_of_use(program: Any) -> Iterator[int]:
 
 def _uses(program: Any, variable: object) -> set[str]:
     """The names of the primitives that read a variable, in the programs that this one calls too."""
-    found = {"output"} if any(variable is result for result in program.outvars) else set()
+    uses = {"output"} if any(variable is result for result in program.outvars) else set()
     for equation in program.eqns:
         for position in (i for i, operand in enumerate(equation.invars) if operand is variable):
             if equation.primitive.name in CALLS:
                 inner = next(inner_jaxprs(equation))
-                found |= _uses(inner, inner.invars[position])
+                uses |= _uses(inner, inner.invars[position])
             else:
-                found.add(equation.primitive.name)
-    return found
+                uses.add(equation.primitive.name)
+    return uses
 
 
 def _known_case() -> bool:

@@ -19,12 +19,12 @@ from ruletest._backend.protocol import Array
 
 def untracked(program: Callable[..., Any], arrays: Sequence[Array], moving: Sequence[bool]) -> dict[int, str]:
     """The paths of such results by their positions among the leaves, provided that another result has a derivative."""
-    found: dict[int, str] = {}
+    reasons: dict[int, str] = {}
 
     def inspect(results: Any, tangents: Any) -> Any:
         leaves = jax.tree_util.tree_flatten_with_path(tangents[0], is_leaf=_is_zero)[0]
         floating = {i: leaf for i, leaf in enumerate(leaves) if leaf[1].dtype != jax.dtypes.float0}
-        found.update({i: f"out{jax.tree_util.keystr(path)}" for i, (path, t) in floating.items() if _is_zero(t)})
+        reasons.update({i: f"out{jax.tree_util.keystr(path)}" for i, (path, t) in floating.items() if _is_zero(t)})
         return (), ()
 
     probe = jax.custom_jvp(lambda results: ())
@@ -35,7 +35,7 @@ def untracked(program: Callable[..., Any], arrays: Sequence[Array], moving: Sequ
         return probe(program(*(next(rest) if moves else x for x, moves in zip(arrays, moving, strict=True))))
 
     attempt(lambda: jax.eval_shape(lambda *xs: jax.jvp(probed, xs, xs), *compress(arrays, moving)))
-    return found
+    return reasons
 
 
 def without(results: Any, positions: dict[int, str]) -> Any:

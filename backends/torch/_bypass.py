@@ -73,12 +73,12 @@ def _gradients(
 ) -> tuple[Tensor | None, ...]:
     """One gradient for each of the `count` arguments. Those that require one have an edge, under their position."""
     pairs = [(y, w) for y, w in zip(outputs, cotangents, strict=True) if w is not None and is_tracked(y)]
-    found = {}
+    by_position = {}
     if pairs and edges:
         ys, ws = zip(*pairs, strict=True)
         options = {"retain_graph": True, "create_graph": torch.is_grad_enabled(), "allow_unused": True}
-        found = dict(zip(edges, torch.autograd.grad(ys, list(edges.values()), ws, **options), strict=True))
-    return tuple(map(found.get, range(count)))
+        by_position = dict(zip(edges, torch.autograd.grad(ys, list(edges.values()), ws, **options), strict=True))
+    return tuple(map(by_position.get, range(count)))
 
 
 def _known_case() -> bool:

@@ -148,8 +148,9 @@ class Gradcheck:
                 return _hosts(self._outputs())
 
         def pullback(hosts: Sequence[Host]) -> list[Host]:
-            found = graph.pull([torch.tensor(w, device=y.device) for w, y in zip(hosts, graph.outputs, strict=True)])
-            return _hosts([torch.zeros_like(x) if g is None else g for g, x in zip(found, graph.sources, strict=True)])
+            cotangents = [torch.tensor(w, device=y.device) for w, y in zip(hosts, graph.outputs, strict=True)]
+            pairs = zip(graph.pull(cotangents), graph.sources, strict=True)
+            return _hosts([torch.zeros_like(x) if g is None else g for g, x in pairs])
 
         return passes_directionally(point, _hosts(graph.outputs), evaluate, pullback)
 
@@ -228,8 +229,8 @@ def gradgradcheck(
         # torch's tests of forward mode detach the inputs.
         sources = [given[i].requires_grad_() for i in moving]
         ys = _differentiable(func(*given[:count]))
-        found = torch.autograd.grad(ys, sources, given[count:], create_graph=True, allow_unused=True) if ys else ()
-        return tuple(gradient for gradient in found if gradient is not None)
+        gradients = torch.autograd.grad(ys, sources, given[count:], create_graph=True, allow_unused=True) if ys else ()
+        return tuple(gradient for gradient in gradients if gradient is not None)
 
     names = (*argument_names(func, count, {}), *(f"grad_outputs[{i}]" for i in range(len(cotangents))))
     rounding = rounding_of_derivative(map(largest_entry, outputs), (largest_entry(inputs[i]) for i in moving))

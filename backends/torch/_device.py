@@ -87,9 +87,9 @@ class TorchDevice(Device):
         yield Widened(f(True), partial(widening, callers, getattr(torch, dtype)))
 
     def reduce(self, statistic: Callable[..., list[Array]], *arrays: Any) -> list[NDArray[Any]]:
-        found = [each.reshape(-1).double() for each in statistic(xp, *arrays)]
+        statistics = [each.reshape(-1).double() for each in statistic(xp, *arrays)]
         # Each transfer waits for the device, so there is only one.
-        return np.split(torch.cat(found).numpy(force=True), np.cumsum([len(each) for each in found])[:-1])
+        return np.split(torch.cat(statistics).numpy(force=True), np.cumsum([len(each) for each in statistics])[:-1])
 
 
 def is_freed(tensor: torch.Tensor) -> bool:

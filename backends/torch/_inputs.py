@@ -77,8 +77,8 @@ def holding(tensors: Tensors, values: Iterable[torch.Tensor]) -> Iterator[None]:
             memory.copy_(new.data)
         yield
     finally:
-        for memory, own in zip(memories, saved, strict=True):
-            memory.copy_(own)
+        for memory, contents in zip(memories, saved, strict=True):
+            memory.copy_(contents)
 
 
 def is_writable(x: torch.Tensor) -> bool:
@@ -102,7 +102,8 @@ class _Bridge(torch.autograd.Function):
         several = isinstance(result, tuple | list)
         ctx.outputs, ctx.sources = tuple(result) if several else (result,), sources
         detached = tuple(y.detach().clone() for y in ctx.outputs)
-        ctx.mark_non_differentiable(*(y for y, own in zip(detached, ctx.outputs, strict=True) if not own.requires_grad))
+        pairs = zip(detached, ctx.outputs, strict=True)
+        ctx.mark_non_differentiable(*(y for y, original in pairs if not original.requires_grad))
         ctx.set_materialize_grads(False)
         return detached if several else detached[0]
 

@@ -37,8 +37,8 @@ def _known_case() -> bool:
         forward = staticmethod(lambda ctx, x: 2 * x)
 
     x = torch.ones((), device="cpu", requires_grad=True)
-    found = inside([Double.apply(x.bfloat16()).float()])  # type: ignore[no-untyped-call]
-    return found.narrowest == "bfloat16" and found.has_inner_rules
+    seen = inside([Double.apply(x.bfloat16()).float()])  # type: ignore[no-untyped-call]
+    return seen.narrowest == "bfloat16" and seen.has_inner_rules
 
 
 PROOF = Proof("torch", "read the graph of a call", _known_case)

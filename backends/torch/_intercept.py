@@ -64,10 +64,10 @@ def _patched() -> Iterator[None]:
         thread.started = ctx, torch.is_grad_enabled()
 
     def look_up(cls: type, name: str) -> Any:
-        found = type.__getattribute__(cls, name)
+        attribute = type.__getattribute__(cls, name)
         if name == "forward" and (started := vars(thread).pop("started", None)):
-            return partial(run, cls, found, *started)
-        return found
+            return partial(run, cls, attribute, *started)
+        return attribute
 
     def run(cls: type, forward: Callable[..., Any], ctx: Any, grad_enabled: bool, /, *args: Any, **kwargs: Any) -> Any:
         # Where `torch.compile` has fallen back to Python, it would compile the interceptors too.

@@ -65,10 +65,10 @@ def released(results: Sequence[Any], given: Sequence[Tensor], marked: Sequence[T
     if any(x.requires_grad for x in given) or in_dual_level():
         return list(results)
     tracked = [result for result in results if result is not None and result.requires_grad]
-    own = {id(x) for x in marked}
-    if any(result.grad_fn is None and id(result) not in own for result in tracked):
+    marked_ids = {id(x) for x in marked}
+    if any(result.grad_fn is None and id(result) not in marked_ids for result in tracked):
         return list(results)
     # Any other leaf was closed over or belongs to a cotangent, and its owner may yet differentiate the results.
-    if any(id(leaf) not in own for leaf in leaves(tracked)):
+    if any(id(leaf) not in marked_ids for leaf in leaves(tracked)):
         return list(results)
     return [None if result is None else result.detach() for result in results]

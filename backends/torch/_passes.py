@@ -50,8 +50,8 @@ class Graph:
 
     def pull(self, cotangents: Tensors) -> Gradients:
         """A backward pass may write to its cotangent, or to a gradient that it returned earlier, so both are copied."""
-        found = self._grad(self.outputs, [w.clone() for w in cotangents])
-        self._latest = cotangents, [None if gradient is None else gradient.to_dense().clone() for gradient in found]
+        gradients = self._grad(self.outputs, [w.clone() for w in cotangents])
+        self._latest = cotangents, [None if gradient is None else gradient.to_dense().clone() for gradient in gradients]
         return self._latest[1]
 
     def _grad(self, outputs: Tensors, cotangents: Tensors) -> Gradients:

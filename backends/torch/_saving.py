@@ -51,10 +51,10 @@ def saved(x: object, room: float) -> Saved | None:
 
 
 def saved_with_gradient(x: object, room: float) -> Saved | None:
-    if not (isinstance(x, Tensor) and x.is_leaf and (own := saved(x, room))):
+    if not (isinstance(x, Tensor) and x.is_leaf and (values := saved(x, room))):
         return saved(x, room)
     gradient = x.grad
-    parts = [own, *filter(None, [saved(gradient, room - own[1])])]
+    parts = [values, *filter(None, [saved(gradient, room - values[1])])]
 
     def put_back() -> None:
         for part, _ in parts:

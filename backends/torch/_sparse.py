@@ -73,8 +73,8 @@ class _Pattern:
         # Coalesced places ascend. One more, past the end and with a zero, answers for all that are not stored.
         values, places = listed.values().flatten(), _places(listed).flatten()
         places = torch.cat([places, places.new_tensor([gradient.numel()])])
-        found = torch.searchsorted(places, self._places.contiguous())
-        return torch.cat([values, values.new_zeros(1)])[torch.where(places[found] == self._places, found, -1)]
+        positions = torch.searchsorted(places, self._places.contiguous())
+        return torch.cat([values, values.new_zeros(1)])[torch.where(places[positions] == self._places, positions, -1)]
 
 
 def _listed(tensor: Tensor) -> Tensor:

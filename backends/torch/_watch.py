@@ -151,14 +151,14 @@ def _model_parts(_: object, args: Sequence[Any], kwargs: dict[str, Any]) -> Part
 def _offer_compiled(recorder: Recorder) -> Keep | None:
     """A compiled graph has the rules melted into it. So the call that led to it is kept, to be made again eagerly."""
     with recorder.shielded("torch", torch.__version__):
-        if recorder.on_device or not (found := running_compiled_call()):
+        if recorder.on_device or not (running := running_compiled_call()):
             return None
-        fn, args, kwargs = found
-        own = getattr(fn, "__self__", fn)
-        name = own if hasattr(own, "__qualname__") else type(own)
+        fn, args, kwargs = running
+        owner = getattr(fn, "__self__", fn)
+        name = owner if hasattr(owner, "__qualname__") else type(owner)
         rule = Rule(f"{name.__module__}.{name.__qualname__}", "torch", name.__module__, name, role=Role.COMPILED)
         log = recorder.log(rule)
-        return _offer(log, id(own), args, kwargs, True, lambda *_: (fn, args, kwargs))
+        return _offer(log, id(owner), args, kwargs, True, lambda *_: (fn, args, kwargs))
     return None
 
 

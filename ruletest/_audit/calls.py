@@ -104,19 +104,19 @@ def audit(
     again = from_top(["python", *sys.argv], top) if is_script else ""
     request = Request(*common, declarations.options, lambda test: again)
     modules = {name: file for package in packages for name, file in sources(package).items()}
-    found, recorder = Audit(declarations), Recorder(partial(covers, packages), calls, mebibytes * MEBIBYTE)
+    findings, recorder = Audit(declarations), Recorder(partial(covers, packages), calls, mebibytes * MEBIBYTE)
 
     def check() -> None:
         rows = checking.rows(recorder, definitions(modules)[0], request, standby=False)
-        found._rows = by_rule(reworded(result, partial(by_package, top=top)) for row in rows for result in row)
-        results = tuple(result for row in found._rows for result in row)
+        findings._rows = by_rule(reworded(result, partial(by_package, top=top)) for row in rows for result in row)
+        results = tuple(result for row in findings._rows for result in row)
         for observer in OBSERVERS:
             observer(results)
         require_sound(declarations, results)
 
     try:
         with watching(recorder):
-            yield found
+            yield findings
     except Exception:  # A wrong rule may be why the program stopped.
         check()
         raise

@@ -66,13 +66,13 @@ def _called(recorder: Recorder, request: Request, standby: bool) -> Iterator[lis
         is_cut_short = True
         while is_cut_short:
             turn, is_cut_short = None, False
-            for found, *_ in isolated(partial(_steps, recorder, request, backups, done, room)):
-                if isinstance(found, Turn):
-                    turn = found.key
-                    waiting |= found.queued
+            for event, *_ in isolated(partial(_steps, recorder, request, backups, done, room)):
+                if isinstance(event, Turn):
+                    turn = event.key
+                    waiting |= event.queued
                     continue
-                row = _crashed(turn, found) if isinstance(found, Died) else found
-                is_cut_short = forks and turn is not None and isinstance(found, Died)
+                row = _crashed(turn, event) if isinstance(event, Died) else event
+                is_cut_short = forks and turn is not None and isinstance(event, Died)
                 if turn:
                     del waiting[turn]
                 if turn and row:  # A compiled function that has no row must be unfolded again in the next copy.

@@ -50,13 +50,13 @@ def sources(package: str) -> dict[str, Path]:
         origin, folders = spec.origin, spec.submodule_search_locations
     if folders is None:
         return {package: Path(origin)} if origin and origin.endswith(".py") else {}
-    found = {}
+    by_module = {}
     for folder in map(Path, folders):
         for file in sorted(folder.rglob("*.py")):
             parts = file.relative_to(folder).with_suffix("").parts
             if all(part.isidentifier() for part in parts):
-                found[".".join((package, *parts)).removesuffix(".__init__")] = file
-    return found
+                by_module[".".join((package, *parts)).removesuffix(".__init__")] = file
+    return by_module
 
 
 def definitions(modules: dict[str, Path]) -> tuple[list[Definition], list[Path]]:

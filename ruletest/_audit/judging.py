@@ -79,8 +79,8 @@ def _judged(log: Log, request: Request) -> list[Result]:
     def attempt(examine: Callable[[Log, Call, Keywords], list[Result]], copy: Copy, given: Keywords) -> None:
         try:
             with repeating(copy, given["budget"]) as call:
-                found = examine(log, call, given)
-            found = [replace(r, notes=(*r.notes, call.note)) if call.note and r.check in MODES else r for r in found]
+                row = examine(log, call, given)
+            row = [replace(r, notes=(*r.notes, call.note)) if call.note and r.check in MODES else r for r in row]
         except (Unrecordable, MemoryError, OutOfTime) as error:
             left_out[str(error) or ("the memory ran out" if isinstance(error, MemoryError) else OVERDUE)] = None
         except UsageError:
@@ -89,7 +89,7 @@ def _judged(log: Log, request: Request) -> list[Result]:
             results.append(Result(rule.name, rule.backend, "rule", "primal", Status.ERROR, reason=quote(error)))
         else:
             notes = copy.note, copy.test and f"Called in {copy.test}."
-            results.extend(_traceable(result, notes, request.replay(copy.test)) for result in found)
+            results.extend(_traceable(result, notes, request.replay(copy.test)) for result in row)
 
     calls, aside = list(copies(log)), _set_aside(log, request)
     for copy, is_first in calls:
@@ -158,12 +158,12 @@ def _offered(verified: set[str], log: Log, call: Call, keywords: Keywords) -> li
 def _results(case: Case, keywords: Keywords, deadline: float) -> list[Result]:
     require_arguments(keywords, case.names, case.kwargs)
     mutates = (*case.mutates, *paths(keywords.get("mutates"), case.names, "mutates"))
-    found = examined(case, {"backend": case.backend.name, "wrt": case.wrt, **keywords, "mutates": mutates})
-    results = found.marked() if case.looks_inside else with_looks(found, deadline)
+    examination = examined(case, {"backend": case.backend.name, "wrt": case.wrt, **keywords, "mutates": mutates})
+    results = examination.marked() if case.looks_inside else with_looks(examination, deadline)
     # A failure in another check may be accepted, and must not then hide that the derivative is unverified.
     undecided = [r for r in results if r.check in MODES and r.status in (Status.INCONCLUSIVE, Status.SKIPPED)]
-    if found.verdict is Verdict.FAIL and undecided:
-        return [replace(r, unverified=found.unverified) if r is undecided[-1] else r for r in results]
+    if examination.verdict is Verdict.FAIL and undecided:
+        return [replace(r, unverified=examination.unverified) if r is undecided[-1] else r for r in results]
     return results
 
 

@@ -44,9 +44,9 @@ class Look:
     declaration: str = ""  # Without a line of its own, the argument is declared by leaving it out.
 
 
-def with_looks(found: Examination, deadline: float) -> list[Result]:
+def with_looks(examination: Examination, deadline: float) -> list[Result]:
     """The results, in which a wrong first derivative has one failure for each wrong argument, with its look."""
-    results, target = found.marked(), found.target
+    results, target = examination.marked(), examination.target
     wrong = [r for r in results if r.check in MODES and r.status is Status.FAIL and r.evidence and not r.warnings]
     if not wrong or not target or wrong[-1].example != target.case.label.example:  # `explore` fails at other inputs.
         return results
@@ -87,8 +87,8 @@ def _each_argument(target: Target, failure: Result, deadline: float) -> Iterator
         alone = _again(replace(target.case, wrt=(path,)), failure.check, deadline)
         first = alone.results[0]
         if alone.target and first.status is Status.FAIL and first.evidence:
-            own = replace(failure, reason=first.reason, evidence=first.evidence)
-            yield [path], own, _look(alone.target, own, deadline)
+            of_argument = replace(failure, reason=first.reason, evidence=first.evidence)
+            yield [path], of_argument, _look(alone.target, of_argument, deadline)
         elif alone.verdict is not Verdict.PASS:
             yield [path], failure, None
 

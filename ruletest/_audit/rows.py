@@ -17,10 +17,10 @@ MISTAKE = "UsageError"  # A rule whose declaration cannot be carried out has an 
 
 def by_rule(results: Iterable[Result]) -> list[list[Result]]:
     """One process may have called a rule that another did not."""
-    found: dict[tuple[str, str], dict[Result, None]] = {}
+    grouped: dict[tuple[str, str], dict[Result, None]] = {}
     for result in results:
-        found.setdefault((result.spec, result.backend), {})[result] = None
-    every = (list(found[key]) for key in sorted(found))
+        grouped.setdefault((result.spec, result.backend), {})[result] = None
+    every = (list(grouped[key]) for key in sorted(grouped))
     rows = [settled([r for r in row if not r.reason.startswith(NEVER_CALLED)] or row[:1]) for row in every]
     return _with_looks_of_causes(rows)
 

@@ -31,8 +31,8 @@ class EngineTooOld(UsageError):
 def _entry_points() -> dict[str, EntryPoint]:
     from importlib.metadata import entry_points
 
-    found = {point.name: point for point in entry_points(group="ruletest.backends")}
-    return dict(sorted(found.items(), key=lambda item: (item[0] != "numpy", item[0])))
+    points = {point.name: point for point in entry_points(group="ruletest.backends")}
+    return dict(sorted(points.items(), key=lambda item: (item[0] != "numpy", item[0])))
 
 
 @cache
@@ -40,10 +40,10 @@ def added_checks() -> dict[str, EntryPoint]:
     """The checks of other packages, by name. Nothing of theirs is imported until an entry point is loaded."""
     from importlib.metadata import entry_points
 
-    found = {point.name: point for point in sorted(entry_points(group="ruletest.checks"), key=lambda p: p.name)}
-    if taken := sorted(found.keys() & set(CHECKS)):
-        raise UsageError(f"{found[taken[0]].value} is registered as the check {taken[0]!r}, which is ruletest's own.")
-    return found
+    points = {point.name: point for point in sorted(entry_points(group="ruletest.checks"), key=lambda p: p.name)}
+    if taken := sorted(points.keys() & set(CHECKS)):
+        raise UsageError(f"{points[taken[0]].value} is registered as the check {taken[0]!r}, which is ruletest's own.")
+    return points
 
 
 def check_names() -> tuple[str, ...]:
@@ -66,13 +66,13 @@ def release(name: str) -> str | None:
 
     if (module := sys.modules.get(name)) is not None:
         return getattr(module, "__version__", None)
-    return next((found.version for found in distributions(name=name)), None)
+    return next((package.version for package in distributions(name=name)), None)
 
 
 def predates(name: str, releases: Mapping[str, str]) -> bool:
     """Whether an engine is older than its release in the table. A nightly build counts as its release."""
-    found = release(name) if name in releases else None
-    return found is not None and _numbers(found) < _numbers(releases[name])
+    installed = release(name) if name in releases else None
+    return installed is not None and _numbers(installed) < _numbers(releases[name])
 
 
 def is_within(version: str, releases: str) -> bool:
@@ -97,8 +97,8 @@ def require(name: str) -> None:
     if not is_installed(name):
         raise UsageError(f"The {name} backend needs {name}, which is not installed: install ruletest[{name}].")
     if predates(name, OLDEST):
-        found, oldest = release(name), OLDEST[name]
-        raise EngineTooOld(f"{name} {found} is older than ruletest supports: it needs {name} {oldest} or later.")
+        installed, oldest = release(name), OLDEST[name]
+        raise EngineTooOld(f"{name} {installed} is older than ruletest supports: it needs {name} {oldest} or later.")
 
 
 _LOADED: dict[str, Backend] = {}

@@ -260,11 +260,11 @@ class Recorder:
 
     def differentiated_at(self, read: Callable[[Any], object]) -> list[object]:
         """What `read` gives for each array that was differentiated in the first call of each kind."""
-        found: list[object] = []
+        readings: list[object] = []
         for kind in (kind for log in self.logs.values() for kind in log.kinds.values()):
             with kind.first.open() as call:
-                found += map(read, call.moving)
-        return found
+                readings += map(read, call.moving)
+        return readings
 
     def room(self) -> float:
         """The bytes that one call may take. As the copies near their bound calls are cut further, and none is lost."""
@@ -288,18 +288,18 @@ def applying(forward: Callable[..., Any]) -> Callable[..., Any]:
 def caller(engine: str) -> str:
     """The file and line of the innermost running code that is neither the engine's nor ruletest's."""
     others = (engine, "contextlib")
-    found = (frame for frame in frames() if str(frame.f_globals.get("__name__")).partition(".")[0] not in others)
-    return next((f"{frame.f_code.co_filename}:{frame.f_lineno}" for frame in found), "")
+    outside = (frame for frame in frames() if str(frame.f_globals.get("__name__")).partition(".")[0] not in others)
+    return next((f"{frame.f_code.co_filename}:{frame.f_lineno}" for frame in outside), "")
 
 
 def closed_over(function: object) -> dict[str, Any]:
     """The variables in a function's closure, by name."""
-    found = {}
+    variables = {}
     names = function.__code__.co_freevars if inspect.isfunction(function) else ()
     for name, cell in zip(names, getattr(function, "__closure__", None) or (), strict=False):
         with suppress(ValueError):  # The variable has no value yet.
-            found[name] = cell.cell_contents
-    return found
+            variables[name] = cell.cell_contents
+    return variables
 
 
 @contextmanager

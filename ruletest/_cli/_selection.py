@@ -73,11 +73,11 @@ def request(arguments: Namespace) -> Request:
         paths = [here] if here.is_dir() and not project.paths else list(project.folders)
         if not paths[0].exists():
             raise UsageError("There is no specs/ folder here. Name a spec file or folder, or give --suite.")
-    if not (found := files.spec_files(paths)):
+    if not (spec_files := files.spec_files(paths)):
         raise UsageError(f"Nothing was checked: there are no spec files in {', '.join(map(files.shown, paths))}.")
     workers = getattr(arguments, "workers", None)
     workers = getattr(arguments, "usual_workers", 0) if workers is None else workers
-    return Request(project, found, arguments.keywords, workers, getattr(arguments, "tx", None) or ())
+    return Request(project, spec_files, arguments.keywords, workers, getattr(arguments, "tx", None) or ())
 
 
 def raise_mistakes(collector: ResultCollector) -> None:

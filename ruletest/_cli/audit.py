@@ -33,9 +33,9 @@ ONE_RANK = (
 def configure(parser: ArgumentParser) -> None:
     about = "audit this package's rules and the script's own; repeatable (default: the model and every called rule)"
     parser.add_argument("--package", action="append", default=[], metavar="NAME", help=about)
-    own = {"seed": "the seed of the random directions (default: 0)", "strict": "make every warning a failure"}
+    helps = {"seed": "the seed of the random directions (default: 0)", "strict": "make every warning a failure"}
     for name in ("level", "seed", "out", "strict", "no-known"):
-        parser.add_argument(f"--{name}", **OPTIONS[name]).help = own.get(name, OPTIONS[name]["help"])
+        parser.add_argument(f"--{name}", **OPTIONS[name]).help = helps.get(name, OPTIONS[name]["help"])
     parser.add_argument("--accuracy", **ACCURACY)
     parser.add_argument("--order", **ORDER)
     parser.add_argument("--mebibytes", **MEBIBYTES)

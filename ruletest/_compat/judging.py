@@ -93,8 +93,8 @@ def passes_directionally(point: Hosts, value: Hosts, evaluate: HostMap, pullback
     function = _Direct(backend, space, evaluate, _leaves(point), _leaves(value), point, spaces, 0, runtime)
     function.known_value, function.pullback = list(map(wide_copy, value)), pullback
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        found = attempt(lambda: Directional(Evaluations(function)).check(function, "reverse"))
-    return isinstance(found, Coverage) and bool(found.resolution.max() <= function.coarsest)
+        outcome = attempt(lambda: Directional(Evaluations(function)).check(function, "reverse"))
+    return isinstance(outcome, Coverage) and bool(outcome.resolution.max() <= function.coarsest)
 
 
 @dataclass(eq=False)
@@ -122,15 +122,15 @@ def judge(case: Case, checks: tuple[str, ...], stated: Tolerances | None, engine
     """
     # The originals move every entry by itself, so no input is taken to stay symmetric or on a surface.
     case = replace(case, fn=_refusing_skips(case.fn), spaces={})
-    found = examine_case(case, checks)
-    report = _report(case, found)
-    if report and found.target:
-        with isolated(case, found.target.own.runtime):
-            steepest, scales = _steepest(found.target), attempt(partial(_scales, found.target)) is True
+    examination = examine_case(case, checks)
+    report = _report(case, examination)
+    if report and examination.target:
+        with isolated(case, examination.target.own.runtime):
+            steepest, scales = _steepest(examination.target), attempt(partial(_scales, examination.target)) is True
         if math.isinf(steepest):
             report = _not_finite(report)
             return Answer(engine.rejection(report, ""), report)
-        is_settled = scales and (not stated or _is_within(stated, report, found.target, steepest))
+        is_settled = scales and (not stated or _is_within(stated, report, examination.target, steepest))
         return Answer() if is_settled else Answer(engine.objection())
     if (nothing := engine.natively()) and not report.failures:
         return Answer(vacuous=nothing)
@@ -209,9 +209,9 @@ def _refusing_skips(fn: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def _report(case: Case, found: Examination) -> Report:
+def _report(case: Case, examination: Examination) -> Report:
     """Unlike that of `examine`, this passes only if every mode that was asked for has passed."""
-    results, verdict = tuple(found.marked()), found.verdict
+    results, verdict = tuple(examination.marked()), examination.verdict
     if verdict is Verdict.PASS and any(r.status is not Status.PASS for r in results if r.check in case.options.modes):
         verdict = Verdict.INCONCLUSIVE
-    return Report(case.label.spec, case.backend.name, verdict, results, found.unverified)
+    return Report(case.label.spec, case.backend.name, verdict, results, examination.unverified)

@@ -265,8 +265,8 @@ class Evaluator:
 
     def _call(self, key: str, f: Flat, xs: Sequence[Array]) -> list[Array]:
         if self.compiled and self.jit and (program := self.jit.under(key).get(self.backend, f, at_once=True)):
-            if not isinstance(found := attempt(lambda: self.backend.call(program, xs)), Raised):
-                return found
+            if not isinstance(outputs := attempt(lambda: self.backend.call(program, xs)), Raised):
+                return outputs
             self.jit.under(key).give_up()
         return self.backend.call(f, xs)
 
@@ -279,8 +279,8 @@ class Evaluator:
         """The outputs and the derivative, on the engine's arrays."""
         if self.compiled:
             count, eager = len(xs), replace(self, compiled=False)
-            found = self._call(mode, lambda zs: list(chain(*eager.run(mode, zs[:count], zs[count:]))), [*xs, *given])
-            return found[: len(self.outputs)], found[len(self.outputs) :]
+            arrays = self._call(mode, lambda zs: list(chain(*eager.run(mode, zs[:count], zs[count:]))), [*xs, *given])
+            return arrays[: len(self.outputs)], arrays[len(self.outputs) :]
         if mode == "forward":
             return self.backend.jvp(self.f, xs, given)
         outputs, pullback = self.backend.vjp(self.f, xs)

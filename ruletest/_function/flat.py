@@ -195,19 +195,20 @@ class FlatFunction:
         """Call the function with arguments rebuilt over the leaves. `around` wraps the call itself."""
         values = self.graph.rebuild(leaves)
         scene = Scene(ModulePaths(dict(values)))
-        own = values.pop(MODULE_ROOT) if len(values) > len(self.case.args) + len(self.case.kwargs) else self.case.fn
+        is_module = len(values) > len(self.case.args) + len(self.case.kwargs)
+        function = values.pop(MODULE_ROOT) if is_module else self.case.fn
         kwargs = {name: values.pop(name) for name in self.case.kwargs}
-        call = fn or own if around is None else partial(around, fn or own)
+        call = fn or function if around is None else partial(around, fn or function)
         call = partial(perform, scene, call) if self.plan or around else call
         return self.case.select(call(*values.values(), **kwargs))
 
     def collect(self, result: Any, leaves: Sequence[Any]) -> list[Array]:
         graph = flatten(result, "out")
         # A reference may use other containers, which is for the `graph` check to judge.
-        found = aligned(self.result, graph) if len(graph.leaves) > 1 else graph.leaves
-        if len(found) != len(self.result.leaves):
+        results = aligned(self.result, graph) if len(graph.leaves) > 1 else graph.leaves
+        if len(results) != len(self.result.leaves):
             raise ValueError(f"The result changed its structure: {correspond(self.result, graph).difference}")
-        return [found[i] for i in self.kept] + [leaves[i] for i in self.exposed]
+        return [results[i] for i in self.kept] + [leaves[i] for i in self.exposed]
 
     def survey(self) -> Survey:
         """Make the first call, watching the arguments, and settle what the function writes and returns."""
@@ -228,8 +229,8 @@ class FlatFunction:
         xs = list(map(self.space.fresh, self.point(self.space), inputs))
         outputs, inside = backend.call(watched, xs), Inside()
         if device and self.case.widens:
-            found = attempt(lambda: device.inside(self.flat(), xs, outputs))  # An engine may fail to trace it.
-            inside = inside if isinstance(found, Raised) else found
+            seen_inside = attempt(lambda: device.inside(self.flat(), xs, outputs))  # An engine may fail to trace it.
+            inside = inside if isinstance(seen_inside, Raised) else seen_inside
         if device and self.device:  # The first call's graph would keep a copy of each argument.
             kept = [device.detached(y) if backend.owns(y) else y for y in self.result.leaves]
             self.result = flatten(self.result.rebuild(kept), "out")
@@ -277,25 +278,25 @@ class FlatFunction:
     def _dtypes(self) -> list[str]:
         """A Python float takes the engine's widest dtype among the arguments, as a NumPy array does on JAX."""
         backend, leaves = self.backend, self.graph.leaves
-        found = [self._dtype(x) if registry.owner(x) else widened(type(x).__name__) for x in leaves]
-        own = [dtype for dtype, x in zip(found, leaves, strict=True) if dtype in FORMATS and backend.owns(x)]
-        own = own or [dtype for dtype, x in zip(found, leaves, strict=True) if dtype in FORMATS and registry.owner(x)]
-        if not own or not backend.tracks_scalars:
-            return found
-        widest = min(own, key=epsilon)
+        dtypes = [self._dtype(x) if registry.owner(x) else widened(type(x).__name__) for x in leaves]
+        pairs = [(dtype, x) for dtype, x in zip(dtypes, leaves, strict=True) if dtype in FORMATS]
+        floating = [d for d, x in pairs if backend.owns(x)] or [d for d, x in pairs if registry.owner(x)]
+        if not floating or not backend.tracks_scalars:
+            return dtypes
+        widest = min(floating, key=epsilon)
         real = {plane: line for line, plane in COMPLEX_OF.items()}.get(widest, widest)
         taken = {False: real, True: COMPLEX_OF.get(real, "complex64")}
         return [
             d if d not in FORMATS or backend.owns(x) else taken[is_complex(d)]
-            for d, x in zip(found, leaves, strict=True)
+            for d, x in zip(dtypes, leaves, strict=True)
         ]
 
     def _frozen(self) -> dict[int, str]:
         if self.case.wrt is not None:
             return {}
-        found = untrained(self.graph, self.backend)
-        found |= {i: why for path, why in self.case.constants.items() for i in self.graph.under(path)}
-        return {i: why for i, why in found.items() if self.dtypes[i] in FORMATS}
+        reasons = untrained(self.graph, self.backend)
+        reasons |= {i: why for path, why in self.case.constants.items() for i in self.graph.under(path)}
+        return {i: why for i, why in reasons.items() if self.dtypes[i] in FORMATS}
 
     def _choose(self) -> list[int]:
         leaves, case = self.graph.leaves, self.case

@@ -59,14 +59,14 @@ def _extent(check: str, failures: Sequence[Result]) -> Fields:
 
 def uncovered(record: Record) -> list[str]:
     """What will still fail, with the reason."""
-    found = []
+    missing = []
     for result in record.results:
         name = f"{result.spec}  {result.backend}  {result.subject}"
         if result.status.failed and _from_test(result):
-            found.append(f"{name}: the test {result.example} decides its own outcome, so mark it with xfail")
+            missing.append(f"{name}: the test {result.example} decides its own outcome, so mark it with xfail")
         elif result.unverified and not known.can_be_known(result):
-            found.append(f"{name}: the first derivative in {', '.join(result.unverified)} is unverified")
-    return list(dict.fromkeys(found))
+            missing.append(f"{name}: the first derivative in {', '.join(result.unverified)} is unverified")
+    return list(dict.fromkeys(missing))
 
 
 def _from_test(result: Result) -> bool:

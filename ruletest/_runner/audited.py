@@ -47,8 +47,8 @@ class ProjectAudit:
 
     def modules(self) -> dict[str, Path]:
         """Raises `UsageError` for a package that cannot be found."""
-        found = {name: file for package in self.packages for name, file in sources(package).items()}
-        return found | ({"__main__": self.script} if self.script else {})
+        by_module = {name: file for package in self.packages for name, file in sources(package).items()}
+        return by_module | ({"__main__": self.script} if self.script else {})
 
     def check(self, standby: bool) -> None:
         """The results grow rule by rule, so an interrupt loses only the rest. `standby` is as for `rows`.

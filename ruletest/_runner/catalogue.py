@@ -48,10 +48,10 @@ class Catalogue:
         for spec in sorted(specs, key=lambda spec: (spec.line, spec.name)):
             self._enter(spec)
             spec.validate()
-            own = [entry for entry in entries if entry.spec == spec.name]
+            of_spec = [entry for entry in entries if entry.spec == spec.name]
             for backend in self.backends:
                 items += [
-                    self._item(parent, spec, backend, subject, own) for subject in running.subjects(spec, backend)
+                    self._item(parent, spec, backend, subject, of_spec) for subject in running.subjects(spec, backend)
                 ]
         return items
 

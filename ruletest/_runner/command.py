@@ -70,11 +70,11 @@ class Command:
             catalogue = self.hooks.catalogue()
         except UsageError as error:
             return pytest.CollectReport("", "failed", str(error), [])
-        found: list[pytest.Item | pytest.Collector] = [
+        collected: list[pytest.Item | pytest.Collector] = [
             SpecFile.from_parent(collector, path=path, name=path.name, catalogue=catalogue)
             for path in map(Path, self.config.option.ruletest_file)
         ]
-        return pytest.CollectReport(collector.nodeid, "passed", None, found)
+        return pytest.CollectReport(collector.nodeid, "passed", None, collected)
 
     @pytest.hookimpl(wrapper=True, specname="pytest_make_collect_report")
     def pytest_limit_loading(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:

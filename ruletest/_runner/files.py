@@ -54,18 +54,18 @@ def spec_files_in(folder: Path) -> Iterator[Path]:
 
 def spec_files(paths: Iterable[Path]) -> list[Path]:
     """The given files and the spec files in the given folders, each once."""
-    found: list[Path] = []
+    listed: list[Path] = []
     for path in paths:
         if path.is_dir():
-            found += spec_files_in(path)
+            listed += spec_files_in(path)
         elif not path.exists():
             beside = os.listdir(path.parent) if path.parent.is_dir() else []
             raise UsageError(f"There is no {shown(path)}. {suggest(path.name, beside) if beside else ''}".strip())
         elif path.suffix != ".py":
             raise UsageError(f"{shown(path)} is not a spec file: those are Python files, and end in .py.")
         else:
-            found.append(path)
-    return list(dict.fromkeys(map(real, found)))
+            listed.append(path)
+    return list(dict.fromkeys(map(real, listed)))
 
 
 def real(path: Path) -> Path:

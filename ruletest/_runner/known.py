@@ -97,9 +97,9 @@ def parse(text: str, file: Path, top: Path | None = None) -> list[Entry]:
     if "format" not in document.values:
         document.expect(optional=("format", "known"))
         raise document.mistake(f"The file must start with the line: format = {FORMAT}")
-    if (found := document.get("format", int, FORMAT)) != FORMAT:
-        advice = "Upgrade ruletest." if found > FORMAT else f"Write: format = {FORMAT}"
-        raise document.mistake(f"The file has format {found}, and this ruletest reads format {FORMAT}. {advice}")
+    if (version := document.get("format", int, FORMAT)) != FORMAT:
+        advice = "Upgrade ruletest." if version > FORMAT else f"Write: format = {FORMAT}"
+        raise document.mistake(f"The file has format {version}, and this ruletest reads format {FORMAT}. {advice}")
     document.expect(optional=("format", "known"))
     tables = document.values.get("known", [])
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):

@@ -31,11 +31,11 @@ def find(root: Path) -> list[Path]:
         values = _section(root / name, section)
         # A file that is named after pytest takes precedence even if it is empty.
         if values or "pytest" in name:
-            found = values.get("pythonpath", [])
+            folders = values.get("pythonpath", [])
             try:
-                return [root / folder for folder in (shlex.split(found) if isinstance(found, str) else found)]
+                return [root / folder for folder in (shlex.split(folders) if isinstance(folders, str) else folders)]
             except (TypeError, ValueError):
-                raise UsageError(f"{root / name}: pythonpath must list folders, not {found!r}.") from None
+                raise UsageError(f"{root / name}: pythonpath must list folders, not {folders!r}.") from None
     return []
 
 

@@ -74,8 +74,8 @@ def _of_another_kind(entry: Entry, failure: Result) -> str:
     listed = f"is for {' or '.join(entry.raises)}" if entry.raises else "is for wrong numbers"
     name = raised(failure)
     change = f'give the entry raises = "{name}"' if name else "remove the entry's key raises"
-    found = f"The entry {listed}, but the check {failure.check!r} ends in {name or 'wrong numbers'}."
-    return unmatched(entry, f"{found} If that is the same fault, {change}.")
+    sentence = f"The entry {listed}, but the check {failure.check!r} ends in {name or 'wrong numbers'}."
+    return unmatched(entry, f"{sentence} If that is the same fault, {change}.")
 
 
 def _passes(entry: Entry, what: str, level: Level) -> str:
@@ -89,9 +89,9 @@ def mentioned_elsewhere(names: Collection[str], root: Path, loaded: Collection[P
     """Which names occur in Python files that this run did not load, and so may be specs that it never saw."""
     if not names:
         return set()
-    found: set[str] = set()
+    mentioned: set[str] = set()
     for file in python_files(root):
         if real(file) not in loaded and mentions_ruletest(file):
             source = file.read_bytes()
-            found.update(name for name in names if re.search(rb"(?<!\w)%b(?!\w)" % re.escape(name.encode()), source))
-    return found
+            mentioned |= {name for name in names if re.search(rb"(?<!\w)%b(?!\w)" % re.escape(name.encode()), source)}
+    return mentioned

@@ -114,14 +114,23 @@ def double_into(fault=None):
 
     @double_into.jvp
     def _(memory, dx):
+        old = memory.out.tangent
         if fault != "stale tangent":
             memory.clear()
+        if fault == "a trace of the old tangent":
+            memory.out.accumulate(1e-5 * old)
         memory.out.accumulate(2 * dx.x)
 
     @double_into.vjp
     def _(memory, dy):
         memory.x.accumulate(2 * dy)
         memory.clear()
+        if fault == "cleared but for rounding":
+            memory.out.accumulate(dy - dy / 49 * 49)
+        if fault == "cleared in 16 bits":
+            memory.out.accumulate(dy - dy.astype("float16"))
+        if fault == "a trace of the cotangent":
+            memory.out.accumulate(1e-6 * dy)
         memory.restore()
 
     return double_into
@@ -207,6 +216,20 @@ def test_a_gauge_may_read_the_arguments_from_before_the_call(examine, fault, sta
     rule = qr_into(fault)
     rule.gauge(lambda xp, x, y: y[0] * xp.sign(y[0][:1] * x.a[:1]) * x.a)
     assert [result.status for result in examine(rule, load("numpy"), "restore")] == [status]
+
+
+@pytest.mark.parametrize(
+    ("fault", "fails"),
+    [
+        ("a trace of the old tangent", True),
+        ("a trace of the cotangent", True),
+        ("cleared in 16 bits", True),
+        ("cleared but for rounding", False),
+    ],
+)
+def test_only_rounding_may_be_left_of_what_is_overwritten_whatever_accuracy_is_declared(examine, fault, fails):
+    results = examine(double_into(fault).options(accuracy=1e-3), load("numpy"), "accumulate")
+    assert sorted(result.status is Status.PASS for result in results) == [not fails, True], results
 
 
 def test_the_cause_in_memory_is_explained_before_the_wrong_gradient(examine):

@@ -83,22 +83,22 @@ def entered(table: MutableMapping[str, Any], name: str, value: Any) -> Iterator[
 
 def stand_ins(originals: Mapping[str, Tensor], leaves: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The leaves with the originals' hooks and attributes, by which hand-written parallelism knows its parameters."""
-    found = {}
+    replacements = {}
     for path, leaf in leaves.items():
-        found[path] = hooked(leaf, original := originals[path], partial(str, path))
+        replacements[path] = hooked(leaf, original := originals[path], partial(str, path))
         if type(original) is torch.nn.Parameter:
-            vars(found[path]).update(vars(original))
-    return found
+            vars(replacements[path]).update(vars(original))
+    return replacements
 
 
 def _modules(roots: Mapping[str, Any]) -> dict[str, Module]:
     """The outermost modules by name. One that a plain function only closes over is no argument."""
-    found: dict[str, Module] = {}
+    outermost: dict[str, Module] = {}
     seen: set[int] = set()
     for name, root in roots.items():
         inner = [root] if isinstance(root, Module) or hasattr(root, "__code__") else reachable(root)
         for module in inner:
             if isinstance(module, Module) and id(module) not in seen:
-                found[name if module is root else f"{name}.{type(module).__name__}{len(found)}"] = module
+                outermost[name if module is root else f"{name}.{type(module).__name__}{len(outermost)}"] = module
                 seen.update(map(id, module.modules()))
-    return found
+    return outermost

@@ -44,8 +44,8 @@ class RanksDevice(TorchDevice):
         return self._team.from_holder(None if _is_elsewhere(arrays) else compute(*arrays))
 
     def reduce(self, statistic: Callable[..., list[Array]], *arrays: Any) -> list[NDArray[Any]]:
-        found: list[NDArray[Any]] = self._by_holder(partial(super().reduce, statistic), *arrays)
-        return found
+        statistics: list[NDArray[Any]] = self._by_holder(partial(super().reduce, statistic), *arrays)
+        return statistics
 
     def same_bits(self, one: Array, other: Array) -> bool:
         return bool(self._by_holder(super().same_bits, one, other))
@@ -95,28 +95,28 @@ class RanksBackend(TorchBackend):
                 if not program.outputs:
                     program.survey()
                     generators.restore()
-                found = route.values(values, plain)
+                results = route.values(values, plain)
             self._pullback = partial(self._pull, route, pieces, plain, generators)
-            return self._results(found, is_whole=route is not program)
+            return self._results(results, is_whole=route is not program)
 
         return call
 
     def _outputs(self) -> list[Split]:
         """A result that is reduced over the ranks is one piece, which all hold."""
-        everyone, found = tuple(range(self.team.size)), []
+        everyone, outputs = tuple(range(self.team.size)), []
         for split in self.program.outputs:
             total = replace(split.pieces[0], name=split.path, holders=everyone)
-            found.append(replace(split, pieces=(total,), own=total) if split.path in self.program.divisors else split)
-        return found
+            outputs.append(replace(split, pieces=(total,), own=total) if split.path in self.program.divisors else split)
+        return outputs
 
-    def _results(self, found: Local, is_whole: bool) -> Named:
+    def _results(self, computed: Local, is_whole: bool) -> Named:
         divisors = {} if is_whole else self.program.divisors
         self.team.is_mirrored &= not is_whole  # Each rank has computed those for itself, and may round otherwise.
-        ours = {path: (y.dtype, y.cpu() if path in divisors else None) for path, y in found.items()}
+        ours = {path: (y.dtype, y.cpu() if path in divisors else None) for path, y in computed.items()}
         every, results = self.team.exchange("results", ours), {}
         for split, parts in zip(self._outputs(), self.program.outputs, strict=True):
             dtype = every[parts.pieces[0].holders[0]][split.path][0]
-            value = found.get(split.path)
+            value = computed.get(split.path)
             if split.path in divisors:
                 total = torch.stack([every[piece.holders[0]][split.path][1] for piece in parts.pieces]).sum(0)  # type: ignore[misc]
                 value = (total / divisors[split.path]).to("cpu" if value is None else value.device)
@@ -141,10 +141,10 @@ class RanksBackend(TorchBackend):
         given |= by_path(self._outputs(), cotangents)
         generators.restore()
         with self.team.together():
-            found = route.gradients(by_path(program.inputs, pieces), given, plain)
-        program.require_agreement(found)
+            gradients = route.gradients(by_path(program.inputs, pieces), given, plain)
+        program.require_agreement(gradients)
         every = zip(((split, piece) for split in program.inputs for piece in split.pieces), pieces, strict=True)
-        return [split.held(piece, found.get(split.path), x.dtype) for (split, piece), x in every]
+        return [split.held(piece, gradients.get(split.path), x.dtype) for (split, piece), x in every]
 
     def call(self, f: Flat, xs: Sequence[Array]) -> list[Array]:
         return f(xs)

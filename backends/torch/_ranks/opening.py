@@ -50,14 +50,14 @@ def communicates(case: Case) -> bool | Raised:
     rewind.include(case.fn)
     try:
         with torch.enable_grad():
-            found = attempt(step)
+            outcome = attempt(step)
     except _Communicates:
         return True
     finally:
         rewind()
     # Without a process group, a collective raises before it reaches an operator.
-    frames = traceback.walk_tb(found.error.__traceback__) if isinstance(found, Raised) else ()
-    return any(frame.f_globals["__name__"].startswith("torch.distributed") for frame, _ in frames) or found
+    frames = traceback.walk_tb(outcome.error.__traceback__) if isinstance(outcome, Raised) else ()
+    return any(frame.f_globals["__name__"].startswith("torch.distributed") for frame, _ in frames) or outcome
 
 
 @contextmanager

@@ -76,8 +76,8 @@ class Program:
         with ExitStack() as stack:
             call = stack.enter_context(self.arguments.holding(others))
             if kept:
-                own = {path: self.point[path] if path in values else local(tensors[path].detach()) for path in kept}
-                stack.enter_context(wrappers.at_work([(tensors[p], values.get(p, own[p]), own[p]) for p in kept]))
+                usual = {p: self.point[p] if p in values else local(tensors[p].detach()) for p in kept}
+                stack.enter_context(wrappers.at_work([(tensors[p], values.get(p, usual[p]), usual[p]) for p in kept]))
             elif wrappers:
                 stack.enter_context(wrappers.set_aside({id(tensors[p]): x for p, x in others.items()}, whole=False))
             yield lambda: call(self.arguments.case.fn), {**tensors, **leaves}
@@ -85,14 +85,14 @@ class Program:
     def survey(self) -> None:
         """Make the first call, and settle what the results are."""
         with self._running(self.point, plain=False) as (call, _):
-            found = floating(call())
-            tracked = {path: y for path, y in found.items() if y.requires_grad}
+            returned = floating(call())
+            tracked = {path: y for path, y in returned.items() if y.requires_grad}
             seen = inside(list(tracked.values()))
             if self.wrappers and tracked:  # A wrapper expects a backward pass after each forward one.
                 torch.autograd.backward([local(y).sum() for y in tracked.values()])
         every = self.team.exchange("inside", (seen, bool(tracked)))
         # A graph that is cut on every rank is a zero derivative, which may well be wrong.
-        results = tracked if any(has for _, has in every) else found
+        results = tracked if any(has for _, has in every) else returned
         self.likes = {path: placed_like(y, local(y.detach())) for path, y in results.items()}
         narrowest = max((each.narrowest for each, _ in every), key=epsilon)
         self.inside = Inside(narrowest, any(each.has_rules for each, _ in every), may_be_narrow=True)
@@ -110,14 +110,14 @@ class Program:
 
     def values(self, values: Local, plain: bool) -> Local:
         with torch.set_grad_enabled(plain or not self.wrappers), self._running(values, plain) as (call, _):
-            found = floating(call())
-            return {path: local(found[path].detach()).clone() for path in self.likes}
+            results = floating(call())
+            return {path: local(results[path].detach()).clone() for path in self.likes}
 
     def gradients(self, values: Local, cotangents: Local, plain: bool) -> Local:
         """Those of the sum of all the results' products with their cotangents."""
         with self._running(values, plain) as (call, leaves):
-            found = floating(call())
-            pairs = [(local(found[path]), w / self.divisors.get(path, 1)) for path, w in cotangents.items()]
+            results = floating(call())
+            pairs = [(local(results[path]), w / self.divisors.get(path, 1)) for path, w in cotangents.items()]
             if pairs := [(y, w.to(y.dtype)) for y, w in pairs if y.requires_grad]:
                 torch.autograd.backward(*zip(*pairs, strict=True))  # type: ignore[arg-type]
             return {path: self._gradient(path, leaves[path], values[path], plain) for path in values}

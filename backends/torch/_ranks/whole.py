@@ -68,10 +68,10 @@ class Whole:
             program.wrappers.set_aside({}, whole=True),
             swapped(self._modules, {id(member): whole[path] for path, member in self._members.items()}),
         ):
-            found = floating(call(self.fn))
-            if missing := [split.path for split in program.outputs if split.path not in found]:
+            results = floating(call(self.fn))
+            if missing := [split.path for split in program.outputs if split.path not in results]:
                 raise Misshapen(f"The reference has no result {missing[0]}.")
-            yield {split.path: self._cut(split, found[split.path]) for split in program.outputs}, whole
+            yield {split.path: self._cut(split, results[split.path]) for split in program.outputs}, whole
 
     def _cut(self, split: Split, whole: Tensor) -> Tensor:
         if split.path in self.program.divisors:
@@ -82,20 +82,21 @@ class Whole:
         return whole.reshape(-1)[index]
 
     def values(self, values: Local, plain: bool) -> Local:
-        with self._running(values) as (found, _):
-            return {path: y.detach() for path, y in found.items()}
+        with self._running(values) as (results, _):
+            return {path: y.detach() for path, y in results.items()}
 
     def gradients(self, values: Local, cotangents: Local, plain: bool) -> Local:
         program = self.program
         ours = {split.path for split in program.outputs if self._counts(split)}
         ours = {path for path in ours if path not in program.divisors or not program.team.rank}
-        with self._running(values) as (found, whole):
-            pairs = [(found[path], w.to(found[path].dtype)) for path, w in cotangents.items() if path in ours]
+        with self._running(values) as (results, whole):
+            pairs = [(results[path], w.to(results[path].dtype)) for path, w in cotangents.items() if path in ours]
             if pairs := [(y, w) for y, w in pairs if y.requires_grad]:
                 torch.autograd.backward(*zip(*pairs, strict=True))  # type: ignore[arg-type]
         gradients = {}
         for path in values:
-            total = torch.zeros_like(whole[path]) if (own := whole[path].grad) is None else own.to_dense().contiguous()
+            gradient = whole[path].grad
+            total = torch.zeros_like(whole[path]) if gradient is None else gradient.to_dense().contiguous()
             dist.all_reduce(total)
             gradients[path] = total.view(-1)[self._splits[path].index(self.tensors[path])[1]]
         return gradients

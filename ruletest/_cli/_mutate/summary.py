@@ -30,7 +30,7 @@ class OutcomeCollector:
                 self._by_item[report.nodeid] = [Outcome(**fields) for fields in json.loads(str(text))]
 
     def having(self, *fates: Fate) -> list[Outcome]:
-        return [found for item in sorted(self._by_item) for found in self._by_item[item] if found.fate in fates]
+        return [outcome for item in sorted(self._by_item) for outcome in self._by_item[item] if outcome.fate in fates]
 
     @property
     def percent_killed(self) -> float | None:
@@ -43,9 +43,9 @@ def render(collector: OutcomeCollector, results: Iterable[Result], list_unchange
     """`results` are those of the rules without any mutant."""
     sections = [
         _table(collector.having(*Fate)),
-        "\n".join(_label("UNCHANGED", found) for found in collector.having(Fate.UNCHANGED) if list_unchanged),
+        "\n".join(_label("UNCHANGED", outcome) for outcome in collector.having(Fate.UNCHANGED) if list_unchanged),
         "\n".join(
-            f"{_label('SURVIVED', found)}\n{_indented(found.detail)}" for found in collector.having(Fate.SURVIVED)
+            f"{_label('SURVIVED', outcome)}\n{_indented(outcome.detail)}" for outcome in collector.having(Fate.SURVIVED)
         ),
         "\n".join(_left_out(results)),
         _total(collector),
@@ -56,16 +56,17 @@ def render(collector: OutcomeCollector, results: Iterable[Result], list_unchange
 def _table(outcomes: Sequence[Outcome]) -> str:
     rows = []
     for kind in Kind:
-        if own := [found for found in outcomes if found.kind == kind]:
-            fates, killers = Counter(found.fate for found in own), Counter(found.check for found in own if found.check)
+        if of_kind := [outcome for outcome in outcomes if outcome.kind == kind]:
+            fates = Counter(outcome.fate for outcome in of_kind)
+            killers = Counter(outcome.check for outcome in of_kind if outcome.check)
             by = ", ".join(f"{check} {count}" for check, count in killers.most_common())
             rows.append([kind, *(fates[fate] for fate in Fate), by])
     return tabulate(rows, ["mutant", *Fate, "killed by"]) if rows else ""
 
 
-def _label(word: str, found: Outcome) -> str:
-    place = f" ({found.argument})" if found.argument else ""
-    return f"{word}  {found.spec}  {found.backend}  {found.mode}  {found.kind}{place}"
+def _label(word: str, outcome: Outcome) -> str:
+    place = f" ({outcome.argument})" if outcome.argument else ""
+    return f"{word}  {outcome.spec}  {outcome.backend}  {outcome.mode}  {outcome.kind}{place}"
 
 
 def _indented(text: str) -> str:
@@ -87,7 +88,7 @@ def _total(collector: OutcomeCollector) -> str:
     if (percent := collector.percent_killed) is None:
         return ""
     killed, survived, unchanged = (len(collector.having(fate)) for fate in Fate)
-    rules = len({(found.spec, found.backend) for found in collector.having(*Fate)})
+    rules = len({(outcome.spec, outcome.backend) for outcome in collector.having(*Fate)})
     shown = math.floor(percent * 100) / 100  # Rounding up could show 100% although a mutant survived.
     return (
         f"Killed {killed} of {killed + survived} mutants ({shown:g}%)"

@@ -14,9 +14,9 @@ import numpy as np
 from ..._backend.protocol import Array
 from ..._checks import Target
 from ..._function import Evaluator, Mode
-from ..._numerics.formats import Host
+from ..._numerics.formats import Host, largest
 from ..._rules.tape import Lanes
-from ..._truth import compare
+from ..._truth import Noise, compare, tolerance
 from ..._truth.comparing import Labels
 from ..call import Call
 from ..cell import Cell
@@ -51,7 +51,11 @@ class Sweep:
         """Where the (co)tangent that the sweep leaves in a cell is not as expected. Empty if nowhere."""
         # An expected NaN is an entry that `compare` does not judge.
         known = [expected if each is cell else np.full_like(shadow, np.nan) for each, shadow in self.after.items()]
-        return compare(self._evaluator, None, self._evaluator.value, known, labels).fault
+        evaluator = self._evaluator
+        # Noise excuses what is left where (co)tangents cancel, but not a rule that rounds them to a narrower format.
+        ceiling = tolerance(evaluator) * max(map(largest, self.before.values()), default=0.0)
+        noise = Noise.of(evaluator, None).at_most(ceiling)
+        return compare(evaluator, None, evaluator.value, known, labels, noise).fault
 
     @cached_property
     def _evaluator(self) -> Evaluator:
