@@ -232,6 +232,12 @@ def test_only_rounding_may_be_left_of_what_is_overwritten_whatever_accuracy_is_d
     assert sorted(result.status is Status.PASS for result in results) == [not fails, True], results
 
 
+def test_a_right_rule_accumulates_at_every_example_complex_ones_too():
+    results = run_item(lq_into, "numpy", "rule", level=Level.STANDARD, seed=0, checks=["accumulate"])
+    assert any(result.dtype == "complex128" for result in results)
+    assert {result.status for result in results} == {Status.PASS}, results
+
+
 def test_the_cause_in_memory_is_explained_before_the_wrong_gradient(examine):
     results = examine(qr_into("restored early"), load("numpy"), "mutation", "reverse", "restore")
     assert re.findall(r"^FAIL .* numpy +(\w+)", explain(results), re.MULTILINE) == ["restore", "mutation", "reverse"]

@@ -9,8 +9,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
-
 from ..._backend.protocol import Array
 from ..._checks import Target
 from ..._function import Evaluator, Mode
@@ -49,13 +47,12 @@ class Sweep:
 
     def gap(self, cell: Cell, expected: Host, labels: Labels = ("got", "expected")) -> str:
         """Where the (co)tangent that the sweep leaves in a cell is not as expected. Empty if nowhere."""
-        # An expected NaN is an entry that `compare` does not judge.
-        known = [expected if each is cell else np.full_like(shadow, np.nan) for each, shadow in self.after.items()]
+        wanted = {**self.after, cell: expected}  # The other cells are held against themselves.
         evaluator = self._evaluator
         # Noise excuses what is left where (co)tangents cancel, but not a rule that rounds them to a narrower format.
         ceiling = tolerance(evaluator) * max(map(largest, self.before.values()), default=0.0)
         noise = Noise.of(evaluator, None).at_most(ceiling)
-        return compare(evaluator, None, evaluator.value, known, labels, noise).fault
+        return compare(evaluator, None, evaluator.value, list(wanted.values()), labels, noise).fault
 
     @cached_property
     def _evaluator(self) -> Evaluator:
