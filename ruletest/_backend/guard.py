@@ -27,7 +27,7 @@ BROKEN_DEVICE = re.compile(
 )
 # These modules judge a function or adapt an engine. The others, such as `xp` and the walker over arguments, act for the
 # user's code, and what they raise is the answer to it.
-MACHINERY = re.compile(r"ruletest\.(_checks|_driver|_evaluator|_numerics|_references|backends\.(jax|torch)(?!\._xp))\b")
+MACHINERY = re.compile(r"ruletest\.(_checks|_driver|_function|_numerics|_truth|backends\.(jax|torch)(?!\._xp))\b")
 # An engine's C++ code has no frame, so its exceptions appear in the frame that called it. It does not raise these.
 SLIPS = (AssertionError, AttributeError, ImportError, KeyError, NameError)
 RECURRING = 20  # A function that is on the stack so many times is part of the recursion that overflowed it.

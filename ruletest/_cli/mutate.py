@@ -43,7 +43,7 @@ def main(arguments: Namespace) -> int:
     from ._mutate.summary import OutcomeCollector, render
 
     arguments.backend = arguments.backend or ["numpy"]
-    request = replace(_selection.request(arguments), extra=["-pruletest._mutate.plugin"])
+    request = replace(_selection.request(arguments), extra=["-pruletest._cli._mutate.plugin"])
     outcomes = OutcomeCollector()
     collector = launch.run(request, plugins=[outcomes])
     record = collector.record()

@@ -10,6 +10,7 @@ import pytest
 
 import ruletest
 from ruletest._backend import guard, registry
+from ruletest._backend.guard import attempt
 from ruletest._backend.proofs import Proof
 from ruletest._support.errors import InternalError
 
@@ -138,6 +139,13 @@ def test_a_private_name_that_has_gone_is_not_the_users_exception(monkeypatch, le
     report = ruletest.examine(torch.sin, (torch.ones(2, requires_grad=True),), level=level)
     assert "fault of its own" in errors(report) and f"torch {torch.__version__}" in errors(report)
     assert "fail" not in {result.status for result in report.results}
+
+
+@pytest.mark.parametrize("module", ["_checks.primal", "_function.evaluator", "_truth.comparing"])
+def test_a_slip_in_the_machinery_is_not_the_users_exception(module):
+    slip = eval("lambda: no_such_name", vars(import_module(f"ruletest.{module}")))
+    with pytest.raises(InternalError, match="fault of its own"):
+        attempt(slip)
 
 
 def test_a_recursion_of_ruletests_is_not_the_users_exception(monkeypatch):
