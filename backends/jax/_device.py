@@ -63,7 +63,7 @@ class JaxDevice(Device):
     def inside(self, f: Flat, xs: Sequence[Array], outputs: Sequence[Array]) -> Inside:
         if (program := _jaxprs.traced(f, xs)) is None:
             return Inside()
-        equations = list(_equations(program))
+        equations = list(_jaxprs.equations(program))
         narrowest = max(sorted(FORMATS.keys() & _result_dtypes(program)), key=epsilon, default="float64")
         rules = [body for body in map(function_of_rule, equations) if body is not None]
         of_user = not all(map(is_built_in, rules))
@@ -93,15 +93,8 @@ def _on_cpu() -> bool:
     return bool(jax.default_backend() == "cpu")
 
 
-def _equations(jaxpr: Any) -> Iterator[Any]:
-    for equation in jaxpr.eqns:
-        yield equation
-        for inner in inner_jaxprs(equation):
-            yield from _equations(inner)
-
-
 def _result_dtypes(jaxpr: Any) -> set[str]:
-    return {str(getattr(y.aval, "dtype", "")) for equation in _equations(jaxpr) for y in equation.outvars}
+    return {str(getattr(y.aval, "dtype", "")) for equation in _jaxprs.equations(jaxpr) for y in equation.outvars}
 
 
 @partial(jax.jit, static_argnums=0)

@@ -18,6 +18,7 @@ from jax.interpreters import batching, mlir
 from ruletest._backend.protocol import Array
 
 from ._internals import CALLS, bind_alone, inner_jaxprs, is_program, program_parts
+from ._jaxprs import equations
 
 Pair = tuple[Array, Array]  # These are a value at the point, and where the function is called. They may be one object.
 
@@ -39,7 +40,7 @@ def with_values_held(program: Any, point: Sequence[Array], xs: Sequence[Array]) 
 
 
 def _holds(jaxpr: Any) -> bool:
-    return any(each.primitive is _HOLD or any(map(_holds, inner_jaxprs(each))) for each in jaxpr.eqns)
+    return any(each.primitive is _HOLD for each in equations(jaxpr))
 
 
 def _evaluate(program: Any, arguments: Sequence[Pair]) -> list[Pair]:

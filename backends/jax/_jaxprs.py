@@ -23,9 +23,17 @@ def traced(f: Flat, xs: Sequence[Array]) -> Any:
         return None
 
 
+def equations(program: Any) -> Iterator[Any]:
+    """Those of the programs inside it too."""
+    for equation in program.eqns:
+        yield equation
+        for inner in inner_jaxprs(equation):
+            yield from equations(inner)
+
+
 def draws(program: Any) -> bool:
     """Whether the program turns a key into random numbers."""
-    return any(equation.primitive.name in DRAWS or any(map(draws, inner_jaxprs(equation))) for equation in program.eqns)
+    return any(equation.primitive.name in DRAWS for equation in equations(program))
 
 
 def stopped(program: Any) -> list[int]:

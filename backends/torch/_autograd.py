@@ -196,9 +196,8 @@ def _functional_vjp(f: Flat, xs: Tensors) -> tuple[list[Any], Callable[[Tangents
     _, back, outputs = torch.func.vjp(split, *(xs[i] for i in chosen), has_aux=True)  # type: ignore[misc]
 
     def pull(cotangents: Tangents) -> Tangents:
-        ws = [
-            torch.zeros_like(y) if w is None else w for y, w in zip(outputs, cotangents, strict=True) if is_inexact(y)
-        ]
+        pairs = zip(outputs, cotangents, strict=True)
+        ws = [torch.zeros_like(y) if w is None else w for y, w in pairs if is_inexact(y)]
         gradients = dict(zip(chosen, back(ws), strict=True))
         return [gradients.get(i) for i in range(len(xs))]
 

@@ -142,9 +142,7 @@ class TorchBackend(Backend):
 
         With a device in the machine, autograd has threads for it even if all tensors lie on the host.
         """
-        if torch.accelerator.is_available() or (
-            torch.distributed.is_available() and torch.distributed.is_initialized()
-        ):
+        if torch.accelerator.is_available() or _has_ranks():
             return None
         pause = getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)  # It came with OpenMP 5.
         threads = torch.get_num_threads() if pause and not pause(OMP_PAUSE_SOFT) else 1

@@ -32,10 +32,11 @@ from ruletest._numerics.formats import Host
 from ruletest._results.report import Report
 from ruletest._results.result import Level
 
-from ._inputs import as_function_of_copies, holding, is_differentiated, is_writable, with_own_constants
+from ._inputs import as_function_of_copies, holding, is_writable, with_own_constants
 from ._internals import check_batched_gradient, check_batched_tangents, check_output_layouts, check_undefined_tangents
 from ._passes import Graph, largest_entry
 from ._sparse import LAYOUTS
+from ._tensors import is_tracked
 
 Tensors = Sequence[torch.Tensor]
 PLAIN_TYPES, WIDE = (torch.Tensor, torch.nn.Parameter), (torch.float64, torch.complex128)
@@ -103,7 +104,7 @@ class Gradcheck:
 
     @property
     def _sources(self) -> list[torch.Tensor]:
-        return list({id(x): x for x in self.inputs if is_differentiated(x)}.values())
+        return list({id(x): x for x in self.inputs if is_tracked(x)}.values())
 
     @property
     def _stated(self) -> Tolerances | None:
@@ -162,7 +163,7 @@ class Gradcheck:
                 graph.pull(graph.cotangents())
             if self.check_forward_ad:
                 with forward_ad.dual_level():
-                    self.func(*(_dual(x) if is_differentiated(x) else x for x in self.inputs))
+                    self.func(*(_dual(x) if is_tracked(x) else x for x in self.inputs))
             return graph.emptiness
 
         asked = {"forward": self.check_forward_ad, "reverse": self.check_backward_ad}
@@ -182,13 +183,14 @@ class Gradcheck:
                 check_batched_tangents(self.func, self.inputs)
             if self.check_backward_ad and graph.outputs:
                 graph.check_reentrant(self.nondet_tol)
-                for index, output in enumerate(graph.outputs if self.check_batched_grad else ()):
-                    check_batched_gradient(self.inputs, output, index)
+                if self.check_batched_grad:
+                    for index, output in enumerate(graph.outputs):
+                        check_batched_gradient(self.inputs, output, index)
                 graph.check_zero_cotangents(undefined=self.check_undefined_grad)
 
     def _check_undefined_tangents(self, outputs: Tensors) -> None:
         """torch's test takes real inputs only, so a complex one is given as its pairs of reals."""
-        paired = [is_differentiated(x) and x.is_complex() for x in self.inputs]
+        paired = [is_tracked(x) and x.is_complex() for x in self.inputs]
 
         def of_pairs(*xs: Any) -> Any:
             return self.func(*(torch.view_as_complex(x) if pair else x for x, pair in zip(xs, paired, strict=True)))
@@ -218,7 +220,7 @@ def gradgradcheck(
         if options[option] and not check_rev_over_rev:
             raise AssertionError(f"{option}=True needs check_rev_over_rev=True.")
     inputs = with_own_constants(_as_tuple(inputs))
-    count, moving = len(inputs), [i for i, x in enumerate(inputs) if is_differentiated(x)]
+    count, moving = len(inputs), [i for i, x in enumerate(inputs) if is_tracked(x)]
     with torch.enable_grad():
         outputs = _differentiable(func(*inputs))
     if grad_outputs is None:
@@ -246,7 +248,7 @@ def _validated(call: Gradcheck) -> Gradcheck:
         raise AssertionError("check_batched_grad=True needs check_backward_ad=True.")
     if call.check_batched_forward_grad and not call.check_forward_ad:
         raise AssertionError("check_batched_forward_grad=True needs check_forward_ad=True.")
-    if not any(map(is_differentiated, call.inputs)):
+    if not any(map(is_tracked, call.inputs)):
         raise ValueError("gradcheck expects at least one input tensor to require gradient, and none does.")
     return call
 

@@ -14,10 +14,6 @@ from ruletest._backend.reach import reachable
 Tensors = Sequence[torch.Tensor]
 
 
-def is_differentiated(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and value.requires_grad
-
-
 def with_own_constants(inputs: Sequence[Any]) -> tuple[Any, ...]:
     """A function may update an input that is not differentiated, as batch norm does its running mean."""
     plain = (x for x in inputs if type(x) is torch.Tensor and x.layout is torch.strided)
