@@ -84,10 +84,10 @@ class CheckGrads:
         deadline = time.monotonic() + (math.inf if budget is None else budget)
         vacuous = "" if self.modes else f"modes= names none of {', '.join(RESULTS)}"
         for function, modes in self._plan(self.function, self.order):
-            found = self._judge(function, modes, deadline - time.monotonic())
-            if found.rejection:
-                return found
-            vacuous = vacuous or found.vacuous
+            answer = self._judge(function, modes, deadline - time.monotonic())
+            if answer.rejection:
+                return answer
+            vacuous = vacuous or answer.vacuous
         return Answer(vacuous=vacuous)
 
     def deliver(self, answer: Answer) -> bool:
@@ -115,8 +115,9 @@ class CheckGrads:
             yield function, plain
         if "lin" in self.modes:
             yield function.linearised(), ("fwd",)
-        for mode in self.modes if order > 1 else ():
-            yield from self._plan(function.derivative(mode), order - 1)
+        if order > 1:
+            for mode in self.modes:
+                yield from self._plan(function.derivative(mode), order - 1)
 
     def _judge(self, function: _Function, asked: tuple[str, ...], budget: float) -> Answer:
         __tracebackhide__ = True

@@ -23,9 +23,17 @@ def traced(f: Flat, xs: Sequence[Array]) -> Any:
         return None
 
 
+def equations(program: Any) -> Iterator[Any]:
+    """Those of the programs inside it too."""
+    for equation in program.eqns:
+        yield equation
+        for inner in inner_jaxprs(equation):
+            yield from equations(inner)
+
+
 def draws(program: Any) -> bool:
     """Whether the program turns a key into random numbers."""
-    return any(equation.primitive.name in DRAWS or any(map(draws, inner_jaxprs(equation))) for equation in program.eqns)
+    return any(equation.primitive.name in DRAWS for equation in equations(program))
 
 
 def stopped(program: Any) -> list[int]:
@@ -44,15 +52,15 @@ def order_of_use(program: Any) -> Iterator[int]:
 
 def _uses(program: Any, variable: object) -> set[str]:
     """The names of the primitives that read a variable, in the programs that this one calls too."""
-    found = {"output"} if any(variable is result for result in program.outvars) else set()
+    uses = {"output"} if any(variable is result for result in program.outvars) else set()
     for equation in program.eqns:
         for position in (i for i, operand in enumerate(equation.invars) if operand is variable):
             if equation.primitive.name in CALLS:
                 inner = next(inner_jaxprs(equation))
-                found |= _uses(inner, inner.invars[position])
+                uses |= _uses(inner, inner.invars[position])
             else:
-                found.add(equation.primitive.name)
-    return found
+                uses.add(equation.primitive.name)
+    return uses
 
 
 def _known_case() -> bool:

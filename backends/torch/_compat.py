@@ -33,10 +33,11 @@ from ruletest._numerics.formats import Host
 from ruletest._results.report import Report
 from ruletest._results.result import Level
 
-from ._inputs import as_function_of_copies, holding, is_differentiated, is_writable, with_own_constants
+from ._inputs import as_function_of_copies, holding, is_writable, with_own_constants
 from ._internals import check_batched_gradient, check_batched_tangents, check_output_layouts, check_undefined_tangents
 from ._passes import Graph, largest_entry
 from ._sparse import LAYOUTS
+from ._tensors import is_tracked
 
 Tensors = Sequence[torch.Tensor]
 PLAIN_TYPES, WIDE = (torch.Tensor, torch.nn.Parameter), (torch.float64, torch.complex128)
@@ -104,7 +105,7 @@ class Gradcheck:
 
     @property
     def _sources(self) -> list[torch.Tensor]:
-        return list({id(x): x for x in self.inputs if is_differentiated(x)}.values())
+        return list({id(x): x for x in self.inputs if is_tracked(x)}.values())
 
     @property
     def _stated(self) -> Tolerances | None:
@@ -149,8 +150,9 @@ class Gradcheck:
                 return _hosts(self._outputs())
 
         def pullback(hosts: Sequence[Host]) -> list[Host]:
-            found = graph.pull([torch.tensor(w, device=y.device) for w, y in zip(hosts, graph.outputs, strict=True)])
-            return _hosts([torch.zeros_like(x) if g is None else g for g, x in zip(found, graph.sources, strict=True)])
+            cotangents = [torch.tensor(w, device=y.device) for w, y in zip(hosts, graph.outputs, strict=True)]
+            pairs = zip(graph.pull(cotangents), graph.sources, strict=True)
+            return _hosts([torch.zeros_like(x) if g is None else g for g, x in pairs])
 
         return passes_directionally(point, _hosts(graph.outputs), evaluate, pullback)
 
@@ -162,13 +164,13 @@ class Gradcheck:
                 graph.pull(graph.cotangents())
             if self.check_forward_ad:
                 with forward_ad.dual_level():
-                    self.func(*(_dual(x) if is_differentiated(x) else x for x in self.inputs))
+                    self.func(*(_dual(x) if is_tracked(x) else x for x in self.inputs))
             return graph.emptiness
 
-        modes = ("forward",) * bool(self.check_forward_ad) + ("reverse",) * bool(self.check_backward_ad)
-        options = Options(
-            Level.QUICK, effort=replace(QUICK, most_entries=entries), modes=modes, absolute=self.rounding, budget=budget
-        )
+        asked = {"forward": self.check_forward_ad, "reverse": self.check_backward_ad}
+        modes = tuple(mode for mode, is_asked in asked.items() if is_asked)
+        effort = replace(QUICK, most_entries=entries)
+        options = Options(Level.QUICK, effort=effort, modes=modes, absolute=self.rounding, budget=budget)
         names = self.names or argument_names(self.func, len(self.inputs), {})
         with as_function_of_copies(self.func, self.inputs) as (fn, places):
             args, names = tuple(self.inputs[i] for i in places), tuple(names[i] for i in places)
@@ -183,13 +185,14 @@ class Gradcheck:
                 check_batched_tangents(self.func, self.inputs)
             if self.check_backward_ad and graph.outputs:
                 graph.check_reentrant(self.nondet_tol)
-                for index, output in enumerate(graph.outputs if self.check_batched_grad else ()):
-                    check_batched_gradient(self.inputs, output, index)
+                if self.check_batched_grad:
+                    for index, output in enumerate(graph.outputs):
+                        check_batched_gradient(self.inputs, output, index)
                 graph.check_zero_cotangents(undefined=self.check_undefined_grad)
 
     def _check_undefined_tangents(self, outputs: Tensors) -> None:
         """torch's test takes real inputs only, so a complex one is given as its pairs of reals."""
-        paired = [is_differentiated(x) and x.is_complex() for x in self.inputs]
+        paired = [is_tracked(x) and x.is_complex() for x in self.inputs]
 
         def of_pairs(*xs: Any) -> Any:
             return self.func(*(torch.view_as_complex(x) if pair else x for x, pair in zip(xs, paired, strict=True)))
@@ -219,7 +222,7 @@ def gradgradcheck(
         if options[option] and not check_rev_over_rev:
             raise AssertionError(f"{option}=True needs check_rev_over_rev=True.")
     inputs = with_own_constants(_as_tuple(inputs))
-    count, moving = len(inputs), [i for i, x in enumerate(inputs) if is_differentiated(x)]
+    count, moving = len(inputs), [i for i, x in enumerate(inputs) if is_tracked(x)]
     with torch.enable_grad():
         outputs = _differentiable(func(*inputs))
     if grad_outputs is None:
@@ -230,8 +233,8 @@ def gradgradcheck(
         # torch's tests of forward mode detach the inputs.
         sources = [given[i].requires_grad_() for i in moving]
         ys = _differentiable(func(*given[:count]))
-        found = torch.autograd.grad(ys, sources, given[count:], create_graph=True, allow_unused=True) if ys else ()
-        return tuple(gradient for gradient in found if gradient is not None)
+        gradients = torch.autograd.grad(ys, sources, given[count:], create_graph=True, allow_unused=True) if ys else ()
+        return tuple(gradient for gradient in gradients if gradient is not None)
 
     names = (*argument_names(func, count, {}), *(f"grad_outputs[{i}]" for i in range(len(cotangents))))
     rounding = rounding_of_derivative(map(largest_entry, outputs), (largest_entry(inputs[i]) for i in moving))
@@ -247,7 +250,7 @@ def _validated(call: Gradcheck) -> Gradcheck:
         raise AssertionError("check_batched_grad=True needs check_backward_ad=True.")
     if call.check_batched_forward_grad and not call.check_forward_ad:
         raise AssertionError("check_batched_forward_grad=True needs check_forward_ad=True.")
-    if not any(map(is_differentiated, call.inputs)):
+    if not any(map(is_tracked, call.inputs)):
         raise ValueError("gradcheck expects at least one input tensor to require gradient, and none does.")
     return call
 

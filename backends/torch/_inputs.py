@@ -14,10 +14,6 @@ from ruletest._backend.reach import reachable
 Tensors = Sequence[torch.Tensor]
 
 
-def is_differentiated(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and value.requires_grad
-
-
 def with_own_constants(inputs: Sequence[Any]) -> tuple[Any, ...]:
     """A function may update an input that is not differentiated, as batch norm does its running mean."""
     plain = (x for x in inputs if type(x) is torch.Tensor and x.layout is torch.strided)
@@ -77,8 +73,8 @@ def holding(tensors: Tensors, values: Iterable[torch.Tensor]) -> Iterator[None]:
             memory.copy_(new.data)
         yield
     finally:
-        for memory, own in zip(memories, saved, strict=True):
-            memory.copy_(own)
+        for memory, contents in zip(memories, saved, strict=True):
+            memory.copy_(contents)
 
 
 def is_writable(x: torch.Tensor) -> bool:
@@ -102,7 +98,8 @@ class _Bridge(torch.autograd.Function):
         several = isinstance(result, tuple | list)
         ctx.outputs, ctx.sources = tuple(result) if several else (result,), sources
         detached = tuple(y.detach().clone() for y in ctx.outputs)
-        ctx.mark_non_differentiable(*(y for y, own in zip(detached, ctx.outputs, strict=True) if not own.requires_grad))
+        pairs = zip(detached, ctx.outputs, strict=True)
+        ctx.mark_non_differentiable(*(y for y, original in pairs if not original.requires_grad))
         ctx.set_materialize_grads(False)
         return detached if several else detached[0]
 

@@ -94,7 +94,7 @@ class Request:
         return replace(
             case,
             fn=self.formulas.attached_to(case),
-            select=Case.select,  # type: ignore[arg-type]
+            select=Case.select,
             no_chunks=NO_CHUNKS,
             reference=selecting(case.reference),
             surrogate=selecting(case.surrogate),

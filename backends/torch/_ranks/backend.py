@@ -22,6 +22,7 @@ from .._compile import eagerly
 from .._device import TorchDevice
 from .._named import Named
 from .._placing import Generators
+from .._tensors import dtype_name
 from .program import Local, Program, by_path
 from .splits import Split, local
 from .team import Collectives
@@ -43,8 +44,8 @@ class RanksDevice(TorchDevice):
         return self._team.from_holder(None if _is_elsewhere(arrays) else compute(*arrays))
 
     def reduce(self, statistic: Callable[..., list[Array]], *arrays: Any) -> list[NDArray[Any]]:
-        found: list[NDArray[Any]] = self._by_holder(partial(super().reduce, statistic), *arrays)
-        return found
+        statistics: list[NDArray[Any]] = self._by_holder(partial(super().reduce, statistic), *arrays)
+        return statistics
 
     def same_bits(self, one: Array, other: Array) -> bool:
         return bool(self._by_holder(super().same_bits, one, other))
@@ -94,28 +95,28 @@ class RanksBackend(TorchBackend):
                 if not program.outputs:
                     program.survey()
                     generators.restore()
-                found = route.values(values, plain)
+                results = route.values(values, plain)
             self._pullback = partial(self._pull, route, pieces, plain, generators)
-            return self._results(found, is_whole=route is not program)
+            return self._results(results, is_whole=route is not program)
 
         return call
 
     def _outputs(self) -> list[Split]:
         """A result that is reduced over the ranks is one piece, which all hold."""
-        everyone, found = tuple(range(self.team.size)), []
+        everyone, outputs = tuple(range(self.team.size)), []
         for split in self.program.outputs:
             total = replace(split.pieces[0], name=split.path, holders=everyone)
-            found.append(replace(split, pieces=(total,), own=total) if split.path in self.program.divisors else split)
-        return found
+            outputs.append(replace(split, pieces=(total,), own=total) if split.path in self.program.divisors else split)
+        return outputs
 
-    def _results(self, found: Local, is_whole: bool) -> Named:
+    def _results(self, computed: Local, is_whole: bool) -> Named:
         divisors = {} if is_whole else self.program.divisors
         self.team.is_mirrored &= not is_whole  # Each rank has computed those for itself, and may round otherwise.
-        ours = {path: (y.dtype, y.cpu() if path in divisors else None) for path, y in found.items()}
+        ours = {path: (y.dtype, y.cpu() if path in divisors else None) for path, y in computed.items()}
         every, results = self.team.exchange("results", ours), {}
         for split, parts in zip(self._outputs(), self.program.outputs, strict=True):
             dtype = every[parts.pieces[0].holders[0]][split.path][0]
-            value = found.get(split.path)
+            value = computed.get(split.path)
             if split.path in divisors:
                 total = torch.stack([every[piece.holders[0]][split.path][1] for piece in parts.pieces]).sum(0)  # type: ignore[misc]
                 value = (total / divisors[split.path]).to("cpu" if value is None else value.device)
@@ -140,10 +141,10 @@ class RanksBackend(TorchBackend):
         given |= by_path(self._outputs(), cotangents)
         generators.restore()
         with self.team.together():
-            found = route.gradients(by_path(program.inputs, pieces), given, plain)
-        program.require_agreement(found)
+            gradients = route.gradients(by_path(program.inputs, pieces), given, plain)
+        program.require_agreement(gradients)
         every = zip(((split, piece) for split in program.inputs for piece in split.pieces), pieces, strict=True)
-        return [split.held(piece, found.get(split.path), x.dtype) for (split, piece), x in every]
+        return [split.held(piece, gradients.get(split.path), x.dtype) for (split, piece), x in every]
 
     def call(self, f: Flat, xs: Sequence[Array]) -> list[Array]:
         return f(xs)
@@ -169,13 +170,16 @@ class RanksBackend(TorchBackend):
     def without_rules(self, f: Flat) -> Flat:
         """A wrapper is the one rule that can be set aside. One that computes in a narrower dtype has no plain twin."""
         program = self.program
-        dtypes = (str(piece.dtype).removeprefix("torch.") for split in program.inputs for piece in split.pieces)
+        dtypes = (dtype_name(piece.dtype) for split in program.inputs for piece in split.pieces)
         if not program.wrappers or epsilon(program.inside.narrowest) > max(map(epsilon, dtypes)):
             raise Unsupported("a rule that communicates has no plain code")
         return self.without_wrappers(f)
 
     def to_host(self, array: Array) -> NDArray[Any]:
         return self.team.from_holder(None if array.is_meta else super().to_host(array))
+
+    def location(self, array: Array | None) -> str:
+        return f"{self.ranks} ranks" if self.ranks > 1 else super().location(array)
 
     def tracks(self, array: Array) -> bool:
         return True

@@ -18,6 +18,7 @@ from ruletest._support.errors import Misshapen, Untestable, UsageError, suggest
 
 from .._device import TorchDevice
 from .._inside import inside
+from .._tensors import dtype_name, is_inexact
 from .arguments import Arguments, stand_ins
 from .splits import Split, covers, local, placed_like, splits, stated
 from .team import Team
@@ -59,7 +60,7 @@ class Program:
     def _is_differentiated(self, path: str, x: Tensor) -> bool:
         if (wrt := self.arguments.case.wrt) is None:
             return x.requires_grad
-        return (x.is_floating_point() or x.is_complex()) and any(covers(above, path) for above in wrt)
+        return is_inexact(x) and any(covers(above, path) for above in wrt)
 
     @contextmanager
     def _running(self, values: Local, plain: bool) -> Iterator[tuple[Callable[[], Any], Local]]:
@@ -75,8 +76,8 @@ class Program:
         with ExitStack() as stack:
             call = stack.enter_context(self.arguments.holding(others))
             if kept:
-                own = {path: self.point[path] if path in values else local(tensors[path].detach()) for path in kept}
-                stack.enter_context(wrappers.at_work([(tensors[p], values.get(p, own[p]), own[p]) for p in kept]))
+                usual = {p: self.point[p] if p in values else local(tensors[p].detach()) for p in kept}
+                stack.enter_context(wrappers.at_work([(tensors[p], values.get(p, usual[p]), usual[p]) for p in kept]))
             elif wrappers:
                 stack.enter_context(wrappers.set_aside({id(tensors[p]): x for p, x in others.items()}, whole=False))
             yield lambda: call(self.arguments.case.fn), {**tensors, **leaves}
@@ -84,14 +85,14 @@ class Program:
     def survey(self) -> None:
         """Make the first call, and settle what the results are."""
         with self._running(self.point, plain=False) as (call, _):
-            found = floating(call())
-            tracked = {path: y for path, y in found.items() if y.requires_grad}
+            returned = floating(call())
+            tracked = {path: y for path, y in returned.items() if y.requires_grad}
             seen = inside(list(tracked.values()))
             if self.wrappers and tracked:  # A wrapper expects a backward pass after each forward one.
                 torch.autograd.backward([local(y).sum() for y in tracked.values()])
         every = self.team.exchange("inside", (seen, bool(tracked)))
         # A graph that is cut on every rank is a zero derivative, which may well be wrong.
-        results = tracked if any(has for _, has in every) else found
+        results = tracked if any(has for _, has in every) else returned
         self.likes = {path: placed_like(y, local(y.detach())) for path, y in results.items()}
         narrowest = max((each.narrowest for each, _ in every), key=epsilon)
         self.inside = Inside(narrowest, any(each.has_rules for each, _ in every), may_be_narrow=True)
@@ -109,14 +110,14 @@ class Program:
 
     def values(self, values: Local, plain: bool) -> Local:
         with torch.set_grad_enabled(plain or not self.wrappers), self._running(values, plain) as (call, _):
-            found = floating(call())
-            return {path: local(found[path].detach()).clone() for path in self.likes}
+            results = floating(call())
+            return {path: local(results[path].detach()).clone() for path in self.likes}
 
     def gradients(self, values: Local, cotangents: Local, plain: bool) -> Local:
         """Those of the sum of all the results' products with their cotangents."""
         with self._running(values, plain) as (call, leaves):
-            found = floating(call())
-            pairs = [(local(found[path]), w / self.divisors.get(path, 1)) for path, w in cotangents.items()]
+            results = floating(call())
+            pairs = [(local(results[path]), w / self.divisors.get(path, 1)) for path, w in cotangents.items()]
             if pairs := [(y, w.to(y.dtype)) for y, w in pairs if y.requires_grad]:
                 torch.autograd.backward(*zip(*pairs, strict=True))  # type: ignore[arg-type]
             return {path: self._gradient(path, leaves[path], values[path], plain) for path in values}
@@ -132,11 +133,13 @@ class Program:
             dist.all_reduce(gradient := gradient.contiguous())
             return gradient
         if id(original) not in self.wrappers.counts:
-            is_shared = any(split.path == path and len(split.pieces) == 1 for split in self.inputs)
-            return gradient * self.team.size if reduction == "avg" and is_shared else gradient
+            return gradient * self.team.size if reduction == "avg" and self._is_one_piece(path) else gradient
         if plain:
             return self.wrappers.summed(original, gradient)
         return gradient if reduction == "sum" else gradient * self.wrappers.counts[id(original)]
+
+    def _is_one_piece(self, path: str) -> bool:
+        return any(split.path == path and len(split.pieces) == 1 for split in self.inputs)
 
     def require_agreement(self, gradients: Local) -> None:
         """Raises unless the ranks that hold one piece have one gradient of it, but for rounding."""
@@ -163,7 +166,7 @@ def _fingerprint(gradient: Tensor) -> tuple[Tensor, float, str]:
     wide = gradient.double()
     terms = (wide * TorchDevice().direction(0, wide.shape, "float64", wide)).flatten()
     sums = torch.stack([part.sum() for part in terms.tensor_split(FINGERPRINT)])
-    return sums.cpu(), float(wide.norm()), str(gradient.dtype).removeprefix("torch.")
+    return sums.cpu(), float(wide.norm()), dtype_name(gradient.dtype)
 
 
 def floating(result: Any) -> dict[str, Tensor]:
