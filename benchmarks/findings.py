@@ -31,6 +31,7 @@ IMPORTS = {
         "partial": "from functools import partial",
         "torch": "import torch",
         "F": "import torch.nn.functional as F",
+        "scan": "from torch._higher_order_ops import scan",
         "jacobian": "from torch.autograd.functional import jacobian",
     },
     "jax": {
@@ -47,49 +48,37 @@ FLOAT64 = {"torch": "torch.set_default_dtype(torch.float64)", "jax": 'jax.config
 OPENING = """\
 # Findings
 
-These are the faults that ruletest finds in the engines' own functions, on CPU. Each was held against the engine's
-docstrings and manual, and the sorting is model-labelled. Only wrong numbers and exceptions count as bugs:
-{bugs} in the releases of this table. Some may share a cause, so mending them could take fewer changes.
-[The newest releases](#the-newest-releases) have mended some.
+ruletest finds these faults in the engines' own functions, on a CPU. Each links to its description and to a script that
+shows it without ruletest. Those in [other libraries, and on a GPU](findings/libraries.md), are not counted here.
 
 {totals}
 
 | Kind | Means |
 | --- | --- |
-| wrong numbers | A value or a derivative is wrong at inputs that the docs allow. A maintainer would likely mend it. |
+| wrong numbers | A value or a derivative is wrong at inputs that the engine's docs allow. |
 | exceptions | Plain use raises. |
 | borderline | The number is wrong and the docs do not say so, but a maintainer may decline it, for the reason given. |
-| documented limits | The engine says that it does not cover the case. |
+| documented limits | The engine says that it does not cover the case. These have no script. |
 
-A name links to a script that shows the fault without ruletest, ready for an upstream report. Most findings were not
-looked up in the engines' trackers, so search there first. `pytest tests/findings` runs every script. It confirms a true
-derivative by finite differences, and takes a true value from a closed form or mpmath.
-`python benchmarks/findings.py` writes these pages.
+The sorting is model-labelled, against the engines' docstrings and manuals. The first two kinds count as bugs, {bugs} in
+all, and some may share a cause. Most were not looked up in the engines' trackers, so search there first.
 
-"Over forward mode" means differentiating a JVP, and "deep" marks what only `--level deep` reaches. A fault with specs
-is an entry in `specs/known/`, which holds at seed 0, for every release in which the fault was not seen to be absent.
-Another seed or CPU may meet it at a point that the entry does not name, or miss it: at repeated singular values, for
-one, it shows only if LAPACK's rounding leaves them equal. The faults without specs come from
-[PyTorch's operator samples](figures.md), or else show only under `torch.compile`.
+`pytest tests/findings` runs every script, and confirms its true value by finite differences, a closed form or mpmath.
+Every script was also run on {newest}, as were the specs at the standard level. "Mended" means
+that there the script gives the true value and the specs no longer fail in that way.
 
-[`compiled`](checks.md#compiled) was run with Inductor on the built-ins of 26 specs, at the deep level, in float64 and
-float32, on a CPU with AVX2. It fails `pinv` and is skipped for `frexp`, as below, and the other 24 pass where they
-can be differentiated. The faults of `amin` and `amax` need two operations in one kernel, so no spec shows them. The
-rest of the suite has not been run with Inductor.
+- A fault with specs is a known failure in `specs/known/`, at seed 0. Another seed or CPU may miss it, or meet it at a
+  point that the entry does not name. "deep" marks what only `--level deep` reaches.
+- The others come from [PyTorch's operator samples](figures.md#pytorchs-operator-samples) and from small programs.
+- Inductor was run on the built-ins of only 26 specs, on a CPU with AVX2.
+- "Over forward mode" means differentiating a JVP.
 
-The audit's findings in [other libraries](findings/libraries.md) have a page of their own, and are not counted here.
-"""
-CHANGES = """\
-## The newest releases
-
-Every script was run again on {releases}, and so were their specs at the standard level.
-A finding counts as mended if its script gives the true value and its specs no longer fail in that way. The other
-scripts still show their faults. Documented limits have no script, so the deep ones were not tried again.
+`python benchmarks/findings.py` writes this page and the pages of scripts.
 """
 SCRIPTS = """\
-# Scripts for the findings in {title}
+# Findings in {title}
 
-Each script stands alone, and prints a wrong number or raises. [Findings](../findings.md) sorts them.
+Each script stands alone, and prints a wrong number or raises. [Findings](../findings.md) explains the kinds.
 """
 KINDS = {"bug": "wrong numbers", "exception": "exceptions", "borderline": "borderline", "limit": "documented limits"}
 
@@ -128,7 +117,7 @@ class Finding:
             digits = math.ceil(-math.log10(self.tolerance)) + 1
             body += f"\nprint({self.call}({point}))  # should be {self.true_value:.{digits}g}"
         imports = [line for name, line in IMPORTS[self.engine].items() if re.search(rf"\b{name}\b", body)]
-        if transforms := sorted(set(re.findall(TRANSFORMS, body)) - {"jacobian"}):
+        if transforms := sorted(set(re.findall(rf"(?<!\.){TRANSFORMS}", body)) - {"jacobian"}):
             imports.append(f"from {TRANSFORM_MODULES[self.engine]} import {', '.join(transforms)}")
         gap = "\n\n" if body.startswith(("def ", "class ", "@")) else ""  # The formatter sets a definition apart.
         return "\n".join([*imports, "", FLOAT64[self.engine] + gap, body])
@@ -138,6 +127,9 @@ class Finding:
 
     def covers(self, fault: Sequence[known.Entry]) -> bool:
         return any((e.backend, e.spec) == (self.engine, self.spec) and self.listed in e.reason for e in fault)
+
+
+Row = tuple[Finding, str, str]  # This is a finding with its specs and its fault in words.
 
 
 def findings(engine: str) -> list[Finding]:
@@ -155,8 +147,8 @@ def faults(engine: str) -> list[list[known.Entry]]:
     return list(found.values())
 
 
-def described(engine: str) -> list[tuple[Finding, str, str]]:
-    """Each finding with its specs and its fault in words. Raises `ValueError` unless findings and faults pair up."""
+def described(engine: str) -> list[Row]:
+    """Raises `ValueError` unless findings and faults pair up."""
     every, listed, rows = findings(engine), faults(engine), []
     for fault in listed:
         if sum(finding.covers(fault) for finding in every) != 1:
@@ -177,13 +169,14 @@ def grid(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join(f"| {' | '.join(str(cell).replace('|', '&#124;') for cell in line)} |" for line in lines)
 
 
-def _table(kind: str, rows: Sequence[tuple[Finding, str, str]]) -> str:
-    if kind == "limit":
-        return grid(("Specs", "Behaviour", "What the engine says"), ((specs, text, f.note) for f, specs, text in rows))
+def _index(engine: str, rows: Sequence[Row]) -> str:
+    heading = "Finding", "Specs", f"In {NEWEST[engine]}"
+    return grid(heading, ((_link(finding), specs, _change(finding)) for finding, specs, _ in rows))
 
-    return grid(
-        ("Finding", "Specs", "Fault"), ((_link(f), specs, f"{text} {f.note}".strip()) for f, specs, text in rows)
-    )
+
+def _limits(engine: str, rows: Sequence[Row]) -> str:
+    heading = "Specs", "Behaviour", "What the engine says", f"In {NEWEST[engine]}"
+    return grid(heading, ((specs, fault, finding.note, _change(finding)) for finding, specs, fault in rows))
 
 
 def _link(finding: Finding) -> str:
@@ -191,41 +184,44 @@ def _link(finding: Finding) -> str:
     return f"[{finding.title}](findings/{finding.engine}.md#{anchor})"
 
 
-def _changes() -> list[str]:
-    """What each newest release has mended, and what it has broken."""
-    parts = [CHANGES.format(releases=" and ".join(f"{ENGINES[e]} {NEWEST[e]}" for e in ENGINES)).rstrip()]
-    for engine, title in ENGINES.items():
-        rows, newest = described(engine), NEWEST[engine]
-        gone = [row for row in rows if not row[0].holds_for(newest)]
-        if mended := [(_link(f) if f.title else text, specs, KINDS[f.kind]) for f, specs, text in gone]:
-            parts += [f"### Mended in {title} {newest}", grid(("Finding", "Specs", "Kind"), mended)]
-        if new := [row for row in rows if not row[0].holds_for(CURRENT[engine])]:
-            parts += [f"### New in {title} {newest}", _table("bug", new)]
-    return parts
+def _change(finding: Finding) -> str:
+    """What the newest release has done to the fault."""
+    if not finding.holds_for(NEWEST[finding.engine]):
+        return "mended"
+    return "" if finding.holds_for(CURRENT[finding.engine]) else "new"
 
 
 def pages() -> dict[Path, str]:
-    found, sections, totals = {}, [], []
+    written, sections, totals = {}, [], []
     for engine, name in ENGINES.items():
-        rows, scripts = described(engine), [SCRIPTS.format(title=name).rstrip()]
-        title, current = f"{name} {CURRENT[engine]}", [row for row in rows if row[0].holds_for(CURRENT[engine])]
-        counts = Counter(finding.kind for finding, _, _ in current)
-        totals.append((title, *(counts[kind] for kind in KINDS)))
+        rows, parts = described(engine), [SCRIPTS.format(title=name).rstrip()]
+        counts = Counter(finding.kind for finding, _, _ in rows if finding.holds_for(CURRENT[engine]))
+        totals.append((f"{name} {CURRENT[engine]}", *(counts[kind] for kind in KINDS)))
         for kind, heading in KINDS.items():
-            if some := [row for row in current if row[0].kind == kind]:
-                sections += [f"## {title}: {heading}", _table(kind, some)]
-            if kind != "limit" and (some := [row for row in rows if row[0].kind == kind]):
-                scripts.append(f"## {heading.capitalize()}")
-                scripts += [_script(finding, text) for finding, _, text in some]
-        found[ROOT / "docs" / "findings" / f"{engine}.md"] = "\n\n".join(scripts) + "\n"
-    bugs = sum(wrong + raising for _, wrong, raising, *_ in totals)
-    opening = OPENING.format(bugs=bugs, totals=grid(("Engine", *KINDS.values()), totals))
-    return {ROOT / "docs" / "findings.md": "\n\n".join([opening.rstrip(), *_changes(), *sections]) + "\n", **found}
+            of_kind = [row for row in rows if row[0].kind == kind]
+            if not of_kind:
+                continue
+            parts.append(f"## {heading.capitalize()}")
+            sections.append(f"## {name}: {heading}")
+            if kind == "limit":
+                parts += ["The deep ones were not tried on the newest release.", _limits(engine, of_kind)]
+                sections.append(f"[A table](findings/{engine}.md#documented-limits) quotes the engine on each.")
+            else:
+                parts += [_script(finding, fault) for finding, _, fault in of_kind]
+                sections.append(_index(engine, of_kind))
+        written[ROOT / "docs" / "findings" / f"{engine}.md"] = "\n\n".join(parts) + "\n"
+    opening = OPENING.format(
+        bugs=sum(wrong + raising for _, wrong, raising, *_ in totals),
+        totals=grid(("Engine", *KINDS.values()), totals),
+        newest=" and ".join(f"{name} {NEWEST[engine]}" for engine, name in ENGINES.items()),
+    )
+    return {ROOT / "docs" / "findings.md": "\n\n".join([opening.rstrip(), *sections]) + "\n", **written}
 
 
 def _script(finding: Finding, fault: str) -> str:
-    releases = f" It shows in the releases `{finding.versions}`." if finding.versions else ""
-    return f"### {finding.title}\n\n{fault}{releases}\n\n```python\n{finding.script}\n```"
+    releases = f"It shows in the releases `{finding.versions}`." if finding.versions else ""
+    words = " ".join(filter(None, (fault, finding.note, releases)))
+    return f"### {finding.title}\n\n{words}\n\n```python\n{finding.script}\n```"
 
 
 if __name__ == "__main__":
