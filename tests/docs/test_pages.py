@@ -6,8 +6,11 @@ from pathlib import Path
 
 import pytest
 
+import ruletest
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FINDINGS = sorted((ROOT / "docs" / "findings").glob("*.md"))  # tests/findings runs the engines' scripts.
 
 
 def code(page):
@@ -37,7 +40,7 @@ def test_the_code_of_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch)
             test()
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *FINDINGS, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):
@@ -46,8 +49,23 @@ def test_links(page):
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
-def test_the_readme_shows_the_failure_that_its_check_gives(tmp_path):
-    with pytest.raises(AssertionError) as failure:
-        run(PAGES[0], tmp_path)
-    shown = re.search(r"```text\n(.*?)```", PAGES[0].read_text(encoding="utf-8"), re.DOTALL)[1]
-    assert re.sub(r"\+- \S+", "", shown) in re.sub(r"\+- \S+", "", str(failure.value))
+def examples(page):
+    """Each program that is followed by its output, with that output."""
+    return re.findall(r"```python\n([^`]*)```\s*```text\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("program", "shown"),
+    [*examples(ROOT / "README.md"), *examples(ROOT / "docs" / "trains-badly.md")],
+    ids=["a model", "a formula", "a loss"],
+)
+def test_a_page_shows_the_failure_that_its_program_gives(program, shown, tmp_path, capsys):
+    pytest.importorskip("torch")
+    script = tmp_path / "model.py"
+    script.write_text(program, encoding="utf-8")
+    try:
+        runpy.run_path(str(script))
+    except ruletest.CheckFailed as failure:
+        print(failure)
+    pattern = ".*".join(map(re.escape, shown.split("...")))
+    assert re.search(pattern, capsys.readouterr().out, re.DOTALL)
