@@ -80,7 +80,7 @@ def naming_row(work: str, step: float, fn: Callable[..., Any], *args: Any) -> Ro
 
     with mock.patch.object(calls, "with_causes", timed):
         report = ruletest.examine(fn, args, level="quick")
-    verdict = "named" if report.failures and report.failures[0].reason.startswith("Cause:") else "unnamed"
+    verdict = "named" if report.failures and report.failures[0].reason.startswith("Blame:") else "unnamed"
     return [work, "quick", verdict, spent[0], f"{spent[1]:.3g} s", f"{spent[1] / step:.3g}"]
 
 

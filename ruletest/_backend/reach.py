@@ -75,7 +75,7 @@ def _children(value: object) -> Iterable[object]:
         return [*inner, *(space[name] for space, name in named_globals(value))]
     if issubclass(kind, type):
         return () if _package(value) in LIBRARIES else [*vars(value).values(), *type.mro(value)]  # type: ignore[arg-type]
-    if is_array(value) or kind.__name__ in ("frame", "traceback"):
+    if is_array(value) or issubclass(kind, ModuleType) or kind.__name__ in ("frame", "traceback"):
         return ()
     if _package(kind) in LIBRARIES and _package(kind) not in ENTERED:
         return ()

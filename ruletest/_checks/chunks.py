@@ -50,7 +50,7 @@ def _widths(target: Target, mode: Mode) -> list[int]:
     own, case = target.own, target.case
     if not case.options.effort.variations:
         # Only a formula that was written for chunks can tell the widths apart.
-        return [LANES, min(WIDTHS)] if case.own_chunks else [LANES]
+        return [LANES, min(WIDTHS)] if case.own_chunks and case.options.effort.new_programs else [LANES]
     leaves = (*own.inputs, *own.outputs)
     most = min(MOST_LANES, MOST_IN_WIDE_CHUNK // sum(leaf.size for leaf in leaves))
     lengths = sorted({length for leaf in leaves for length in leaf.shape if length > LANES})

@@ -1,4 +1,4 @@
-"""Check specs, print the coverage table and write the reports.
+"""Check specs, say what fails and write the reports.
 
 The reports go to ruletest-report/ unless --out names another folder.
 """

@@ -22,6 +22,7 @@ class Effort:
     random_examples: int = 3  # Three cover two layouts and both kinds of number.
     drawn_examples: int = 10  # A Hypothesis strategy varies only the structure, so a spec with one gets more.
     second_layout: bool = True
+    sixteen_bits: bool = True  # `precision` tries the dtypes of 16 bits that a spec lists.
     later_variations: bool = True  # The examples after the first get the variations too.
     first_example_only: tuple[str, ...] = ()  # These checks run at no later random example.
     first_layout_only: tuple[str, ...] = ()  # These run again with complex numbers, but not at other real examples.
@@ -134,5 +135,6 @@ def effort_for(level: Level, compiles: bool, light: bool = False, is_repeat: boo
     """
     effort = EFFORTS.get((level, compiles, light), EFFORTS[level, compiles, False])
     if light and is_repeat and level == Level.STANDARD:
-        return replace(effort, second_layout=not compiles, each_argument_special=False, higher_order_at=())
+        effort = replace(effort, each_argument_special=False, higher_order_at=())
+        return replace(effort, second_layout=False, sixteen_bits=False) if compiles else effort
     return effort

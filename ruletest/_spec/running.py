@@ -100,10 +100,19 @@ def _with_notes(results: list[Result], notes: tuple[str, ...]) -> list[Result]:
     return [replace(result, notes=(*result.notes, *notes)) if result is chosen else result for result in results]
 
 
-def _undecided(trial: Trial, failing: Collection[str]) -> tuple[str, ...]:
-    """A failure would only be counted again at a larger example, and a wrong derivative leaves no check to trust."""
-    settled = {*failing, *["restore"] * ("accumulate" in failing)}  # The programs of `restore` rely on `accumulate`.
-    return () if settled & set(MODES) else tuple(name for name in trial.checks if name not in settled)
+def _undecided(trial: Trial, failing: Collection[str], wrong_modes: Collection[str]) -> tuple[str, ...]:
+    """The trial's checks that could still show something new.
+
+    A failure would only be counted again at a larger example, where a wrong derivative leaves no check to trust. A
+    mode that is wrong at the first example is wrong at its special points too.
+    """
+    if not trial.grown:
+        return tuple(name for name in trial.checks if not (trial.example.point and name in wrong_modes))
+    if not set(failing).isdisjoint(MODES):
+        return ()
+    # The programs of `restore` rely on `accumulate`.
+    settled = {*failing, *wrong_modes, *(["restore"] if "accumulate" in failing else [])}
+    return tuple(name for name in trial.checks if name not in settled)
 
 
 class Item:
@@ -150,11 +159,11 @@ class Item:
         return replace(case, options=replace(case.options, require=case.options.require | self._offered))
 
     def run(self, is_known: Callable[[Result], bool], checks: Sequence[str] | None) -> list[Result]:
-        found = Merger(is_known)
-        for trial in self.trials():
-            if checks is not None:
-                trial = replace(trial, checks=tuple(name for name in trial.checks if name in checks))
-            if trial.grown and not (trial := replace(trial, checks=_undecided(trial, found.failing))).checks:
+        found, wrong_modes = Merger(is_known), set[str]()
+        for index, trial in enumerate(self.trials()):
+            undecided = _undecided(trial, found.failing, wrong_modes)
+            trial = replace(trial, checks=tuple(name for name in undecided if checks is None or name in checks))
+            if not trial.checks:
                 continue
             self.backend.release()
             results = list(self.results(trial))
@@ -162,6 +171,8 @@ class Item:
                 found.add(result, trial)
                 if result.status is Status.SKIPPED and not (trial.example.point or trial.grown):
                     self._offered.discard(result.check)
+                if index == 0 and result.check in MODES and result.status is Status.FAIL and not result.raised:
+                    wrong_modes.add(result.check)
             if self.lost_device:
                 break
             if not (trial.example.point or trial.grown) and any(result.raised for result in results):

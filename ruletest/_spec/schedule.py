@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from .._backend.guard import Raised, attempt
 from .._checks import checks_at
 from .._function.effort import Effort
+from .._numerics.formats import SINGLE, epsilon
 from .._results.result import QUICK_CHECKS, Level
 from .._support.errors import SpecError
 from .._support.places import raised_at
@@ -60,6 +61,7 @@ class Schedule:
         self.has_complex = any(isinstance(p, Floating) and p.complex is True for p in definition.parts.values())
         self.has_complex &= definition.admits_complex
         self.dropped: dict[str, str] = {}  # `trials` says here, by name, why it could not give a grown example.
+        self._dtypes = tuple(name for name in definition.dtypes if effort.sixteen_bits or epsilon(name) <= SINGLE)
         self._every_check = checks_at(level)
         self._first_order = tuple(name for name in self._every_check if name in QUICK_CHECKS)
         with_memory = (*QUICK_CHECKS, *MEMORY_CHECKS) if effort.grows else QUICK_CHECKS
@@ -72,7 +74,7 @@ class Schedule:
             yield trial
         for named in self.definition.examples:
             example = self._explicit(named.name, named.values, examples[0].recipe)
-            yield Trial(example, self._every_check, self._later_effort(), self.definition.dtypes)
+            yield Trial(example, self._every_check, self._later_effort(), self._dtypes)
         yield from self._special(examples[0])
         if self.effort.grows:
             yield from self._grown(examples)
@@ -81,7 +83,7 @@ class Schedule:
         return replace(self.effort, most_entries=JUDGED_ALONE, variations=self.effort.later_variations)
 
     def _random(self) -> Iterator[Trial]:
-        effort, dtypes, deep = self.effort, self.definition.dtypes, self.level is Level.DEEP
+        effort, dtypes, deep = self.effort, self._dtypes, self.level is Level.DEEP
         examples = [self._ordinary(recipe, index) for index, recipe in enumerate(self._recipes())]
         yield Trial(examples[0], self._every_check, replace(effort, most_entries=JUDGED_ALONE), dtypes)
         for index, example in enumerate(examples[1:], start=1):

@@ -23,7 +23,7 @@ def examine(fn, *args, **options):
 
 def causes(report):
     assert report.verdict == "fail"
-    return re.findall(r"^Cause: .*", report.failures[0].reason, re.MULTILINE)
+    return re.findall(r"^Blame: .*", report.failures[0].reason, re.MULTILINE)
 
 
 def leaky(y):
@@ -59,7 +59,7 @@ AROUND = {
 def test_a_cut_is_named_and_can_be_declared_under_each_transformation(around):
     args = jnp.asarray(X), jnp.asarray(X + 2)
     report = examine(AROUND[around], *args)
-    assert causes(report) == [f"Cause: `stop_gradient` cuts the graph at {line_of(leaky)}."]
+    assert causes(report) == [f"Blame: `stop_gradient` cuts the graph at {line_of(leaky)}."]
     assert 'stop_gradients=["leaky"]' in str(report)
     report = examine(AROUND[around], *args, stop_gradients=["leaky"])
     assert report.verdict == "pass" and line_of(leaky) in str(report) and line_of(harmless) not in str(report)
@@ -68,7 +68,7 @@ def test_a_cut_is_named_and_can_be_declared_under_each_transformation(around):
 def test_a_declared_cut_passes_every_check_and_hides_no_rule():
     assert ruletest.check(lambda y: leaky(y).sum(0), (jnp.asarray(X),), stop_gradients=True)
     [cause] = causes(examine(lambda y: leaky(steep(y)), jnp.asarray(X), stop_gradients=True))
-    assert cause.startswith(f"Cause: the rule {__name__}.steep")
+    assert cause.startswith(f"Blame: the rule {__name__}.steep")
 
 
 def test_a_compiled_function_is_declared_only_where_it_is_named():
@@ -134,7 +134,7 @@ def test_a_submodule_of_an_equinox_model():
     model = Model([Block(eqx.nn.Linear(3, 3, key=jax.random.key(0)), fault) for fault in (harmless, leaky, jnp.sin)])
     loss = eqx.filter_jit(lambda model: jax.vmap(model)(X).sum())
     report = examine(loss, model)
-    assert causes(report) == [f"Cause: `stop_gradient` cuts the graph at {line_of(leaky)}, in model.blocks[1] (Block)."]
+    assert causes(report) == [f"Blame: `stop_gradient` cuts the graph at {line_of(leaky)}, in model.blocks[1] (Block)."]
     assert "It harms 4 of 6 parameters" in str(report)
     assert examine(loss, model, stop_gradients=["blocks.1"])
 

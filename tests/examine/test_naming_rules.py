@@ -42,7 +42,7 @@ wrong.defvjp(lambda x: (2 * x, None), lambda _, grad: (3 * grad,))
 def named(fn, *args):
     report = ruletest.examine(fn, args, level="quick")
     assert report.verdict == "fail"
-    return re.findall(r"Cause: the (?:rule|built-in) (\S+) (.*)\.\n", str(report)), str(report)
+    return re.findall(r"Blame: the (?:rule|built-in) (\S+) (.*)\.\n", str(report)), str(report)
 
 
 def tensor(values=X):
@@ -124,33 +124,33 @@ def kernel(slope, narrow_slope=None, dtypes=None):
 def test_a_right_kernel_is_not_named_beside_a_cut():
     double = kernel(2)
     rules, text = named(lambda x: double(x * x.detach()).sin(), tensor())
-    assert rules == [] and "Cause: `.detach()` cuts the graph" in text
+    assert rules == [] and "Blame: `.detach()` cuts the graph" in text
 
 
 def test_a_wrong_kernel_and_a_cut_are_both_named():
     double = kernel(3)
     [(name, _)], text = named(lambda x: double(x).sin() * x.detach(), tensor())
-    assert name.endswith("Kernel") and "Cause: `.detach()` cuts the graph" in text
+    assert name.endswith("Kernel") and "Blame: `.detach()` cuts the graph" in text
 
 
 @pytest.mark.parametrize("dtypes", [None, [torch.bfloat16]])
 def test_a_kernel_with_a_reference_is_named(dtypes):
     double, x = kernel(2.5, dtypes=dtypes), torch.linspace(-1, 1, 512).bfloat16().requires_grad_()
     report = ruletest.examine(lambda x: double(x).tanh(), (x,), reference=lambda x: (2 * x).tanh(), level="quick")
-    assert re.match(r"Cause: the rule \S+Kernel \(.*test_naming_rules.py:\d+", report.failures[0].reason)
+    assert re.match(r"Blame: the rule \S+Kernel \(.*test_naming_rules.py:\d+", report.failures[0].reason)
 
 
 def test_a_cut_beside_a_narrow_kernel_with_a_reference_is_named():
     double, x = kernel(2, dtypes=[torch.bfloat16]), torch.linspace(-1, 1, 512).bfloat16().requires_grad_()
     report = ruletest.examine(lambda x: double(x) * x.detach(), (x,), reference=lambda x: 2 * x * x, level="quick")
-    assert report.failures[0].reason.startswith("Cause: `.detach()` cuts the graph")
+    assert report.failures[0].reason.startswith("Blame: `.detach()` cuts the graph")
     assert "Kernel" not in str(report)
 
 
 def test_a_rule_that_is_wrong_only_when_narrow_is_named_beside_a_cut():
     double, x = kernel(2, narrow_slope=2.2), torch.linspace(-1, 1, 512).requires_grad_()
     [(name, _)], text = named(lambda x: double(x).sin() * x.detach(), x)
-    assert name.endswith("Kernel") and "Cause: `.detach()` cuts the graph" in text
+    assert name.endswith("Kernel") and "Blame: `.detach()` cuts the graph" in text
 
 
 def test_of_two_calls_of_a_rule_only_the_wrong_one_is_named():

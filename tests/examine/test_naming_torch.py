@@ -48,8 +48,8 @@ def examine(model, x, fn=loss, **options):
 
 def causes(report):
     assert report.verdict == "fail"
-    assert report.failures[0].reason.startswith("Cause: "), report
-    return re.findall(r"^Cause: .*", report.failures[0].reason, re.MULTILINE)
+    assert report.failures[0].reason.startswith("Blame: "), report
+    return re.findall(r"^Blame: .*", report.failures[0].reason, re.MULTILINE)
 
 
 def line_of(function, offset=1):
@@ -278,7 +278,7 @@ def test_a_reentrant_checkpoint_with_frozen_inputs():
 
     report = examine(model, x, fn)
     [cause] = causes(report)
-    assert cause.startswith(f"Cause: a reentrant checkpoint whose inputs do not require grad at {line_of(fn)}")
+    assert cause.startswith(f"Blame: a reentrant checkpoint whose inputs do not require grad at {line_of(fn)}")
     assert "model.block0.linear.weight, whose gradient is missing" in str(report)
 
 

@@ -29,7 +29,7 @@ def test_a_model_that_trains_badly(tmp_path):
     pytest.importorskip("torch")
     done = python(tmp_path, EXAMPLES / "trains_badly.py")
     assert done.returncode == 0, done.stderr
-    cut, hook = (line for line in done.stdout.splitlines() if line.startswith("  Cause: "))
+    cut, hook = (line for line in done.stdout.splitlines() if line.startswith("  Blame: "))
     assert "`.item()`" in cut and cut.endswith("trains_badly.py:15, in student.1 (Block).")
     assert "hook damp" in hook and hook.endswith("in student.2 (Linear).")
     assert "Waivers: stop_gradients: a `no_grad` block" in done.stdout.rpartition("PASS")[2]

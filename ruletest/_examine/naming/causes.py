@@ -17,7 +17,7 @@ WITHIN_STACK = re.compile(r"\w+[.\[]\d+\b.*")  # From the numbered layer on, a p
 
 
 @dataclass(eq=False)
-class Cause:
+class Blame:
     """It is filled in step by step, so that the end of the budget leaves what is known by then."""
 
     suspects: list[Suspect]  # These share a line or a rule.
@@ -45,7 +45,7 @@ class Cause:
         return f"{at}{',' * bool(at)} in {some}{', '.join(paths[:PLACES])}{kind}{others}"
 
     def lines(self) -> list[str]:
-        return [f"Cause: {self._heading()}.", *(f"  {line}" for line in self.details)]
+        return [f"Blame: {self._heading()}.", *(f"  {line}" for line in self.details)]
 
     def _heading(self) -> str:
         first, place = (self.suspects[self.unsearched :] or self.suspects)[0], self.place()

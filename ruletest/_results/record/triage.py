@@ -48,7 +48,7 @@ TRAINING_CONDITIONS = {
 LONGEST_LINE = 400  # A cause with its places fits in so many characters.
 UNCHECKED = "  # this leaves the gradient unchecked"
 # A model's failure has such a line for each cause. This gives the name and the last place of one that is a rule.
-_CAUSE = re.compile(r"^Cause: (?:the rule (\S+)(?: \((?:.* at )?(.+?:\d+)\))? is wrong)?", re.MULTILINE)
+_CAUSE = re.compile(r"^Blame: (?:the rule (\S+)(?: \((?:.* at )?(.+?:\d+)\))? is wrong)?", re.MULTILINE)
 _OTHER_CAUSE = re.compile(r"could be shown to explain it|The search for the cause ended")
 _CUTS = re.compile(r"stop_gradients=(\[.*\])")
 _RAISED_AT = re.compile(r"^at (.+?:\d+), in ", re.MULTILINE)
