@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 
 from .._results.result import Level
 
+OWN_POINTS = "<own>"  # This stands for the special points that a spec names itself.
+
 
 @dataclass(frozen=True)
 class Effort:
@@ -29,7 +31,7 @@ class Effort:
     options_in_each_layout: bool = True  # An array of another rank has other axes for an option to name.
     shape_points: tuple[str, ...] = ("length-one", "empty", "scalar")
     each_argument_special: bool = True  # Each argument is put at a special point alone, beside all of them together.
-    higher_order_at: tuple[str, ...] | None = None  # Of the usual special points, only these get a higher derivative.
+    higher_order_at: tuple[str, ...] | None = None  # If given, only these special points get a higher derivative.
 
     # Over other lengths and options, for a spec and for `explore`.
     grows: bool = True  # A spec gets examples beyond its two layouts.
@@ -86,7 +88,7 @@ def _compiling(effort: Effort) -> Effort:
         first_example_only=("chunks", "compiled", "training"),
         first_layout_only=("higher-order",),
         shape_points=effort.shape_points[:1],
-        higher_order_at=("zero", "one", "ties", "identity"),
+        higher_order_at=("zero", "one", "ties", "identity", "equal", OWN_POINTS),
         lengths=QUICK.lengths,
         related_lengths=False,
         shrunk_failures=2,

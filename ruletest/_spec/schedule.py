@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from .._backend.guard import Raised, attempt
 from .._checks import checks_at
-from .._function.effort import Effort
+from .._function.effort import OWN_POINTS, Effort
 from .._numerics.formats import SINGLE, epsilon
 from .._results.result import QUICK_CHECKS, Level
 from .._support.errors import SpecError
@@ -24,7 +24,6 @@ from .domains.base import Recipe, Rejected
 from .domains.shapes import Layout
 from .examples import Example, make
 from .growth import Growth
-from .points import STANDARD as USUAL
 from .points import Point, Points, option_sets
 
 OPTION_SETS = 24  # The deep level draws this many random examples for combinations of options.
@@ -110,8 +109,9 @@ class Schedule:
     def _wants_higher_order(self, point: Point) -> bool:
         if self.level is Level.DEEP:
             return not point.first_order
-        name, chosen = point.example.point, self.effort.higher_order_at
-        return self.level is Level.STANDARD and point.main and (chosen is None or name in chosen or name not in USUAL)
+        is_own = any(own.name == point.example.point for own in self.definition.points)
+        name, chosen = OWN_POINTS if is_own else point.example.point, self.effort.higher_order_at
+        return self.level is Level.STANDARD and point.main and (chosen is None or name in chosen)
 
     def _grown(self, examples: list[Example]) -> Iterator[Trial]:
         growth = Growth(self.definition, examples, self.effort, self._beyond)

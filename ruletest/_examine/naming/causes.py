@@ -17,7 +17,7 @@ WITHIN_STACK = re.compile(r"\w+[.\[]\d+\b.*")  # From the numbered layer on, a p
 
 
 @dataclass(eq=False)
-class Blame:
+class Cause:
     """It is filled in step by step, so that the end of the budget leaves what is known by then."""
 
     suspects: list[Suspect]  # These share a line or a rule.
