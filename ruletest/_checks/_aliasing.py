@@ -28,8 +28,8 @@ from .._truth.noise import times
 from ._check import Experiment, Outcome, Vacuous, of_other_function
 from ._target import Target
 
-PAIRS, DEEP_PAIRS = 3, 10  # So many pairs of arguments are made one array: every pair among three, or among five.
-NAMED = 3  # A message lists so many arrays.
+PAIRS, DEEP_PAIRS = 3, 10  # This many pairs of arguments are made one array: every pair among three, or among five.
+NAMED = 3  # A message lists this many arrays.
 
 
 def tied(target: Target, mode: Mode) -> Iterator[Outcome]:
@@ -42,17 +42,16 @@ def tied(target: Target, mode: Mode) -> Iterator[Outcome]:
         originals = [inputs[leaf] for leaf in repeats.values()]
         extra = [replace(evaluator.inputs[inputs[leaf]], name=partial(graph.path, i)) for i, leaf in repeats.items()]
         apart = replace(
-            _over(target, evaluator, graph, originals),
+            _over(target, evaluator, graph),
             inputs=(*evaluator.inputs, *extra),
             point=[*evaluator.point, *(evaluator.point[i] for i in originals)],
             tangent_spaces=[*evaluator.tangent_spaces, *(evaluator.tangent_spaces[i] for i in originals)],
             known_value=None,
         )
         yield _tie(target, mode, apart, dict(enumerate(originals, start=len(evaluator.inputs))))
-    evaluator = _over(target, evaluator, function.graph, [])
-    for pair in islice(
-        _like_pairs(target, evaluator, free), DEEP_PAIRS if target.case.options.level is Level.DEEP else PAIRS
-    ):
+    evaluator = _over(target, evaluator, function.graph)
+    most_pairs = DEEP_PAIRS if target.case.options.level is Level.DEEP else PAIRS
+    for pair in islice(_like_pairs(target, evaluator, free), most_pairs):
         for kept, replaced in (pair, pair[::-1]):  # The values of one may lie outside the other's domain.
             apart = evaluator.at([evaluator.point[kept if i == replaced else i] for i in range(len(evaluator.point))])
             if _admits(evaluator, replaced, evaluator.point[kept]) and _runs(apart, mode):
@@ -93,8 +92,8 @@ def _like_pairs(target: Target, evaluator: Evaluator, free: list[int]) -> Iterat
     yield from (pair for pair in alike if pair not in identical)
 
 
-def _over(target: Target, evaluator: Evaluator, graph: Graph, originals: Sequence[int]) -> Evaluator:
-    """The function for arguments in which sharing differs. Its further inputs are copies of these."""
+def _over(target: Target, evaluator: Evaluator, graph: Graph) -> Evaluator:
+    """The function for a graph of arguments in which the sharing differs."""
     retype = str if evaluator is target.own else partial(wider, max((x.dtype for x in evaluator.inputs), key=epsilon))
     return evaluator.computing(target.function.over(graph, retype))
 
@@ -115,34 +114,36 @@ def _no_value(condition: str) -> Vacuous:
 
 
 def _names(evaluator: Evaluator, indices: Sequence[int]) -> str:
-    return " and ".join(evaluator.inputs[i].path for i in indices[:NAMED]) + (
-        " and more" if len(indices) > NAMED else ""
-    )
+    names = " and ".join(evaluator.inputs[i].path for i in indices[:NAMED])
+    return f"{names} and more" if len(indices) > NAMED else names
 
 
 def _tie(target: Target, mode: Mode, apart: Evaluator, copies: Mapping[int, int]) -> Experiment:
     """`copies` maps an input of `apart` to the one that it is a copy of."""
     names = _names(apart, sorted({*copies.values(), *copies}))
-    one = apart.computing(lambda xs: apart.f([xs[copies.get(i, i)] for i in range(len(xs))]))
 
-    def summed(parts: Sequence[Any]) -> list[Any]:
-        sums = list(parts)
-        for copied, original in copies.items() if mode == "reverse" else ():
-            sums[original], sums[copied] = (
-                apart.space.apply(plus, sums[original], sums[copied]),
-                apart.space.apply(times, sums[copied], 0.0),
-            )
+    def tie(arrays: Sequence[Any]) -> list[Any]:
+        return [arrays[copies.get(i, i)] for i in range(len(arrays))]
+
+    def summed(derivative: Sequence[Stored]) -> list[Stored]:
+        """With the gradient of each copy moved into that of its original."""
+        sums = list(derivative)
+        if mode == "reverse":
+            for copied, original in copies.items():
+                sums[original] = apart.space.apply(plus, sums[original], sums[copied])
+                sums[copied] = apart.space.apply(times, sums[copied], 0.0)
         return sums
 
     def run() -> Iterator[Outcome]:
         apart.sample(mode)
-        given = apart.directions(mode)
-        given = [given[copies.get(i, i)] for i in range(len(given))] if mode == "forward" else given
+        one = apart.computing(lambda xs: apart.f(tie(xs)))
+        directions = tie(apart.directions(mode)) if mode == "forward" else apart.directions(mode)
+        got, expected = one.derive(mode, directions), summed(apart.derive(mode, directions))
         heading = f"With {names} as one array, the derivative is not the sum over separate copies."
-        results, labels = (one.derive(mode, given), summed(apart.derive(mode, given))), ("one array", "copies")
-        found = compare(apart, mode, *results, labels, Noise(apart, mode, given, then=summed), heading=heading)
+        noise = Noise(apart, mode, directions, then=summed)
+        comparison = compare(apart, mode, got, expected, ("one array", "copies"), noise, heading=heading)
         # A function may test identity and take another route, with another value or another valid slope at a kink.
-        alone = of_other_function(target, found, one, mode) if found.fault else found
+        alone = of_other_function(target, comparison, one, mode) if comparison.fault else comparison
         if not (target.routes_differ and isinstance(alone, Comparison) and alone.fault):
             yield alone
         elif by_itself(apart, mode).fault:
@@ -150,7 +151,7 @@ def _tie(target: Target, mode: Mode, apart: Evaluator, copies: Mapping[int, int]
                 f"with {names} equal, the rule does not match finite differences whether or not they are one array"
             )
         else:
-            yield replace(found, fault=f"{found.fault}\n{alone.fault}")
+            yield comparison.followed_by(alone.fault)
 
     return Experiment(run, f"with {names} as one array the function")
 
@@ -205,7 +206,9 @@ def overlapping(target: Target, mode: Mode) -> Iterator[Outcome]:
 
 def _written_views(target: Target) -> Iterator[Outcome]:
     graph, written = target.function.graph, set(target.function.lent)
-    for group in memory.overlaps(graph.leaves) if written else ():
+    if not written:
+        return
+    for group in memory.overlaps(graph.leaves):
         if written.intersection(group):
             names = " and ".join(map(graph.path, group[:NAMED]))
             reason = f"{names} overlap and the function writes to one, so they were checked only as separate copies"
@@ -225,8 +228,10 @@ def _callers_views(target: Target, evaluator: Evaluator, free: list[int]) -> dic
 def _made_views(target: Target, evaluator: Evaluator, free: list[int]) -> dict[int, Host]:
     """Two inputs from one address with different strides, which is what fools a test of the pointers."""
     fixed = target.function.parameters()
-    roomy = (i for i in free if i not in fixed and evaluator.tangent_spaces[i] is None and evaluator.point[i].size > 1)
-    if (pair := next(_pairs(target, roomy, lambda i: evaluator.inputs[i].dtype), None)) is None:
+    eligible = (
+        i for i in free if i not in fixed and evaluator.tangent_spaces[i] is None and evaluator.point[i].size > 1
+    )
+    if (pair := next(_pairs(target, eligible, lambda i: evaluator.inputs[i].dtype), None)) is None:
         return {}
     dense, sparse = (evaluator.point[i] for i in pair)
     if not _admits(evaluator, pair[1], dense):  # The second takes some of the first's values.

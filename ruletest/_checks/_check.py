@@ -41,36 +41,40 @@ class Experiment:
 
     run: Callable[[], Iterable[Outcome]]
     doing: str = ""  # A message says that this "raises", as in "a chunk".
-    mode: str | None = (
-        None  # The outcomes are filed under this mode and dtype, and by default under the enclosing ones.
-    )
+    # The outcomes are filed under this mode and dtype, and by default under the enclosing ones.
+    mode: str | None = None
     dtype: str | None = None
     plain: bool = False  # Ordinary use does the same, so an exception is a failure.
     fragile: bool = False  # Some training does the same, so an exception is a warning.
     optional: bool = False  # The rule may refuse it even if the check is required.
 
 
-def warning(found: Comparison, cause: str = "") -> Comparison | Violation:
+def warning(comparison: Comparison, cause: str = "") -> Comparison | Violation:
     """The comparison, in which a fault is no more than a warning."""
-    return Violation(f"{cause} {found.fault.splitlines()[0]}".strip(), fragile=True) if found.fault else found
+    if not comparison.fault:
+        return comparison
+    return Violation(f"{cause} {comparison.fault.splitlines()[0]}".strip(), fragile=True)
 
 
 Outcome = Comparison | Violation | Holds | Vacuous | Experiment
 
 
-def of_other_function(target: Target, found: Comparison, route: Evaluator, mode: Mode, label: str = "") -> Outcome:
-    """What stands for a fault that may only show that the route computes another function than the plain call."""
+def of_other_function(target: Target, failure: Comparison, route: Evaluator, mode: Mode, label: str = "") -> Outcome:
+    """The outcome for a failure that may only show that the route computes another function than the plain call.
+
+    At first the failure stands, and names the waiver. On the waiver's second run, the route is judged by itself.
+    """
     if not target.routes_differ:
-        return found.naming(OTHER_FUNCTION)
+        return failure.naming(OTHER_FUNCTION)
     if not has_slopes_to_show(route):
         return Vacuous(f"another route computes another function, too large to difference in {route.dtype}")
     return by_itself(target.holding(route), mode).under(label)
 
 
-def of_other_draws(target: Target, found: Comparison, label: str) -> Outcome:
+def of_other_draws(target: Target, failure: Comparison, label: str) -> Outcome:
     """The same for a route that has no derivative of its own to judge."""
     skipped = Vacuous(f"{label} the function draws other random numbers")
-    return skipped if target.routes_differ else found.naming(OTHER_FUNCTION)
+    return skipped if target.routes_differ else failure.naming(OTHER_FUNCTION)
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from .._backend.guard import attempt
 from .._function import Mode
+from .._truth.words import first_few
 from ._check import Experiment, Outcome, Vacuous
 from ._target import Target
 
-NAMED = 4  # The message of an exception lists so many arguments.
+NAMED = 4  # The message of an exception lists this many arguments.
 EAGER_IS_RIGHT = (
     "The eager rule is right, so the fault comes with compiling: unless the function hides state or an effect from "
     "the compiler, tell the compiler's authors."
@@ -18,18 +18,18 @@ EAGER_IS_RIGHT = (
 
 
 def first_order(target: Target, mode: Mode) -> Iterator[Outcome]:
-    inputs = target.own.inputs
-    names = ", ".join(leaf.path for leaf in inputs[:NAMED]) + (", ..." if len(inputs) > NAMED else "")
+    names = first_few((leaf.path for leaf in target.own.inputs), NAMED)
     yield Experiment(lambda: _against_truth(target, mode), f"Differentiating in {names}", mode, plain=True)
 
 
 def _against_truth(target: Target, mode: Mode) -> Iterator[Outcome]:
-    target = target.hooked if mode == "reverse" else target
-    found = target.held.truth.first_order(mode, target.routes_differ)
+    if mode == "reverse":
+        target = target.hooked
+    comparison = target.held.truth.first_order(mode, target.routes_differ)
     eager = target.uncompiled()
-    if found.fault and eager is not target and attempt(lambda: eager.held.truth.first_order(mode).holds) is True:
-        yield replace(found, fault=f"{found.fault}\n{EAGER_IS_RIGHT}")
-    elif target.function.cut and found.holds:
+    if comparison.fault and eager is not target and attempt(lambda: eager.held.truth.first_order(mode).holds) is True:
+        yield comparison.followed_by(EAGER_IS_RIGHT)
+    elif target.function.cut and comparison.holds:
         yield Vacuous("No result requires grad, and none depends on the arguments: there is nothing to differentiate.")
     else:
-        yield found
+        yield comparison

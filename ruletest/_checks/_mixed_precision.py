@@ -25,7 +25,7 @@ MOST_FLUSHED = 0.05  # This share of a gradient may be flushed to zero in right 
 def scaled_loss(target: Target) -> Iterator[Outcome]:
     """The scale is there to lift small float16 gradients, which it cannot do if they were rounded before it came."""
     own = target.own
-    scaled = [SCALE * given for given in own.directions("reverse")]
+    scaled = [SCALE * cotangent for cotangent in own.directions("reverse")]
     got = own.derive("reverse", scaled)
     if all(leaf.dtype != "float16" for leaf in (*own.inputs, *own.outputs)):
         labels = f"with the loss scaled by {SCALE:g}, rescaled,", "otherwise"
@@ -66,9 +66,11 @@ def autocast(target: Target, training: Training, dtype: str) -> Iterator[Outcome
         return
     truth = replace(own, setting=training.session).sharing_directions(own)
     reference = OwnDtype(truth, partial(target.truth.without_rules, mixed, truth))
-    if (found := reference.compare(mixed, "reverse")).fault and not target.truth.random:
-        found = found.under(f"Under autocast to {dtype}: ")
+    if (comparison := reference.compare(mixed, "reverse")).fault and not target.truth.random:
+        comparison = comparison.under(f"Under autocast to {dtype}: ")
         # The function itself may be what the dtype does not suit, if there is no plain code or the range is float16's.
-        is_beyond_plain_code = dtype == "bfloat16" and reference.plain and found.evidence and found.evidence.heat
-        yield found if is_beyond_plain_code else warning(found)
+        is_beyond_plain_code = (
+            dtype == "bfloat16" and reference.plain and comparison.evidence and comparison.evidence.heat
+        )
+        yield comparison if is_beyond_plain_code else warning(comparison)
     yield Holds()

@@ -27,12 +27,12 @@ def accumulation(target: Target, training: Training) -> Iterator[Outcome]:
     """Two microbatches on the same arrays, and then two steps of an optimiser: to a nearby point, and back."""
     assert training.parameters
     own, loop = target.own, in_session(target.own, training, target.own.f)
-    given, base = own.directions("reverse"), own.sample("reverse").derivative
+    directions, base = own.directions("reverse"), own.sample("reverse").derivative
     parameters = training.parameters(own.f, own.arguments())
 
     def backward(factor: float = 1.0) -> list[Stored]:
         with loop.running():
-            cotangents = own.direction_arrays("reverse", [factor * each for each in given])
+            cotangents = own.direction_arrays("reverse", [factor * each for each in directions])
             return own.results(parameters.backward(cotangents), "reverse")
 
     def after_step(there: Evaluator, expected: list[Stored], recorded: bool) -> Comparison:
@@ -42,15 +42,14 @@ def accumulation(target: Target, training: Training) -> Iterator[Outcome]:
 
     # A call on other arrays would refresh a cache, so this one comes before the steps.
     near = own.nearby(own.rng("optimiser"))
-    at_near = near.derive("reverse", given)
+    at_near = near.derive("reverse", directions)
     backward()
     advice = "Two microbatches must add up: look for a rule that reads or writes .grad, or returns a buffer it reuses."
     total = [each / 1.5 for each in backward(0.5)]
     yield compare(own, "reverse", total, base, ("over two microbatches, rescaled,", "over one"), advice=advice)
     yield after_step(near, at_near, recorded=True)
-    yield warning(
-        after_step(own, base, recorded=False), "The rule misses a write through .data, as some optimisers make."
-    )
+    cause = "The rule misses a write through .data, as some optimisers make."
+    yield warning(after_step(own, base, recorded=False), cause)
 
 
 def later_writes(target: Target, training: Training) -> Iterator[Outcome]:
@@ -67,15 +66,18 @@ def _overwritten(target: Target, training: Training, what: str) -> Iterator[Outc
         with loop.running():
             xs = own.arguments()
             outputs, pullback = own.backend.vjp(own.f, xs)
-            for array in xs if what == "argument" else outputs:
+            written = xs if what == "argument" else outputs
+            for array in written:
                 training.overwrite(array)
             return own.results(pullback(own.direction_arrays("reverse", own.directions("reverse"))), "reverse")
 
     with suppress(Raised):
-        found = compare(own, "reverse", gradient(), own.sample("reverse").derivative, ("after the write", "otherwise"))
-        if found.fault:
+        comparison = compare(
+            own, "reverse", gradient(), own.sample("reverse").derivative, ("after the write", "otherwise")
+        )
+        if comparison.fault:
             cause = f"A later in-place write to the {what}s changes the gradient without an error"
-            yield warning(found, f"{cause}, so keep tensors with save_for_backward and not on ctx.")
+            yield warning(comparison, f"{cause}, so keep tensors with save_for_backward and not on ctx.")
 
 
 def state_in_pullback(target: Target) -> Iterator[Outcome]:
@@ -93,10 +95,7 @@ def state_in_pullback(target: Target) -> Iterator[Outcome]:
         pullback = own.backend.vjp(f, own.arguments())[1]  # type: ignore[arg-type]
         before = {i: own.space.stored(leaves[i]) for i in state}
         pullback(own.direction_arrays("reverse", own.directions("reverse")))
-    if twice := [
-        function.graph.path(i) for i in state if not own.space.same_bits(own.space.stored(leaves[i]), before[i])
-    ]:
-        words = (
-            f"The pullback updates {', '.join(twice)} a second time in each step, as a checkpointed batch norm does."
-        )
+    if updated := [i for i in state if not own.space.same_bits(own.space.stored(leaves[i]), before[i])]:
+        paths = ", ".join(map(function.graph.path, updated))
+        words = f"The pullback updates {paths} a second time in each step, as a checkpointed batch norm does."
         yield Violation(words, fragile=True)

@@ -130,9 +130,10 @@ class Target:
     @cached_property
     def truth(self) -> Truth:
         """It is kept with the evaluator, so that a waiver which changes neither repeats no call."""
-        truth = Truth(self.function, self.own, self.survey.inside, self.excuses_ties)
-        kept: Truth = self.own.kept.setdefault((Truth, self.excuses_ties), truth)
-        return kept
+        if (key := (Truth, self.excuses_ties)) not in self.own.kept:
+            self.own.kept[key] = Truth(self.function, self.own, self.survey.inside, self.excuses_ties)
+        truth: Truth = self.own.kept[key]
+        return truth
 
     @property
     def wide(self) -> Evaluator:

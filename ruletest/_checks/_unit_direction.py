@@ -22,22 +22,22 @@ from .._truth.directional import is_large, is_network
 from .._truth.vectors import Blocks
 
 
-def in_own_numbers(found: Comparison, derived: Evaluator, mode: Mode, starts: Sequence[int]) -> Comparison:
-    """The fault that was found in the derivative of `derived`, which says for which directions its numbers hold.
+def at_unit_directions(failure: Comparison, derived: Evaluator, mode: Mode, starts: Sequence[int]) -> Comparison:
+    """The failure again at unit directions, if it shows there. Its message says for which directions its numbers hold.
 
     `derived` is itself a derivative, and the directions of each order begin at one of `starts` among its inputs.
     """
     words = f"for a random {' and '.join(derived.inputs[start].path for start in starts)}"
     # A unit vector need not lie in a tangent space, and the search is too slow for many entries.
     if not any(derived.tangent_spaces[starts[0] :]) and not (is_network(derived) or is_large(derived)):
-        at_unit = attempt(lambda: _at_unit_directions(derived.on_host, mode, starts))
+        at_unit = attempt(lambda: _search(derived.on_host, mode, starts))
         if not isinstance(at_unit, Raised) and at_unit[0].fault:
-            found, words = at_unit
-    evidence = found.evidence and replace(found.evidence, where=f"{found.evidence.where}, {words}")
-    return replace(found, fault=f"{found.fault}\nThese numbers are {words}.", evidence=evidence)
+            failure, words = at_unit
+    evidence = failure.evidence and replace(failure.evidence, where=f"{failure.evidence.where}, {words}")
+    return replace(failure.followed_by(f"These numbers are {words}."), evidence=evidence)
 
 
-def _at_unit_directions(derived: Evaluator, mode: Mode, starts: Sequence[int]) -> tuple[Comparison, str]:
+def _search(derived: Evaluator, mode: Mode, starts: Sequence[int]) -> tuple[Comparison, str]:
     point, places = joined(derived.point).copy(), spans(derived.inputs)
     suspicion, names = _suspicion(derived, mode), []
     for start, stop in zip(starts, [*starts[1:], len(places)], strict=True):
@@ -51,10 +51,10 @@ def _at_unit_directions(derived: Evaluator, mode: Mode, starts: Sequence[int]) -
 
 def _with_only(suspicion: Callable[[Vector], float], point: Vector, direction: Indices, kept: Indices) -> float:
     """The suspicion at the point with zeros at the indices of the direction that are not kept."""
-    found = point.copy()
-    found[direction] = 0.0
-    found[kept] = point[kept]
-    return suspicion(found)
+    reduced = point.copy()
+    reduced[direction] = 0.0
+    reduced[kept] = point[kept]
+    return suspicion(reduced)
 
 
 def _suspicion(derived: Evaluator, mode: Mode) -> Callable[[Vector], float]:
@@ -64,9 +64,9 @@ def _suspicion(derived: Evaluator, mode: Mode) -> Callable[[Vector], float]:
     """
     directions, forward = derived.directions(mode), mode == "forward"
     lost = ~np.isfinite(joined(derived.sample(mode).derivative))
-    given, other = joined(directions), joined(derived.directions("reverse" if forward else "forward"))
+    direction, other = joined(directions), joined(derived.directions("reverse" if forward else "forward"))
     other = other * lost if lost.any() else other
-    tangent, cotangent = (given, other) if forward else (other, given)
+    tangent, cotangent = (direction, other) if forward else (other, direction)
     step = derived.epsilon ** (1 / 3)  # This balances a central difference's truncation against its rounding.
 
     def at(point: Vector) -> float:

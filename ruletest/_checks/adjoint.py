@@ -11,11 +11,12 @@ from .._numerics.formats import norm
 from .._numerics.noise import pooled
 from .._results.result import Evidence
 from .._truth import Comparison, Noise, tolerance
+from .._truth.directional import only
 from .._truth.sketch import products
 from ._check import Check, Experiment, Outcome, Vacuous
 from ._target import Target
 
-MOST_ALONE = 4  # So many arguments each get a JVP of their own, so that a large one cannot hide a small one.
+MOST_ALONE = 4  # This many arguments each get a JVP of their own, so that a large one cannot hide a small one.
 
 
 def needs(target: Target) -> str | None:
@@ -35,7 +36,7 @@ def _identity(target: Target, evaluator: Evaluator, group: list[int]) -> Outcome
     reverse = evaluator.sample("reverse")
     tangents: Directions = evaluator.directions("forward")
     if len(group) < len(tangents):
-        tangents = [given if i in group else None for i, given in enumerate(tangents)]
+        tangents = only(tangents, group)
     left = products(evaluator.space, evaluator.derive("forward", tangents), reverse.directions)
     right = products(evaluator.space, reverse.derivative, tangents)
     values = float(left.sums.sum()), float(right.sums.sum())
@@ -43,6 +44,7 @@ def _identity(target: Target, evaluator: Evaluator, group: list[int]) -> Outcome
         return Vacuous("a derivative is not finite")
     scale, gap = max(norm(left.norms), norm(right.norms)), abs(values[0] - values[1])
     allowed = tolerance(evaluator) * scale
+    # Each of these allowances costs calls, so it is measured only if it is needed.
     if gap > allowed:
         noises = *Noise(evaluator, "forward", tangents).per_entry(), *Noise.of(evaluator, "reverse").per_entry(group)
         allowed += norm(np.concatenate(list(map(pooled, noises))))
@@ -51,9 +53,8 @@ def _identity(target: Target, evaluator: Evaluator, group: list[int]) -> Outcome
     where = ", ".join(evaluator.inputs[i].path for i in group[:MOST_ALONE])
     if gap > allowed:
         words = f"In {where}:  <w, Jv> {values[0]:.10g}   <J*w, v> {values[1]:.10g} +- {allowed:.0e}"
-        return Comparison(
-            fault=f"{words}\nThe two modes disagree.", evidence=Evidence(where, *values, allowed, gap / scale)
-        )
+        evidence = Evidence(where, *values, allowed, gap / scale)
+        return Comparison(fault=f"{words}\nThe two modes disagree.", evidence=evidence)
     if allowed > max(evaluator.coarsest, evaluator.accuracy) * scale:
         return Vacuous(f"the derivative in {where} is all rounding")
     return Comparison(allowed / scale if scale else tolerance(evaluator))

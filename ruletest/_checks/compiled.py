@@ -37,7 +37,8 @@ def run(target: Target) -> Iterator[Outcome]:
     if not backend.compiles_python:
         with target.own.running(calls=0):
             f = backend.compile(target.own.f)
-        for mode in target.modes if options.level is Level.DEEP else target.modes[-1:]:
+        modes = target.modes if options.level is Level.DEEP else target.modes[-1:]
+        for mode in modes:
             yield Experiment(partial(_against_eager, target, [f], mode), "compiling", mode)
         return
     for mode in target.modes[-1:]:
@@ -80,11 +81,11 @@ def _against_eager(target: Target, compiled: list[Flat], mode: Mode) -> Iterator
         route = Route(plain, ("compiled", "eager"), advice=ADVICE)
         for f in compiled:
             candidate = replace(own.computing(f), point=plain.point).sharing_directions(plain)
-            found = list(route.compare_call(candidate, mode, plain.directions(mode)))
-            if faulty := next((comparison for comparison in found if comparison.fault), None):
+            comparisons = list(route.compare_call(candidate, mode, plain.directions(mode)))
+            if faulty := next((comparison for comparison in comparisons if comparison.fault), None):
                 yield _judged_by_truth(replace(target, own=plain), candidate, mode, faulty)
             else:
-                yield from found
+                yield from comparisons
 
 
 def _judged_by_truth(eager: Target, candidate: Evaluator, mode: Mode, difference: Comparison) -> Comparison:
@@ -99,7 +100,7 @@ def _judged_by_truth(eager: Target, candidate: Evaluator, mode: Mode, difference
         wider = eager.truth.own_dtype(mode)
         if wider and not wider.compare(candidate, None).fault and (derivative := wider.compare(candidate, mode)).holds:
             return Comparison(derivative.resolution)
-    return replace(difference, fault=f"{difference.fault}\n{verdict}")
+    return difference.followed_by(verdict)
 
 
 CHECK = Check("compiled", run, needs=needs, compares_routes=True)

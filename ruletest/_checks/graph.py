@@ -71,9 +71,11 @@ def _where_shared(target: Target, mode: Mode) -> Iterator[Outcome]:
         *sharing.shared(function.result, function.kept).items(),
     ]
     if any(child >= 0 for child, _ in shared):
-        found, where = target.held.truth.first_order(mode), " and ".join(phrase for _, phrase in shared)
-        fault = found.fault and f"The derivative is wrong on a graph in which {where}.\n{found.fault}"
-        yield replace(found, fault=fault, notes=(), warnings=(), verified=frozenset())
+        where = " and ".join(phrase for _, phrase in shared)
+        comparison = target.held.truth.first_order(mode).under(
+            f"The derivative is wrong on a graph in which {where}.\n"
+        )
+        yield replace(comparison, notes=(), warnings=(), verified=frozenset())
 
 
 CHECK = Check("graph", run, each_mode)

@@ -15,16 +15,16 @@ from .._results.result import Level
 from .._support.errors import Unsupported
 from .._truth import Comparison, FiniteDifferences, Noise, OwnDtype
 from .._truth.base import COMPILED
-from .._truth.comparing import Error
-from .._truth.noise import FAINT
+from .._truth.comparing import agree
+from .._truth.noise import CANCELLED
 from .._truth.vectors import same_compiled
 from ._check import Check, Experiment, Outcome, Vacuous, Violation
 from ._target import Target
-from ._unit_direction import in_own_numbers
+from ._unit_direction import at_unit_directions
 
-FEWER_ENTRIES = 4  # A derivative is dearer to evaluate, so so many times fewer of its entries are judged alone.
+FEWER_ENTRIES = 4  # A derivative costs more to evaluate, so this many times fewer of its entries are judged alone.
 SAME_EAGERLY = 5e-9  # A compiled derivative that is this close to the eager one has the eager one's faults.
-CANCELLED_ROUNDINGS = 2**12  # A derivative may be what is left of terms of the value's size, with so many roundings.
+CANCELLED_ROUNDINGS = 2**12  # A derivative may be what is left of terms of the value's size, with this many roundings.
 ORDINALS = {2: "second", 3: "third"}
 
 
@@ -35,14 +35,16 @@ def needs(target: Target) -> str | None:
 def each_mode(target: Target, inner: Mode) -> Iterator[Outcome]:
     """The pullback is differentiated where there is one. The JVP is too only at the deep level, and only once."""
     target = target.held
-    deep, main = target.case.options.level is Level.DEEP, inner == target.modes[-1]
-    evaluator = target.truth.widest(inner) if main or deep else None
+    is_deep, is_main = target.case.options.level is Level.DEEP, inner == target.modes[-1]
+    if not is_main and not is_deep:
+        return
+    evaluator = target.truth.widest(inner)
     if evaluator is target.own and (wider := target.truth.own_dtype(inner)):
-        if main:
+        if is_main:
             run = partial(_in_own_dtype, target.own, wider, inner)
             yield Experiment(run, "a differentiable derivative", f"reverse-over-{inner}")
-    elif evaluator:
-        last = (target.case.options.order or (3 if deep else 2)) if main else 2
+    else:
+        last = (target.case.options.order or (3 if is_deep else 2)) if is_main else 2
         yield _differentiate(target, evaluator, (inner,), last, compiled=evaluator.jit is not None)
 
 
@@ -65,16 +67,15 @@ def _differentiate(
         reference, right = FiniteDifferences(derived, target.case.options.most_entries // FEWER_ENTRIES), set()
 
         def judge(outer: Mode) -> Iterator[Outcome]:
-            found = _compare(reference, derived, outer)
-            if found.doubt and not all(map(derived.space.is_finite, derived.value)):
+            comparison = _compare(reference, derived, outer)
+            if comparison.doubt and not all(map(derived.space.is_finite, derived.value)):
                 yield Vacuous(f"the derivative of order {order - 1} is not finite here")
                 return
-            right.update([outer] * found.holds)
-            if found.fault:
-                found = replace(in_own_numbers(found, derived, outer, starts), waivers=found.waivers)
-            fault = found.fault and f"{found.fault}\n{_remedy(order)}"
-            # A higher derivative that is not finite at a kink is what most engines give, and training never sees it.
-            yield replace(found, fault=fault, warnings=(), verified=frozenset())
+            if comparison.holds:
+                right.add(outer)
+            if comparison.fault:
+                comparison = replace(at_unit_directions(comparison, derived, outer, starts), waivers=comparison.waivers)
+            yield _of_order(comparison, order)
 
         for outer in reversed(MODES):
             doing, mode = f"a derivative of order {order}", f"{outer}-over-{inner}"
@@ -98,23 +99,24 @@ def _in_own_dtype(own: Evaluator, wider: OwnDtype, mode: Mode) -> Iterator[Outco
         yield _without_graph(mode, 2)
         return
     second = replace(wider, truth=like(wider.truth), find_plain=lambda: wider.plain and like(wider.plain))
-    found = second.compare(derived, "reverse")
-    yield replace(found, fault=found.fault and f"{found.fault}\n{_remedy(2)}", warnings=(), verified=frozenset())
+    yield _of_order(second.compare(derived, "reverse"), 2)
+
+
+def _of_order(comparison: Comparison, order: int) -> Comparison:
+    """It has no warnings: most engines give no finite higher derivative at a kink, and training never sees it."""
+    return replace(comparison.followed_by(_remedy(order)), warnings=(), verified=frozenset())
 
 
 def _compare(reference: FiniteDifferences, derived: Evaluator, mode: Mode) -> Comparison:
     """A fault of compiled code earns an eager run, unless the derivative is the same eagerly."""
-    found = reference.compare(derived, mode)
-    if not found.fault or not derived.compiled:
-        return found
+    comparison = reference.compare(derived, mode)
+    if not comparison.fault or not derived.compiled:
+        return comparison
     eager = replace(derived, compiled=False, known_value=None)
-    triples = zip(derived.targets(mode), derived.sample(mode).derivative, eager.sample(mode).derivative, strict=True)
-    errors = (Error(derived.space, *each) for each in triples if each[0].size)
-    return (
-        found
-        if all(each.gap <= SAME_EAGERLY * each.scale for each in errors)
-        else replace(found, waivers=(*found.waivers, COMPILED))
-    )
+    got, expected = derived.sample(mode).derivative, eager.sample(mode).derivative
+    if agree(derived.space, derived.targets(mode), got, expected, SAME_EAGERLY):
+        return comparison
+    return comparison.naming(COMPILED)
 
 
 def _remedy(order: int) -> str:
@@ -133,43 +135,36 @@ def _without_graph(mode: Mode, order: int) -> Violation:
 def _only_rounding(evaluator: Evaluator, mode: Mode) -> list[int]:
     """The leaves of the derivative that are what rounding left of a zero. Their own derivatives mean nothing."""
     sizes = list(map(evaluator.space.largest, evaluator.sample(mode).derivative))
-    faint = [i for i, size in enumerate(sizes) if 0 < size <= FAINT * evaluator.epsilon * max(sizes)]
-    return [
-        i
-        for i, noise in zip(faint, Noise.of(evaluator, mode).per_entry(faint), strict=True)
-        if sizes[i] <= largest(noise)
-    ]
+    small = [i for i, size in enumerate(sizes) if 0 < size <= CANCELLED * evaluator.epsilon * max(sizes)]
+    noises = Noise.of(evaluator, mode).per_entry(small)
+    return [i for i, noise in zip(small, noises, strict=True) if sizes[i] <= largest(noise)]
 
 
-def _derived(evaluator: Evaluator, mode: Mode, present: Sequence[int], given: Directions) -> Evaluator:
+def _derived(evaluator: Evaluator, mode: Mode, present: Sequence[int], along: Directions) -> Evaluator:
     """The leaves `present` of the JVP or VJP, as a function of the arguments and the directions."""
     backend, count, forward = evaluator.backend, len(evaluator.inputs), mode == "forward"
     if not any(evaluator.targets(mode)[i].size for i in present):
         raise Raised(Unsupported("the derivative is a constant zero"))
 
     def f(zs: Sequence[Array]) -> list[Array]:
-        xs, given = zs[:count], zs[count:]
-        found = (
-            backend.jvp(evaluator.f, xs, given)[1] if forward else backend.vjp(evaluator.f, xs, nested=True)[1](given)
-        )
-        if any(found[i] is None for i in present):
+        xs, vs = zs[:count], zs[count:]
+        arrays = backend.jvp(evaluator.f, xs, vs)[1] if forward else backend.vjp(evaluator.f, xs, nested=True)[1](vs)
+        if any(arrays[i] is None for i in present):
             raise Unsupported("part of the derivative has no graph")
-        return [found[i] for i in present]
+        return [arrays[i] for i in present]
 
     def renamed(kind: str, leaf: Leaf) -> Leaf:
         return replace(leaf, name=partial(lambda leaf: f"{kind}({leaf.path})", leaf), bounds=None)
 
-    directions = [evaluator.project(i, d) if forward else d for i, d in enumerate(given) if d is not None]
+    directions = [evaluator.project(i, d) if forward else d for i, d in enumerate(along) if d is not None]
+    direction_spaces = evaluator.tangent_spaces if forward else [None] * len(directions)
     return replace(
         evaluator,
         f=f,
         inputs=(*evaluator.inputs, *(renamed(direction_name(mode), leaf) for leaf in evaluator.sources(mode))),
         outputs=tuple(renamed(derivative_name(mode), evaluator.targets(mode)[i]) for i in present),
         point=[*evaluator.point, *directions],
-        tangent_spaces=[
-            *evaluator.tangent_spaces,
-            *(evaluator.tangent_spaces if forward else [None] * len(directions)),
-        ],
+        tangent_spaces=[*evaluator.tangent_spaces, *direction_spaces],
         seed=evaluator.seed + 1,  # With the same seed, its directions would be its own arguments.
         known_value=None,
         order=evaluator.order + 1,
@@ -208,10 +203,10 @@ def derivative(evaluator: Evaluator, mode: Mode, compiled: bool = False) -> Eval
         return None
     if compiled:
         pairs = zip(present, value, strict=True)
-        found = value if mode == "forward" else [evaluator.project(i, host) for i, host in pairs]
+        projected = value if mode == "forward" else [evaluator.project(i, host) for i, host in pairs]
         to_host = derived.space.to_host
         eager = joined([to_host(sample.derivative[i]) for i in present])
-        if not same_compiled(joined(list(map(to_host, found))), eager, evaluator.epsilon):
+        if not same_compiled(joined(list(map(to_host, projected))), eager, evaluator.epsilon):
             return derivative(evaluator, mode)
     return replace(derived, known_value=value)
 

@@ -16,11 +16,12 @@ from ._check import Check, Experiment, Outcome, Vacuous, of_other_function
 from ._constants import Constants
 from ._target import Target
 
-MOST_ALONE = 8  # So many arguments, and so many constants, each get another layout while the rest keep theirs.
+MOST_ALONE = 8  # This many arguments, and this many constants, each get another layout while the rest keep theirs.
 SAME_DRAWS = 2.0**-44  # With the same random numbers, two layouts differ by less than this share in float64.
 ADVICE = "Look for code that takes memory to be contiguous: a view or reshape written through, or a raw pointer."
 
 Layout = Callable[[Sequence[int]], Strides]
+Variant = tuple[str, Evaluator, Directions]  # This is a label, with the function and directions in that layout.
 
 
 def _contiguous(shape: Sequence[int]) -> Strides:
@@ -83,13 +84,14 @@ def each_mode(target: Target, mode: Mode) -> Iterator[Outcome]:
         yield Vacuous("the arrays are too small to lie another way")
 
 
-def _against_plain(target: Target, mode: Mode, label: str, variant: Evaluator, given: Directions) -> Iterator[Outcome]:
-    value, derivative = Route(target.own, (f"with {label}", "otherwise"), advice=ADVICE).compare_call(
-        variant, mode, given
-    )
+def _against_plain(
+    target: Target, mode: Mode, label: str, variant: Evaluator, directions: Directions
+) -> Iterator[Outcome]:
+    route = Route(target.own, (f"with {label}", "otherwise"), advice=ADVICE)
+    value, derivative = route.compare_call(variant, mode, directions)
     if (value.fault or derivative.fault) and target.truth.random:
         wide = _widened(target, mode, variant)
-        # Another layout draws another mask. Where that has a faint effect, only float64 shows it in the value.
+        # Another layout draws another mask. Where that has little effect, only float64 shows it in the value.
         if value.fault or (wide is not variant and not same_value(wide, target.wide, SAME_DRAWS)):
             yield of_other_function(target, value if value.fault else derivative, wide, mode, f"With {label}: ")
             return
@@ -105,7 +107,13 @@ def _widened(target: Target, mode: Mode, variant: Evaluator) -> Evaluator:
     return replace(wide, inputs=tuple(inputs), known_value=None)
 
 
-def _variants(target: Target, mode: Mode) -> Iterator[tuple[str, Evaluator, Directions]]:
+def _variants(target: Target, mode: Mode) -> Iterator[Variant]:
+    yield from _of_inputs(target, mode)
+    if mode == "reverse":
+        yield from _of_cotangents(target)
+
+
+def _of_inputs(target: Target, mode: Mode) -> Iterator[Variant]:
     own, constants = target.own, Constants.of(target)
     directions, count = own.directions(mode), len(own.inputs)
     leaves = (*own.inputs, *constants.leaves)
@@ -125,14 +133,18 @@ def _variants(target: Target, mode: Mode) -> Iterator[tuple[str, Evaluator, Dire
             seen.add(signature)
             f = own.f if chosen.start < count else constants.laid_out(laid[count:])
             yield label, replace(own, f=f, inputs=tuple(laid[:count]), known_value=None), directions
-    seen = {_signature(own.outputs)}
-    for name, layout in COTANGENTS.items() if mode == "reverse" else ():
+
+
+def _of_cotangents(target: Target) -> Iterator[Variant]:
+    own = target.own
+    directions, seen = own.directions("reverse"), {_signature(own.outputs)}
+    for name, layout in COTANGENTS.items():
         outputs = tuple(replace(leaf, strides=layout(leaf.shape)) for leaf in own.outputs)
         if (signature := _signature(outputs)) not in seen:
             seen.add(signature)
-            given = [_uniform(own, each) for each in directions] if layout is _expanded else directions
-            yield f"{name} cotangents", replace(own, outputs=outputs), given
-    if mode == "reverse" and (view := target.backend.conjugated) and any(leaf.complex for leaf in own.outputs):
+            cotangents = [_uniform(own, each) for each in directions] if layout is _expanded else directions
+            yield f"{name} cotangents", replace(own, outputs=outputs), cotangents
+    if (view := target.backend.conjugated) and any(leaf.complex for leaf in own.outputs):
         outputs = tuple(replace(leaf, view=view) if leaf.complex else leaf for leaf in own.outputs)
         yield "lazily conjugated cotangents", replace(own, outputs=outputs), directions
 

@@ -11,14 +11,17 @@ from typing import Any
 from .._function import Directions, Evaluator, Leaf, Mode, Stored, derivative_name, direction_name
 from .._numerics.formats import DOUBLE, EIGHT_BITS, FORMATS
 from .._truth import Comparison, Noise, compare
+from .._truth.directional import only
 from ._check import Check, Outcome, Violation, warning
 from ._target import Target
 
-MOST_PARTS = 8  # Beyond so many directions, they are given in groups and not one at a time.
+MOST_PARTS = 8  # Beyond this many directions, they are given in groups and not one at a time.
 PART = 3 / 8  # A single narrow number is split into this share and the rest.
-NEGLIGIBLE_ROUNDINGS = 16  # A derivative below so many roundings of the largest array may underflow without harm.
+NEGLIGIBLE_ROUNDINGS = 16  # A derivative below this many roundings of the largest array may underflow without harm.
 HEADROOM = 0.3  # This share of the exponents' range is kept free for the rule's intermediate results.
-ORDINARY = 16  # A mean over a batch shrinks a cotangent by about so many powers of two, and a scaled loss enlarges it.
+ORDINARY = (
+    16  # A mean over a batch shrinks a cotangent by about this many powers of two, and a scaled loss enlarges it.
+)
 
 
 def each_mode(target: Target, mode: Mode) -> Iterator[Outcome]:
@@ -28,13 +31,15 @@ def each_mode(target: Target, mode: Mode) -> Iterator[Outcome]:
     def against_base(
         got: Sequence[Stored], label: str, advice: str, *used: Directions, factor: float = 1.0
     ) -> Comparison:
-        others = (Noise(own, mode, given, then=lambda found: [each / factor for each in found]) for given in used)
+        others = (
+            Noise(own, mode, direction, then=lambda result: [each / factor for each in result]) for direction in used
+        )
         noise = reduce(add, others, Noise.of(own, mode))
         return compare(own, mode, got, base, (label, "expected"), noise, advice=advice)
 
     def scaled_by(exponent: int) -> Comparison:
         factor = -(2.0**exponent)
-        scaled = [factor * given for given in directions]
+        scaled = [factor * direction for direction in directions]
         # An entry outside the normal range, before or after, says nothing.
         triples = zip(own.derive(mode, scaled), base, own.targets(mode), strict=True)
         got = [xp.where(_subnormal(min(1, -factor) * b, leaf), b, d / factor) for d, b, leaf in triples]
@@ -42,33 +47,35 @@ def each_mode(target: Target, mode: Mode) -> Iterator[Outcome]:
         return against_base(got, f"at {factor:.0e} times the {name}, rescaled,", advice, scaled, factor=factor)
 
     for exponent in _exponents(own, base):
-        found = scaled_by(exponent)
-        if found.fault and own.arithmetic.name in EIGHT_BITS:
-            yield warning(found, f"The rule rounds to 8 bits, and needs a {name} of the size that its scale is for:")
+        comparison = scaled_by(exponent)
+        if comparison.fault and own.arithmetic.name in EIGHT_BITS:
+            yield warning(
+                comparison, f"The rule rounds to 8 bits, and needs a {name} of the size that its scale is for:"
+            )
             continue
-        if found.fault and abs(exponent) > ORDINARY:
-            extreme, found = found, scaled_by(int(math.copysign(ORDINARY, exponent)))
-            if not found.fault:
+        if comparison.fault and abs(exponent) > ORDINARY:
+            extreme, comparison = comparison, scaled_by(int(math.copysign(ORDINARY, exponent)))
+            if not comparison.fault:
                 words = f"The rule is right for a {name} of ordinary size, but loses an extreme one"
                 yield Violation(f"{words}: {extreme.fault.splitlines()[0]}", fragile=True)
-        yield found
+        yield comparison
 
-    nothing = own.derive(mode, [xp.zeros_like(given) for given in directions])
+    nothing = own.derive(mode, [xp.zeros_like(direction) for direction in directions])
     advice = f"A zero {name} must give a zero {derivative_name(mode)}."
     yield against_base(list(map(xp.add, base, nothing)), f"plus that for a zero {name}", advice)
 
     # The parts of a single number have its sign, or their roundings would be a large bias in what is left of them.
     drawn = zip(own.draw(mode, own.rng("linearity")), directions, own.sources(mode), strict=True)
     others = [
-        own.space.rounded(PART * given, leaf.dtype) if leaf.size == 1 and own.epsilon > DOUBLE else other
-        for other, given, leaf in drawn
+        own.space.rounded(PART * direction, leaf.dtype) if leaf.size == 1 and own.epsilon > DOUBLE else other
+        for other, direction, leaf in drawn
     ]
-    rest = [given - other for given, other in zip(directions, others, strict=True)]
+    rest = [direction - other for direction, other in zip(directions, others, strict=True)]
     advice = f"The rule is not additive in its {name}."
     yield against_base(_summed(own, mode, [others, rest]), "in two parts", advice, others, rest)
 
     if (count := min(len(directions), MOST_PARTS)) > 1:
-        alone = [[given if i % count == turn else None for i, given in enumerate(directions)] for turn in range(count)]
+        alone = [only(directions, range(turn, len(directions), count)) for turn in range(count)]
         # An absent direction spares a product of zero and infinity that a present one meets, or the reverse.
         got = [xp.where(xp.isfinite(d), d, b) for d, b in zip(_summed(own, mode, alone), base, strict=True)]
         advice = f"The rule treats an absent {name} otherwise than a zero, or lets one overwrite another's share."
@@ -80,7 +87,7 @@ def _subnormal(values: Stored, leaf: Leaf) -> Any:
 
 
 def _summed(own: Evaluator, mode: Mode, shares: Sequence[Directions]) -> list[Stored]:
-    return [reduce(add, parts) for parts in zip(*(own.derive(mode, given) for given in shares), strict=True)]
+    return [reduce(add, parts) for parts in zip(*(own.derive(mode, directions) for directions in shares), strict=True)]
 
 
 def _exponents(own: Evaluator, base: Sequence[Stored]) -> list[int]:

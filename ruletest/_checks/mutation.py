@@ -31,8 +31,8 @@ def run(target: Target) -> Iterator[Outcome]:
 
 def _writes(target: Target, mode: Mode, allowed: set[int]) -> Iterator[Outcome]:
     rule, victims = ("JVP", _forward) if mode == "forward" else ("pullback", _reverse)
-    if found := " and ".join(victims(target, allowed)):
-        yield Violation(f"The {rule} overwrites {found}, which other operations may still read.\nWork on a copy.")
+    if overwritten := " and ".join(victims(target, allowed)):
+        yield Violation(f"The {rule} overwrites {overwritten}, which other operations may still read.\nWork on a copy.")
     yield Holds()
 
 
@@ -70,9 +70,8 @@ def _snapshot(target: Target, arrays: Sequence[Array]) -> list[Stored]:
 
 
 def _changed(target: Target, arrays: Sequence[Array], before: Sequence[Stored]) -> list[int]:
-    return [
-        i for i, array in enumerate(arrays) if not target.own.space.same_bits(target.own.space.stored(array), before[i])
-    ]
+    space = target.own.space
+    return [i for i, array in enumerate(arrays) if not space.same_bits(space.stored(array), before[i])]
 
 
 def _forward(target: Target, allowed: set[int]) -> Iterator[str]:
@@ -95,9 +94,8 @@ def _reverse(target: Target, allowed: set[int]) -> Iterator[str]:
         cotangents_before, outputs_before = _snapshot(target, cotangents), _snapshot(target, outputs)
         pullback(cotangents)
     yield from call.victims(allowed)
-    yield from (
-        f"the cotangent of {evaluator.outputs[i].path}" for i in _changed(target, cotangents, cotangents_before)
-    )
+    for i in _changed(target, cotangents, cotangents_before):
+        yield f"the cotangent of {evaluator.outputs[i].path}"
     declared = {id(call.leaves[i]) for i in allowed}
     for i in _changed(target, outputs, outputs_before):
         if id(outputs[i]) not in declared:

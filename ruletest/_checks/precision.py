@@ -38,7 +38,7 @@ def _narrowed(target: Target, dtype: str) -> Iterator[Outcome]:
     if any(leaf.complex for leaf in target.own.inputs) and dtype not in COMPLEX_OF:
         yield Vacuous(f"{dtype} has no complex form")
         return
-    narrow = target.retyped(lambda given: COMPLEX_OF[dtype] if is_complex(given) else dtype)
+    narrow = target.retyped(lambda name: COMPLEX_OF[dtype] if is_complex(name) else dtype)
     wide = target.wide.at(narrow.point).sharing_directions(narrow)
     # A spec's examples are tiny, so in float32 their statistics would add nothing to the entries.
     reference = OwnDtype(wide, partial(target.truth.without_rules, narrow, wide), statistics=epsilon(dtype) > SINGLE)
@@ -54,18 +54,18 @@ def _against(target: Target, narrow: Evaluator, reference: OwnDtype, mode: Mode)
         return
     if value.fault:
         yield value
-    found = reference.compare(narrow, mode)
-    if found.doubt and found.verified and not reference.is_reference:
+    comparison = reference.compare(narrow, mode)
+    if comparison.doubt and comparison.verified and not reference.is_reference:
         # The mathematics has been verified, and an array whose plain code is as noisy has nothing more to show.
-        yield replace(found, doubt="", verified=frozenset(), notes=tuple(found.doubt.splitlines()))
+        yield replace(comparison, doubt="", verified=frozenset(), notes=tuple(comparison.doubt.splitlines()))
     else:
-        yield replace(found, verified=frozenset(), notes=())
+        yield replace(comparison, verified=frozenset(), notes=())
     real_arrays = not any(leaf.complex for leaf in narrow.outputs) and any(leaf.size > 1 for leaf in narrow.outputs)
-    leans = mode == "reverse" and reference.statistics and real_arrays
-    # Terms of one sign make a sum in 16 bits fall short, and an engine's own code may keep its sums so.
-    lenient = replace(reference, find_plain=lambda: reference.plain, trusts_plain=True)
-    if leans and (found := lenient.along(narrow, mode, _coherent(narrow))).fault:
-        yield found.under("With a cotangent that leans towards the result: ")
+    if mode == "reverse" and reference.statistics and real_arrays:
+        # Terms of one sign make a sum in 16 bits fall short, and an engine's own code may keep its sums so.
+        lenient = replace(reference, find_plain=lambda: reference.plain, trusts_plain=True)
+        if (comparison := lenient.along(narrow, mode, _coherent(narrow))).fault:
+            yield comparison.under("With a cotangent that leans towards the result: ")
 
 
 def _coherent(narrow: Evaluator) -> list[Stored]:
@@ -77,12 +77,11 @@ def _coherent(narrow: Evaluator) -> list[Stored]:
     """
     space, sample, cotangents = narrow.space, narrow.sample("reverse"), []
     drawn = narrow.draw("reverse", narrow.rng("coherent"))
-    for given, first, y, leaf in zip(drawn, sample.directions, narrow.value, narrow.outputs, strict=True):
-        alike = (
-            g for g, x in zip(sample.derivative, narrow.inputs, strict=True) if x.shape == leaf.shape and not x.complex
-        )
-        leaning = space.apply(_leaning, given, y, first, next(alike, 0.0))
-        cotangents.append(given if leaf.size == 1 else space.rounded(leaning, leaf.dtype))
+    for random, first, y, leaf in zip(drawn, sample.directions, narrow.value, narrow.outputs, strict=True):
+        gradients = zip(sample.derivative, narrow.inputs, strict=True)
+        alike = (gradient for gradient, x in gradients if x.shape == leaf.shape and not x.complex)
+        leaning = space.apply(_leaning, random, y, first, next(alike, 0.0))
+        cotangents.append(random if leaf.size == 1 else space.rounded(leaning, leaf.dtype))
     return cotangents
 
 

@@ -41,10 +41,10 @@ def _against_reference(target: Target) -> Iterator[Outcome]:
     """In float64, if both the function and its reference run there."""
     for candidate in dict.fromkeys((target.wide, target.own)):
         plain = target.truth.computing(candidate, target.case.reference or target.case.formula)
-        if not isinstance(found := attempt(lambda plain=plain: plain.value), Raised):  # type: ignore[misc]
+        if not isinstance(value := attempt(partial(getattr, plain, "value")), Raised):
             break
-    if isinstance(found, Raised) and isinstance(found.error, Misshapen):
-        yield Violation(f"The reference's result does not fit the function's. {found.error}")
+    if isinstance(value, Raised) and isinstance(value.error, Misshapen):
+        yield Violation(f"The reference's result does not fit the function's. {value.error}")
     if target.case.reference is None:
         yield Computed(plain).compare(candidate, None)
         return
@@ -52,8 +52,9 @@ def _against_reference(target: Target) -> Iterator[Outcome]:
     shared = frozenset(i for i, leaf in enumerate(target.function.active) if leaf not in parameters)
     reference = GivenReference(plain, shared=shared)
     yield reference.compare(candidate, None)
-    # With a surrogate, the reference knows the value alone.
-    for mode in () if target.case.surrogate else target.modes:
+    if target.case.surrogate:  # The reference then knows the value alone.
+        return
+    for mode in target.modes:
         yield Experiment(partial(_derivative, reference, candidate, mode), "differentiating the reference", mode)
 
 

@@ -11,7 +11,7 @@ from .._truth import Comparison, Noise, compare
 from ._check import Check, Experiment, Outcome
 from ._target import Target
 
-REORDERED = 2**14  # Another order of summing can move a result that cancels by so many roundings.
+REORDERED = 2**14  # Another order of summing can move a result that cancels by this many roundings.
 STATE = "The rule keeps state between calls: look for a shared workspace, or a saved value that it uses up."
 REUSED = "A later call overwrote an earlier result: the rule returns a buffer that it uses again."
 
@@ -44,15 +44,13 @@ def _repeats(own: Evaluator, mode: Mode) -> Iterator[Outcome]:
 
     def called_again() -> Iterator[Outcome]:
         with own.running(calls=2):
-            outputs, derivative = own.run(mode, own.arguments(), own.direction_arrays(mode, first.directions))
-            value, found = (
-                once(own.results(outputs), first.value),
-                once(own.results(derivative, mode), first.derivative),
-            )
+            outputs, arrays = own.run(mode, own.arguments(), own.direction_arrays(mode, first.directions))
+            value = once(own.results(outputs), first.value)
+            derivative = once(own.results(arrays, mode), first.derivative)
             own.run(mode, other.arguments(), own.direction_arrays(mode, own.draw(mode, rng)))
-            value_later, found_later = own.results(outputs), own.results(derivative, mode)
-        yield compare(own, mode, found, first.derivative, ("called again", "at first"), noise, advice=STATE)
-        yield same(mode, found_later, found)
+            value_later, derivative_later = own.results(outputs), own.results(arrays, mode)
+        yield compare(own, mode, derivative, first.derivative, ("called again", "at first"), noise, advice=STATE)
+        yield same(mode, derivative_later, derivative)
         yield same(None, value_later, value)
 
     yield from called_again()
@@ -65,10 +63,10 @@ def _repeats(own: Evaluator, mode: Mode) -> Iterator[Outcome]:
     with own.running(calls=2):
         pullback = own.backend.vjp(own.f, own.arguments())[1]
         own.backend.vjp(own.f, other.arguments())
-        found = pulled()
+        interleaved = pulled()
     labels = "with another call before the pullback", "without"
-    yield compare(own, mode, found, first.derivative, labels, noise, advice=STATE)
-    del found
+    yield compare(own, mode, interleaved, first.derivative, labels, noise, advice=STATE)
+    del interleaved  # It may be large, and the next experiment makes another.
 
     def second_pullback() -> Iterator[Outcome]:
         with own.running():

@@ -10,17 +10,19 @@ from math import isfinite
 
 from .._backend.protocol import Array, Flat
 from .._backend.training import Training
-from .._function import Evaluator, Mode
+from .._function import Evaluator, Leaf, Mode
 from .._numerics.formats import EIGHT_BITS
 from .._truth import Comparison, Noise, Route, compare
+from .._truth.directional import only
+from .._truth.words import first_few
 from . import _mixed_precision, _steps
 from ._check import Check, Experiment, Outcome, Vacuous, Violation, of_other_draws, warning
 from ._constants import Constants
 from ._target import Target
 
-MOST_SUBSETS = 8  # Beyond so many arguments or results, they are frozen or left unused in groups.
-MOST_COMPLEMENTS = 4  # Among so many, each is also the only one that is live or used.
-NAMED = 3  # A label lists so many of them.
+MOST_SUBSETS = 8  # Beyond this many arguments or results, they are frozen or left unused in groups.
+MOST_COMPLEMENTS = 4  # Among this many, each is also the only one that is live or used.
+NAMED = 3  # A label lists this many of them.
 SIDE_EFFECT = (
     "A gradient that the pullback adds to .grad itself, as a reentrant checkpoint does for its parameters, is lost "
     "when no argument of that call requires grad."
@@ -42,7 +44,7 @@ def run(target: Target) -> Iterator[Outcome]:
         return Experiment(partial(body, target, *args), doing, plain=not fragile, fragile=fragile)
 
     for frozen in _subsets(len(own.inputs)):
-        label = f"with {_names(own, 'reverse', frozen)} frozen"
+        label = f"with {_names(own.inputs, frozen)} frozen"
         yield experiment(f"{label} the function", _frozen, training, mode, frozen, label)
     for name, wrap in (*training.no_grad.items(), *training.inference.items()):
         yield experiment(
@@ -52,7 +54,7 @@ def run(target: Target) -> Iterator[Outcome]:
         yield Vacuous("the rule has no pullback, which is what training calls")
     else:
         for unused in _subsets(len(own.outputs)):
-            label = f"with {_names(own, None, unused)} unused"
+            label = f"with {_names(own.outputs, unused)} unused"
             yield experiment(f"{label} the pullback", _unused, training, unused, label)
         if own.arithmetic.name not in EIGHT_BITS:  # Those have no range to spare, and are scaled for each array.
             yield experiment("with a scaled loss the pullback", _mixed_precision.scaled_loss)
@@ -75,13 +77,16 @@ def run(target: Target) -> Iterator[Outcome]:
 
 def _subsets(count: int) -> list[set[int]]:
     """Each one alone, and among a few also all but one."""
-    groups = [set(range(turn, count, MOST_SUBSETS)) for turn in range(min(count, MOST_SUBSETS))] if count > 1 else []
-    return groups + [set(range(count)) - group for group in groups if 2 < count <= MOST_COMPLEMENTS]
+    if count < 2:
+        return []
+    groups = [set(range(turn, count, MOST_SUBSETS)) for turn in range(min(count, MOST_SUBSETS))]
+    if 2 < count <= MOST_COMPLEMENTS:
+        groups += [set(range(count)) - group for group in groups]
+    return groups
 
 
-def _names(own: Evaluator, mode: Mode | None, chosen: set[int]) -> str:
-    paths = [own.targets(mode)[i].path for i in sorted(chosen)]
-    return ", ".join(paths[:NAMED]) + (", ..." if len(paths) > NAMED else "")
+def _names(leaves: Sequence[Leaf], chosen: set[int]) -> str:
+    return first_few((leaves[i].path for i in sorted(chosen)), NAMED)
 
 
 def _frozen(target: Target, training: Training, mode: Mode, frozen: set[int], label: str) -> Iterator[Outcome]:
@@ -90,21 +95,21 @@ def _frozen(target: Target, training: Training, mode: Mode, frozen: set[int], la
     live = [i for i in range(len(own.inputs)) if i not in frozen]
 
     def f(xs: Sequence[Array]) -> list[Array]:
-        given = dict(zip(live, xs, strict=True))
+        traced = dict(zip(live, xs, strict=True))
         constants = own.arrays([x if i in frozen else None for i, x in enumerate(own.point)], own.inputs)
-        return own.f([given.get(i, constant) for i, constant in enumerate(constants)])
+        return own.f([traced.get(i, constant) for i, constant in enumerate(constants)])
 
     inputs, point, spaces = zip(*((own.inputs[i], own.point[i], own.tangent_spaces[i]) for i in live), strict=True)
     part = replace(_steps.in_session(own, training, f), inputs=inputs, point=point, tangent_spaces=spaces)
     if mode == "forward":
-        whole = [given if i in live else None for i, given in enumerate(sample.directions)]
-        found, expected = part.measure(mode, [whole[i] for i in live]), own.derive(mode, whole)
-        got = found.derivative
+        whole = only(sample.directions, live)
+        measured, expected = part.measure(mode, [whole[i] for i in live]), own.derive(mode, whole)
+        got = measured.derivative
     else:
-        found, expected = part.measure(mode, sample.directions), sample.derivative
-        gradients = dict(zip(live, found.derivative, strict=True))
+        measured, expected = part.measure(mode, sample.directions), sample.derivative
+        gradients = dict(zip(live, measured.derivative, strict=True))
         got = [gradients.get(i, each) for i, each in enumerate(expected)]
-    if (value := compare(own, None, found.value, sample.value, (label, "otherwise"))).fault and target.truth.random:
+    if (value := compare(own, None, measured.value, sample.value, (label, "otherwise"))).fault and target.truth.random:
         yield of_other_draws(target, value, label)
         return
     yield value
@@ -121,24 +126,28 @@ def _frozen(target: Target, training: Training, mode: Mode, frozen: set[int], la
 
 def _unused(target: Target, training: Training, unused: set[int], label: str) -> Iterator[Outcome]:
     own, used = target.own, [j for j in range(len(target.own.outputs)) if j not in unused]
-    given = [each if j in used else own.space.xp.zeros_like(each) for j, each in enumerate(own.directions("reverse"))]
+    cotangents = [
+        each if j in used else own.space.xp.zeros_like(each) for j, each in enumerate(own.directions("reverse"))
+    ]
 
     def f(xs: Sequence[Array]) -> list[Array]:
         outputs = own.f(xs)
         return [outputs[j] for j in used]
 
     part = replace(_steps.in_session(own, training, f), outputs=tuple(own.outputs[j] for j in used))
-    got, expected = part.derive("reverse", [given[j] for j in used]), own.derive("reverse", given)
+    got, expected = part.derive("reverse", [cotangents[j] for j in used]), own.derive("reverse", cotangents)
     advice = "The cotangent of an unused result may be None or a symbolic zero, and must count as a zero."
     labels = label, "with a zero cotangent"
-    yield compare(own, "reverse", got, expected, labels, Noise(own, "reverse", given), advice=advice)
+    yield compare(own, "reverse", got, expected, labels, Noise(own, "reverse", cotangents), advice=advice)
 
 
 def _evaluated(target: Target, training: Training, wrap: Callable[[Flat], Flat], name: str) -> Iterator[Outcome]:
     own, advice = target.own, "Look for work that is done only when a gradient is needed."
     value = _steps.in_session(own, training, wrap(own.f)).value
-    found = compare(own, None, value, own.value, (f"under {name}:", "otherwise"), advice=advice)
-    yield of_other_draws(target, found, f"under {name}") if found.fault and target.truth.random else found
+    comparison = compare(own, None, value, own.value, (f"under {name}:", "otherwise"), advice=advice)
+    yield (
+        of_other_draws(target, comparison, f"under {name}") if comparison.fault and target.truth.random else comparison
+    )
 
 
 def _uncleared(target: Target, training: Training) -> Iterator[Outcome]:
@@ -157,10 +166,12 @@ def _uncleared(target: Target, training: Training) -> Iterator[Outcome]:
         route = Route(plain, ("with NaN in new memory", "otherwise"), advice=advice)
         return list(route.compare_call(filled, "reverse", plain.directions("reverse")))
 
-    found = against(own)
-    # The setting may choose kernels that round otherwise, so a finite difference must show under that setting too.
-    evidence = [each.evidence for each in found if each.evidence and each.fault]
-    yield from against(control) if evidence and all(isfinite(each.got or 0.0) for each in evidence) else found
+    comparisons = against(own)
+    # The setting may choose kernels that round otherwise, so a gap that is finite must show under that setting too.
+    evidence = [each.evidence for each in comparisons if each.evidence and each.fault]
+    if evidence and all(isfinite(each.got or 0.0) for each in evidence):
+        comparisons = against(control)
+    yield from comparisons
 
 
 def _checkpointed(target: Target, training: Training, wrap: Callable[[Flat], Flat], name: str) -> Iterator[Outcome]:
@@ -174,20 +185,20 @@ def _checkpointed(target: Target, training: Training, wrap: Callable[[Flat], Fla
         own.runtime.restore()
         return own.f(xs)
 
-    found = against_plain(own.f)
-    if any(each.fault for each in found) and not any(each.fault for each in against_plain(replayed)):
+    comparisons = against_plain(own.f)
+    if any(each.fault for each in comparisons) and not any(each.fault for each in against_plain(replayed)):
         cause = f"The function changes global state, or draws random numbers that {name} does not replay."
-        yield from (warning(each, cause) for each in found)
+        yield from (warning(each, cause) for each in comparisons)
     else:
-        yield from found
+        yield from comparisons
 
 
 def _hazards(target: Target, training: Training) -> Iterator[Outcome]:
     own, constants = target.own, Constants.of(target)
     with own.running(), training.session():
         xs = {leaf.path: x for leaf, x in zip(own.inputs, own.arguments(), strict=True)}
-        found = list(training.hazards(constants.call, xs, constants.arrays))
-    yield from (Violation(words, fragile=True) for words in found)
+        hazards = list(training.hazards(constants.call, xs, constants.arrays))
+    yield from (Violation(words, fragile=True) for words in hazards)
 
 
 CHECK = Check("training", run, needs=needs, compares_routes=True)

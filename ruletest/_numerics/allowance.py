@@ -16,22 +16,22 @@ from .profiles import Profile
 from .tolerances import RELATIVE_TOLERANCE, coarsest_pass
 
 DIGITS = 0.6  # Each entry must keep this share of its format's digits. Fast approximations give up the rest.
-UNSEEN_IN_FLOAT32 = 128  # Plain float32 code commonly loses so many roundings. In 16 bits only one goes unseen.
+UNSEEN_IN_FLOAT32 = 128  # Plain float32 code commonly loses this many roundings. In 16 bits only one goes unseen.
 TYPICAL = 0.42  # The root mean square error of one rounding is this share of the unit roundoff.
 BIAS = 1.25  # A factor that all entries share, such as 1/n, is itself rounded, so this many roundings are no fault.
 # Code in 8 bits keeps its scales and shared factors wider, so it has no excuse for a bias of a whole rounding, which is
 # 6% or more. What is left comes from small entries that are flushed to zero.
 BIAS_IN_EIGHT_BITS = 1 / 64
-SIGMAS = 3  # A bias must also exceed so many of its standard errors.
-GROUP = 4  # A row or a column fails at so many times the yardstick.
-WHOLE = 6  # The whole fails at so many times the yardstick. torch's own layer norm has 4 to 5 in its bias gradient.
-MODERATE = 3  # From so many times the yardstick, the whole gets a warning.
-JITTER = 2  # To redraw every rounding, each input and direction moves by up to so many roundings.
+SIGMAS = 3  # A bias must also exceed this many of its standard errors.
+GROUP = 4  # A row or a column fails at this many times the yardstick.
+WHOLE = 6  # The whole fails at this many times the yardstick. torch's own layer norm has 4 to 5 in its bias gradient.
+MODERATE = 3  # From this many times the yardstick, the whole gets a warning.
+JITTER = 2  # To redraw every rounding, each input and direction moves by up to this many roundings.
 ONE_ROUNDING = 1 / 4  # One rounding of each would change the result by about this share of what that move does.
 FEW_ENTRIES = 16  # Below this count, the norm of a rounding error is no stable statistic.
 MOST = 0.9  # A single entry's error has a long tail, so it is held against what this share of the entries stay under.
-MARGINAL = 4  # Among thousands of rows, rounding alone now and then reaches so many times what is allowed.
-CHANCE = 2  # One sample of a random error may be so many times the worst of a few others.
+MARGINAL = 4  # Among thousands of rows, rounding alone now and then reaches this many times what is allowed.
+CHANCE = 2  # One sample of a random error may be this many times the worst of a few others.
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ TF32 = Arithmetic("TF32", epsilon("float16"), bias=8)
 class Excess:
     """How an error exceeds its yardstick."""
 
-    ratio: float  # The error is so many times the yardstick.
+    ratio: float  # The error is this many times the yardstick.
     norm: int = 0  # This counts the norms of a profile, of which the first is the whole's.
     groups: Mask | None = None
     biased: bool = False
@@ -100,69 +100,73 @@ class Allowance:
     is_quantised: bool = False  # The slack is for coarse rounding. That averages out, so it excuses no bias.
 
     def _spacing(self, count: int) -> float:
-        """The error of so many entries that lie among the evenly spaced subnormal numbers."""
+        """The error of this many entries that lie among the evenly spaced subnormal numbers."""
         return (2.0 ** FORMATS[self.dtype].lowest * epsilon(self.dtype) + self.slack) * math.sqrt(count)
 
-    def typical(self, found: Profile, norm: int) -> Vector:
+    def typical(self, profile: Profile, norm: int) -> Vector:
         """The error that one of the profile's norms has in plain code, or else by rounding."""
-        true = found.true[norm]
-        sizes = [self.arithmetic.typical * true + self._spacing(found.counts[norm])]
+        true = profile.true[norm]
+        sizes = [self.arithmetic.typical * true + self._spacing(profile.counts[norm])]
         for samples, share in ((self.plain, 1.0), (self.moves, ONE_ROUNDING)):
             if samples:
                 sizes.append(share * np.sqrt(np.mean([sample.error[norm] ** 2 for sample in samples], axis=0)))
         return np.asarray(np.max(sizes, axis=0))
 
-    def bias_limit(self, found: Profile) -> float:
-        """The largest bias that passes. Infinite if the truth is zero."""
-        if not found.true_norm:
+    def bias_limit(self, profile: Profile) -> float:
+        """The largest bias that passes: that of rounding, plus the most that chance explains. Infinite for a zero."""
+        if not profile.true_norm:
             return math.inf
         # The standard error misses a rounding that all the rows share, and a result that has only one entry.
         # Among many entries plain code shows that better than the moves, which equal inputs make alike.
-        moves = () if self.plain and found.size >= FEW_ENTRIES else self.moves
+        moves = () if self.plain and profile.size >= FEW_ENTRIES else self.moves
         chance = [BIAS * _shared(move.bias, move) for move in moves]
         chance += [CHANCE * _shared(each.bias - self.plain[0].bias, each, self.plain[0]) for each in self.plain]
         # Where terms cancel so far that plain code keeps no digit, right code may as well round the result to zero.
         chance += [each.error_norm / each.true_norm for each in self.plain if each.error_norm >= each.true_norm > 0]
-        if self.plain and found.size < FEW_ENTRIES:  # The errors of a few entries can agree by luck.
+        if self.plain and profile.size < FEW_ENTRIES:  # The errors of a few entries can agree by luck.
             chance.append(SIGMAS * float(np.median([each.bias_error for each in self.plain])))
         if self.is_coherent:
-            chance += [each.error_norm / found.true_norm for each in self.plain]
-        own = self.arithmetic.least_bias + self._spacing(found.size) / found.true_norm
+            chance += [each.error_norm / profile.true_norm for each in self.plain]
         if self.is_quantised:
-            own = BIAS_IN_EIGHT_BITS + replace(self, slack=0.0)._spacing(found.size) / found.true_norm
-        return own + max(SIGMAS * found.bias_error, *chance, 0.0)
+            of_rounding = BIAS_IN_EIGHT_BITS + replace(self, slack=0.0)._spacing(profile.size) / profile.true_norm
+        else:
+            of_rounding = self.arithmetic.least_bias + self._spacing(profile.size) / profile.true_norm
+        return of_rounding + max(SIGMAS * profile.bias_error, *chance, 0.0)
 
-    def excess(self, found: Profile) -> Excess | None:
+    def excess(self, profile: Profile) -> Excess | None:
         """The failure that describes the error best, if there is one."""
-        if math.isinf(found.error_norm):
-            return self._lost(found)
-        limit, shared = self.bias_limit(found), [each.bias for each in self.plain[:1] if _shared(each.bias, each)]
-        biased = not min([0.0, *shared]) - limit <= found.bias <= max([0.0, *shared]) + limit
-        ratio = abs(found.bias) / limit
-        is_close = ratio <= MARGINAL if found.size < FEW_ENTRIES else abs(found.bias) <= limit + found.bias_error
+        if math.isinf(profile.error_norm):
+            return self._not_finite(profile)
+        # A bias that plain code has throughout is allowed too, on its own side of zero.
+        of_plain = self.plain[0].bias if self.plain and _shared(self.plain[0].bias, self.plain[0]) else 0.0
+        bias, limit = profile.bias, self.bias_limit(profile)
+        biased = not min(0.0, of_plain) - limit <= bias <= max(0.0, of_plain) + limit
+        ratio = abs(bias) / limit
+        is_close = ratio <= MARGINAL if profile.size < FEW_ENTRIES else abs(bias) <= limit + profile.bias_error
         of_bias = Excess(ratio, biased=True, marginal=is_close)
-        if biased and abs(found.bias) * found.true_norm > found.error_norm / math.sqrt(2):
+        is_mostly_bias = abs(bias) * profile.true_norm > profile.error_norm / math.sqrt(2)
+        if biased and is_mostly_bias:
             return of_bias
-        every = [self._groups(found, norm, 0.0 if biased else found.bias) for norm in range(len(found.error))]
-        whole, entry, *lines = every
-        if local := [each for each in lines if each and self._stands_out(found, each)]:
+        whole, entry, *lines = (self._groups(profile, n, 0.0 if biased else bias) for n in range(len(profile.error)))
+        if local := [each for each in lines if each and self._stands_out(profile, each)]:
             return max(local, key=lambda each: each.ratio)
         return of_bias if biased else whole or next(filter(None, lines), entry)
 
-    def moderate(self, found: Profile) -> Excess | None:
+    def moderate(self, profile: Profile) -> Excess | None:
         """An error as a whole that passes, but is clearly more than plain code's."""
-        return self._groups(found, 0, found.bias, MODERATE)
+        return self._groups(profile, 0, profile.bias, MODERATE)
 
-    def _groups(self, found: Profile, norm: int, bias: float, times: float = 0.0) -> Excess | None:
-        error, true, typical = found.error[norm], found.true[norm], self.typical(found, norm)
+    def _groups(self, profile: Profile, norm: int, bias: float, times: float = 0.0) -> Excess | None:
+        """The groups of one norm whose error is over `times` the ordinary one, beyond what the bias explains."""
+        error, true, typical = profile.error[norm], profile.true[norm], self.typical(profile, norm)
         # A row whose terms happen to cancel keeps the error of an ordinary row, or of the rows beside it.
         scale = np.maximum(true, np.median(true))
         typical = ordinary = np.maximum(typical, np.median(typical))
         if norm:
             # An excess that all the groups have is for the whole to judge.
             if norm == 1:
-                common = typical * found.error_norm / self.typical(found, 0)[0]
-            elif found.counts[norm] < FEW_ENTRIES:
+                common = typical * profile.error_norm / self.typical(profile, 0)[0]
+            elif profile.counts[norm] < FEW_ENTRIES:
                 common = CHANCE * np.quantile(error, MOST)
             else:
                 common = typical * np.median(error / typical)
@@ -178,18 +182,18 @@ class Allowance:
                 allowed = np.maximum(allowed, share * np.clip(worst * scale, errors, errors.max()))
         if not (wrong := error > allowed).any():
             return None
-        marginal = bool((norm or found.size < FEW_ENTRIES) and (error <= MARGINAL * allowed).all())
+        marginal = bool((norm or profile.size < FEW_ENTRIES) and (error <= MARGINAL * allowed).all())
         return Excess(float(np.median((error / typical)[wrong])), norm, wrong, marginal=marginal)
 
-    def _stands_out(self, found: Profile, excess: Excess) -> bool:
+    def _stands_out(self, profile: Profile, excess: Excess) -> bool:
         """A family says where the error lies only if it spares most of its groups, and by a wide margin."""
         assert excess.groups is not None
-        ratios = found.error[excess.norm] / self.typical(found, excess.norm)
+        ratios = profile.error[excess.norm] / self.typical(profile, excess.norm)
         return bool(excess.groups.mean() <= 1 / 2 and excess.ratio > MODERATE * np.median(ratios[~excess.groups]))
 
     @staticmethod
-    def _lost(found: Profile) -> Excess:
-        lines = [(norm, np.isinf(found.error[norm])) for norm in range(2, len(found.error))]
+    def _not_finite(profile: Profile) -> Excess:
+        lines = [(norm, np.isinf(profile.error[norm])) for norm in range(2, len(profile.error))]
         norm, groups = min(lines, key=lambda line: line[1].mean(), default=(0, np.ones(1, bool)))
         return Excess(math.inf) if groups.all() else Excess(math.inf, norm, groups)
 

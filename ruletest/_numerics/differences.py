@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property
 
@@ -15,7 +14,7 @@ from .function import Function, block_max
 from .plateaus import COLUMNS
 from .precision import Precision
 from .quotients import LONG_STEP, STEP, Quotients
-from .steps import Line
+from .steps import Sampler
 from .tolerances import ENTRY_TOLERANCE, RELATIVE_TOLERANCE
 
 LEAST_UNCERTAINTY = 16  # No slope counts as known better than this many roundings in a plain quotient allow.
@@ -33,19 +32,17 @@ class Differences:
         self.f = f
         self.first = Quotients(f, f.relative)
         self.step = STEP * (f.epsilon / DOUBLE) ** (1 / 3)  # A plain central difference is best at about this step.
-        self._quotients: dict[int, Quotients] = {}
-        self._estimates: dict[Hashable, Estimate] = {}
+        self._quotients: dict[tuple[int, bool], Quotients] = {}
+        self._estimates: dict[tuple[int, bool], Estimate] = {}  # The flag says that the longest steps took part.
         self._narrowed: dict[int, tuple[Estimate, Precision] | None] = {}
-        self._line: Line | None = None  # Only the latest is kept, since its table can be large.
+        self._sampler: Sampler | None = None  # Only the latest is kept, since its table can be large.
 
     def quotients(self, direction: Vector, one_sided: bool = False) -> Quotients:
         """They start at the step that the first direction needed in order to avoid the kinks around the point."""
-        made = Quotients(self.f, direction, one_sided, self.first.latest)
-        return (
-            made
-            if self.f.x.size + self.f.y.size > COLUMNS
-            else self._quotients.setdefault(key(direction) + one_sided, made)
-        )
+        quotients = Quotients(self.f, direction, one_sided, self.first.latest)
+        if self.f.x.size + self.f.y.size > COLUMNS:  # Those of a large function would fill the memory.
+            return quotients
+        return self._quotients.setdefault((key(direction), one_sided), quotients)
 
     @cached_property
     def terms(self) -> Vector:
@@ -73,48 +70,45 @@ class Differences:
     def narrowed(self, direction: Vector) -> tuple[Estimate, Precision] | None:
         """The estimate that allows for float32 arithmetic inside, if a probe shows any."""
         if (name := key(direction)) not in self._narrowed:
-            found = self.narrow_everywhere or precision.around(self.f, self.precision, direction)
-            sequence = self._along(direction, found).sequence() if found else None
-            self._narrowed[name] = (
-                (estimate(self.f, sequence, found, self.terms), found) if found and sequence else None
-            )
+            outcome = None
+            if narrow := self.narrow_everywhere or precision.around(self.f, self.precision, direction):
+                outcome = estimate(self.f, self._along(direction, narrow).sequence(), narrow, self.terms), narrow
+            self._narrowed[name] = outcome
         return self._narrowed[name]
 
     def estimate(self, direction: Vector, long: bool = False) -> Estimate:
         """From the short steps if they leave nothing open, since a function may misbehave far from its point."""
         name = key(direction)
         if (name, True) not in self._estimates and (name, long) not in self._estimates:
-            line = self._along(direction, self.precision)
-            for limit in line.limits[-1 if long else 0 :]:
-                found = self._estimates[name, limit == np.inf] = estimate(
-                    self.f, line.sequence(limit), self.precision, self.terms
-                )
-                if limit == np.inf or self._is_sharp(found, line):
+            sampler = self._along(direction, self.precision)
+            limits = [np.inf] if long else sampler.limits
+            for limit in limits:
+                slopes = estimate(self.f, sampler.sequence(limit), self.precision, self.terms)
+                self._estimates[name, limit == np.inf] = slopes
+                if limit == np.inf or self._is_sharp(slopes, sampler):
                     break
         return self._estimates.get((name, True)) or self._estimates[name, False]
 
-    def _along(self, direction: Vector, assuming: Precision) -> Line:
-        line, old = Line(self.f, direction, float(assuming.epsilon.min())), self._line
-        if old is None or old.dense != line.dense or not np.array_equal(old.direction, direction):
-            self._line = old = line
+    def _along(self, direction: Vector, assuming: Precision) -> Sampler:
+        sampler, old = Sampler(self.f, direction, float(assuming.epsilon.min())), self._sampler
+        if old is None or old.dense != sampler.dense or not np.array_equal(old.direction, direction):
+            self._sampler = old = sampler
         return old
 
-    def _is_sharp(self, found: Estimate, line: Line) -> bool:
+    def _is_sharp(self, slopes: Estimate, sampler: Sampler) -> bool:
+        """Whether longer steps have nothing to add to this estimate."""
         f = self.f
-        still = ~found.moves & ~f.left_out
-        if not found.moves.any() or found.on_level.any() or found.other:
+        still = ~slopes.moves & ~f.left_out
+        if not slopes.moves.any() or slopes.on_level.any() or slopes.other:
             return False
-        if still.any() and (line.reach > 1 or (still & self.first.dormant).any()):
+        if still.any() and (sampler.reach > 1 or (still & self.first.guarded).any()):
             return False
         # A slope that is clear of its error, but not by much, gains from longer steps however small it is.
-        if (
-            found.moves
-            & (found.size > found.error)
-            & (found.error > max(ENTRY_TOLERANCE, f.epsilon**0.25) * found.size)
-        ).any():
+        vague = slopes.error > max(ENTRY_TOLERANCE, f.epsilon**0.25) * slopes.size
+        if (slopes.moves & (slopes.size > slopes.error) & vague).any():
             return False
-        goal = max(RELATIVE_TOLERANCE, NARROW_GOAL * f.epsilon**0.5) * block_max(finite(found.size), f.outputs)
-        return bool((SHARP_MARGIN * block_max(np.where(found.moves, found.error, 0.0), f.outputs) <= goal).all())
+        goal = max(RELATIVE_TOLERANCE, NARROW_GOAL * f.epsilon**0.5) * block_max(finite(slopes.size), f.outputs)
+        return bool((SHARP_MARGIN * block_max(np.where(slopes.moves, slopes.error, 0.0), f.outputs) <= goal).all())
 
     def coupling(self, direction: Vector, alone: Estimate) -> Vector:
         """For each output, a bound on its slopes if it has a kink that this direction alone does not show, else zero.
@@ -124,11 +118,15 @@ class Differences:
         """
         f, bound = self.f, np.zeros(self.f.y.size)
         # The least of several |x| at zero ignores each entry on both sides, while all of them together bend it.
-        idle = ~alone.moves & self.whole.usable & ~self.whole.smooth
-        bound[idle] = HIDDEN_KINK_RANGE * self.whole.size[idle]
+        hidden = ~alone.moves & self.whole.usable & ~self.whole.smooth
+        bound[hidden] = HIDDEN_KINK_RANGE * self.whole.size[hidden]
         # Entries that move together may tie again, so the other direction differs from this one in every entry.
-        others = LONG_STEP * f.relative * (direction == 0 if np.count_nonzero(direction) == 1 else 1)
-        for aside in (others, -others) if others.any() else ():
+        others = LONG_STEP * f.relative
+        if np.count_nonzero(direction) == 1:
+            others = others * (direction == 0)
+        if not others.any():
+            return bound
+        for aside in (others, -others):
             if self._adds_up(aside, direction):
                 continue
             base, both = self.estimate(aside), self.estimate(aside + direction)

@@ -30,9 +30,9 @@ TINY_ENTRY = 64  # An entry this many times smaller than its reach may move an o
 ONE_SIDED_NOISE = 2**10  # The one-sided quotient for a tiny entry is allowed this many times the outputs' noise.
 BACKGROUND_SPREAD = 16  # The errors that an iteration leaves in one row may differ by this factor.
 VISIBLE_CHANGE = 4  # A gap in the slope shows only over a step at which it changes the value by this many noises.
-LONGEST_RIPPLE = 2.0**-10  # Over a longer step than this, a slope that swings is the function's shape and no ripple.
-RIPPLE_SAMPLES = 5  # A quadratic trend takes up three samples of the slope, which leaves two to show a swing.
-LEAST_SWING = 1 / 8  # So few samples miss the crests of a ripple, so a swing of this share of the gap is enough.
+LONGEST_PERIOD = 2.0**-10  # A slope that swings only over a longer step than this is the function's visible shape.
+SWING_SAMPLES = 5  # A quadratic trend takes up three samples of the slope, which leaves two to show a swing.
+LEAST_SWING = 1 / 8  # So few samples miss the peaks of an oscillation, so a swing of this share of the gap is enough.
 HIDDEN_ROUNDING = 2**14 * DOUBLE  # A cancellation in an output may hide a slope of this share of the largest input.
 CLEAR_SLOPE = 2**14  # An output whose slope is this many times its error estimate follows its inputs smoothly.
 
@@ -50,13 +50,14 @@ class Column:
 def tolerance(f: Function, size: Vector, steepest: Vector, noise: Vector, whole: Vector | float = 0.0) -> Vector:
     """The error that is not held against a slope of that size, in a block with that largest slope.
 
-    Every entry is held to the relative tolerance of the largest. A smaller one is held to its own size as well, but
-    never finer than the noise of its output, as a cancellation in the rule may enlarge that.
+    It is max(t size, min(t steepest, max(1e-4 size, growth noise))), for the relative tolerance t. So every entry is
+    held to t of the largest. A smaller one is held to its own size as well, but never finer than the noise of its
+    output, as a cancellation in the rule may enlarge that. `whole` is the size of a complex slope's other part.
     """
     relative = max(RELATIVE_TOLERANCE, f.unseen)
     growth = max(NOISE_GROWTH, NARROW_ROUNDINGS * f.unseen / f.epsilon)
-    own = np.maximum(ENTRY_TOLERANCE * np.maximum(size, whole), growth * noise)
-    floor = np.minimum(relative * steepest, own)
+    of_entry = np.maximum(ENTRY_TOLERANCE * np.maximum(size, whole), growth * noise)
+    floor = np.minimum(relative * steepest, of_entry)
     return np.asarray(np.maximum(np.maximum(relative * size, floor), f.accuracy * np.maximum(size, steepest)))
 
 
@@ -69,13 +70,14 @@ def screen(differences: Differences, derivative: Derivative, entries: Sequence[i
 
 
 def _by_quotients(differences: Differences, derivative: Derivative, entry: int) -> Column | None:
+    """Pass a column by plain quotients, or give None if it needs a step sequence."""
     f = differences.f
     direction = f.unit(entry)
     quotients, claimed = differences.quotients(direction), derivative.claimed(direction)
     steepest = _steepest(derivative, entry)
     noise = derivative.spread(f.output_epsilon * f.y_size)
     allowed = tolerance(f, np.abs(claimed), steepest, noise) / QUOTIENT_MARGIN
-    if f.epsilon > DOUBLE or (differences.first.dormant & (quotients.change(STEP) == 0)).any():
+    if f.epsilon > DOUBLE or (differences.first.guarded & (quotients.change(STEP) == 0)).any():
         return None
     right, left = quotients.change(STEP) / STEP, quotients.change(-STEP) / -STEP
     bent = np.abs(right - left) > SHARP_BEND * np.abs(right + left) + SIDE_ROUNDING * f.y_size
@@ -88,13 +90,13 @@ def _by_quotients(differences: Differences, derivative: Derivative, entry: int) 
         return None
 
     # The outputs that a small entry hardly moved may yet depend on it, as on a term added to larger ones.
-    faint = np.abs(claimed) * RELATIVE_TOLERANCE * STEP <= noise
-    if (growth := f.reach[entry] / f.scale[entry]) > TINY_ENTRY and faint.any():
+    negligible = np.abs(claimed) * RELATIVE_TOLERANCE * STEP <= noise
+    if (growth := f.reach[entry] / f.scale[entry]) > TINY_ENTRY and negligible.any():
         longer = f.outward(np.abs(direction) * growth)
         factor = longer[entry] / direction[entry]
         most = tolerance(f, np.abs(claimed * factor), steepest * abs(factor), ONE_SIDED_NOISE * noise)
         slope = differences.quotients(longer, one_sided=True).slope(STEP)
-        if not (np.abs(claimed * factor - derivative.project(slope)) <= most)[faint].all():
+        if not (np.abs(claimed * factor - derivative.project(slope)) <= most)[negligible].all():
             return None
     return Column(derivative.by_group(allowed) / abs(direction[entry]))
 
@@ -104,26 +106,26 @@ def judge(differences: Differences, derivative: Derivative, entry: int) -> Colum
     f, direction = differences.f, differences.f.unit(entry)
 
     def wrong(estimate: Estimate) -> tuple[Derivative, Residual, int] | None:
-        for residual, row in _wrong_rows(differences, derivative, entry, estimate, suspect=True):
-            for alone in derivative.isolated(direction, estimate, residual, row):
-                for found in _wrong_rows(differences, alone, entry, estimate):
-                    if not (
-                        _is_background(differences, alone, entry, *found) or _is_ripple(alone, entry, estimate, *found)
-                    ):
-                        return alone, *found
+        for suspect in _wrong_rows(differences, derivative, entry, estimate, suspect=True):
+            for alone in derivative.isolated(direction, estimate, *suspect):
+                for residual, row in _wrong_rows(differences, alone, entry, estimate):
+                    if _is_background(differences, alone, entry, residual, row):
+                        continue
+                    if not _is_oscillation(alone, entry, estimate, residual, row):
+                        return alone, residual, row
         return None
 
     # Each of these explanations costs more evaluations than the last, and is tried only if the rule still looks wrong.
     estimate, narrow = differences.estimate(direction), None
-    if found := wrong(estimate):
-        found = wrong(estimate := differences.estimate(direction, long=True))
-    if (found or not estimate.usable[estimate.moves].all()) and (narrowed := differences.narrowed(direction)):
+    if fault := wrong(estimate):
+        fault = wrong(estimate := differences.estimate(direction, long=True))
+    if (fault or not estimate.usable[estimate.moves].all()) and (narrowed := differences.narrowed(direction)):
         estimate, narrow = narrowed
-        found = wrong(estimate)
-    if found:
-        found = wrong(estimate := differences.widened(direction, estimate))
-    if found:
-        alone, residual, row = found
+        fault = wrong(estimate)
+    if fault:
+        fault = wrong(estimate := differences.widened(direction, estimate))
+    if fault:
+        alone, residual, row = fault
         witnesses = narrow.witnesses if narrow and narrow.epsilon[alone.outputs_of(row)].max() >= SINGLE else ()
         mismatch = Mismatch(alone, direction, estimate, residual, row, block_of(entry, f.inputs), entry, witnesses)
         if not kinks.meet(differences, mismatch):
@@ -135,8 +137,8 @@ def judge(differences: Differences, derivative: Derivative, entry: int) -> Colum
     moving = derivative.total(estimate.moves * 1.0) > 0
     unseen = derivative.by_group(np.where(residual.valid, 3 * residual.error + residual.gaps, 0.0))
     unseen[derivative.by_group(moving * 1.0) > derivative.by_group((moving & residual.valid) * 1.0)] = np.inf
-    real = np.where(residual.gaps > 2 * residual.error, residual.gaps, 0.0)
-    discrepancy = largest(real / _steepest(derivative, entry))
+    significant = np.where(residual.gaps > 2 * residual.error, residual.gaps, 0.0)
+    discrepancy = largest(significant / _steepest(derivative, entry))
     irregular |= bool((moving & ~residual.valid).any())
     return Column(unseen / abs(direction[entry]), irregular, discrepancy, narrow is not None)
 
@@ -153,21 +155,22 @@ def _is_background(differences: Differences, derivative: Derivative, entry: int,
     direction = f.unit(derivative.largest_term(others, slice(row, row + 1)))
     estimate = differences.estimate(direction)
     there = derivative.residual(direction, estimate, residual.outputs & estimate.smooth)
-    gap = there.gaps[row] * (2 * there.error[row] < there.gaps[row] <= RELATIVE_TOLERANCE * there.size[row])
-    return bool(residual.gaps[row] <= BACKGROUND_SPREAD * gap)
+    is_real_but_allowed = 2 * there.error[row] < there.gaps[row] <= RELATIVE_TOLERANCE * there.size[row]
+    return bool(is_real_but_allowed and residual.gaps[row] <= BACKGROUND_SPREAD * there.gaps[row])
 
 
-def _is_ripple(derivative: Derivative, entry: int, estimate: Estimate, residual: Residual, row: int) -> bool:
-    """Whether the rule's slope swings by as much as the gap within the least step over which the gap could show.
+def _is_oscillation(derivative: Derivative, entry: int, estimate: Estimate, residual: Residual, row: int) -> bool:
+    """Whether the gap is the slope of an oscillation that is too small to show in the value.
 
-    It is then the slope of a ripple below the value's rounding, as that of sin(x) is in 1e20 + sin(x) at x = 1e7.
+    That is so for sin(x) in 1e20 + sin(x) at x = 1e7. Take the shortest step over which the gap would change the value
+    by more than its noise. If the rule's own slope swings by about the gap over such steps, the gap averages out.
     """
     direction, gap = derivative.f.unit(entry), residual.gaps[row]
     step = VISIBLE_CHANGE * derivative.spread(estimate.noise, residual.outputs)[row] / gap
-    if not derivative.f.epsilon < step < LONGEST_RIPPLE:
+    if not derivative.f.epsilon < step < LONGEST_PERIOD:
         return False
     # The steps lie on one side, so that a kink at the point makes no swing, and a steady trend is no swing either.
-    multiples = np.arange(1, RIPPLE_SAMPLES + 1) ** np.sqrt(2)
+    multiples = np.arange(1, SWING_SAMPLES + 1) ** np.sqrt(2)
     slopes = np.array(
         [derivative.claimed_after(step * t * direction, direction, residual.outputs, row) for t in multiples]
     )
@@ -187,7 +190,9 @@ def _wrong_rows(
     """The worst row, and the worst for its size. With `suspect`, the rows that may be wrong are enough."""
     f, direction = differences.f, differences.f.unit(entry)
     # The range at a kink in one output must not cover an error in another, so the smooth ones count alone too.
-    for outputs in (estimate.smooth, estimate.usable)[: 1 + bool((estimate.usable & ~estimate.smooth).any())]:
+    has_kink = (estimate.usable & ~estimate.smooth).any()
+    choices = (estimate.smooth, estimate.usable) if has_kink else (estimate.smooth,)
+    for outputs in choices:
         residual = derivative.residual(direction, estimate, outputs)
         if not (residual.gaps > 2 * residual.error).any():
             continue
@@ -217,5 +222,6 @@ def _hidden_slopes(differences: Differences, estimate: Estimate) -> Vector:
     f, whole = differences.f, differences.whole
     rounding = HIDDEN_ROUNDING * max(1.0, largest(f.x))
     follows = whole.smooth & ~whole.on_level & (whole.size > CLEAR_SLOPE * whole.error)
-    blind = estimate.on_level & (estimate.level <= rounding) | (estimate.size <= estimate.error) & ~follows
-    return np.asarray(np.maximum(f.cancelled, blind * rounding))
+    on_low_level = estimate.on_level & (estimate.level <= rounding)
+    saturated = (estimate.size <= estimate.error) & ~follows
+    return np.asarray(np.maximum(f.cancelled, np.where(on_low_level | saturated, rounding, 0.0)))

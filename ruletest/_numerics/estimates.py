@@ -22,8 +22,8 @@ LEVEL_EDGE = 4  # Past a kink a quotient keeps its size, but past the edge of a 
 SETTLED = 16  # Quotients have settled past a jump if their error is this many times smaller than its disturbance.
 STEEP_LEVEL = 16  # A slope within a level that is this many times the slope across levels may be the intended one.
 BLURRED = 64  # Plateaus that are fewer short error estimates apart than this may differ only by low levels.
-TOOTH_ROUNDINGS = 4  # A sawtooth that rounding leaves is at most this many roundings of the largest input high.
-TOOTH_STEPS = 4  # A sawtooth is no higher than its slope climbs over this many times the step that finds its edge.
+SAWTOOTH_ROUNDINGS = 4  # A sawtooth that rounding leaves is at most this many roundings of the largest input high.
+SAWTOOTH_STEPS = 4  # A sawtooth is no higher than its slope climbs over this many times the step to its edge.
 LOST_TERM_ROUNDINGS = 16  # A jump or a noise of at most this many roundings can come from a term that is rounded away.
 LARGEST_COUNT = 1 / (64 * DOUBLE)  # Larger floating-point numbers are often whole by chance, whatever the function is.
 STILL_ROUNDINGS = 4  # An output that never moved may hide a change of this many times its noise.
@@ -71,15 +71,15 @@ def estimate(f: Function, sequence: StepSequence, precision: Precision, terms: V
     """`terms` is the size of what each output is computed from."""
     short, long, jump = plateaus.find(sequence, precision.noise, precision.epsilon)
     first, second = _choose(short, long, jump, DOUBLE * largest(f.x), DOUBLE * terms[sequence.live])
-    if (counts := _counts(f, sequence)).any():
-        zeros = np.zeros(counts.size)
-        flat = replace(short, left=zeros, right=zeros, error=zeros, side_error=zeros, converged=counts)
-        first, second = flat.where(counts, first), second and flat.where(counts, second)
+    if (integers := _integer_valued(f, sequence)).any():
+        zeros = np.zeros(integers.size)
+        flat = replace(short, left=zeros, right=zeros, error=zeros, side_error=zeros, converged=integers)
+        first, second = flat.where(integers, first), second and flat.where(integers, second)
     on_level = jump.straight & (first.value == short.value) & (jump.disturbance > LEVEL_EDGE * np.abs(short.value))
     level = np.where(on_level, jump.disturbance * jump.step, 0.0)
-    found = _for_all_outputs(f, sequence, first, precision, level)
+    trusted = _for_all_outputs(f, sequence, first, precision, level)
     other = _for_all_outputs(f, sequence, second, precision, level) if second else None
-    return replace(found, step=_best_step(sequence, first), profile=_profile(sequence, first), other=other)
+    return replace(trusted, step=_best_step(sequence, first), profile=_profile(sequence, first), other=other)
 
 
 def _choose(short: Plateau, long: Plateau, jump: Jump, ulp: float, summed: Vector) -> tuple[Plateau, Plateau | None]:
@@ -91,32 +91,39 @@ def _choose(short: Plateau, long: Plateau, jump: Jump, ulp: float, summed: Vecto
     jumps, conflict, height = np.isfinite(jump.step), apart > short.error + long.error, jump.disturbance * jump.step
     # Past the edge of a level the quotients settle again, far below the disturbance. Past a kink they do not.
     settles = jumps & (jump.disturbance >= SETTLED * long.error)
-    rounding = settles & long.sloped & (jump.step <= FINE * jump.scale)
+    across_levels = settles & long.sloped
+
+    # Levels that are this narrow come from rounding, so the slope across them is the true one.
+    fine_levels = across_levels & (jump.step <= FINE * jump.scale)
     # The nearest edge can be close by chance. Its height, over the slope, tells how wide the levels are.
-    coarse = jump.still & (height > 2 * FINE * jump.scale * size)
-    meant = rounding & (coarse | short.converged & (np.abs(short.value) > STEEP_LEVEL * size))
+    wide_levels = jump.still & (height > 2 * FINE * jump.scale * size)
+    steep_levels = short.converged & (np.abs(short.value) > STEEP_LEVEL * size)
+    may_be_intended = fine_levels & (wide_levels | steep_levels)
     # Outside a guard the function is smooth, so it converges better than any quantised function does.
-    guard = settles & long.sloped & jump.still & (long.error <= MOST_NOISE["float32"] * size)
-    # Levels that are too low to stand out from the noise leave the shortest steps vague, whereas a ripple is sharp.
+    guard = across_levels & jump.still & (long.error <= MOST_NOISE["float32"] * size)
+    # Levels that are lost in the noise leave the shortest steps vague. A real oscillation leaves them sharp.
     blurred = ~jumps & conflict & long.sloped & (BLURRED * short.error > apart)
+    first = long.where((fine_levels | guard | blurred) & ~may_be_intended, short)
+
     # What rounding takes from a term, as in x - ((x + big) - big), is a sawtooth of one rounding's height and no slope.
-    climb = np.maximum(1, TOOTH_STEPS * jump.step) * abs(short.value)
-    teeth = jump.straight & (height <= np.minimum(TOOTH_ROUNDINGS * ulp, climb))
-    flat = teeth & (long.left == long.right) & (size <= long.error)
+    climb = np.maximum(1, SAWTOOTH_STEPS * jump.step) * abs(short.value)
+    is_low = jump.straight & (height <= np.minimum(SAWTOOTH_ROUNDINGS * ulp, climb))
+    sawtooth = settles & is_low & (long.left == long.right) & (size <= long.error)
     # Plateaus that only rounding sets apart mean that the short steps lose one term, as x does in x * sin(big + x).
-    low = jump.straight & (height <= LOST_TERM_ROUNDINGS * ulp) | (long.noise <= LOST_TERM_ROUNDINGS * summed)
-    either = meant | conflict & (long.sloped & (settles | low) | settles & flat)
-    first = long.where((rounding | guard | blurred) & ~meant, short)
+    jump_is_rounding = jump.straight & (height <= LOST_TERM_ROUNDINGS * ulp)
+    noise_is_rounding = long.noise <= LOST_TERM_ROUNDINGS * summed
+    lost_term = long.sloped & (jump_is_rounding | noise_is_rounding)
+    either = may_be_intended | (conflict & (across_levels | sawtooth | lost_term))
     return first, long.where(either, first) if either.any() else None
 
 
-def _counts(f: Function, sequence: StepSequence) -> Mask:
+def _integer_valued(f: Function, sequence: StepSequence) -> Mask:
     """The live outputs that step through the whole numbers, as a floor does. However finely, zero is their slope."""
     values = f.y[sequence.live]
-    counts: Mask = (values % 1 == 0) & (np.abs(values) < LARGEST_COUNT)
-    changes = np.vstack([sequence.up[:, counts], sequence.down[:, counts]])
-    counts[counts.copy()] = ~(changes % 1 > 0).any(axis=0) & (changes % 2 == 1).any(axis=0)
-    return counts
+    integers: Mask = (values % 1 == 0) & (np.abs(values) < LARGEST_COUNT)
+    changes = np.vstack([sequence.up[:, integers], sequence.down[:, integers]])
+    integers[integers.copy()] = ~(changes % 1 > 0).any(axis=0) & (changes % 2 == 1).any(axis=0)
+    return integers
 
 
 def _for_all_outputs(
@@ -144,6 +151,7 @@ def _for_all_outputs(
 
 
 def _best_step(sequence: StepSequence, plateau: Plateau) -> float:
+    """The step at which plain central quotients come closest to the plateau, noise included."""
     chosen = np.flatnonzero(plateau.sloped)
     chosen = chosen[:: max(1, chosen.size // COLUMNS)]
     if not chosen.size:
@@ -155,6 +163,7 @@ def _best_step(sequence: StepSequence, plateau: Plateau) -> float:
 
 
 def _profile(sequence: StepSequence, plateau: Plateau) -> tuple[tuple[float, float], ...]:
+    """For the steepest output, each step with the relative error of its central quotient."""
     sizes = np.where(plateau.converged, np.abs(plateau.value), 0.0)
     if not sizes.any():
         return ()

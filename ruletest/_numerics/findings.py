@@ -41,3 +41,8 @@ class Coverage:
     notes: dict[int, list[str]] = field(default_factory=dict)
     not_finite: Mask | np.bool_ = np.False_  # The rule gives NaN or infinity, where the function is not smooth.
     stationary: Mask | np.bool_ = np.False_  # The slope is too near zero to be judged, but only here.
+
+    @classmethod
+    def smooth(cls, resolution: Vector, constant: Mask) -> Coverage:
+        """For a smooth point, at which no group of outputs is singled out."""
+        return cls(resolution, constant, irregular=np.zeros(resolution.size, bool), weakest=np.zeros(resolution.size))

@@ -96,9 +96,9 @@ def largest(values: Host) -> float:
 
 def norms(values: Table, firsts: Sequence[int]) -> Table:
     """The Euclidean norms of the runs from these indices of the last axis, safe from overflow and underflow."""
-    found = np.sqrt(np.add.reduceat(values * values, firsts, axis=-1))
-    if found.min() > 1 / SQUARABLE and found.max() < SQUARABLE:
-        return np.asarray(found)
+    plain = np.sqrt(np.add.reduceat(values * values, firsts, axis=-1))
+    if plain.min() > 1 / SQUARABLE and plain.max() < SQUARABLE:
+        return np.asarray(plain)
     top = np.maximum.reduceat(np.abs(finite(values)), firsts, axis=-1)
     top[top == 0] = 1
     scaled = values / np.repeat(top, np.diff([*firsts, values.shape[-1]]), axis=-1)

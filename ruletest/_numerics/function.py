@@ -15,7 +15,7 @@ from .formats import FORMATS, Mask, Vector, clear_of_zero, epsilon, finite, roun
 
 Blocks = Sequence[slice]  # Each is one array among the arguments or the results, and none is empty.
 
-MEDIAN_SAMPLE = 1024  # So many entries give a median closely enough to choose a step.
+MEDIAN_SAMPLE = 1024  # This many entries give a median closely enough to choose a step.
 GROWTH = 2.0**8  # An entry's step may grow by this factor, and a short step then still leaves it on its side of zero.
 
 

@@ -19,9 +19,9 @@ TIE_ERRORS = 8  # No single entry confirms an error at a tie, so it must exceed 
 MOST_NON_FINITE_ENTRIES = 4  # Each costs a long step sequence, so only this many entries of a gradient are examined.
 MOST_NON_FINITE_BLOCKS = 8  # A tangent does not tell which input block is at fault, so up to this many are examined.
 BESIDE = 2.0**-12  # A step of this share leaves every kink at the point, and meets hardly another.
-SIDES = 32  # Among so many such steps, some lead to another side of the kinks than one entry's own steps do.
+SIDES = 32  # Among this many such steps, some lead to another side of the kinks than one entry's own steps do.
 OF_GAP = 1 / 8  # A slope beside the point bears on a gap if it is out of range by this share of the gap.
-MIXTURE = 4  # What the chain rule makes of kinks that meet is at most so many times the steepest slope beside them.
+MIXTURE = 4  # What the chain rule makes of kinks that meet is at most this many times the steepest slope beside them.
 
 
 def meet(differences: Differences, mismatch: Mismatch) -> bool:
@@ -36,9 +36,8 @@ def meet(differences: Differences, mismatch: Mismatch) -> bool:
     outputs, least = mismatch.residual.outputs, OF_GAP * mismatch.residual.gaps[row]
     alone, rng, slopes = derivative.residual(direction, differences.estimate(direction), outputs), default_rng(0), []
     for _ in range(SIDES):
-        slopes.append(
-            derivative.claimed_after(BESIDE * f.scale * rng.uniform(-1, 1, f.x.size), direction, outputs, row)
-        )
+        step = BESIDE * f.scale * rng.uniform(-1, 1, f.x.size)
+        slopes.append(derivative.claimed_after(step, direction, outputs, row))
         outside = np.abs(slopes - alone.centre[row]).max() - alone.width[row]
         if min(outside, np.ptp(slopes)) > least and abs(alone.got[row]) <= MIXTURE * np.abs(slopes).max():
             return True
@@ -88,15 +87,15 @@ def check_finite(differences: Differences, derivative: Derivative, blocks: Mask)
     if isinstance(derivative, Gradients):
         derivative = derivative if np.isfinite(derivative.matrix()).all() else derivative.plain
         entries = ~np.isfinite(derivative.matrix()).all(axis=0) & (f.tangent != 0) & expand(blocks, f.inputs)
-        found = block_max(entries * 1.0, f.inputs) > 0
+        not_finite = block_max(entries * 1.0, f.inputs) > 0
         probes = [(f.unit(entry), entry) for entry in map(int, np.flatnonzero(entries)[:MOST_NON_FINITE_ENTRIES])]
     else:
-        found = blocks & ~np.isfinite(derivative.claimed(f.relative))[~f.left_out].all()
-        probes = [(f.within(int(block)), None) for block in np.flatnonzero(found)[:MOST_NON_FINITE_BLOCKS]]
+        not_finite = blocks & ~np.isfinite(derivative.claimed(f.relative))[~f.left_out].all()
+        probes = [(f.within(int(block)), None) for block in np.flatnonzero(not_finite)[:MOST_NON_FINITE_BLOCKS]]
 
     # Zero times infinity spreads a NaN from a singular output to any other.
     if not whole.usable.all():
-        return found
+        return not_finite
     for direction, entry in probes:
         estimate = differences.estimate(direction, long=True)
         smooth = whole.smooth & whole.converged & estimate.smooth & estimate.converged
@@ -110,4 +109,4 @@ def check_finite(differences: Differences, derivative: Derivative, blocks: Mask)
         if rows.any() and estimate.usable.all():
             block = block_of(int(np.flatnonzero(direction)[0]), f.inputs)
             raise Mismatch(derivative, direction, estimate, residual, int(np.argmax(rows)), block, entry)
-    return found
+    return not_finite

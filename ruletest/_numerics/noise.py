@@ -29,33 +29,34 @@ def jitter(rounding: float) -> float:
     return rounding * (DOUBLE_JITTER if rounding <= DOUBLE else JITTER)
 
 
-def scatter(perturbed: Perturbed, centre: Results, size: float, faint: float, linear: bool) -> list[Vector]:
-    """How far each entry moves when the arguments move by `size`. Entries below `faint` may be nothing but rounding.
+def scatter(perturbed: Perturbed, centre: Results, size: float, negligible: float, linear: bool) -> list[Vector]:
+    """How far each entry moves when the arguments move by `size`. Those below `negligible` may be only rounding.
 
     The result at the point itself takes no part, or a rule that is wrong only at a special point would pass for a
     noisy one. `linear` says that the result is a derivative.
     """
     samples = [perturbed(size, turn) for turn in range(SAMPLES)]
-    if any(block.size and largest(block) <= faint for sample in (centre, *samples) for block in sample):
+    if any(block.size and largest(block) <= negligible for sample in (centre, *samples) for block in sample):
         samples += [perturbed(size, turn) for turn in range(SAMPLES, ZERO_SAMPLES)]
     while linear and len(samples) < MOST_SAMPLES and any(map(_unsampled, centre, zip(*samples, strict=True))):
         samples.append(perturbed(size, len(samples)))
-    found = [_range(np.stack(values)) for values in zip(*samples, strict=True)]
-    for most, *values in zip(found, centre, *samples, strict=True):
-        if max(map(largest, values)) <= faint:  # Few samples of a zero show its rounding, so every one counts.
+    ranges = [_range(np.stack(values)) for values in zip(*samples, strict=True)]
+    for most, *values in zip(ranges, centre, *samples, strict=True):
+        if max(map(largest, values)) <= negligible:  # Few samples of a zero show its rounding, so every one counts.
             np.maximum(most, finite(np.ptp(values, axis=0)), out=most)
 
     # Narrower arithmetic may hide inside, within whose levels so small a move changes nothing.
     bounds = list(pairwise([0, *accumulate(block.size for block in centre)]))
     blocks = [slice(*ends) for ends in bounds if ends[0] < ends[1]]
     # A derivative may jump at kinks all around, which over the width of 16-bit levels would pass for noise.
-    for dtype in list(MOST_NOISE)[: 1 if linear else None]:
+    dtypes = ["float32"] if linear else list(MOST_NOISE)
+    for dtype in dtypes:
         if size < epsilon(dtype) and blocks:
             inside = rounding_inside(
                 lambda t: np.concatenate(perturbed(t, 0)), np.concatenate(centre), blocks, dtype, levels=False
             )
-            found = [np.maximum(most, inside[start:stop]) for most, (start, stop) in zip(found, bounds, strict=True)]
-    return found
+            ranges = [np.maximum(most, inside[start:stop]) for most, (start, stop) in zip(ranges, bounds, strict=True)]
+    return ranges
 
 
 def direction_rounding(scaled: Callable[[float], Results], centre: Results, whole: float) -> list[Vector]:
@@ -63,12 +64,13 @@ def direction_rounding(scaled: Callable[[float], Results], centre: Results, whol
 
     What that leaves of a zero is small only beside `whole`, the largest entry of the derivative.
     """
-    found = []
-    for own, doubled, *others in zip(centre, *map(scaled, (2, *UNROUND)), strict=True):
-        gaps = finite(np.abs(np.stack(others) - own)).max(axis=0)
-        limit = max(ROUNDED_DIRECTION * whole, max(MOST_NOISE.values()) * largest(own))
-        found.append(gaps / 2 * (np.array_equal(doubled, own, equal_nan=True) and largest(gaps) <= limit))
-    return found
+    noises = []
+    for block, doubled, *others in zip(centre, *map(scaled, (2, *UNROUND)), strict=True):
+        gaps = finite(np.abs(np.stack(others) - block)).max(axis=0)
+        limit = max(ROUNDED_DIRECTION * whole, max(MOST_NOISE.values()) * largest(block))
+        is_rounding = np.array_equal(doubled, block, equal_nan=True) and largest(gaps) <= limit
+        noises.append(gaps / 2 if is_rounding else np.zeros(gaps.size))
+    return noises
 
 
 def pooled(noise: Vector) -> Vector:

@@ -17,7 +17,7 @@ from .richardson import ERROR_MARGIN, POOLED, Extrapolant, Tableau, extrapolate,
 from .steps import StepSequence
 
 SMOOTH_POWER = 5  # A smooth function leaves its tangent as the square of the step, or at worst as the fourth power.
-COLUMNS = 2**12  # So many outputs are read at once, so that the tables stay in the cache.
+COLUMNS = 2**12  # This many outputs are read at once, so that the tables stay in the cache.
 LEAST_JUMP = 64  # However close two steps are, a departure from the line must grow this many times to be a jump.
 CONVERGED_ERROR = 0.1  # Quotients have converged if their error estimate is within this share of their size.
 SLOPED_ERROR = 0.1  # A slope is clear of zero if its error estimate is within this share of it.
@@ -92,8 +92,8 @@ def _find(sequence: StepSequence, noise: Vector, epsilon: Vector, columns: slice
     overall = np.nan_to_num(quotient[np.argmax(~np.isnan(up + down), axis=0), np.arange(live.size)])
     short = _plateau(overall, *(side.consistent() for side in sides))
     if sequence.dense:
-        never = np.full(live.size, np.inf)
-        return short, short, Jump(never, never, never < 0, never < 0, never)
+        never, nowhere = np.full(live.size, np.inf), np.zeros(live.size, bool)
+        return short, short, Jump(step=never, disturbance=never, still=nowhere, straight=nowhere, scale=never)
 
     clear = steps >= CLEAR_STEP
     outer = int(np.count_nonzero(clear))
@@ -111,10 +111,10 @@ def _find(sequence: StepSequence, noise: Vector, epsilon: Vector, columns: slice
     if not long.converged.all():
         nearer = _plateau(overall, *(side.within(beyond).best() for side in sides))
         long = nearer.where(nearer.converged & ~long.converged & jumps, long)
-    if (astray := jumps & ~long.sloped).any():
+    if (without_slope := jumps & ~long.sloped).any():
         # Steps far beyond the function's own scale converge too, to nothing, as those of log(x) do from a tiny x.
         local = _plateau(overall, *(side.within(beyond).consistent() for side in sides))
-        long = local.where(astray & local.sloped, long)
+        long = local.where(without_slope & local.sloped, long)
     return short, long, replace(jump, scale=_own_scale(sequence, up, down, jump, long.value))
 
 
@@ -128,7 +128,7 @@ def _own_scale(sequence: StepSequence, up: Table, down: Table, jump: Jump, slope
 
 
 def _tableaus(sequence: StepSequence, up: Table, down: Table, floor: Table, count: int) -> list[Tableau]:
-    """The central tableau, and those to the right and to the left, from so many of the longest steps."""
+    """The central tableau, and those to the right and to the left, from this many of the longest steps."""
     method, steps, floor = fit if sequence.dense else extrapolate, sequence.steps[:count], floor[:count]
     right, left = method(steps, up[:count], floor, 1), method(steps, -down[:count], floor, 1)
     if not sequence.dense:  # At a stationary point both sides round alike, so that their difference looks exact.
@@ -151,15 +151,19 @@ def _plateau(overall: Vector, centre: Extrapolant, right: Extrapolant, left: Ext
 
 
 def _jump(steps: Vector, up: Table, down: Table, floor: Table) -> Jump:
+    """A change at a step h departs by |change(h) - change(h') h / h'| from the line through the next shorter step h'.
+
+    A jump is the shortest step whose departure outgrows all the shorter ones faster than a smooth function's can.
+    """
     ratios = (steps[:-1] / steps[1:])[:, None]
     departure = np.nan_to_num(np.fmax(*(np.abs(side[:-1] - side[1:] * ratios) for side in (up, down))))
     before = from_short(np.maximum, np.maximum(departure, np.nan_to_num(floor[1:]) * ratios))
     abrupt = departure[:-1] > np.maximum(ratios[:-1] ** SMOOTH_POWER, LEAST_JUMP) * before[1:]
     abrupt[-(POOLED - 2) :] = False
     row = len(abrupt) - 1 - np.argmax(abrupt[::-1], axis=0)
-    found, columns = abrupt.any(axis=0), np.arange(up.shape[1])
+    jumps, columns = abrupt.any(axis=0), np.arange(up.shape[1])
     still = ~from_short(np.logical_or, (up != 0) | (down != 0))[row + 1, columns]
-    disturbance = np.where(found, departure[row, columns] / steps[row], np.inf)
+    disturbance = np.where(jumps, departure[row, columns] / steps[row], np.inf)
     change = np.fmax(np.abs(up), np.abs(down))[row + 1, columns]
     straight = departure[row + 1, columns] <= STRAIGHT * change + floor[row + 1, columns]
-    return Jump(np.where(found, steps[row], np.inf), disturbance, found & still, found & straight, np.ones(found.size))
+    return Jump(np.where(jumps, steps[row], np.inf), disturbance, jumps & still, jumps & straight, np.ones(jumps.size))

@@ -18,7 +18,7 @@ from .quotients import LONG_STEP
 
 # Noise above this share of a block's largest entry is no rounding in that format.
 MOST_NOISE = {"float32": 1e-4, "bfloat16": 2.0**-4}
-# Steps of so many roundings cross several levels of a format. They are primes, so that they do not round alike.
+# Steps of this many roundings cross several levels of a format. They are primes, so that they do not round alike.
 ACROSS_LEVELS = (13, 29)
 # A quantisation finer than this share of the entries is rounding. A coarser one may be what the function means.
 FINE = 2.0**-16
@@ -48,8 +48,8 @@ def rounding_inside(
     """The noise that arithmetic in that dtype leaves in each entry of a result, or zeros for a block that shows none.
 
     `result(t)` is the result with the arguments moved by the share t of their sizes. Its second difference grows with t
-    for curvature and for a kink. For rounding it stays the same, and vanishes between two levels. Without `levels`, a
-    ripple that is as fine counts too.
+    for curvature and for a kink. For rounding it stays the same, and vanishes between two levels. Without `levels`, an
+    oscillation that is as fine counts too.
     """
 
     @cache
@@ -64,7 +64,7 @@ def rounding_inside(
         shown &= block_max(bend(FAR_ACROSS), blocks) <= MOST_BEND_GROWTH * near
     if shown.any() and levels:
         shown &= LEVEL_FLATNESS * block_max(bend(FINE), blocks) < near
-        # A ripple of the same height is smooth between its crests, so its bend falls as the step's square.
+        # An oscillation of the same height is smooth between its peaks, so its bend falls as the step's square.
         longer, shorter = (block_max(bend(share), blocks) for share in WITHIN_LEVEL)
         smooth_ratio = (WITHIN_LEVEL[0] / WITHIN_LEVEL[1]) ** 2
         shown &= (np.abs(longer / shorter - smooth_ratio) > 1) | (shorter <= DOUBLE_BEND * size)

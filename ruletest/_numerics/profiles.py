@@ -20,10 +20,10 @@ Array = Any
 # This calls `statistic(xp, *arrays)` where the arrays are, and brings its results to the host.
 Reduce = Callable[..., list[Vector]]
 
-MOST_GROUPS = 2**16  # Beyond so many rows, neighbours are pooled, so that what leaves a device stays small.
-SLAB = 2**17  # So many entries of float64, and what is computed from them, stay in a processor's cache.
+MOST_GROUPS = 2**16  # Beyond this many rows, neighbours are pooled, so that what leaves a device stays small.
+SLAB = 2**17  # This many entries of float64, and what is computed from them, stay in a processor's cache.
 MOST_SLABS = 32  # Each costs a GPU a dozen launches.
-GRID = (32, 64)  # A heat map has at most so many rows and columns.
+GRID = (32, 64)  # A heat map has at most this many rows and columns.
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,6 @@ class Profile:
     true: list[Vector]
     bias: float  # This is <e, t> / <t, t>, in which random rounding averages out.
     bias_error: float  # This is the standard error of the bias.
-    known: int  # The truth is finite, and within the dtype's range, in so many entries.
 
     @property
     def size(self) -> int:
@@ -91,21 +90,21 @@ def profile(reduce: Reduce, got: Array, true: Array, dtype: str) -> Profile:
     """A result that is NaN or infinite where the truth is known has an infinite error there."""
     shape, known = tuple(true.shape), math.prod(true.shape)
     if not known:
-        return Profile(shape, [np.zeros(1)] * 2, [np.zeros(1)] * 2, 0.0, 0.0, 0)
-    found = reduce(_sums, got, true)
-    half = (len(found) - 2) // 2
-    if not (np.isfinite(found[0]) & (found[half + 1] < range_limit(dtype) ** 2)).all():
-        *found, count = reduce(_sums_where_known, got, true, range_limit(dtype))
+        return Profile(shape, [np.zeros(1)] * 2, [np.zeros(1)] * 2, 0.0, 0.0)
+    sums = reduce(_sums, got, true)
+    half = (len(sums) - 2) // 2
+    if not (np.isfinite(sums[0]) & (sums[half + 1] < range_limit(dtype) ** 2)).all():
+        *sums, count = reduce(_sums_where_known, got, true, range_limit(dtype))
         known = int(count[0])
-    error, size = ([np.sqrt(squares) for squares in part] for part in (found[:half], found[half:-2]))
-    products, squares = found[-2:]
+    error, size = ([np.sqrt(squares) for squares in part] for part in (sums[:half], sums[half:-2]))
+    products, squares = sums[-2:]
     if not (total := float(squares.sum())) or not np.isfinite(error[0][0]):
-        return Profile(shape, error, size, 0.0, 0.0, known)
+        return Profile(shape, error, size, 0.0, 0.0)
     bias = float(products.sum()) / total
     # The entries of a row often share a rounded factor, so the rows are what is taken to be independent.
     by_rows = float(np.linalg.norm(products - bias * squares)) / total
-    by_entries = math.sqrt(max(float(found[0][0]) / total - bias**2, 0.0) / max(known, 1))
-    return Profile(shape, error, size, bias, max(by_rows, by_entries), known)
+    by_entries = math.sqrt(max(float(sums[0][0]) / total - bias**2, 0.0) / max(known, 1))
+    return Profile(shape, error, size, bias, max(by_rows, by_entries))
 
 
 def heat(reduce: Reduce, got: Array, true: Array, dtype: str) -> tuple[Table, Table, list[float]]:
@@ -149,11 +148,14 @@ def _squares(xp: Any, shape: Sequence[int], blocks: Sequence[Sequence[Array]]) -
     """The squares of a profile's norms, and those of the units that count as independent: rows, or else entries."""
     by_rows, by_columns, peaks = zip(*blocks, strict=True)
     rows, columns, leading = xp.reshape(xp.concat(by_rows), shape[:-1]), sum(by_columns), tuple(range(len(shape) - 1))
-    slices = [xp.sum(rows, axis=(*leading[:axis], *leading[axis + 1 :])) for axis in leading if len(leading) > 1]
-    if leading:
-        slices = [*(slices or [rows]), columns, *([rows] if slices else [])]
+    if len(leading) > 1:
+        slices = [*(xp.sum(rows, axis=(*leading[:axis], *leading[axis + 1 :])) for axis in leading), columns, rows]
+    elif leading:
+        slices = [rows, columns]
     elif shape:
         slices = [columns]
+    else:
+        slices = []
     norms = [xp.sum(rows), xp.max(xp.stack(peaks)), *(_pooled(xp, each) for each in slices)]
     return norms, _pooled(xp, rows if leading else columns)
 
@@ -164,8 +166,8 @@ def _of_error(xp: Any, shape: Sequence[int], blocks: Iterable[Sequence[Array]]) 
     def sums(squares: Array) -> tuple[Array, ...]:
         return xp.sum(squares, axis=1), xp.sum(squares, axis=0), xp.max(squares)
 
-    found = [(sums(e * e), sums(t * t), xp.sum(e * t, axis=1 if len(shape) > 1 else 0)) for e, t in blocks]
-    errors, truths, products = zip(*found, strict=True)
+    by_block = [(sums(e * e), sums(t * t), xp.sum(e * t, axis=1 if len(shape) > 1 else 0)) for e, t in blocks]
+    errors, truths, products = zip(*by_block, strict=True)
     size, units = _squares(xp, shape, truths)
     return [*_squares(xp, shape, errors)[0], *size, _pooled(xp, xp.concat(products)), units]
 
@@ -183,8 +185,8 @@ def _where_known(xp: Any, got: Array, true: Array, limit: float) -> tuple[Array,
 
 
 def _sums_where_known(xp: Any, got: Array, true: Array, limit: float) -> list[Array]:
-    found = _of_error(xp, true.shape, (_where_known(xp, ours, theirs, limit) for ours, theirs in slabs(xp, got, true)))
-    return [*found, sum(xp.sum(xp.abs(xp.astype(part, xp.float64)) < limit) for (part,) in slabs(xp, true))]
+    sums = _of_error(xp, true.shape, (_where_known(xp, ours, theirs, limit) for ours, theirs in slabs(xp, got, true)))
+    return [*sums, sum(xp.sum(xp.abs(xp.astype(part, xp.float64)) < limit) for (part,) in slabs(xp, true))]
 
 
 def _cells(xp: Any, got: Array, true: Array, limit: float) -> list[Array]:

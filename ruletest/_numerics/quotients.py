@@ -21,8 +21,8 @@ QUIET_STEP = 64 * STEP  # Extrapolation from this longer step removes most of th
 SHARP_BEND = 1 / 64  # A second difference above this share of the first means a kink, where no central quotient holds.
 CURVED_BEND = 64 * STEP  # Ordinary curvature leaves a second difference of at most this share of the first.
 BEND_ROUNDING = 16 * DOUBLE  # Rounding alone can leave a second difference of this share of the output.
-KINK_BENDS = 64  # In a sum the bends of kinks may cancel, so their effect on a slope can be so many times larger.
-RAGGED = 2**14 * DOUBLE  # A bend that departs from a parabola's by this share of the terms is more than cancellation.
+KINK_BENDS = 64  # In a sum the bends of kinks may cancel, so their effect on a slope can be this many times larger.
+PARABOLA_ROUNDING = 2**14 * DOUBLE  # Cancellation can take a bend this share of the terms away from a parabola's.
 CENTRAL_ROUNDING = 16 * DOUBLE  # The values in a central quotient may be off by this share of their terms.
 ONE_SIDED_ROUNDING = 4 * CENTRAL_ROUNDING  # A one-sided quotient weights its values four times as heavily.
 
@@ -32,7 +32,7 @@ class Quotient:
     slope: Vector
     terms: Vector  # This is the size of what each output is computed from, as far as this direction shows it.
     rounding: float  # The values' rounding leaves at most this share of the terms in a plain quotient.
-    coarseness: float  # That is so many times what it leaves at the usual step.
+    coarseness: float  # That rounding is this many times the one at the usual step.
 
 
 class Quotients:
@@ -53,13 +53,14 @@ class Quotients:
         return self._changes[step]
 
     def slope(self, step: float) -> Vector:
-        """A quotient whose truncation error is of the second order in the step."""
+        """(f(h) - f(-h)) / 2h, or on one side (4 f(h) - f(2h) - 3 f(0)) / 2h. Both have an error of the order h**2."""
         change = self.change
         difference = 4 * change(step) - change(2 * step) if self.one_sided else change(step) - change(-step)
         difference /= 2 * step
         return difference
 
     def _bend(self, step: float) -> Vector:
+        """The second difference, f(h) - 2 f(0) + f(-h)."""
         return self.change(step) + self.change(-step)
 
     def _is_straight(self, step: float, share: float) -> bool:
@@ -76,6 +77,7 @@ class Quotients:
         return Quotient(slope, self.f.terms(slope), rounding, STEP / step)
 
     def _extrapolated(self, step: float) -> Quotient:
+        """(4 q(h) - q(2h)) / 3, in which the errors of the order h**2 cancel."""
         near, far = self.slope(step), self.slope(2 * step)
         return self._quotient(near + (near - far) / 3, STEP)
 
@@ -92,7 +94,7 @@ class Quotients:
         if curved := usual and not self.one_sided and self._is_straight(STEP, CURVED_BEND):
             yield self._extrapolated(STEP)  # This removes the truncation error.
         # Shorter steps have more rounding, so they are only for a second difference that is not that of curvature.
-        if not curved or self._is_ragged():
+        if not curved or self._is_no_parabola():
             for step in SHORTER:
                 if step <= self.longest and (self.one_sided or self._avoids_kinks(step)):
                     yield self._quotient(self.slope(step), step)
@@ -111,12 +113,13 @@ class Quotients:
         rounding = CENTRAL_ROUNDING / step * self.f.terms(self.slope(step))
         return not (np.abs(self.slope(step) - self.slope(STEP)) > explained + rounding).any()
 
-    def _is_ragged(self) -> bool:
+    def _is_no_parabola(self) -> bool:
+        """Whether the second difference fails to grow fourfold when the step doubles, as that of curvature does."""
         departure = np.abs(self._bend(2 * STEP) - 4 * self._bend(STEP))
-        return bool((departure > RAGGED * self.f.terms(self.slope(STEP))).any())
+        return bool((departure > PARABOLA_ROUNDING * self.f.terms(self.slope(STEP))).any())
 
     @cached_property
-    def dormant(self) -> Mask:
+    def guarded(self) -> Mask:
         """The outputs that short steps leave as they are, but long steps move on both sides, as inside a guard."""
         f = self.f
         still: Mask = (self.change(STEP) == 0) & ~f.left_out

@@ -23,9 +23,9 @@ BAND = 2.0**10  # Entries whose shares lie within this factor of each other are 
 LAST_BAND = 4  # Each band costs a step sequence, so all the entries below this many bands are probed together.
 MOST_LEFT_OUT = 4  # Each costs a bisection, so at most this many dominant entries are taken out of a tangent.
 MOST_PROBES = 16  # Groups of input blocks are halved only up to this many probes, which bounds the evaluations.
-DROWNED = 64  # A block that is resolved this many times worse than the best of its group is probed again without it.
-MOST_SHARPENED = 64  # So many groups of blocks get a step sequence of their own against rounding.
-FAR = 4  # The last steps that are tried against rounding are so many times the longest of the others.
+OUTWEIGHED = 64  # A block resolved this many times worse than the best of its group is probed again without that.
+MOST_SHARPENED = 64  # This many groups of blocks get a step sequence of their own against rounding.
+FAR = 4  # The last steps that are tried against rounding are this many times the longest of the others.
 CURVATURE_STEP = 2.0**-8  # This step is long enough to show curvature, yet stays within most domains.
 STATIONARY = 64  # At a stationary point, the second difference is at least this many times the first.
 CLEAR_BEND = 2**14  # A second difference of this many times the noise is more than any cancellation leaves.
@@ -70,8 +70,8 @@ class Refinement:
         def probe(group: Indices) -> Indices:
             rough[group] = self._probe_blocks(self._mask(group))
             resolution = self._by_block()[0][group]
-            is_drowned = resolution > max(RELATIVE_TOLERANCE, DROWNED * resolution.min())
-            return group[rough[group] | is_drowned | np.isinf(resolution)]
+            is_outweighed = resolution > max(RELATIVE_TOLERANCE, OUTWEIGHED * resolution.min())
+            return group[rough[group] | is_outweighed | np.isinf(resolution)]
 
         for left in map(self._mask, unsettled(np.flatnonzero(blocks), probe, MOST_PROBES)):
             self.irregular |= left & rough
@@ -139,9 +139,9 @@ class Refinement:
         for entry, column in columns.items():
             self._take(block_of(entry, self.f.inputs), column)
         for block, span in enumerate(self.f.inputs):
-            own = [column.unseen for entry, column in columns.items() if span.start <= entry < span.stop]
-            if own and len(own) == np.count_nonzero(self.f.tangent[span]):
-                worst = np.where(np.isfinite(own).any(axis=0), finite(np.array(own)).max(axis=0), np.inf)
+            unseen = [column.unseen for entry, column in columns.items() if span.start <= entry < span.stop]
+            if unseen and len(unseen) == np.count_nonzero(self.f.tangent[span]):
+                worst = np.where(np.isfinite(unseen).any(axis=0), finite(np.array(unseen)).max(axis=0), np.inf)
                 self.resolution[:, block] = np.fmin(self.resolution[:, block], worst / derivative.steepest(block))
 
     def _by_block(self, table: Vector | None = None) -> tuple[Vector, Vector]:
@@ -223,9 +223,8 @@ class Refinement:
             estimate = differences.estimate(direction, long=True)
             residual, suspect = self._compare(direction, estimate, estimate.smooth)
         exact = not suspect.any()
-        if (suspect.any() or not (estimate.usable | f.left_out).all()) and (
-            narrowed := differences.narrowed(direction)
-        ):
+        is_open = suspect.any() or not (estimate.usable | f.left_out).all()
+        if is_open and (narrowed := differences.narrowed(direction)):
             estimate = narrowed[0]
             residual, suspect = self._compare(direction, estimate, estimate.smooth)
             for block in np.flatnonzero(blocks):
@@ -280,15 +279,15 @@ class Refinement:
         wrong = residual.beyond(allowed + f.cancelled * length)
         unseen = derivative.by_row(np.min([c.unseen * abs(direction[e]) for e, c in columns.items()], axis=0)) * count
         hidden = wrong & (residual.gaps < unseen) & np.isfinite(unseen) & (residual.size > residual.error)
-        if hidden.any() and not (
-            estimate.other or estimate.on_level.any() or any(c.discrepancy for c in columns.values())
-        ):
+        has_other_cause = estimate.other or estimate.on_level.any() or any(c.discrepancy for c in columns.values())
+        if hidden.any() and not has_other_cause:
             row = int(np.argmax(np.where(hidden, residual.gaps, -1.0)))
             block = int(np.argmax(derivative.by_row(shares)[row] if summed > 1 else shares.max(axis=0)))
             raise Mismatch(derivative, direction, estimate, residual, row, block, None)
         return bool((wrong & (residual.gaps > np.maximum(unseen, NOT_ADDITIVE * largest_share))).any())
 
     def _record(self, direction: Vector, blocks: Mask, residual: Residual) -> None:
+        """Keep the resolution that a direction gives these blocks, which is (3 error + gap) over the largest term."""
         derivative, f = self.derivative, self.f
         shares, valid = derivative.shares(direction), residual.valid
         judged = derivative.by_group(valid * 1.0) > 0
@@ -305,9 +304,8 @@ class Refinement:
             claimed = derivative.by_group(np.where(valid, np.abs(residual.got), 0.0))
             beside = FLAT_ROUNDINGS * self.differences.precision.epsilon.max() * derivative.shares(f.relative).max()
             if (flat & (claimed > np.minimum(beside, error))).any():
-                flat &= claimed <= np.maximum(
-                    np.minimum(beside, error), derivative.by_group(residual.noise(derivative.by_row(flat * 1.0) > 0))
-                )
+                noise = derivative.by_group(residual.noise(derivative.by_row(flat * 1.0) > 0))
+                flat &= claimed <= np.maximum(np.minimum(beside, error), noise)
             resolution[flat], shares[flat] = 0, 0
         self.resolution[:, blocks] = np.fmin(self.resolution, resolution)[:, blocks]
         self.overall[:, blocks] = np.fmin(self.overall, overall)[:, blocks]
@@ -317,14 +315,15 @@ class Refinement:
         """Where a direction shows little, judge each of a few entries, or else those at which an output bends."""
         f, derivative, movable = self.f, self.derivative, self._movable(blocks)
         if np.count_nonzero(movable) <= entries.MOST_SEQUENCES:
-            self.take_columns(
-                entries.screen(self.differences, derivative, np.flatnonzero(movable).tolist()), derivative
-            )
+            columns = entries.screen(self.differences, derivative, np.flatnonzero(movable).tolist())
+            self.take_columns(columns, derivative)
             return
         direction = f.relative * movable
         estimate = self.differences.estimate(direction)
         bent = np.flatnonzero(estimate.usable & ~estimate.smooth)
-        for output in dict.fromkeys(map(int, bent[[0, -1]] if bent.size else ())):
+        if not bent.size:
+            return
+        for output in dict.fromkeys((int(bent[0]), int(bent[-1]))):
 
             def bend(part: Vector, output: int = output) -> float:
                 return sum(float(f.change(part, side * min(estimate.step, STEP))[output]) for side in (1, -1))

@@ -92,17 +92,17 @@ class Derivative(ABC):
         got = self.claimed(direction, outputs)
         valid = np.isfinite(got) & (self.total(outputs * 1.0, outputs) > 0)
         noise = partial(self.noise, direction, outputs)
-        found = []
+        residuals = []
         for plateau in filter(None, (estimate, estimate.other)):
             centre, error = self.project(plateau.value, outputs), self.spread(plateau.error, outputs)
             width = self.total(np.abs(plateau.right - plateau.left) / 2, outputs)
-            found.append(Residual(got, centre, width, error, valid, outputs, noise))
-        first, last = found[0], found[-1]
+            residuals.append(Residual(got, centre, width, error, valid, outputs, noise))
+        first, last = residuals[0], residuals[-1]
         better = last.gaps - last.error < np.where(first.gaps > first.error, first.gaps - first.error, -np.inf)
         if not better.any():
             return first
-        mixed = {name: np.where(better, vars(last)[name], vars(first)[name]) for name in ("centre", "width", "error")}
-        return replace(first, **mixed)
+        centre, width = np.where(better, last.centre, first.centre), np.where(better, last.width, first.width)
+        return replace(first, centre=centre, width=width, error=np.where(better, last.error, first.error))
 
     @abstractmethod
     def claimed(self, direction: Vector, outputs: Mask | None = None) -> Vector:
@@ -231,9 +231,9 @@ class Gradients(Derivative):
         self.cotangent = f.cotangent.copy()
         if sizes is not None:
             for row in self.rows:
-                own = sizes[row] if sizes[row].all() else np.where(sizes[row] > 0, sizes[row], typical(sizes[row]))
+                positive = sizes[row] if sizes[row].all() else np.where(sizes[row] > 0, sizes[row], typical(sizes[row]))
                 # Powers of two keep the weights exact, and half of the exponents are left for the rule's own products.
-                exponents = np.frexp(own)[1]
+                exponents = np.frexp(positive)[1]
                 self.cotangent[row] = np.ldexp(f.cotangent[row], np.maximum(exponents.min() - exponents, self._lowest))
         self._matrices: dict[int | None, Table] = {}
 
@@ -241,7 +241,7 @@ class Gradients(Derivative):
     def _lowest(self) -> int:
         return max(form.lowest for form in FORMATS.values() if 2.0**-form.bits == self.f.epsilon) // 2
 
-    def weights(self, row: int, outputs: Mask | None = None) -> Vector:
+    def weights(self, row: int, outputs: Mask | None) -> Vector:
         span, weights = self.rows[row], np.zeros(self.f.y.size)
         weights[span] = self.cotangent[span] if outputs is None else np.where(outputs[span], self.cotangent[span], 0.0)
         return weights
@@ -254,19 +254,20 @@ class Gradients(Derivative):
         return self._matrices[name]
 
     def claimed(self, direction: Vector, outputs: Mask | None = None) -> Vector:
-        if np.isfinite(found := self.matrix(outputs) @ direction).all():
-            return np.asarray(found)
+        if np.isfinite(slopes := self.matrix(outputs) @ direction).all():
+            return np.asarray(slopes)
+        # An entry that does not move takes no part, even if its gradient is not finite.
         return np.asarray(self.matrix(outputs)[:, direction != 0] @ direction[direction != 0])
 
     def claimed_after(self, step: Vector, direction: Vector, outputs: Mask, row: int) -> float:
         return float(finite(self.rule.moved(step, self.weights(row, outputs))) @ direction)
 
     def noise(self, direction: Vector, outputs: Mask, rows: Mask) -> Vector:
-        found = np.zeros(rows.size)
+        noises = np.zeros(rows.size)
         for row in map(int, np.flatnonzero(rows)):
             if (weights := self.weights(row, outputs)).any():
-                found[row] = norm(self._noise(weights) * direction)
-        return found
+                noises[row] = norm(self._noise(weights) * direction)
+        return noises
 
     def _terms(self, values: Vector, outputs: Mask | None) -> tuple[Vector, list[int]]:
         span = slice(self.rows[0].start, self.rows[-1].stop)
@@ -301,8 +302,8 @@ class Gradients(Derivative):
 
     @cached_property
     def _steepest(self) -> Table:
-        own = self.shares(np.ones(self.f.x.size))
-        return own if self._beside is None else np.maximum(own, self._beside._steepest)
+        steepest = self.shares(np.ones(self.f.x.size))
+        return steepest if self._beside is None else np.maximum(steepest, self._beside._steepest)
 
     def steepest(self, block: int) -> Vector:
         return self._steepest[:, block]

@@ -15,7 +15,7 @@ import numpy as np
 
 from .formats import Mask, Table, Vector
 
-POOLED = 4  # So many of the shortest steps share their samples of the noise, since one alone can be small by chance.
+POOLED = 4  # This many of the shortest steps share their samples of the noise, since one alone can be small by chance.
 ERROR_MARGIN = 4  # A few samples of the noise can understate it, so an error estimate is this many times wider.
 
 
@@ -65,11 +65,11 @@ def from_short(ufunc: Any, table: Table) -> Table:
 def extrapolate(steps: Vector, changes: Table, floor: Table, power: int) -> Tableau:
     """`changes / steps` approach the slope with an error in `steps**power`, and have at least the noise `floor`."""
     t = steps[:, None]
-    lean = 1 / ((t[:-1] / t[1:]) ** power - 1)
+    correction = 1 / ((t[:-1] / t[1:]) ** power - 1)
     quotients = changes / t
-    extrapolants = quotients[1:] + (quotients[1:] - quotients[:-1]) * lean
+    extrapolants = quotients[1:] + (quotients[1:] - quotients[:-1]) * correction
     # These are the weights of the longer and the shorter step's change in each extrapolant, times the shorter step.
-    longer, shorter = lean * t[1:] / t[:-1], 1 + lean
+    longer, shorter = correction * t[1:] / t[:-1], 1 + correction
     shrink = t[2:] / t[1:-1]
     spread = np.sqrt((longer[:-1] * shrink) ** 2 + (shorter[:-1] * shrink + longer[1:]) ** 2 + shorter[1:] ** 2)
     residuals = np.abs(extrapolants[:-1] - extrapolants[1:]) * (t[2:] / spread)

@@ -43,7 +43,7 @@ class StepSequence:
     dense: bool  # In 16 bits the steps are many, long and close.
 
 
-class Line:
+class Sampler:
     """Evaluates the function along a direction: first at the short steps, and at the long ones only on request."""
 
     def __init__(self, f: Function, direction: Vector, arithmetic: float) -> None:
@@ -65,13 +65,16 @@ class Line:
         count = max(FEWEST_PLANNED, round((math.log(longest) - math.log(shortest)) / math.log(ratio)) + 1)
         steps: Vector = np.geomspace(longest, shortest, count) * np.resize(UNEVEN, count)
         # For a tiny entry, the stretch between its own scale and its reach tells little.
-        own = int(np.count_nonzero(steps <= OWN_SCALE))
-        return steps if count <= own + MOST_STEPS // 2 else np.concatenate([steps[: MOST_STEPS // 2], steps[-own:]])
+        short = int(np.count_nonzero(steps <= OWN_SCALE))
+        return steps if count <= short + MOST_STEPS // 2 else np.concatenate([steps[: MOST_STEPS // 2], steps[-short:]])
 
     @property
     def limits(self) -> list[float]:
         """The longest steps to try in turn: where extrapolation gains no more, the entries' size, and their reach."""
-        return [np.inf] if self.dense else [self.f.epsilon ** (1 / 6), *[1.0] * (self.reach > 1), np.inf]
+        if self.dense:
+            return [np.inf]
+        enough = self.f.epsilon ** (1 / 6)
+        return [enough, 1.0, np.inf] if self.reach > 1 else [enough, np.inf]
 
     def sequence(self, limit: float = np.inf) -> StepSequence:
         steps = self.steps[-max(FEWEST_STEPS, int(np.count_nonzero(self.steps < limit))) :]

@@ -11,8 +11,8 @@ from .._function import Evaluator, Leaf, Mode
 from .._numerics.formats import Mask
 from .._results.result import Evidence
 
-MOST_LINES = 8  # A result has at most so many doubts, notes and warnings.
-MAP_LIMIT = 4096  # So many wrong entries are kept for a report's map.
+MOST_LINES = 8  # A result has at most this many doubts, notes and warnings.
+MAP_LIMIT = 4096  # At most this many wrong entries are kept for a report's map.
 
 # A failure may earn these waivers, which the driver's table grants.
 KINK, CHANCE, COMPILED, NARROW, OTHER_FUNCTION = "kink", "chance", "compiled", "narrow dtype", "other function"
@@ -38,11 +38,16 @@ class Comparison:
         return not self.fault and not self.doubt
 
     def naming(self, waiver: str) -> Comparison:
+        """The same comparison, with one more waiver."""
         return replace(self, waivers=(*self.waivers, waiver))
 
     def under(self, heading: str) -> Comparison:
-        """With those words before its fault, if it has one."""
-        return replace(self, fault=self.fault and heading + self.fault)
+        """The same comparison, with the heading before its fault if it has one."""
+        return replace(self, fault=heading + self.fault) if self.fault else self
+
+    def followed_by(self, line: str) -> Comparison:
+        """The same comparison, with the line after its fault if it has one."""
+        return replace(self, fault=f"{self.fault}\n{line}") if self.fault else self
 
 
 class Reference(Protocol):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from .._backend.guard import Raised, attempt
+from .._backend.guard import attempt
 from .._function import Leaf
 from .._numerics.differences import Differences
 from .._numerics.findings import Mismatch
@@ -18,6 +18,7 @@ from .._numerics.function import block_of
 from .._numerics.residuals import Derivative, Gradients, LinearMap, Residual, Tangents
 from .._numerics.tolerances import RELATIVE_TOLERANCE
 from .vectors import VectorFunction
+from .words import missing_derivative
 
 RULE_ROUNDINGS = 16  # In a narrow dtype, a right rule may be off by this many roundings.
 SMALLEST_SIZE = 2.0**-14  # A slope below this share of the largest may be a cancellation, and is held to that share.
@@ -71,9 +72,9 @@ class Diagnosis:
         return derivative.residual(self.direction, estimate, chosen)
 
     def _allowed(self, residual: Residual, derivative: Derivative) -> Vector:
-        size = (
-            residual.size if self.rule.forward else np.maximum(residual.size, derivative.shares(self.direction).max())
-        )
+        size = residual.size
+        if not self.rule.forward:
+            size = np.maximum(size, derivative.shares(self.direction).max())
         return 2 * residual.error + self.tolerance * np.maximum(size, SMALLEST_SIZE * largest(size))
 
     def wrong_entries(self) -> tuple[Mask, bool]:
@@ -88,9 +89,11 @@ class Diagnosis:
             return wrong, False
         if entries.size > MOST_LISTED:  # The entry is the only one if the others together leave no gap.
             alone = derivative.residual(mismatch.direction, mismatch.estimate, residual.outputs)
-            own = (alone.got - alone.centre) * self._share
+            of_entry = (alone.got - alone.centre) * self._share
             allowed = self._allowed(residual, derivative) + 2 * alone.error
-            return wrong, bool(np.abs(residual.got - residual.centre - own) <= allowed < np.abs(own) / SOLE_ERROR)
+            return wrong, bool(
+                np.abs(residual.got - residual.centre - of_entry) <= allowed < np.abs(of_entry) / SOLE_ERROR
+            )
         units = [self.f.unit(int(entry)) for entry in entries]
         slopes = (self.differences.quotients(unit).slope(estimate.step) for unit in units)
         true = np.concatenate([derivative.project(slope, residual.outputs) for slope in slopes])
@@ -100,11 +103,11 @@ class Diagnosis:
 
     def cause(self) -> str:
         if not self.result.any():
-            path = self.vectors.inputs.leaves[self.mismatch.block].path
-            return f"The rule gives zero for {path}: its {self.kind} is missing, or the graph is cut."
-        # A rule may refuse the altered direction.
-        fits = ((words, attempt(lambda mend=mend: self._fits(mend))) for words, mend in self._mends())  # type: ignore[misc]
-        return next((words for words, found in fits if found and not isinstance(found, Raised)), "")
+            return missing_derivative(self.vectors.inputs.leaves[self.mismatch.block], self.kind)
+        for words, mend in self._mends():
+            if attempt(partial(self._fits, mend)) is True:  # A rule may refuse the altered direction.
+                return words
+        return ""
 
     def _fits(self, mend: Map) -> bool:
         mismatch, rule = self.mismatch, replace(self.rule, apply=mend)
@@ -113,9 +116,8 @@ class Diagnosis:
         if not after.valid.any() or (after.gaps > self._allowed(after, mended)).any():
             return False
         # A mend must do far better than chance, and than an error estimate within which any small result would do.
-        if IMPROVEMENT * max(largest(after.gaps), largest(after.error)) > min(
-            largest(before.gaps), largest(after.size)
-        ):
+        left = max(largest(after.gaps), largest(after.error))
+        if IMPROVEMENT * left > min(largest(before.gaps), largest(after.size)):
             return False
         if mismatch.entry is None:
             return True
@@ -127,17 +129,17 @@ class Diagnosis:
         return bool(there.gaps[row] <= 2 * there.error[row] + was.gaps[row] / IMPROVEMENT)
 
     def _mends(self) -> Iterator[tuple[str, Map]]:
+        """The rule with each likely slip undone, and the words for that slip."""
         mismatch, apply, kind = self.mismatch, self.rule.apply, self.kind
         direction_kind = "tangent" if self.rule.forward else "cotangent"
-        got, true, error = (float(vars(mismatch.residual)[name][mismatch.row]) for name in ("got", "centre", "error"))
+        residual = mismatch.residual
+        got, true, error = (float(values[mismatch.row]) for values in (residual.got, residual.centre, residual.error))
         if got and true:
             factor, error = got / true, 2 * error / abs(true) + RELATIVE_TOLERANCE
             fraction = _fraction(factor, error)
             if abs(factor + 1) <= error:
-                yield (
-                    "Everywhere the rule is the negative of the true value: look for a missing sign.",
-                    lambda v: -apply(v),
-                )
+                words = "Everywhere the rule is the negative of the true value: look for a missing sign."
+                yield words, lambda v: -apply(v)
             # One number is always some factor off, so a factor must be simple, or fit other entries too.
             if fraction or self._has_other_entries():
                 yield _factor_words(factor, fraction), lambda v: apply(v) / factor
@@ -155,13 +157,13 @@ class Diagnosis:
         if flip_direction := _transpose(self.source, self.source_span):
             yield f"The rule is right for the transpose of its {direction_kind}.", lambda v: apply(flip_direction(v))
 
-        leaves, own = self.vectors.inputs.leaves, self.vectors.inputs.leaves[mismatch.block]
+        leaves, leaf = self.vectors.inputs.leaves, self.vectors.inputs.leaves[mismatch.block]
         if not true or len(leaves) > MOST_SWAPPED:  # Any argument without effect would match a slope of zero.
             return
         for other, span in zip(leaves, self.f.inputs, strict=True):
-            if other is not own and (other.shape, other.size) == (own.shape, own.size):
+            if other is not leaf and (other.shape, other.size) == (leaf.shape, leaf.size):
                 words = (
-                    f"The rule has the derivative in {own.path} where that in {other.path} belongs: they are swapped."
+                    f"The rule has the derivative in {leaf.path} where that in {other.path} belongs: they are swapped."
                 )
                 swap = _swap(self.inputs, span)
                 yield words, _composed(apply, swap) if self.rule.forward else _composed(swap, apply)
@@ -169,11 +171,11 @@ class Diagnosis:
     def _has_other_entries(self) -> bool:
         """Whether more than the mismatched entry of the Jacobian has a part in the slope along the block."""
         mismatch, whole = self.mismatch, self._along_block(self.derivative)
-        own = np.zeros(self.f.y.size)
+        of_entry = np.zeros(self.f.y.size)
         if mismatch.entry is not None:
             span = mismatch.derivative.outputs_of(mismatch.row)
-            own[span] = mismatch.estimate.value[span] * self._share
-        rest = whole.centre - self.derivative.project(own, whole.outputs)
+            of_entry[span] = mismatch.estimate.value[span] * self._share
+        rest = whole.centre - self.derivative.project(of_entry, whole.outputs)
         return bool((np.abs(rest) > OTHER_ENTRIES * self._allowed(whole, self.derivative)).any())
 
 

@@ -7,10 +7,9 @@ so there the statistics of the error are judged too. Noise is measured only wher
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
 from typing import Any, ClassVar
 
 import numpy as np
@@ -29,15 +28,9 @@ from .noise import Noise, Resample, as_real
 Labels = tuple[str, str]  # A message calls the result and what it is held against these.
 
 NEGLIGIBLE = 2.0**-20  # Results that agree to this share of their largest entry have no statistics worth taking.
-SUBNORMAL_ROUNDINGS = 16  # Subnormal numbers are evenly spaced, and a result among them may be off by so many.
-LEFT_BY_TERMS = 16  # Terms that cancel can leave so many of their roundings.
-SHOWN = 3  # A message has a sentence for so many wrong arrays.
-ADVICE = {
-    "bias": "Look for a wrong constant, a missing term, or a cast that truncates.",
-    "local": "Look at the masks and offsets of the blocks there, above all if the last block is not full.",
-    "whole": "Look for a missing term, or a sum that is kept in the narrow dtype.",
-    "lost": "Look for an overflow, a division by zero, or memory that was never written.",
-}
+SUBNORMAL_ROUNDINGS = 16  # Subnormal numbers are evenly spaced, and a result among them may be off by this many.
+LEFT_BY_TERMS = 16  # Terms that cancel can leave this many of their roundings.
+SHOWN = 3  # A message has a sentence for this many wrong arrays.
 
 
 def compare(
@@ -66,7 +59,10 @@ def tolerance(evaluator: Evaluator) -> float:
 
 @dataclass(eq=False)
 class Error:
-    """One array of a result, beside what it should be. An expected NaN stands for an entry that is not known."""
+    """One array of a result, beside what it should be. An expected NaN stands for an entry that is not known.
+
+    `gap` is max |got - expected| and `scale` is max |expected|, both over the known entries.
+    """
 
     space: Space
     leaf: Leaf
@@ -83,17 +79,33 @@ class Error:
             return
         self.gap, self.scale = (float(each[0]) for each in self.space.reduce(_peaks, *self.real))
         if not (self.scale < self.limit and math.isfinite(self.gap)):
-            found = self.space.reduce(_peaks_where_known, *self.real, self.limit)
-            self.gap, self.scale, self.is_known = float(found[0][0]), float(found[1][0]), bool(found[2][0])
+            gap, scale, is_known = np.concatenate(self.space.reduce(_peaks_where_known, *self.real, self.limit))
+            self.gap, self.scale, self.is_known = float(gap), float(scale), bool(is_known)
 
     @cached_property
     def profile(self) -> Profile:
         return profile(self.space.reduce, *self.real, self.leaf.dtype)
 
 
+def errors_of(
+    space: Space, leaves: Sequence[Leaf], got: Sequence[Stored], expected: Sequence[Stored]
+) -> Iterator[Error]:
+    """The error of each leaf that is not empty."""
+    for leaf, ours, theirs in zip(leaves, got, expected, strict=True):
+        if leaf.size:
+            yield Error(space, leaf, ours, theirs)
+
+
+def agree(
+    space: Space, leaves: Sequence[Leaf], got: Sequence[Stored], expected: Sequence[Stored], share: float
+) -> bool:
+    """Whether two results agree to that share of each array's largest entry. No noise is measured."""
+    return all(error.gap <= share * error.scale for error in errors_of(space, leaves, got, expected))
+
+
 @dataclass(eq=False)
 class Judgement:
-    """Call `failure` first, which fills in the allowances and resolutions. Leaves go by their index."""
+    """One run of `compare`. Call `failure` first, which fills in the allowances and resolutions by leaf index."""
 
     evaluator: Evaluator
     mode: Mode | None
@@ -108,9 +120,11 @@ class Judgement:
 
     @cached_property
     def errors(self) -> dict[int, Error]:
-        every = zip(self.evaluator.targets(self.mode), self.got, self.expected, strict=True)
-        errors = {i: Error(self.evaluator.space, *each) for i, each in enumerate(every) if each[0].size}
-        return {i: error for i, error in errors.items() if error.is_known}
+        """Those of the leaves that have a known entry."""
+        leaves = self.evaluator.targets(self.mode)
+        indices = (i for i, leaf in enumerate(leaves) if leaf.size)
+        errors = errors_of(self.evaluator.space, leaves, self.got, self.expected)
+        return {i: error for i, error in zip(indices, errors, strict=True) if error.is_known}
 
     @cached_property
     def largest(self) -> float:
@@ -122,43 +136,55 @@ class Judgement:
         return max(self.resolutions.values(), default=math.inf)
 
     def failure(self, labels: Labels, heading: str = "", advice: str = "") -> Comparison | None:
-        own = Arithmetic.of(self.evaluator.dtype)
-        floor = own.tolerance if own.unit == DOUBLE else own.least_bias
-        self.resolutions = dict.fromkeys(self.errors, max(floor, self.evaluator.accuracy, self.evaluator.unseen))
-        negligible = min(own.tolerance, NEGLIGIBLE)
-        if not (apart := [i for i, error in self.errors.items() if error.gap > negligible * error.scale]):
+        """Judge the leaves that differ at all: in a narrow format by their statistics, and then entry by entry."""
+        evaluator, of_dtype = self.evaluator, Arithmetic.of(self.evaluator.dtype)
+        floor = of_dtype.tolerance if of_dtype.unit == DOUBLE else of_dtype.least_bias
+        self.resolutions = dict.fromkeys(self.errors, max(floor, evaluator.accuracy, evaluator.unseen))
+        negligible = min(of_dtype.tolerance, NEGLIGIBLE)
+        differing = [i for i, error in self.errors.items() if error.gap > negligible * error.scale]
+        if not differing:
             return None
-        has_statistics = self.statistics and self.evaluator.arithmetic.unit > DOUBLE and self.noise.ceiling
-        if has_statistics and (wrong := self._by_statistics([i for i in apart if not self.errors[i].leaf.complex])):
-            return self._excess_in_words(wrong, labels, heading, advice)
-        return self._by_entries(apart, labels, heading, advice)
+        if self.statistics and evaluator.arithmetic.unit > DOUBLE and self.noise.ceiling:
+            real = [i for i in differing if not self.errors[i].leaf.complex]
+            if excesses := self._by_statistics(real):
+                return self._excess_in_words(excesses, labels, heading, advice)
+        return self._by_entries(differing, labels, heading, advice)
 
     def needs_samples(self, index: int, count: int) -> bool:
-        """Whether a leaf that passes with so many samples of the noise should get more all the same."""
+        """Whether a leaf that passes with this many samples of the noise should get more all the same."""
         return False
 
     def _by_statistics(self, pending: list[int]) -> dict[int, Excess]:
-        """The excesses that no sample of the noise explains. The noise at the shared directions is at hand first."""
-        usual = Noise.of(self.evaluator, self.mode) if type(self.noise) is Noise else self.noise
+        """The excesses that no sample of the noise explains. Samples are taken only while a leaf needs more."""
         samples: list[Resample] = []
-        for sample in chain([Resample()], usual.samples(), () if usual is self.noise else self.noise.samples()):
+        for sample in self._samples():
             samples.append(sample)
             self.allowances |= {i: self._allowance(i, samples) for i in pending}
             excesses = {i: excess for i in pending if (excess := self._excess(i))}
-            if not (pending := [i for i in pending if i in excesses or self.needs_samples(i, len(samples) - 1)]):
+            pending = [i for i in pending if i in excesses or self.needs_samples(i, len(samples) - 1)]
+            if not pending:
                 break
         for i, allowance in self.allowances.items():
-            found = self.errors[i].profile
             if i not in self.zeros:
-                limit = replace(allowance, slack=0.0).bias_limit(found)  # A declared accuracy is counted already.
-                self.resolutions[i] = max(self.resolutions[i], limit + abs(found.bias))
+                error = self.errors[i].profile
+                limit = replace(allowance, slack=0.0).bias_limit(error)  # A declared accuracy is counted already.
+                self.resolutions[i] = max(self.resolutions[i], limit + abs(error.bias))
             if self.resolutions[i] >= 1:  # A result that is nothing but noise has no scale to be judged on.
                 del self.resolutions[i]
         return excesses
 
+    def _samples(self) -> Iterator[Resample]:
+        """The cheapest come first: rounding alone, and then the noise at the directions that all checks share."""
+        yield Resample()
+        shared = Noise.of(self.evaluator, self.mode) if type(self.noise) is Noise else self.noise
+        yield from shared.samples()
+        if shared is not self.noise:
+            yield from self.noise.samples()
+
     def _allowance(self, index: int, samples: Sequence[Resample]) -> Allowance:
         arithmetic, error = self.evaluator.arithmetic, self.errors[index]
-        plain, moves = (_finite(part, index) for part in ([s.plain for s in samples], [s.moves for s in samples]))
+        plain = _finite([sample.plain for sample in samples], index)
+        moves = _finite([sample.moves for sample in samples], index)
         slack = self.evaluator.accuracy * error.scale / GROUP
         if self.is_zero(error, moves):
             self.zeros.add(index)
@@ -173,8 +199,8 @@ class Judgement:
 
     def is_zero(self, error: Error, moves: Sequence[Profile]) -> bool:
         """Whether a result is zero, or so far below the others that a move changes it altogether."""
-        faint = error.scale <= max(ENTRY_TOLERANCE, LEFT_BY_TERMS * self.evaluator.arithmetic.unit) * self.largest
-        return not error.scale or (faint and any(move.error_norm >= error.profile.true_norm / 2 for move in moves))
+        is_small = error.scale <= max(ENTRY_TOLERANCE, LEFT_BY_TERMS * self.evaluator.arithmetic.unit) * self.largest
+        return not error.scale or (is_small and any(move.error_norm >= error.profile.true_norm / 2 for move in moves))
 
     def _excess(self, index: int) -> Excess | None:
         error, accuracy = self.errors[index], self.evaluator.accuracy
@@ -188,32 +214,37 @@ class Judgement:
         return self.allowances[index].excess(error.profile)
 
     def _by_entries(self, pending: list[int], labels: Labels, heading: str, advice: str) -> Comparison | None:
-        share = tolerance(self.evaluator)
+        """An entry is wrong if |got - expected| > tolerance * max |expected| + rounding + noise."""
+        share, errors = tolerance(self.evaluator), self.errors
 
-        def rounding(index: int) -> float:
-            error = self.errors[index]
-            spacing = epsilon(error.leaf.dtype) * 2.0 ** FORMATS[error.leaf.dtype].lowest
+        def without_noise(index: int) -> float:
+            dtype = errors[index].leaf.dtype
+            subnormal_spacing = epsilon(dtype) * 2.0 ** FORMATS[dtype].lowest
             of_terms = GROUP * self.allowances[index].slack if index in self.zeros else 0.0
-            return share * error.scale + SUBNORMAL_ROUNDINGS * spacing + of_terms
+            return share * errors[index].scale + SUBNORMAL_ROUNDINGS * subnormal_spacing + of_terms
 
-        allowed: dict[int, Any] = {i: rounding(i) for i in pending}
-        beyond = [i for i in pending if self.errors[i].gap > allowed[i]]
-        wrong = beyond
-        for bounds in self.noise.bounds(beyond) if beyond and self.noise.ceiling else ():
-            allowed |= {i: rounding(i) + np.minimum(b, self.noise.ceiling) for i, b in zip(beyond, bounds, strict=True)}
-            if not (wrong := [i for i in wrong if self._is_beyond(self.errors[i], allowed[i])]):
-                break
+        allowed: dict[int, Any] = {i: without_noise(i) for i in pending}
+        wrong = suspects = [i for i in pending if errors[i].gap > allowed[i]]
+        if suspects and self.noise.ceiling:
+            for bounds in self.noise.bounds(suspects):
+                for i, bound in zip(suspects, bounds, strict=True):
+                    allowed[i] = without_noise(i) + np.minimum(bound, self.noise.ceiling)
+                wrong = [i for i in wrong if self._is_beyond(errors[i], allowed[i])]
+                if not wrong:
+                    break
         if wrong:
-            return self._entry_in_words(self.errors[wrong[0]], allowed[wrong[0]], labels, heading, advice)
-        for i in (i for i in pending if i not in self.allowances):
-            most, scale = float(np.max(allowed[i])), self.errors[i].scale
-            del self.resolutions[i]
-            # An array that is nothing but rounding beside another has no scale of its own to be judged on.
-            if scale > most or scale > share * self.largest:
-                self.resolutions[i] = most / scale
+            return self._entry_in_words(errors[wrong[0]], allowed[wrong[0]], labels, heading, advice)
+        for i in pending:
+            if i not in self.allowances:  # Otherwise the statistics have set the resolution.
+                most, scale = float(np.max(allowed[i])), errors[i].scale
+                del self.resolutions[i]
+                # An array that is nothing but rounding beside another has no scale of its own to be judged on.
+                if scale > most or scale > share * self.largest:
+                    self.resolutions[i] = most / scale
         return None
 
     def _gaps(self, error: Error) -> tuple[Vector, Vector, Vector]:
+        """The gap in each entry and the two results, which this brings to the host."""
         got, expected = (reals(error.space.to_host(each)) for each in (error.got, error.expected))
         gaps = np.nan_to_num(np.abs(got - expected), nan=np.inf, posinf=np.inf)
         return np.where(np.abs(expected) < error.limit, gaps, 0.0), got, expected
@@ -258,12 +289,12 @@ class Judgement:
             lines.append(f"Also wrong: {words.listed(more)}.")
         index, excess = next(iter(wrong.items()))
         error, allowance = self.errors[index], self.allowances[index]
-        leaf, found = error.leaf, error.profile
+        leaf = error.leaf
         cells, sizes, (worst, got, expected) = heat(error.space.reduce, error.got, error.expected, leaf.dtype)
-        usual = allowance.typical(found, 0)[0] / (found.true_norm or 1.0) * np.maximum(sizes, np.median(sizes))
+        usual_share = allowance.typical(error.profile, 0)[0] / (error.profile.true_norm or 1.0)
+        usual = usual_share * np.maximum(sizes, np.median(sizes))
         where, along = self._where(leaf, int(worst))
         lines.append(f"At its worst, {where}{along}:  {labels[0]} {got:.5g}   {labels[1]} {expected:.5g}")
-        kind = "lost" if math.isinf(excess.ratio) else "bias" if excess.biased else "local" if excess.norm else "whole"
         evidence = Evidence(
             where=where + along,
             got=got,
@@ -274,13 +305,23 @@ class Judgement:
             heat=tuple(tuple(float(f"{cell:.3g}") for cell in row) for row in np.where(cells > 0, cells / usual, 0.0)),
             heat_unit=f"times the error of {words.standard(allowance)}",
         )
-        fault = "\n".join(filter(None, (heading, *lines, advice or ADVICE[kind])))
+        fault = "\n".join(filter(None, (heading, *lines, advice or _advice(excess))))
         by_chance = all(each.marginal for each in wrong.values())
         return Comparison(fault=fault, evidence=evidence, waivers=(CHANCE,) if by_chance else ())
 
     def sentence(self, index: int, excess: Excess) -> str:
         error = self.errors[index]
         return words.sentence(error.leaf, self.mode, error.profile, self.allowances[index], excess)
+
+
+def _advice(excess: Excess) -> str:
+    if math.isinf(excess.ratio):
+        return "Look for an overflow, a division by zero, or memory that was never written."
+    if excess.biased:
+        return "Look for a wrong constant, a missing term, or a cast that truncates."
+    if excess.norm:
+        return "Look at the masks and offsets of the blocks there, above all if the last block is not full."
+    return "Look for a missing term, or a sum that is kept in the narrow dtype."
 
 
 def _finite(samples: Sequence[Sequence[Profile]], index: int) -> list[Profile]:

@@ -13,7 +13,7 @@ from .noise import Noise
 
 @dataclass(frozen=True)
 class Computed:
-    """Its error is the measured noise of the two evaluators."""
+    """Another evaluator's result as the reference. Its error is the measured noise of the two."""
 
     evaluator: Evaluator
     labels: Labels = ("function", "reference")
@@ -36,7 +36,10 @@ class Computed:
 
 @dataclass(frozen=True)
 class Route:
-    """The plain call, whose noise stands for both routes, since the other may be slow or may be noisy by its fault."""
+    """The plain call as the reference for another route through the rule.
+
+    Its noise stands for both routes, since the other may be slow, or may be noisy by its own fault.
+    """
 
     plain: Evaluator
     labels: Labels

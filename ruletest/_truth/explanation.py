@@ -12,6 +12,7 @@ from .._numerics.findings import Mismatch
 from .._numerics.formats import Mask, largest
 from .._numerics.residuals import Gradients
 from .._results.result import Evidence
+from . import words
 from .base import HIDDEN_AT_MOST, NARROW, Comparison, places
 from .causes import Diagnosis
 from .vectors import VectorFunction
@@ -51,8 +52,8 @@ def explain(
     else:
         wrong, complete = diagnosis.wrong_entries()
         lines.append(diagnosis.cause() or (_which(diagnosis, wrong) if complete else ""))
-        even = not complete or np.count_nonzero(wrong) > 1 or wrong.size == 1
-        if even and evidence.discrepancy is not None and evidence.discrepancy < APPROXIMATE_ERROR:
+        may_be_everywhere = not complete or np.count_nonzero(wrong) > 1 or wrong.size == 1
+        if may_be_everywhere and evidence.discrepancy is not None and evidence.discrepancy < APPROXIMATE_ERROR:
             lines.append(APPROXIMATE.format(evidence.discrepancy))
     if nearby:
         lines.append(FOUND_NEARBY)
@@ -85,15 +86,15 @@ def _headline(vectors: VectorFunction, mismatch: Mismatch) -> tuple[str, Evidenc
     by = f"{vectors.inputs.leaves[mismatch.block].path}, along a direction"
     where = f"d {output} / d {by if entry is None else vectors.inputs.entry(entry)}"
 
+    # Adding zero turns a negative zero positive.
     got, centre = (float(values[row] / unit) + 0.0 for values in (residual.got, residual.centre))
     width, error = (float(values[row] / abs(unit)) for values in (residual.width, residual.error))
-    words = f"{centre - width:.10g} to {centre + width:.10g} (a kink)" if width else f"{centre:.10g}"
     true = float(np.clip(got, centre - width, centre + width)) if mismatch.is_finite else centre
     steepest = 0.0 if entry is None else largest(derivative.by_row(derivative.steepest(mismatch.block))[row, None])
     scale = max(abs(true), steepest if abs(got - true) < NEARLY_RIGHT * abs(true) else 0.0) or abs(got)
     evidence = Evidence(where, got, true, error, abs(got - true) / scale, mismatch.estimate.profile)
     is_slight = entry is None or abs(got - true) <= HIDDEN_AT_MOST * max(abs(true), steepest)
-    return f"{where}:  rule {got:.10g}   finite differences {words} +- {error:.0e}", evidence, is_slight
+    return words.against_differences(where, got, centre, error, width), evidence, is_slight
 
 
 def _which(diagnosis: Diagnosis, wrong: Mask) -> str:
@@ -103,8 +104,6 @@ def _which(diagnosis: Diagnosis, wrong: Mask) -> str:
         return ""
     if indices.size == leaf.size:
         return f"Every entry of {what} is wrong."
-    names = ", ".join(leaf.entry(int(index)) for index in indices[:MOST_NAMED])
-    names += ", ..." if indices.size > MOST_NAMED else ""
-    return (
-        f"Of the {leaf.size} entries of {what}, {indices.size} {'is' if indices.size == 1 else 'are'} wrong: {names}."
-    )
+    names = words.first_few((leaf.entry(int(index)) for index in indices), MOST_NAMED)
+    verb = "is" if indices.size == 1 else "are"
+    return f"Of the {leaf.size} entries of {what}, {indices.size} {verb} wrong: {names}."

@@ -7,7 +7,7 @@ arrays lie if the function is large or a network, and is otherwise refined on th
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -29,7 +29,7 @@ from .._numerics.residuals import output_groups
 from .._numerics.tolerances import RELATIVE_TOLERANCE
 from . import words
 from .base import KINK, MOST_LINES, OTHER_FUNCTION, Comparison
-from .comparing import Error
+from .comparing import errors_of
 from .directional import Directional, is_large, is_network
 from .explanation import FOUND_NEARBY, explain
 from .narrowing import Narrowing
@@ -56,7 +56,7 @@ class FiniteDifferences:
         self.indices = [i for i, leaf in enumerate(evaluator.inputs) if leaf.size]  # The numerics call these blocks.
         self.leaves = [evaluator.inputs[i] for i in self.indices]
         self._comparisons: dict[tuple[Evaluator, Mode], Comparison] = {}
-        self._passes: dict[tuple[Evaluator, Mode], Coverage | None] = {}
+        self._directional_passes: dict[tuple[Evaluator, Mode], Coverage | None] = {}
         self._recorded: Comparison | None = None  # This failure stands if the budget ends before it is explained.
 
     @cached_property
@@ -72,14 +72,15 @@ class FiniteDifferences:
         return Differences(self.vectors.function)
 
     @cached_property
-    def _is_sketched(self) -> bool:
+    def _can_be_sketched(self) -> bool:
         """Whether weighted sums of the outputs can show a fault, which takes real numbers and float64's digits."""
         evaluator = self.evaluator
         return evaluator.epsilon == DOUBLE and not any(x.complex for x in (*evaluator.inputs, *evaluator.outputs))
 
     @cached_property
-    def _is_narrowed(self) -> bool:
-        return self._is_sketched and (is_network(self.evaluator) or is_large(self.evaluator))
+    def _needs_narrowing(self) -> bool:
+        """Whether a disagreement is searched for where the arrays lie, before any of them comes to the host."""
+        return self._can_be_sketched and (is_network(self.evaluator) or is_large(self.evaluator))
 
     @property
     def _fits_host(self) -> bool:
@@ -88,13 +89,14 @@ class FiniteDifferences:
 
     @cached_property
     def is_smooth(self) -> bool:
-        if not self._is_narrowed:
+        if not self._needs_narrowing:
             return bool((self.differences.whole.smooth | self.differences.f.left_out).all())
         line = self.directional.line(self.directional.steps.relative(), self.directional.robust_sketch)
         slope = rough_slope(line.quotients)
         return slope.error < FINE_ENOUGH * abs(slope.values[0])
 
     def compare(self, candidate: Evaluator, mode: Mode | None) -> Comparison:
+        """Hold the candidate's derivative against the slopes. A failure that is certain outlives the budget."""
         if mode is None:
             raise ValueError("Finite differences know derivatives, and no values.")
         if (candidate, mode) not in self._comparisons:
@@ -109,103 +111,109 @@ class FiniteDifferences:
 
     def guided_by(self, plain: Callable[[], Evaluator]) -> Comparison | None:
         """A single wrong entry of a large gradient, which plain code points at and a step sequence confirms."""
-        if not self._is_narrowed:
+        if not self._needs_narrowing:
             return None
-        found = attempt(lambda: Narrowing(self.directional, self.evaluator, "reverse").where_it_differs(plain()))
-        return None if isinstance(found, Raised) else found
+        failure = attempt(lambda: Narrowing(self.directional, self.evaluator, "reverse").where_it_differs(plain()))
+        return None if isinstance(failure, Raised) else failure
 
     def _compare(self, candidate: Evaluator, mode: Mode) -> Comparison:
         evaluator = self.evaluator
         if not self.directional.evaluations.is_finite and not np.isfinite(self.vectors.y).any():
             return Comparison(doubt=self._no_value())
         is_rule = not is_network(evaluator) and not evaluator.order
-        fits_host = self._fits_host
         # Refinement names more causes, and costs no transfer where a rule's arrays are on the host already.
-        if self._is_narrowed and not (is_rule and fits_host and isinstance(evaluator.space, HostSpace)):
-            found = self._narrowed(candidate, mode)
-            if isinstance(found, Comparison):
-                return found
-            found = self._on_scale_of_terms(candidate, found)
-            if is_network(evaluator) or self._directional(candidate, mode):
-                is_enough = found.resolution.max() <= evaluator.coarsest
+        prefers_host = is_rule and self._fits_host and isinstance(evaluator.space, HostSpace)
+        if self._needs_narrowing and not prefers_host:
+            outcome = self._by_narrowing(candidate, mode)
+            if isinstance(outcome, Comparison):
+                return outcome
+            coverage = self._on_scale_of_terms(candidate, outcome)
+            if is_network(evaluator) or self._along_directions(candidate, mode):
+                is_enough = coverage.resolution.max() <= evaluator.coarsest
             else:  # Narrowing does not hold small entries to their own size, as a rule's must be.
-                is_enough = not is_rule and found.resolution.max() <= FINE_ENOUGH
-            if is_enough or not fits_host:
-                return self._summary(found, mode)
-        elif evaluator.runtime.has_deadline and self._is_sketched and not self._directional(candidate, mode):
+                is_enough = not is_rule and coverage.resolution.max() <= FINE_ENOUGH
+            if is_enough or not self._fits_host:
+                return self._summary(coverage, mode)
+        elif evaluator.runtime.has_deadline and self._can_be_sketched and not self._along_directions(candidate, mode):
+            # The budget may end during refinement, so a failure that is certain already is recorded first.
             narrowing = Narrowing(self.directional, candidate, mode)
             narrowing.record()
             self._recorded = narrowing.recorded
-        return self._refined(candidate, mode)
+        return self._by_refinement(candidate, mode)
 
-    def _directional(self, candidate: Evaluator, mode: Mode) -> Coverage | None:
-        if (candidate, mode) not in self._passes:
-            self._passes[candidate, mode] = self.directional.check(candidate, mode)
-        return self._passes[candidate, mode]
+    def _along_directions(self, candidate: Evaluator, mode: Mode) -> Coverage | None:
+        """What the directional check verifies, or None if it does not settle the matter."""
+        if (candidate, mode) not in self._directional_passes:
+            self._directional_passes[candidate, mode] = self.directional.check(candidate, mode)
+        return self._directional_passes[candidate, mode]
 
-    def _narrowed(self, candidate: Evaluator, mode: Mode, nearby: bool = False) -> Comparison | Coverage:
+    def _by_narrowing(self, candidate: Evaluator, mode: Mode, nearby: bool = False) -> Comparison | Coverage:
         """A failure, or what was verified. A network that is not smooth at its point is judged beside it."""
-        if coverage := self._directional(candidate, mode):
+        if coverage := self._along_directions(candidate, mode):
             return coverage
-        narrowing, unjudged = Narrowing(self.directional, candidate, mode), np.ones(len(self.leaves), bool)
+        narrowing, in_reverse = (
+            Narrowing(self.directional, candidate, mode),
+            self._comparisons.get((candidate, "reverse")),
+        )
         try:
-            in_reverse = self._comparisons.get((candidate, "reverse"))
-            found = narrowing.run(in_reverse if in_reverse and in_reverse.fault else None)
+            outcome = narrowing.run(in_reverse if in_reverse and in_reverse.fault else None)
         finally:
             self._recorded = narrowing.recorded
-        if found is not None:
-            return found
+        if outcome is not None:
+            return outcome
+
+        every = np.ones(len(self.leaves), bool)
         if not nearby and (is_network(self.evaluator) or not self._fits_host):
             if failure := narrowing.with_ties_kept():
                 return failure
-            for near in self.neighbours[:1]:
-                there = near._narrowed(self._candidate_at(candidate, near), mode, nearby=True)
+            if self.neighbours:
+                near = self.neighbours[0]
+                there = near._by_narrowing(self._candidate_at(candidate, near), mode, nearby=True)
                 if isinstance(there, Comparison):
-                    return replace(there, fault=f"{there.fault}\n{FOUND_NEARBY}")
-                lost = unjudged & (not math.isfinite(narrowing.claimed(narrowing.line.direction)))
+                    return there.followed_by(FOUND_NEARBY)
+                is_finite = math.isfinite(narrowing.claimed(narrowing.line.direction))
                 notes = {0: ["not smooth here, so a nearby point was judged instead"]}
-                return replace(there, irregular=unjudged, not_finite=lost, notes=notes)
-        return Coverage(np.full(unjudged.size, np.inf), ~unjudged, unjudged, np.zeros(unjudged.size))
+                return replace(there, irregular=every, not_finite=~every if is_finite else every, notes=notes)
+        return Coverage(np.full(every.size, np.inf), constant=~every, irregular=every, weakest=np.zeros(every.size))
 
-    def _refined(self, candidate: Evaluator, mode: Mode) -> Comparison:
+    def _by_refinement(self, candidate: Evaluator, mode: Mode) -> Comparison:
+        """Verify on the host. After each mismatch, its input is left out and the others are verified again."""
         blocks, doubts = np.ones(len(self.leaves), bool), []
         faults: list[Comparison] = []
-        while not isinstance(found := self._around(candidate, mode, blocks), Coverage):
-            where, mismatch = found
+        is_costly = is_network(self.evaluator) or self.evaluator.order
+        while not isinstance(outcome := self._here_and_nearby(candidate, mode, blocks), Coverage):
+            where, mismatch = outcome
             blocks[mismatch.block] = False
             if where is self and self._may_be_rounding(candidate, mode, mismatch):
                 doubts.append(f"In {self.leaves[mismatch.block].path}, {NARROW_DOUBT}.")
             else:
-                stages = explain(where.vectors, where.differences, mismatch, nearby=where is not self)
-                # One argument is explained, and the others are only listed.
-                for fault in islice(stages, 1) if faults else stages:
-                    every = [*faults, fault]
-                    waivers = min(each.waivers for each in every)
-                    self._recorded = replace(every[0], fault="\n".join(each.fault for each in every), waivers=waivers)
+                for fault in explain(where.vectors, where.differences, mismatch, nearby=where is not self):
+                    self._recorded = _merged([*faults, fault])
+                    if faults:  # One argument is explained, and the others are only listed.
+                        break
                 faults.append(fault)
-            is_costly = is_network(self.evaluator) or self.evaluator.order
             if not blocks.any() or (faults and is_costly) or len(faults) + len(doubts) >= MOST_FAULTS:
                 break
-        if faults and self._recorded:
-            return self._recorded
-        if not isinstance(found, Coverage):
+        if faults:
+            return _merged(faults)
+        if not isinstance(outcome, Coverage):
             return Comparison(doubt="\n".join(doubts))
-        return self._summary(self._on_scale_of_terms(candidate, found), mode, blocks, doubts)
+        return self._summary(self._on_scale_of_terms(candidate, outcome), mode, blocks, doubts)
 
     def _on_scale_of_terms(self, candidate: Evaluator, coverage: Coverage) -> Coverage:
-        """A slope that is what is left of far larger terms, as that of a scale before a norm is, is judged on theirs.
+        """Judge a slope that is what far larger terms leave, as that of a scale before a norm is, on their scale.
 
-        Any fault in those terms would spoil their cancellation. The rounding of the gradient, beside that in the
-        other inputs, shows how large they are.
+        Any fault in those terms would upset their cancellation. How many times larger they are shows in the
+        relative rounding of that input's gradient, over the least among all the inputs.
         """
         coarse = np.flatnonzero(np.isfinite(coverage.resolution) & (coverage.resolution > self.evaluator.coarsest))
         if not coarse.size or self.evaluator.epsilon > DOUBLE or candidate.refusal("reverse"):
             return coverage
-        gradient, again = candidate.sample("reverse").derivative, Noise.of(candidate, "reverse").rescaled(UNROUND[0])
-        resolution, notes = coverage.resolution.copy(), dict(coverage.notes)
-        if again is None:
+        gradient, rescaled = candidate.sample("reverse").derivative, Noise.of(candidate, "reverse").rescaled(UNROUND[0])
+        if rescaled is None:
             return coverage
-        errors = [Error(candidate.space, candidate.inputs[i], again[i], gradient[i]) for i in self.indices]
+        resolution, notes = coverage.resolution.copy(), dict(coverage.notes)
+        errors = errors_of(candidate.space, candidate.inputs, rescaled, gradient)
         roundings = [max(error.gap / error.scale, DOUBLE) if error.scale else math.inf for error in errors]
         for block in map(int, coarse):
             growth = roundings[block] / min(roundings)
@@ -217,24 +225,26 @@ class FiniteDifferences:
         return replace(coverage, resolution=resolution, notes=notes)
 
     def _verify(self, candidate: Evaluator, mode: Mode, blocks: Mask) -> Coverage | Mismatch:
-        passed = self._directional(candidate, mode) if blocks.all() else None
+        """Judge these input blocks at this point. A small Jacobian has its entries judged even after a pass."""
+        passed = self._along_directions(candidate, mode) if blocks.all() else None
         if passed and sum(leaf.size for leaf in self.leaves) > self.most_entries:
             return passed
+        differences, rule = self.differences, rule_of(candidate.on_host, mode)
         try:
-            return jacobian.verify(
-                self.differences, rule_of(candidate.on_host, mode), self.most_entries, blocks, passed
-            )
+            return jacobian.verify(differences, rule, self.most_entries, blocks, passed)
         except Mismatch as mismatch:
             return mismatch
 
-    def _around(self, candidate: Evaluator, mode: Mode, blocks: Mask) -> Coverage | tuple[FiniteDifferences, Mismatch]:
+    def _here_and_nearby(
+        self, candidate: Evaluator, mode: Mode, blocks: Mask
+    ) -> Coverage | tuple[FiniteDifferences, Mismatch]:
         """What cannot be judged at a kink, a jump or an edge must hold at the smooth points around it."""
         here, coarsest = self._verify(candidate, mode, blocks), self.evaluator.coarsest
         if isinstance(here, Mismatch):
             return self, here
         if not (irregular := (here.irregular | here.stationary) & blocks).any():
             return here
-        around = np.zeros(blocks.size)
+        around = np.zeros(blocks.size)  # This is the coarsest resolution nearby, or zero if there is none.
         for near in self.neighbours:
             moved = self._candidate_at(candidate, near)
             there = None if moved.refusal(mode) else near._verify(moved, mode, blocks)
@@ -254,11 +264,11 @@ class FiniteDifferences:
     def _candidate_at(self, candidate: Evaluator, other: FiniteDifferences) -> Evaluator:
         if candidate is self.evaluator:
             return other.evaluator
-        return (candidate if other.evaluator.space is self.evaluator.space else candidate.on_host).at(
-            other.evaluator.point
-        )
+        if other.evaluator.space is not self.evaluator.space:
+            candidate = candidate.on_host
+        return candidate.at(other.evaluator.point)
 
-    def _inside(self, points: Iterator[Evaluator]) -> Iterator[FiniteDifferences]:
+    def _within_domain(self, points: Iterator[Evaluator]) -> Iterator[FiniteDifferences]:
         """The references at those displaced points that are in the domain."""
         for moved in points:
             centre = self.evaluator if moved.space is self.evaluator.space else self.evaluator.on_host
@@ -266,8 +276,9 @@ class FiniteDifferences:
                 yield FiniteDifferences(moved, self.most_entries)
 
     def _after(self, steps: tuple[Vector, ...]) -> list[FiniteDifferences]:
+        """The references at the points that these steps lead to, leaving out those outside the domain."""
         host = self.evaluator.on_host
-        return list(self._inside(host.moved(split(step, host.inputs)) for step in steps))
+        return list(self._within_domain(host.moved(split(step, host.inputs)) for step in steps))
 
     @cached_property
     def neighbours(self) -> list[FiniteDifferences]:
@@ -285,8 +296,7 @@ class FiniteDifferences:
                     for x, v in zip(evaluator.point, drawn, strict=True)
                 ]
 
-        inside = self._inside(map(evaluator.moved, steps()))
-        return [near for near in (next(inside, None), next(inside, None)) if near]
+        return list(islice(self._within_domain(map(evaluator.moved, steps())), 2))
 
     def _terms(self, candidate: Evaluator, mode: Mode, around: list[FiniteDifferences]) -> float:
         """The size of the derivative's terms. Large entries are large factors, and each derivative brings one more."""
@@ -302,33 +312,34 @@ class FiniteDifferences:
             return False
         f, row = self.differences.f, mismatch.row
         gap = mismatch.residual.gaps[row] / abs(mismatch.direction[mismatch.entry])
-        own = largest(f.y[mismatch.derivative.outputs_of(row)]) / f.reach[mismatch.entry]
-        if gap > FLOAT32_CANCELLATION * max(own, self._terms(candidate, mode, around)):
+        of_value = largest(f.y[mismatch.derivative.outputs_of(row)]) / f.reach[mismatch.entry]
+        if gap > FLOAT32_CANCELLATION * max(of_value, self._terms(candidate, mode, around)):
             return False
         block = np.arange(len(f.inputs)) == mismatch.block
         pairs = ((near, self._candidate_at(candidate, near)) for near in around)
-        found = (near._verify(moved, mode, block) for near, moved in pairs if not moved.refusal(mode))
-        return any(isinstance(there, Coverage) and there.resolution[mismatch.block] <= f.coarsest for there in found)
+        outcomes = (near._verify(moved, mode, block) for near, moved in pairs if not moved.refusal(mode))
+        return any(isinstance(there, Coverage) and there.resolution[mismatch.block] <= f.coarsest for there in outcomes)
 
     def rounding_inside(self) -> float:
         """What float32 arithmetic inside may leave in an entry of a tangent, or zero if none shows."""
-        found = self.differences.narrowed(self.differences.f.relative)
-        return FLOAT32_TANGENT * self._terms(
-            self.evaluator, "forward", self._after(found[1].witnesses if found else ())
-        )
+        narrowed = self.differences.narrowed(self.differences.f.relative)
+        witnesses = narrowed[1].witnesses if narrowed else ()
+        return FLOAT32_TANGENT * self._terms(self.evaluator, "forward", self._after(witnesses))
 
     def _summary(
-        self, coverage: Coverage, mode: Mode, blocks: Mask | np.bool_ = np.True_, doubts: list[str] | None = None
+        self, coverage: Coverage, mode: Mode, blocks: Mask | np.bool_ = np.True_, doubts: Sequence[str] = ()
     ) -> Comparison:
+        """The coverage of these blocks in words, when there is no failure."""
         evaluator, leaves = self.evaluator, self.leaves
-        sharp = blocks & (coverage.resolution <= evaluator.coarsest)
-        notes = [f"{leaves[block].path}: {note}" for block, own in coverage.notes.items() for note in own]
+        notes = [f"{leaves[block].path}: {note}" for block, lines in coverage.notes.items() for note in lines]
         notes += [f"{leaves[block].path}: no dependence" for block in np.flatnonzero(coverage.constant)[:MOST_LINES]]
         if not self.directional.evaluations.is_finite:
-            notes += ["outputs that are infinite were left out"] if np.isinf(self.vectors.y).any() else []
+            if np.isinf(self.vectors.y).any():
+                notes.append("outputs that are infinite were left out")
             if np.isnan(self.vectors.y).any():
                 return Comparison(doubt=self._no_value(), notes=tuple(notes[:MOST_LINES]))
-        unsure = [self._doubt(coverage, int(block)) for block in np.flatnonzero(blocks & ~sharp)[:MOST_LINES]]
+        verified = blocks & (coverage.resolution <= evaluator.coarsest)
+        unsure = [self._doubt(coverage, int(block)) for block in np.flatnonzero(blocks & ~verified)[:MOST_LINES]]
 
         def paths(chosen: Mask | np.bool_) -> str:
             return words.listed(leaves[block].path for block in np.flatnonzero(chosen))
@@ -338,12 +349,12 @@ class FiniteDifferences:
             f"{paths(coverage.not_finite)}. Any finite value there would keep it out of training."
         )
         return Comparison(
-            max(float(coverage.resolution[sharp].max(initial=0.0)), evaluator.accuracy, evaluator.unseen),
-            doubt="\n".join([*(doubts or ()), *unsure]),
+            max(float(coverage.resolution[verified].max(initial=0.0)), evaluator.accuracy, evaluator.unseen),
+            doubt="\n".join([*doubts, *unsure]),
             notes=tuple(notes[:MOST_LINES]),
-            warnings=(warning,) if paths(coverage.not_finite) else (),
+            warnings=(warning,) if coverage.not_finite.any() else (),
             waivers=(f"{KINK}: {paths(coverage.irregular)}",) if coverage.irregular.any() else (),
-            verified=frozenset(self.indices[block] for block in np.flatnonzero(sharp)),
+            verified=frozenset(self.indices[block] for block in np.flatnonzero(verified)),
             computed_in=evaluator.computed_in,
         )
 
@@ -380,6 +391,12 @@ def has_slopes_to_show(evaluator: Evaluator) -> bool:
 def by_itself(route: Evaluator, mode: Mode) -> Comparison:
     """A route that computes another function than the plain call does, against its own finite differences."""
     return replace(FiniteDifferences(route).compare(route, mode), verified=frozenset()).naming(OTHER_FUNCTION)
+
+
+def _merged(faults: Sequence[Comparison]) -> Comparison:
+    """The words of all and the evidence of the first. A waiver is worth trying only if each of them names it."""
+    waivers = min(each.waivers for each in faults)
+    return replace(faults[0], fault="\n".join(each.fault for each in faults), waivers=waivers)
 
 
 def _signed(xp: Any, x: Stored, step: Stored, away: float, at_zero: float) -> Stored:

@@ -13,7 +13,9 @@ from .._numerics.formats import DOUBLE
 from .base import Comparison
 from .comparing import LEFT_BY_TERMS
 from .computed import Computed
+from .directional import only
 from .jacobian_entry import with_entry
+from .noise import largest_among, slope_of_terms
 
 
 @dataclass(frozen=True)
@@ -24,29 +26,32 @@ class GivenReference(Computed):
         directions = candidate.directions(mode)
         if mode != "forward" or len(self.shared) == len(directions):
             return directions
-        return [given if i in self.shared else None for i, given in enumerate(directions)]
+        return only(directions, self.shared)
 
     def expected(self, mode: Mode | None, directions: Directions) -> Sequence[Stored]:
-        found, xp = self.evaluator.derive(mode, directions), self.evaluator.space.xp
-        return [g if mode != "reverse" or i in self.shared else xp.full_like(g, np.nan) for i, g in enumerate(found)]
+        results, xp = self.evaluator.derive(mode, directions), self.evaluator.space.xp
+        if mode != "reverse":
+            return results
+        return [gradient if i in self.shared else xp.full_like(gradient, np.nan) for i, gradient in enumerate(results)]
 
     def compare(self, candidate: Evaluator, mode: Mode | None) -> Comparison:
-        found = Computed.compare(replace(self, labels=("rule", "reference")) if mode else self, candidate, mode)
-        if mode and found.fault and self._is_left_by_terms(candidate, mode):
-            return Comparison()
-        if mode and found.fault:
-            ours, plain = candidate.on_host, replace(self, evaluator=self.evaluator.on_host)
-            return with_entry(found, ours, mode, self.directions(ours, mode), partial(plain.expected, mode))
-        tested = mode and not candidate.has_nan
-        return replace(found, verified=self.shared, computed_in=candidate.computed_in) if tested else found
+        if mode is None:
+            return super().compare(candidate, None)
+        comparison = Computed.compare(replace(self, labels=("rule", "reference")), candidate, mode)
+        if comparison.fault:
+            if self._is_left_by_terms(candidate, mode):
+                return Comparison()
+            host, plain = candidate.on_host, replace(self, evaluator=self.evaluator.on_host)
+            return with_entry(comparison, host, mode, self.directions(host, mode), partial(plain.expected, mode))
+        if candidate.has_nan:
+            return comparison
+        return replace(comparison, verified=self.shared, computed_in=candidate.computed_in)
 
     def _is_left_by_terms(self, candidate: Evaluator, mode: Mode) -> bool:
         """Whether both derivatives are no more than the rounding of the value, as those of a saturated softmax are."""
         space, directions = candidate.space, self.directions(candidate, mode)
-
-        def largest(arrays: Directions) -> float:
-            return max((space.largest(each) for each in arrays if each is not None), default=0.0)
-
-        slope = largest(directions) * largest(candidate.value) / max(1.0, largest(candidate.point))
-        got, floor = candidate.derive(mode, directions), LEFT_BY_TERMS * DOUBLE * slope
-        return all(map(space.is_finite, got)) and largest([*got, *self.expected(mode, directions)]) <= floor
+        floor = LEFT_BY_TERMS * DOUBLE * slope_of_terms(candidate, directions)
+        got = candidate.derive(mode, directions)
+        return (
+            all(map(space.is_finite, got)) and largest_among(space, [*got, *self.expected(mode, directions)]) <= floor
+        )

@@ -13,16 +13,20 @@ from .._numerics.allowance import FEW_ENTRIES, JITTER, ONE_ROUNDING, TF32, Arith
 from .._numerics.formats import SINGLE, epsilon
 from .comparing import Error
 
-SMALL_OUTPUT_TURNS = 4  # The roughness of a few entries is taken over so many points.
+SMALL_OUTPUT_TURNS = 4  # The roughness of a few entries is taken over this many points.
 ROUGH = 1 / 64  # Rounding changes by more than this share of itself from point to point, and a wrong formula does not.
 MOST_ERROR = 1 / 4  # A value that is off by this share as a whole is another function's, however rough that is.
-BEYOND_FLOAT32 = 8  # The roughness must be so many times what float32, or plain code in it, leaves.
+BEYOND_FLOAT32 = 8  # The roughness must be this many times what float32, or plain code in it, leaves.
 LEAST_UNIT = TF32.unit / 16  # A finer rounding is float32's own, in a problem that is badly conditioned.
 BFLOAT16_FROM = 4 * TF32.unit  # This lies between the roundings of TF32 and of bfloat16.
 
 
 def rounding_in_value(own: Evaluator, truth: Evaluator, plain: Evaluator | None) -> Arithmetic | None:
-    """TF32 or bfloat16, if the value's error is as rough as their rounding. A wrong formula's error is smooth."""
+    """TF32 or bfloat16, if the value's error is as rough as their rounding. A wrong formula's error is smooth.
+
+    The roughness is the norm of the error's change between two close points. The unit roundoff is the move of the
+    inputs that would change the true value by as much.
+    """
     space, size, rng = own.space, JITTER * epsilon("bfloat16"), own.rng("inside")
     real = [j for j, leaf in enumerate(own.outputs) if leaf.size and not leaf.complex]
     errors = (Error(space, own.outputs[j], own.value[j], truth.value[j]) for j in real)

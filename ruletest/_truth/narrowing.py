@@ -27,38 +27,43 @@ from .base import HIDDEN_AT_MOST, NARROW, Comparison
 from .directional import Directional, derivative, only
 from .explanation import APPROXIMATE, APPROXIMATE_ERROR, AT_TIE, NOT_FINITE
 from .noise import Noise, times
-from .own_dtype import keeping_ties
 from .sketch import Sketch, changes_along, products
 from .slopes import Slope, refined_slope, rough_slope
+from .yardstick import keeping_ties
 
-SUSPECT = 16  # A gap of so many times the error of two plain quotients is worth a search.
-CERTAIN = 128  # A gap of so many times that error is a fault, even if the budget ends before it is explained.
-ENTRY_ERRORS = 8  # One entry has no neighbours to measure its noise by, so its gap must be so many error estimates.
-SUM_OF_ERRORS = 4  # Errors that every entry may have add up, under random signs, to less than so many times their norm.
-BY_CHANCE = 16  # Under random signs, an error may show as so many times less than its size.
+SUSPECT = 16  # A gap of this many times the error of two plain quotients is worth a search.
+CERTAIN = 128  # A gap of this many times that error is a fault, even if the budget ends before it is explained.
+ENTRY_ERRORS = 8  # One entry has no neighbours to measure its noise by, so its gap must be this many error estimates.
+SUM_OF_ERRORS = 4  # Under random signs, the errors of all the entries add up to less than this many times their norm.
+BY_CHANCE = 16  # Under random signs, an error may look this many times smaller than it is.
 KNOWN_SLOPE = 0.01  # A slope whose error is below this share of itself is surely finite.
 SHORTEST_ALONE = 2.0**-31  # One entry among many changes nothing but noise at a shorter step.
 SHORTEST_TOGETHER = 2.0**-41  # Even among millions of kinks, the steps just above this cross none.
 LONGEST_TOGETHER = 1 / (2 * GROWTH)  # Up to this step, every entry of a balanced direction keeps its sign.
-MOST_FAINT_GROUPS = 12  # Each group of faint inputs costs a step sequence.
+MOST_WEAK_GROUPS = 12  # Each group of inputs with a weak effect costs a step sequence.
 SAME_FACTOR = 0.01  # Two factors are the same if they differ by this share of their distance from 1.
 CUT_SHORT = "The budget ran out before the wrong entry was found."
 
 
 class Narrowing:
-    """One mode of one rule. The gradient, where there is one, only guides the search in forward mode."""
+    """One mode of one rule. The gradient, where there is one, only guides the search in forward mode.
+
+    A gap is |claimed - true|, for the slope of the sketch's total along a direction.
+    """
 
     def __init__(self, directional: Directional, candidate: Evaluator, mode: Mode) -> None:
         self.directional, self.candidate, self.mode = directional, candidate, mode
         self.truth, self.space, self.sketch = directional.truth, directional.space, directional.robust_sketch
         self.tolerance = max(RELATIVE_TOLERANCE, candidate.accuracy, candidate.unseen)
         self.recorded: Comparison | None = None  # This is the verdict, from the moment that it is certain.
-        self.present = [i for i, leaf in enumerate(self.truth.inputs) if leaf.size]
+        self.present = directional.present
         has_gradient = mode == "reverse" or not candidate.refusal("reverse")
         self.claim = directional.claim(candidate, self.sketch) if has_gradient else None
         if self.claim and mode == "forward" and not np.isfinite(self.claim.overall):
             self.claim = None
-        self.gradient = self.claim and [sum(parts[1:], parts[0]) for parts in zip(*self.claim.gradients, strict=True)]
+        self.gradient: list[Stored] = []  # It stays empty if the rule has none.
+        if self.claim:
+            self.gradient = [sum(parts[1:], parts[0]) for parts in zip(*self.claim.gradients, strict=True)]
         self.line = self.claim.line if self.claim else directional.line(directional.steps.relative(), self.sketch)
 
     def claimed(self, direction: Directions, sketch: Sketch | None = None) -> float:
@@ -66,19 +71,21 @@ class Narrowing:
         if self.mode == "forward":
             return float((sketch or self.sketch).sums(derivative(self.candidate, "forward", direction)).sum())
         gradient = self.gradient if sketch is None else derivative(self.candidate, "reverse", sketch.weights)
-        return float(products(self.space, gradient or [], direction).sums.sum())
+        return float(products(self.space, gradient, direction).sums.sum())
 
     def tolerated(self, direction: Directions) -> float:
-        """What the errors that a right rule may have in each entry can add up to."""
-        if not self.gradient:
+        """What a right rule's errors add up to, if each entry may be off by a share of itself and of the largest."""
+        if self.gradient:
+            of_entries, of_largest = float(np.linalg.norm(products(self.space, self.gradient, direction).norms)), 0.0
+            if self.candidate.accuracy:
+                pairs = zip(self.gradient, direction, strict=True)
+                of_largest = math.hypot(*(self.space.largest(g) * self._norm(v) for g, v in pairs))
+        else:
             changes = changes_along(self.directional.evaluations, direction, SHORTER[0]) or []
             pairs = zip(changes, self.sketch.weights, strict=False)
-            own = of_largest = math.hypot(*(self.space.largest(c) / SHORTER[0] * self._norm(w) for c, w in pairs))
-        else:
-            own = float(np.linalg.norm(products(self.space, self.gradient, direction).norms))
-            pairs = zip(self.gradient if self.candidate.accuracy else (), direction, strict=False)
-            of_largest = math.hypot(*(self.space.largest(g) * self._norm(v) for g, v in pairs))
-        return SUM_OF_ERRORS * (self.tolerance * own + self.candidate.accuracy * of_largest)
+            slopes = (self.space.largest(change) / SHORTER[0] * self._norm(w) for change, w in pairs)
+            of_entries = of_largest = math.hypot(*slopes)
+        return SUM_OF_ERRORS * (self.tolerance * of_entries + self.candidate.accuracy * of_largest)
 
     def is_certain(self, direction: Directions, claimed: float, slope: Slope, hidden: float = 0.0) -> bool:
         """Whether the gap along a direction is a fault, even if each entry may be off by the share `hidden` too."""
@@ -86,6 +93,7 @@ class Narrowing:
         return slope.gap(claimed) > CERTAIN * slope.error + allowed
 
     def _cancelled(self, direction: Directions, sketch: Sketch | None = None) -> float:
+        """The rounding that a slope may carry if the function is itself a derivative."""
         if not self.truth.cancelled:
             return 0.0
         sides = direction, (sketch or self.sketch).weights
@@ -94,14 +102,17 @@ class Narrowing:
     def _norm(self, values: Stored | None) -> float:
         return 0.0 if values is None else math.sqrt(self.space.reduce(_squared_norm, values)[0][0])
 
+    def _rough_slope(self, direction: Directions) -> Slope:
+        return rough_slope(self.directional.line(direction, self.sketch).quotients)
+
     def record(self) -> Slope:
         """Keep a failure that is certain already, so that the end of the budget cannot take it away."""
         direction, slope = self.line.direction, rough_slope(self.line.quotients)
         claimed = self.claimed(direction)
         # No time may be left for the waiver of a narrow dtype, so what that could hide is not recorded.
         if self.is_certain(direction, claimed, slope, self.candidate.hidden):
-            found = self._along_direction(self.present, claimed, slope)
-            self.recorded = replace(found, fault=f"{found.fault}\n{CUT_SHORT}", waivers=())
+            failure = self._along_direction(self.present, claimed, slope)
+            self.recorded = replace(failure.followed_by(CUT_SHORT), waivers=())
         return slope
 
     def run(self, of_gradient: Comparison | None = None) -> Comparison | Coverage | None:
@@ -113,17 +124,18 @@ class Narrowing:
         if not math.isfinite(claimed := self.claimed(direction)):
             return self._not_finite()
         slope = self.record()
-        if of_gradient and self.gradient and slope.gap(claimed) > SUSPECT * slope.error:
-            in_reverse = products(self.space, self.gradient, direction).sums.sum()
-            if abs(claimed - in_reverse) < SAME_FACTOR * slope.gap(claimed):
-                return of_gradient
-        if slope.gap(claimed) > SUSPECT * slope.error and (failure := self._search(direction, claimed, slope)):
-            return failure
+        if slope.gap(claimed) > SUSPECT * slope.error:
+            if of_gradient and self.gradient:
+                in_reverse = products(self.space, self.gradient, direction).sums.sum()
+                if abs(claimed - in_reverse) < SAME_FACTOR * slope.gap(claimed):
+                    return of_gradient
+            if failure := self._search(direction, claimed, slope):
+                return failure
         self.recorded = None
-        coverage = self._judge(direction, claimed, LONGEST_TOGETHER)
-        if not isinstance(coverage, Coverage):
-            return coverage
-        return self._wrong_factor(direction) or self._with_faint_inputs(direction, coverage)
+        outcome = self._judge(direction, claimed, LONGEST_TOGETHER)
+        if not isinstance(outcome, Coverage):
+            return outcome
+        return self._wrong_factor(direction) or self._with_weak_inputs(direction, outcome)
 
     def _wrong_factor(self, direction: Directions) -> Comparison | None:
         """Once each entry may be off by what a narrow dtype hides, random signs could hide several times as much.
@@ -136,8 +148,7 @@ class Narrowing:
         shares = products(self.space, self.gradient, signed).sums
 
         def along(group: Indices) -> tuple[float, Slope]:
-            line = self.directional.line(only(signed, group.tolist()), self.sketch)
-            return float(shares[group].sum()), rough_slope(line.quotients)
+            return float(shares[group].sum()), self._rough_slope(only(signed, group.tolist()))
 
         def probe(group: Indices) -> Indices:
             claimed, slope = along(group)
@@ -151,8 +162,8 @@ class Narrowing:
                 return self._along_direction(alone.tolist(), claimed, slope)
         return None
 
-    def _with_faint_inputs(self, direction: Directions, coverage: Coverage) -> Comparison | Coverage:
-        """Judge those with the faintest effect again, with long steps and without the curvature of the others."""
+    def _with_weak_inputs(self, direction: Directions, coverage: Coverage) -> Comparison | Coverage:
+        """Judge the inputs with the weakest effect again, with long steps and without the curvature of the others."""
         resolution, notes = coverage.resolution.copy(), dict(coverage.notes)
         failures: list[Comparison] = []
 
@@ -161,16 +172,19 @@ class Narrowing:
             again = None if failures else self._judge(part, self.claimed(part), math.inf)
             if isinstance(again, Comparison):
                 failures.append(again)
-            elif again:
+            if failures:
+                return group[:0]
+            if isinstance(again, Coverage):
                 for block in map(int, group[again.resolution[group] < resolution[group]]):
                     resolution[block], notes[block] = again.resolution[block], again.notes.get(block, [])
-            left = group[:0] if failures else group[resolution[group] > self.truth.coarsest]
+            left = group[resolution[group] > self.truth.coarsest]
             return left[np.argsort(resolution[left])]
 
-        deque(unsettled(np.flatnonzero(resolution > self.truth.coarsest), probe, MOST_FAINT_GROUPS))
+        deque(unsettled(np.flatnonzero(resolution > self.truth.coarsest), probe, MOST_WEAK_GROUPS))
         return failures[0] if failures else replace(coverage, resolution=resolution, notes=notes)
 
     def _judge(self, direction: Directions, claimed: float, longest: float) -> Comparison | Coverage | None:
+        """Judge a direction by a step sequence. None if the function is not smooth along it."""
         slope = refined_slope(self.sketch, direction, SHORTEST_TOGETHER, longest)
         if not slope.smooth:
             return None
@@ -179,48 +193,49 @@ class Narrowing:
             return failure
         if self.is_certain(direction, claimed, slope):
             return self._along_direction([i for i in self.present if direction[i] is not None], claimed, slope)
-        if self.claim and self.gradient:
+        if self.claim:
             # What a strong input may be off by could be a gross fault of a weak one, so each is excused only its own.
             norms = products(self.space, self.gradient, direction).norms[self.present]
-            own = tolerated * norms / (np.linalg.norm(norms) or 1.0)
-            unexplained = np.maximum(gap - own, 0.0) * (BY_CHANCE if gap > 2 * slope.error else 1)
+            excused = tolerated * norms / (np.linalg.norm(norms) or 1.0)
+            unexplained = np.maximum(gap - excused, 0.0) * (BY_CHANCE if gap > 2 * slope.error else 1)
             return self.directional.coverage(self.claim, 2 * slope.error + unexplained)
         unseen = 2 * slope.error + max(gap - tolerated, 0.0)
         resolution = np.full(len(self.present), max(2 * unseen / (abs(claimed) or math.nan), RELATIVE_TOLERANCE))
-        return Coverage(
-            np.nan_to_num(resolution, nan=np.inf), resolution < 0, resolution < 0, np.zeros(resolution.size)
-        )
+        return Coverage.smooth(np.nan_to_num(resolution, nan=np.inf), constant=np.zeros(resolution.size, bool))
 
     def with_ties_kept(self) -> Comparison | None:
         """Where the function is not smooth, it may still be so along a direction that moves equal entries alike."""
         direction = keeping_ties(self.truth)
-        slope, claimed = rough_slope(self.directional.line(direction, self.sketch).quotients), self.claimed(direction)
+        slope, claimed = self._rough_slope(direction), self.claimed(direction)
         if not self.is_certain(direction, claimed, slope):
             return None
-        found = self._along_direction(self.present, claimed, slope)
-        return replace(found, fault=f"{found.fault}\n{AT_TIE}")
+        return self._along_direction(self.present, claimed, slope).followed_by(AT_TIE)
 
     def where_it_differs(self, plain: Evaluator) -> Comparison | None:
         """A direction dilutes one entry, so judge that in which the gradient is furthest from plain code's.
 
         Plain code only points at it. Where most entries differ, it is no derivative of the function.
         """
-        other, worst = derivative(plain, "reverse", self.sketch.weights), (SUSPECT * self.tolerance, -1, -1)
-        for index in self.present if self.gradient else ():
-            ours = (self.gradient or [])[index]
-            scale = max(self.space.largest(ours), self.space.largest(other[index]))
-            gap, entry, count = np.concatenate(self.space.reduce(_apart, ours, other[index], self.tolerance * scale))
-            if 0 < count < self.truth.inputs[index].size / 2:
-                worst = max(worst, (gap / scale, index, int(entry)))
-        return self._entry(*worst[1:]) if worst[1] >= 0 else None
+        of_plain, suspects = derivative(plain, "reverse", self.sketch.weights), []
+        for index in self.present:
+            ours, theirs = self.gradient[index], of_plain[index]
+            scale = max(self.space.largest(ours), self.space.largest(theirs))
+            gap, entry, count = np.concatenate(self.space.reduce(_apart, ours, theirs, self.tolerance * scale))
+            if 0 < count < self.truth.inputs[index].size / 2 and gap / scale >= SUSPECT * self.tolerance:
+                suspects.append((gap / scale, index, int(entry)))
+        if not suspects:
+            return None
+        _, index, entry = max(suspects)
+        return self._entry(index, entry)
 
     def _not_finite(self) -> Comparison | None:
+        """A derivative that is NaN or infinite fails if the function is surely smooth."""
         direction = self.directional.steps.relative()
         slope = refined_slope(self.sketch, direction, SHORTEST_TOGETHER, LONGEST_TOGETHER)
         if not slope.smooth or not slope.error < KNOWN_SLOPE * abs(slope.values[0]):
             return None
         results = self.gradient if self.mode == "reverse" else derivative(self.candidate, "forward", direction)
-        pairs = zip(self.candidate.targets(self.mode), results or [], strict=True)
+        pairs = zip(self.candidate.targets(self.mode), results, strict=True)
         lost = words.listed(leaf.path for leaf, values in pairs if not self.space.is_finite(values))
         where = f"the {derivative_name(self.mode)} of {lost}"
         fault = f"There are NaN or infinite entries in {where}.\n{NOT_FINITE}"
@@ -230,9 +245,8 @@ class Narrowing:
         """Follow the larger part of the gap to one input, and then to an entry that is wrong by itself."""
 
         def gap(part: Directions) -> float:
-            return self.claimed(part) - float(
-                self.directional.line(part, self.sketch).quotients.slope(slope.step).sum()
-            )
+            quotients = self.directional.line(part, self.sketch).quotients
+            return self.claimed(part) - float(quotients.slope(slope.step).sum())
 
         moved = [i for i in self.present if direction[i] is not None]
         whole = claimed - slope.values[0]
@@ -258,10 +272,9 @@ class Narrowing:
         """Judge one column of the Jacobian: at its largest entry if that looks wrong, and else by its weighted sum."""
         space, x = self.space, self.truth.point[index]
         length = abs(float(space.reduce(_entry_at, x, entry)[0][0])) or self.directional.steps.medians[index]
-        direction = [
-            space.apply(_unit, x, entry, length) if i == index else None for i in range(len(self.truth.inputs))
-        ]
-        sketch, output = self._telling_output(direction)
+        direction: list[Stored | None] = [None] * len(self.truth.inputs)
+        direction[index] = space.apply(_unit, x, entry, length)
+        sketch, output = self._clearest_output(direction)
         claimed = self.claimed(direction, sketch)
         # Once the verdict is certain, an entry only explains it, and plain quotients mostly show enough.
         quotients = self.directional.line(direction, sketch or self.sketch).quotients
@@ -272,7 +285,7 @@ class Narrowing:
         steepest = space.largest(self.gradient[index]) * length if self.gradient and sketch is None else 0.0
         allowed = ENTRY_ERRORS * slope.error + self.tolerance * max(size, steepest) + self._cancelled(direction, sketch)
         if not self.recorded and slope.smooth and allowed < slope.gap(claimed):
-            allowed += self._own_rounding(sketch or self.sketch, direction, index, entry) * length
+            allowed += self._rounding_of_rule(sketch or self.sketch, direction, index, entry) * length
         if not slope.smooth or not slope.gap(claimed) > allowed:
             return None
         leaf, true, error = self.truth.inputs[index], slope.values[0] / length, slope.error / length
@@ -281,11 +294,11 @@ class Narrowing:
         evidence = Evidence(where, got, true, error, discrepancy, slope.ladder)
         if self.mode == "reverse":
             evidence = replace(evidence, leaf=leaf.path, shape=leaf.shape, wrong=(entry,))
-        fault = f"{where}:  rule {got:.10g}   finite differences {true:.10g} +- {error:.0e}"
+        fault = words.against_differences(where, got, true, error)
         is_slight = not self.recorded and slope.gap(claimed) <= HIDDEN_AT_MOST / 2 * max(size, steepest)
         return Comparison(fault=fault, evidence=evidence, waivers=(NARROW,) if is_slight else ())
 
-    def _telling_output(self, direction: Directions) -> tuple[Sketch | None, str]:
+    def _clearest_output(self, direction: Directions) -> tuple[Sketch | None, str]:
         """A sketch of one output entry with its name, or None for the weighted sum of all."""
         space, outputs, step = self.space, self.truth.outputs, SHORTER[0]
         weighted = None, f"<random weights, {self._outputs()}>"
@@ -295,14 +308,14 @@ class Narrowing:
         true = [
             space.apply(times, space.apply(minus, *pair), 1 / (2 * step)) for pair in zip(ahead, behind, strict=True)
         ]
-        telling = true
+        guide = true  # The entry that moves most is chosen, or in forward mode the one with the largest gap.
         if self.mode == "forward":
             tangents = derivative(self.candidate, "forward", direction)
-            telling = [space.apply(minus, *pair) for pair in zip(tangents, true, strict=True)]
-        index = max((j for j, leaf in enumerate(outputs) if leaf.size), key=lambda j: space.largest(telling[j]))
-        entry = int(space.reduce(_place_of_largest, telling[index])[0][0])
+            guide = [space.apply(minus, *pair) for pair in zip(tangents, true, strict=True)]
+        index = max((j for j, leaf in enumerate(outputs) if leaf.size), key=lambda j: space.largest(guide[j]))
+        entry = int(space.reduce(_place_of_largest, guide[index])[0][0])
         values = enumerate(self.truth.value)
-        single = self.sketch.only([space.apply(_unit, y, entry, float(j == index)) for j, y in values])
+        single = replace(self.sketch, weights=[space.apply(_unit, y, entry, float(j == index)) for j, y in values])
 
         def misfit(sketch: Sketch | None) -> float:
             claimed, slope = self.claimed(direction, sketch), float((sketch or self.sketch).sums(true).sum())
@@ -310,7 +323,7 @@ class Narrowing:
 
         return (single, outputs[index].entry(entry)) if misfit(single) >= misfit(None) / 2 else weighted
 
-    def _own_rounding(self, sketch: Sketch, direction: Directions, index: int, entry: int) -> float:
+    def _rounding_of_rule(self, sketch: Sketch, direction: Directions, index: int, entry: int) -> float:
         if self.mode == "reverse":
             return float(Noise(self.candidate, "reverse", sketch.weights).per_entry([index])[0][entry])
         unit = [v if v is None else self.space.apply(times, v, 1 / self.space.largest(v)) for v in direction]
@@ -326,7 +339,7 @@ class Narrowing:
         path, lines, true = inputs[index].path, [failure.fault], claimed - gap
         factor = evidence.got / evidence.expected if evidence.expected else math.nan
         if not claimed:
-            lines.append(f"The rule gives zero for {path}: its {kind} is missing, or the graph is cut.")
+            lines.append(words.missing_derivative(inputs[index], kind))
         elif inputs[index].size > 1 and abs(claimed - factor * true) < SAME_FACTOR * abs(gap):
             lines.append(
                 f"Everywhere in {path} the rule is {factor:.6g} times the true value: look for a wrong constant."
@@ -342,10 +355,11 @@ class Narrowing:
         return f"{first} ... {rest[-1]}" if rest else first
 
     def _along_direction(self, moved: Sequence[int], claimed: float, slope: Slope) -> Comparison:
+        """A failure that names no entry."""
         paths, true = words.listed(self.truth.inputs[i].path for i in moved), slope.values[0]
         where = f"d <random weights, {self._outputs()}> / d {paths}, along a direction"
         evidence = Evidence(where, claimed, true, slope.error, slope.gap(claimed) / (abs(true) or abs(claimed)))
-        fault = f"{where}:  rule {claimed:.10g}   finite differences {true:.10g} +- {slope.error:.0e}"
+        fault = words.against_differences(where, claimed, true, slope.error)
         return Comparison(fault=fault, evidence=evidence, waivers=(NARROW,))
 
 

@@ -21,7 +21,7 @@ from .._numerics.precision import MOST_NOISE
 from .._numerics.profiles import Profile, profile
 
 MARGIN = 4  # The largest of a few samples of a random error can understate it, so it is multiplied by this.
-FAINT = 2**14  # A result within so many roundings of its terms may be nothing but what they left in cancelling.
+CANCELLED = 2**14  # A result within this many roundings of its terms may be only what they left in cancelling.
 
 Bounds = Sequence[float | Vector]  # For each leaf, this is the noise in all its entries, or in each.
 
@@ -39,13 +39,26 @@ def profiles(space: Space, got: Sequence[Stored], expected: Sequence[Stored], le
     return [profile(space.reduce, ours, theirs, leaf.dtype) for ours, theirs, leaf in pairs]
 
 
+def largest_among(space: Space, arrays: Directions) -> float:
+    """The largest finite magnitude in those of the arrays that are present."""
+    return max((space.largest(each) for each in arrays if each is not None), default=0.0)
+
+
+def slope_of_terms(evaluator: Evaluator, directions: Directions) -> float:
+    """|direction| |f(x)| / max(1, |x|): the derivative that terms of the value's size would have."""
+    direction, value, x = (
+        largest_among(evaluator.space, each) for each in (directions, evaluator.value, evaluator.point)
+    )
+    return direction * value / max(1.0, x)
+
+
 def as_real(values: Stored, leaf: Leaf) -> Stored:
     return reals(values) if leaf.complex else values
 
 
 @dataclass(eq=False)
 class Noise:
-    """That of an evaluator's value, or of its derivative along given directions. Nothing runs until it is asked for."""
+    """The noise in an evaluator's value, or in its derivative along directions. Nothing runs until it is needed."""
 
     evaluator: Evaluator
     mode: Mode | None
@@ -76,27 +89,27 @@ class Noise:
         return self.evaluator.targets(self.mode)
 
     def result(self, evaluator: Evaluator, directions: Directions) -> list[Stored] | None:
-        """None if the point is off the edge of the domain."""
-        found = attempt(lambda: self.then(evaluator.derive(self.mode, directions)))
-        return None if isinstance(found, Raised) else found
+        """The result of another evaluator or other directions, or None if that is outside the domain."""
+        result = attempt(lambda: self.then(evaluator.derive(self.mode, directions)))
+        return None if isinstance(result, Raised) else result
 
     def jittered(self, size: float, turn: int) -> tuple[Evaluator, Directions]:
         """The point and the directions, with each entry moved by up to that share of itself in the numbered way."""
         evaluator, space, rng = self.evaluator, self.evaluator.space, self.evaluator.rng(f"noise {turn}")
 
-        def moved(given: Stored, leaf: Leaf) -> Stored:
+        def moved(direction: Stored, leaf: Leaf) -> Stored:
             shares = space.uniform(leaf, rng).real if leaf.complex else space.uniform(leaf, rng)
-            return space.rounded(space.apply(_stretched, given, shares, size), leaf.dtype)
+            return space.rounded(space.apply(_stretched, direction, shares, size), leaf.dtype)
 
         pairs = zip(self.directions, evaluator.sources(self.mode), strict=True)
-        directions = [None if given is None else moved(given, leaf) for given, leaf in pairs]
+        directions = [None if direction is None else moved(direction, leaf) for direction, leaf in pairs]
         return evaluator.jittered(rng, size), directions
 
     def rescaled(self, factor: float) -> list[Stored] | None:
         """The derivative for a multiple of the directions, divided by that factor."""
         apply = self.evaluator.space.apply
-        found = self.result(self.evaluator, [d if d is None else apply(times, d, factor) for d in self.directions])
-        return found and [apply(divided, values, factor) for values in found]
+        derivative = self.result(self.evaluator, [d if d is None else apply(times, d, factor) for d in self.directions])
+        return derivative and [apply(divided, values, factor) for values in derivative]
 
     def samples(self) -> Iterator[Resample]:
         """Profiles of the noise, one more at each step, for the statistics of a narrow result."""
@@ -104,28 +117,27 @@ class Noise:
             yield from (sample for other in self.others for sample in other.samples())
             return
         evaluator, centre = self.evaluator, None
-        for turn in range(noise.SAMPLES + bool(self.mode)):
+        count = noise.SAMPLES + 1 if self.mode else noise.SAMPLES  # A derivative's last sample is for its directions.
+        for turn in range(count):
             if turn == len(self._samples):
                 centre = centre or self.then(evaluator.derive(self.mode, self.directions))
                 if turn < noise.SAMPLES:
-                    found = self.result(*self.jittered(JITTER * evaluator.arithmetic.unit, turn))
+                    result = self.result(*self.jittered(JITTER * evaluator.arithmetic.unit, turn))
                 else:
-                    found = self._with_rounded_directions(centre)
-                changes = profiles(evaluator.space, found, centre, self.leaves) if found else ()
+                    result = self._with_rounded_directions(centre)
+                changes = profiles(evaluator.space, result, centre, self.leaves) if result else ()
                 self._samples.append(Resample(changes, changes))
             yield self._samples[turn]
 
     def _with_rounded_directions(self, centre: list[Stored]) -> list[Stored] | None:
         """A rule that rounds its direction to a format of its own is exact in a factor of two, and in no other."""
         space, doubled = self.evaluator.space, self.rescaled(2.0)
-        if (
-            not doubled
-            or not all(map(space.same_bits, doubled, centre))
-            or not (found := self.rescaled(noise.UNROUND[0]))
-        ):
+        if not doubled or not all(map(space.same_bits, doubled, centre)):
             return None
-        gaps = profiles(space, found, centre, self.leaves)
-        return found if all(gap.error_peak <= max(MOST_NOISE.values()) * gap.true_peak for gap in gaps) else None
+        if not (rescaled := self.rescaled(noise.UNROUND[0])):
+            return None
+        gaps = profiles(space, rescaled, centre, self.leaves)
+        return rescaled if all(gap.error_peak <= max(MOST_NOISE.values()) * gap.true_peak for gap in gaps) else None
 
     def bounds(self, indices: Sequence[int]) -> Iterator[Bounds]:
         """Ever better bounds on the noise in the entries of those leaves.
@@ -156,24 +168,21 @@ class Noise:
         whole = self.then(evaluator.derive(mode, self.directions))
         centre = [reals(space.to_host(whole[i])) for i in indices]
 
-        def fetched(found: list[Stored] | None) -> list[Vector]:
-            return centre if found is None else [reals(space.to_host(found[i])) for i in indices]
-
-        def largest(*arrays: Stored | None) -> float:
-            return max((space.largest(each) for each in arrays if each is not None), default=0.0)
+        def fetched(result: list[Stored] | None) -> list[Vector]:
+            return centre if result is None else [reals(space.to_host(result[i])) for i in indices]
 
         def perturbed(size: float, turn: int) -> list[Vector]:
             return fetched(self.result(*self.jittered(size, turn)))
 
-        slope = largest(*self.directions) * largest(*evaluator.value) / max(1.0, largest(*evaluator.point))
-        faint = FAINT * evaluator.epsilon * max(slope, largest(*whole))
+        terms = max(slope_of_terms(evaluator, self.directions), largest_among(space, whole))
+        negligible = CANCELLED * evaluator.epsilon * terms
         size = noise.jitter(max(epsilon(leaf.dtype) for leaf in evaluator.inputs))
-        found = noise.scatter(perturbed, centre, size, faint, linear=mode is not None)
+        scatter = noise.scatter(perturbed, centre, size, negligible, linear=mode is not None)
         if mode is not None:
-            most = largest(*whole, *evaluator.sample(mode).derivative)
-            rounding = noise.direction_rounding(lambda factor: fetched(self.rescaled(factor)), centre, most)
-            found = list(map(np.maximum, found, rounding))
-        return [MARGIN * block for block in found]
+            largest = largest_among(space, [*whole, *evaluator.sample(mode).derivative])
+            rounding = noise.direction_rounding(lambda factor: fetched(self.rescaled(factor)), centre, largest)
+            scatter = list(map(np.maximum, scatter, rounding))
+        return [MARGIN * block for block in scatter]
 
 
 def times(xp: Any, values: Stored, factor: float) -> Stored:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
@@ -17,17 +17,17 @@ import numpy as np
 
 from .._backend.guard import Raised, attempt
 from .._function import Directions, Evaluator, Space, Stored
-from .._function.evaluator import in_float64, where_finite
+from .._function.evaluator import in_float64, minus, where_finite
 from .._numerics.formats import DOUBLE, Vector
 from .._numerics.function import GROWTH, MEDIAN_SAMPLE, Function, length_for_share, share_goals, typical
 from .._numerics.tolerances import RELATIVE_TOLERANCE
 from .vectors import Evaluations
 
-SUMS = 64  # An output is cut into so many sums. One with no more entries is kept whole.
+SUMS = 64  # An output is cut into this many sums. One with no more entries is kept whole.
 LEAST_SIZE = 1e-300  # A step that is relative to a smaller entry would underflow, so such an entry counts as zero.
 LEAST_WEIGHT = 2.0**-511  # Weights use half of float64's exponents, and leave the rest to the rule's own products.
 TOO_SHORT = 4  # An entry whose step falls short of an equal share by this factor gets a direction of its own.
-ALONG = np.ones(1)  # This is the direction itself, as the function of a line takes it.
+ALONG = np.ones(1)  # A line's function has one argument, the multiple of the direction. This is its unit step.
 
 
 @dataclass(frozen=True)
@@ -55,13 +55,14 @@ class Steps:
 
     def drawn(self, purpose: str, formula: Callable[..., Stored], *per_input: Sequence[Any]) -> list[Stored]:
         """`formula(xp, x, scale, reach, signs, *rest)` for each input. An entry that is not finite does not move."""
-        evaluator, space, rng, found = self.evaluator, self.space, self.evaluator.rng(purpose), []
+        evaluator, space, rng = self.evaluator, self.space, self.evaluator.rng(purpose)
+        direction = []
         for x, leaf, median, *rest in zip(evaluator.point, evaluator.inputs, self.medians, *per_input, strict=True):
             signs = space.random(leaf, rng, "float64" if x.dtype.itemsize >= 8 else "float32")
             if not space.is_finite(x):
                 x, signs = space.apply(where_finite, x, x), space.apply(where_finite, signs, x)
-            found.append(space.apply(formula, x, space.apply(_scale, x, median), max(median, 1.0), signs, *rest))
-        return found
+            direction.append(space.apply(formula, x, space.apply(_scale, x, median), max(median, 1.0), signs, *rest))
+        return direction
 
     def relative(self, purpose: str = "relative") -> list[Stored]:
         """It moves every entry in proportion to its scale."""
@@ -93,14 +94,16 @@ class Steps:
 
 def products(space: Space, derivative: Sequence[Stored], direction: Directions) -> Terms:
     rows = np.zeros((len(derivative), 3))
-    for row, values, given in zip(rows, derivative, direction, strict=True):
-        if given is not None and 0 not in given.shape:
-            row[:] = np.concatenate(space.reduce(_terms, values, given))
+    for row, values, step in zip(rows, derivative, direction, strict=True):
+        if step is not None and 0 not in step.shape:
+            row[:] = np.concatenate(space.reduce(_terms, values, step))
     return Terms(rows[:, 0], np.sqrt(rows[:, 1]), rows[:, 2])
 
 
 @dataclass(frozen=True, eq=False)
 class Sketch:
+    """The sums of w * f(x) over runs of each output's entries, for fixed weights w."""
+
     evaluations: Evaluations
     weights: list[Stored]  # This is a cotangent, which is zero where the value is not finite.
     terms: list[Stored]  # Each output is computed from terms of this size.
@@ -120,7 +123,8 @@ class Sketch:
         evaluator, space = evaluations.evaluator, evaluations.evaluator.space
         terms = [space.apply(_sizes, y, change, step) for y, change in zip(evaluator.value, changes, strict=True)]
         # A derivative's small outputs may be what is left of larger terms, and cannot be held to their own size.
-        floors, cancelled = [], evaluator.cancelled / RELATIVE_TOLERANCE if floor else 0.0
+        cancelled = evaluator.cancelled / RELATIVE_TOLERANCE if floor else 0.0
+        floors = []
         for each in terms:
             least, mean = np.concatenate(space.reduce(_least_and_mean, each)) if 0 not in each.shape else (np.inf, 0)
             floors.append(float(max(least, floor * mean, cancelled)) if least < np.inf else 1.0)
@@ -135,11 +139,12 @@ class Sketch:
     def blocks(self) -> list[slice]:
         """Where the sums of each output lie, leaving out the empty ones."""
         sizes = (math.prod(leaf.shape) for leaf in self.evaluator.outputs if leaf.size)
-        counts = (size if size <= SUMS else SUMS + bool(size % SUMS) for size in sizes)
+        # What does not divide evenly gets one more sum.
+        counts = (SUMS + 1 if size > SUMS and size % SUMS else min(size, SUMS) for size in sizes)
         return [slice(*ends) for ends in pairwise([0, *accumulate(counts)])]
 
     def sums(self, arrays: Sequence[Stored], formula: Callable[..., list[Stored]] | None = None) -> Vector:
-        """Those of arrays like the outputs."""
+        """The weighted sums of arrays that are shaped like the outputs."""
         reduce, pairs = self.evaluator.space.reduce, zip(self.weights, arrays, strict=True)
         return np.concatenate(
             [np.concatenate(reduce(formula or _sums, *pair)) for pair in pairs if 0 not in pair[0].shape]
@@ -160,13 +165,20 @@ class Sketch:
                 return np.full(sizes.size, np.nan)
             return self.sums(changes).sum(keepdims=True) if total else self.sums(changes)
 
-        zeros, ones, inputs = np.zeros(sizes.size), np.ones(sizes.size), [slice(0, 1)]
         return Function(
-            displaced, ALONG, zeros, ALONG, sizes, inputs, blocks, "float64", DOUBLE * ones, [], ALONG, ones
+            displaced,
+            x=ALONG,
+            y=np.zeros(sizes.size),
+            x_size=ALONG,
+            y_size=sizes,
+            inputs=[slice(0, 1)],
+            outputs=blocks,
+            dtype="float64",
+            output_epsilon=np.full(sizes.size, DOUBLE),
+            complex_outputs=[],
+            tangent=ALONG,
+            cotangent=np.ones(sizes.size),
         )
-
-    def only(self, weights: list[Stored]) -> Sketch:
-        return replace(self, weights=weights)
 
 
 def changes_along(evaluations: Evaluations, direction: Directions, step: float) -> list[Stored] | None:
@@ -176,7 +188,7 @@ def changes_along(evaluations: Evaluations, direction: Directions, step: float) 
     point = (x if v is None else space.apply(_displaced, x, evaluator.project(i, v), step) for i, (x, v) in pairs)
     if isinstance(value := attempt(lambda: evaluator.evaluate(point)), Raised):
         return None
-    formula = _change if evaluations.is_finite else _change_where_finite
+    formula = minus if evaluations.is_finite else _change_where_finite
     return [space.apply(formula, *pair) for pair in zip(value, evaluator.value, strict=True)]
 
 
@@ -184,10 +196,6 @@ def _displaced(xp: Any, x: Stored, direction: Stored, step: float) -> Stored:
     moved = direction * step if direction.dtype.itemsize >= 8 else xp.astype(direction, xp.float64) * step
     moved += x
     return moved
-
-
-def _change(xp: Any, after: Stored, before: Stored) -> Stored:
-    return after - before
 
 
 def _change_where_finite(xp: Any, after: Stored, before: Stored) -> Stored:
@@ -204,7 +212,8 @@ def _in_blocks(xp: Any, values: Stored) -> list[Stored]:
     if (size := flat.shape[0]) <= SUMS:
         return [flat]
     whole = size - size % SUMS
-    return [xp.sum(xp.reshape(flat[:whole], (SUMS, -1)), axis=1), *([xp.sum(flat[whole:])] if whole < size else [])]
+    sums = xp.sum(xp.reshape(flat[:whole], (SUMS, -1)), axis=1)
+    return [sums, xp.sum(flat[whole:])] if whole < size else [sums]
 
 
 def _sums(xp: Any, weights: Stored, values: Stored) -> list[Stored]:
@@ -237,7 +246,7 @@ def _at_least(xp: Any, values: Stored, least: float) -> Stored:
 
 
 def _outward(xp: Any, x: Stored, direction: Stored) -> Stored:
-    """Many domains end at zero."""
+    """The direction, with each entry turned away from zero, where many domains end."""
     return xp.where(_product(xp, xp.where(x == 0, 1, x), direction) < 0, -direction, direction)
 
 

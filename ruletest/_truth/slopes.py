@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._function import Directions
-from .._numerics import steps
 from .._numerics.estimates import estimate
 from .._numerics.formats import DOUBLE
 from .._numerics.precision import Precision
 from .._numerics.quotients import SHORTER, Quotients
+from .._numerics.steps import Sampler
 from .sketch import ALONG, Sketch
 
 
@@ -31,7 +31,10 @@ class Slope:
 
 
 def rough_slope(quotients: Quotients, steps: tuple[float, float] = SHORTER) -> Slope:
-    """From plain quotients at a longer and a shorter step. A kink at the point counts as error."""
+    """From central quotients at a longer and a shorter step h. A kink at the point counts as error.
+
+    The error is the gap between the two, plus (|f(x + h) - 2 f(x) + f(x - h)| + rounding) / h.
+    """
     longer, shorter = (float(quotients.slope(step).sum()) for step in steps)
     bend = float((quotients.change(steps[1]) + quotients.change(-steps[1])).sum())
     rounding = DOUBLE * float(np.linalg.norm(quotients.f.y_size))
@@ -40,12 +43,11 @@ def rough_slope(quotients: Quotients, steps: tuple[float, float] = SHORTER) -> S
 
 
 def refined_slope(sketch: Sketch, direction: Directions, shortest: float, longest: float) -> Slope:
+    """From a step sequence between these two steps."""
     f = sketch.line(direction, total=True)
-    line = steps.Line(f, ALONG, DOUBLE)
-    line.steps = line.steps[line.steps > shortest]
-    found = estimate(f, line.sequence(longest), Precision(f.output_epsilon, DOUBLE * f.y_size), f.y_size)
-    plateaus = [each for each in (found, found.other) if each]
-    error = max(float(each.error[0]) for each in plateaus)
-    return Slope(
-        tuple(float(each.value[0]) for each in plateaus), error, found.step, bool(found.smooth[0]), found.profile
-    )
+    sampler = Sampler(f, ALONG, DOUBLE)
+    sampler.steps = sampler.steps[sampler.steps > shortest]
+    best = estimate(f, sampler.sequence(longest), Precision(f.output_epsilon, DOUBLE * f.y_size), f.y_size)
+    plateaus = [best, best.other] if best.other else [best]
+    values, error = tuple(float(each.value[0]) for each in plateaus), max(float(each.error[0]) for each in plateaus)
+    return Slope(values, error, best.step, bool(best.smooth[0]), best.profile)

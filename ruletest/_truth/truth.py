@@ -6,7 +6,6 @@ function in float32; the function as it is.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -22,23 +21,27 @@ from .._numerics.tolerances import ENTRY_TOLERANCE
 from .._results.result import Level
 from . import words
 from .base import OTHER_FUNCTION, Comparison
-from .comparing import Error
+from .comparing import agree, errors_of
 from .directional import MOST_RULE_INPUTS, only
 from .finite_differences import FiniteDifferences, by_itself, has_slopes_to_show
 from .inside import rounding_in_value
-from .own_dtype import OwnDtype, keeping_ties
+from .own_dtype import OwnDtype
 from .sketch import Sketch, changes_along, products
+from .yardstick import keeping_ties
 
 SAME_FUNCTION = 1e-10  # Two values in float64 that agree to this share have no narrow arithmetic between them.
 SAME_DERIVATIVE = 1e-3  # The engine's own derivative of the forward is the rule's if it agrees to this share.
-IMPLIED = 2  # Within so many times its best resolution, the caller's dtype shows all that float64 would be held to.
+IMPLIED = 2  # Within this many times its best resolution, the caller's dtype shows all that float64 would be held to.
 SCREEN_STEP = 2.0**-26  # This relative step is the best for a one-sided difference in float64.
 BOTH_WRONG = "The rule agrees with its reference, but both are wrong."
 
 
 @dataclass(eq=False)
 class Truth:
-    """Its properties are computed when they are first read."""
+    """A rule is asked whether its mathematics is right, and then whether its arithmetic in the caller's dtypes is.
+
+    `first_order` asks both. The rest chooses what the rule is held against, and runs nothing until it is needed.
+    """
 
     function: FlatFunction
     own: Evaluator  # This is the function in the caller's dtypes.
@@ -46,6 +49,107 @@ class Truth:
     excuses_ties: bool = False
     _differences: dict[Evaluator, FiniteDifferences] = field(default_factory=dict, init=False)
     _own_dtype: dict[Evaluator, OwnDtype] = field(default_factory=dict, init=False)
+
+    def first_order(self, mode: Mode, routes_differ: bool = False) -> Comparison:
+        """Judge the first derivative in a mode. `routes_differ` is that of the target."""
+        self.own.sample(mode)  # This raises if the rule does.
+        if self.evaluator(mode) is self.reference:
+            return self._against_reference(mode)
+        if self.function.case.options.arithmetic_only:
+            return self._in_own_dtype(mode, routes_differ)
+        wide = self._against_differences(mode)
+        if not wide.holds:
+            return wide
+        narrow = self._in_own_dtype(mode, routes_differ)
+        if narrow.fault:
+            return narrow
+        if OTHER_FUNCTION in narrow.waivers:
+            wide = wide.naming(OTHER_FUNCTION)
+        return replace(wide, warnings=(*wide.warnings, *narrow.warnings))
+
+    def _against_differences(self, mode: Mode) -> Comparison:
+        """The widest rule against finite differences. A primal with a NaN is judged as the caller has it."""
+        evaluator = self.own if self.own.has_nan else self.widest(mode)
+        differences = self.differences(evaluator)
+        comparison = differences.compare(evaluator, mode)
+        if comparison.holds and mode == "reverse" and self.inside.has_rules and not self.function.case.surrogate:
+            comparison = differences.guided_by(partial(_bypassed, evaluator)) or comparison
+        notes = list(comparison.notes)
+        if isinstance(self._reference, str) and self._reference:
+            notes.append(f"judged by finite differences, since {self._reference}")
+        if self.why_narrow:
+            notes.append(f"differenced in {self.own.dtype}, since {self.why_narrow}")
+        return replace(comparison, notes=tuple(notes))
+
+    def _in_own_dtype(self, mode: Mode, routes_differ: bool) -> Comparison:
+        """The rule in the caller's dtypes against the derivative in wider ones, if there are any."""
+        own, wider = self.own, self.own_dtype(mode)
+        if wider is None:
+            return Comparison()
+        comparison = wider.compare(own, mode)
+        if not comparison.fault or not wider.compare(own, None).fault:
+            return comparison
+        # The value differs too, so the caller's dtypes may make another function, by its draws or its constants.
+        if self.function.case.options.arithmetic_only:
+            return Comparison()
+        if not has_slopes_to_show(own) and not self.random:
+            return comparison
+        if not routes_differ:
+            return comparison.naming(OTHER_FUNCTION)
+        return by_itself(own, mode) if has_slopes_to_show(own) else Comparison()
+
+    def _against_reference(self, mode: Mode) -> Comparison:
+        """The rule in the caller's dtypes against the user's reference, and then the mathematics of one of the two.
+
+        The function is widened only if that could show more, since a kernel is slow to compile for a dtype.
+        """
+        own, reference, wider = self.own, self.evaluator(mode), self.own_dtype(mode)
+        assert wider
+        narrow, is_quick = wider.compare(own, mode), self.function.case.options.level is Level.QUICK
+        # A large input's share of a tangent hides a small one's. At `quick`, the gradient is left to show those.
+        if mode == "forward" and narrow.holds and not (is_quick and self.main_mode == "reverse"):
+            narrow = self._fault_in_one_input(wider) or narrow
+        if narrow.fault:
+            return narrow
+        is_enough = is_quick and narrow.holds and narrow.resolution <= IMPLIED * Arithmetic.of(own.dtype).least_bias
+        wide = None if is_enough or self.widest(mode) is own else self._against_differences(mode)
+        if wide and not wide.doubt:
+            if wide.fault:
+                return wide
+            resolution = max(wide.resolution, narrow.resolution) if narrow.holds else wide.resolution
+            narrow = replace(narrow, doubt="", resolution=resolution, verified=wide.verified)
+        elif narrow.holds and not self._is_reference_smooth_and_right:
+            itself = self.differences(reference).compare(reference, mode)
+            if itself.fault:
+                return itself.under(f"{BOTH_WRONG}\n")
+        note = f"a bias above {words.percent(narrow.resolution)} would have shown"
+        return replace(narrow, notes=(note, *narrow.notes))
+
+    def _fault_in_one_input(self, wider: OwnDtype) -> Comparison | None:
+        """The first fault that a tangent in one input at a time shows, or in groups of them among many."""
+        own = self.own
+        if len(own.inputs) == 1:
+            return None
+        count = min(len(own.inputs), MOST_RULE_INPUTS)
+        for turn in range(count):
+            tangents = only(own.directions("forward"), range(turn, len(own.inputs), count))
+            if (comparison := wider.along(own, "forward", tangents)).fault:
+                return comparison.under(f"With a tangent in {own.inputs[turn].path}: ")
+        return None
+
+    @cached_property
+    def _is_reference_smooth_and_right(self) -> bool:
+        """Whether <w, f(x + h v) - f(x)> / h is <J*w, v> for the reference, which could share a wrong rule."""
+        reference = self.reference
+        if reference is None or reference.refusal("reverse"):
+            return False
+        evaluations, direction = self.differences(reference).directional.evaluations, keeping_ties(reference)
+        if (changes := changes_along(evaluations, direction, SCREEN_STEP)) is None:
+            return False
+        claimed = products(reference.space, reference.sample("reverse").derivative, direction)
+        quotient = Sketch.plain(evaluations).sums(changes).sum() / SCREEN_STEP
+        allowed = max(self.own.epsilon, ENTRY_TOLERANCE) * np.linalg.norm(claimed.norms)
+        return bool(abs(quotient - claimed.sums.sum()) < allowed)
 
     @cached_property
     def main_mode(self) -> Mode | None:
@@ -96,26 +200,30 @@ class Truth:
 
     @cached_property
     def _wide(self) -> Evaluator | str:
-        own, case = self.own, self.function.case
+        """The function in a wider dtype, or else why a narrow function has none."""
+        own = self.own
         is_narrow = any(leaf.dtype != widened(leaf.dtype) for leaf in own.inputs)
-        if not is_narrow and not (case.widens and self.inside.may_be_narrow):
+        if not is_narrow and not (self.function.case.widens and self.inside.may_be_narrow):
             return own
-        why, second_best = "", []
-        for dtype in ("float64", "float32") if own.epsilon > SINGLE and not self.reference else ("float64",):
-            for each in widenings(self.function, own, lambda retype: self.function.flat(retype=retype), dtype):
-                if not is_narrow and self._changes_nothing(each) and not self._declares_eight_bits:
+        why, with_other_draws = "", []
+        dtypes = ("float64", "float32") if own.epsilon > SINGLE and not self.reference else ("float64",)
+        for dtype in dtypes:
+            for widening in widenings(self.function, own, lambda retype: self.function.flat(retype=retype), dtype):
+                if not is_narrow and self._changes_nothing(widening) and not self._declares_eight_bits:
                     return own
-                if isinstance(wide := self._first_run(each), Raised):
-                    why = f"in float64 the function raises {wide}" if dtype == "float64" else why
+                if isinstance(wide := self._first_run(widening), Raised):
+                    if dtype == "float64":
+                        why = f"in float64 the function raises {wide}"
                 elif same_value(wide, self.reference, SAME_FUNCTION) if self.reference else keeps_value(wide, own):
                     if self._declares_eight_bits and not self._eight_bits_in(wide):
                         wide.accuracy = BIAS_IN_EIGHT_BITS  # The rounding that was declared is gone.
                     return wide
                 else:
                     why = why or "in float64 the function has quite another value"
-                    second_best += [wide] if not self.reference and self.random else []
-            if second_best:  # Another dtype draws other numbers.
-                return second_best[0]
+                    if not self.reference and self.random:  # Another dtype draws other numbers.
+                        with_other_draws.append(wide)
+            if with_other_draws:
+                return with_other_draws[0]
         return why if is_narrow else own
 
     def _changes_nothing(self, wide: Evaluator | Raised) -> bool:
@@ -158,15 +266,13 @@ class Truth:
         return rounding_in_value(own, truth, self._plain_reference) or Arithmetic.of("float32")
 
     def _may_be_quantised(self) -> bool:
-        """Looking inside costs a call, which is spared where the caller's dtypes explain the error."""
+        """Whether the error is more than the caller's dtypes explain. Only then is a look inside worth its call."""
         own, mode = self.own, self.main_mode
-        is_plain_code = not self.inside.has_rules and not self.reference  # That is its own yardstick.
+        is_plain_code = not self.inside.has_rules and not self.reference  # Plain code is its own yardstick.
         if is_plain_code or mode is None or (truth := self.evaluator(mode)) is own:
             return False
-        leaves, share = (*own.outputs, *own.targets(mode)), 2 * Arithmetic.of(own.dtype).unseen
         got, true = ((*each.value, *each.sample(mode).derivative) for each in (own, truth))
-        errors = (Error(own.space, *each) for each in zip(leaves, got, true, strict=True) if each[0].size)
-        return any(error.gap > share * error.scale for error in errors)
+        return not agree(own.space, (*own.outputs, *own.targets(mode)), got, true, 2 * Arithmetic.of(own.dtype).unseen)
 
     @property
     def _declares_eight_bits(self) -> bool:
@@ -205,11 +311,9 @@ class Truth:
         if evaluator is self.own:
             return evaluator.computing(self.function.flat(fn))
         dtype = "float64" if all(epsilon(leaf.dtype) == DOUBLE for leaf in evaluator.inputs) else "float32"
-        every = widenings(self.function, self.own, lambda r: self.function.flat(fn, r), dtype, plain=True)
+        every = widenings(self.function, self.own, partial(self.function.flat, fn), dtype, plain=True)
         others = [other for other in every if isinstance(other, Evaluator)]
-        return next(
-            (each for each in others if not isinstance(attempt(partial(getattr, each, "value")), Raised)), others[-1]
-        )
+        return next(filter(_has_value, others), others[-1])
 
     def own_dtype(self, mode: Mode | None) -> OwnDtype | None:
         """What the caller's dtypes are held against, if anything is wider."""
@@ -223,8 +327,10 @@ class Truth:
 
     @cached_property
     def _plain_reference(self) -> Evaluator | None:
-        flat = self.reference and of_reference(self.function)
-        return flat and replace(self.own.computing(self.function.cast(flat(str), self.own.outputs)), trusted=True)
+        """The user's reference in the caller's dtypes."""
+        if not self.reference or (flat := of_reference(self.function)) is None:
+            return None
+        return replace(self.own.computing(self.function.cast(flat(str), self.own.outputs)), trusted=True)
 
     def _plain_code(self) -> Evaluator | None:
         """A reference in a wider format than the function's arithmetic says nothing of its rounding."""
@@ -239,103 +345,15 @@ class Truth:
             mode: Mode = "forward" if wide.refusal("reverse") else "reverse"
             true = wide.sample(mode)
             got = _bypassed(wide).derive(mode, true.directions)
-            errors = [
-                Error(wide.space, *each)
-                for each in zip(wide.targets(mode), got, true.derivative, strict=True)
-                if each[0].size
-            ]
+            errors = list(errors_of(wide.space, wide.targets(mode), got, true.derivative))
             least = SAME_DERIVATIVE**2 * max(error.scale for error in errors)
             return all(error.gap <= SAME_DERIVATIVE * max(error.scale, least) for error in errors)
 
         return _bypassed(narrow) if attempt(is_true) is True else None
 
-    def first_order(self, mode: Mode, routes_differ: bool = False) -> Comparison:
-        """Is the mathematics right, and is the caller's arithmetic? `routes_differ` is that of the target."""
-        self.own.sample(mode)
-        if self.evaluator(mode) is self.reference:
-            return self._by_reference(mode)
-        if self.function.case.options.arithmetic_only:
-            return self._in_own_dtype(mode, routes_differ)
-        found = self.mathematics(mode)
-        if not found.holds:
-            return found
-        if (narrow := self._in_own_dtype(mode, routes_differ)).fault:
-            return narrow
-        waivers = (*found.waivers, *{OTHER_FUNCTION}.intersection(narrow.waivers))
-        return replace(found, warnings=(*found.warnings, *narrow.warnings), waivers=waivers)
 
-    def mathematics(self, mode: Mode) -> Comparison:
-        """The widest rule against finite differences. A primal with a NaN is judged as the caller has it."""
-        own = self.own
-        evaluator = own if own.has_nan else self.widest(mode)
-        found, notes = self.differences(evaluator).compare(evaluator, mode), []
-        if found.holds and mode == "reverse" and self.inside.has_rules and not self.function.case.surrogate:
-            found = self.differences(evaluator).guided_by(partial(_bypassed, evaluator)) or found
-        if isinstance(self._reference, str) and self._reference:
-            notes.append(f"judged by finite differences, since {self._reference}")
-        if self.why_narrow:
-            notes.append(f"differenced in {own.dtype}, since {self.why_narrow}")
-        return replace(found, notes=(*found.notes, *notes))
-
-    def _in_own_dtype(self, mode: Mode, routes_differ: bool) -> Comparison:
-        """If the value differs too, the caller's dtypes may make another function, by its draws or its constants."""
-        own, wider = self.own, self.own_dtype(mode)
-        if wider is None:
-            return Comparison()
-        if not (found := wider.compare(own, mode)).fault or not wider.compare(own, None).fault:
-            return found
-        if self.function.case.options.arithmetic_only:
-            return Comparison()
-        if not has_slopes_to_show(own) and not self.random:
-            return found
-        if not routes_differ:
-            return found.naming(OTHER_FUNCTION)
-        return by_itself(own, mode) if has_slopes_to_show(own) else Comparison()
-
-    def _by_reference(self, mode: Mode) -> Comparison:
-        """The function is widened only if that could show more, since a kernel is slow to compile for a dtype."""
-        own, reference, wider = self.own, self.evaluator(mode), self.own_dtype(mode)
-        assert wider
-        found, is_quick = wider.compare(own, mode), self.function.case.options.level is Level.QUICK
-        # A large input's share of a tangent hides a small one's. At `quick`, the gradient is left to show those.
-        if mode == "forward" and found.holds and not (is_quick and self.main_mode == "reverse"):
-            found = next(self._each_input(wider), found)
-        if found.fault:
-            return found
-        implied = is_quick and found.holds and found.resolution <= IMPLIED * Arithmetic.of(own.dtype).least_bias
-        if not implied and self.widest(mode) is not own and not (wide := self.mathematics(mode)).doubt:
-            if wide.fault:
-                return wide
-            resolution = max(wide.resolution, found.resolution if found.holds else 0.0)
-            found = replace(found, doubt="", resolution=resolution, verified=wide.verified)
-        elif found.holds and not self._is_reference_smooth_and_right:
-            itself = self.differences(reference).compare(reference, mode)
-            if itself.fault:
-                return itself.under(f"{BOTH_WRONG}\n")
-        return replace(found, notes=(f"a bias above {words.percent(found.resolution)} would have shown", *found.notes))
-
-    def _each_input(self, wider: OwnDtype) -> Iterator[Comparison]:
-        """The faults that tangents in one input at a time show, or in groups of them among many."""
-        own = self.own
-        count = min(len(own.inputs), MOST_RULE_INPUTS)
-        for turn in range(count if count > 1 else 0):
-            alone = only(own.directions("forward"), range(turn, len(own.inputs), count))
-            if (found := wider.along(own, "forward", alone)).fault:
-                yield found.under(f"With a tangent in {own.inputs[turn].path}: ")
-
-    @cached_property
-    def _is_reference_smooth_and_right(self) -> bool:
-        """One difference quotient screens the reference, which could otherwise share a wrong rule with the function."""
-        reference = self.reference
-        if reference is None or reference.refusal("reverse"):
-            return False
-        space, directional = reference.space, self.differences(reference).directional
-        direction = keeping_ties(reference)
-        if (changes := changes_along(directional.evaluations, direction, SCREEN_STEP)) is None:
-            return False
-        terms = products(space, reference.sample("reverse").derivative, direction)
-        gap = abs(Sketch.plain(directional.evaluations).sums(changes).sum() / SCREEN_STEP - terms.sums.sum())
-        return bool(gap < max(self.own.epsilon, ENTRY_TOLERANCE) * np.linalg.norm(terms.norms))
+def _has_value(evaluator: Evaluator) -> bool:
+    return not isinstance(attempt(lambda: evaluator.value), Raised)
 
 
 def _bypassed(evaluator: Evaluator) -> Evaluator:
@@ -347,5 +365,4 @@ def same_value(one: Evaluator, other: Evaluator, share: float) -> bool:
     """Whether two values agree to that share of each array's largest entry."""
     if [leaf.shape for leaf in one.outputs] != [leaf.shape for leaf in other.outputs]:
         return False
-    triples = (each for each in zip(one.outputs, other.value, one.value, strict=True) if each[0].size)
-    return all((error := Error(one.space, *each)).gap <= share * error.scale for each in triples)
+    return agree(one.space, one.outputs, other.value, one.value, share)

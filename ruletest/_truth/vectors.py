@@ -16,7 +16,7 @@ from .._numerics.function import Function, block_of, expand
 from .._numerics.residuals import LinearMap
 from .noise import Noise
 
-COMPILED_ROUNDINGS = 2**14  # A compiler reorders sums, which can move a result that cancels by so many roundings.
+COMPILED_ROUNDINGS = 2**14  # A compiler reorders sums, which can move a result that cancels by this many roundings.
 COMPILED_FLOAT32 = 16 * SINGLE  # It may also drop or fuse roundings to float32 inside the function.
 
 
@@ -24,8 +24,7 @@ class Blocks:
     """The leaves that are not empty, which the numerics know as blocks of one vector."""
 
     def __init__(self, every: Sequence[Leaf]) -> None:
-        self.indices = [i for i, leaf in enumerate(every) if leaf.size]
-        self.leaves = [every[i] for i in self.indices]
+        self.leaves = [leaf for leaf in every if leaf.size]
         self.spans = spans(self.leaves)
         self._every = list(zip(every, spans(every), strict=True))
 
@@ -68,10 +67,10 @@ class Evaluations:
             twin = evaluator.computing(program)
             if isinstance(centre := attempt(lambda: joined(twin.on_host.value)), Raised):
                 jit.give_up()
-            same = not isinstance(centre, Raised) and same_compiled(
-                centre, joined(evaluator.on_host.value), twin.epsilon
-            )
-            self._chosen = twin if same else self._eager
+                self._chosen = self._eager
+            else:
+                is_same = same_compiled(centre, joined(evaluator.on_host.value), twin.epsilon)
+                self._chosen = twin if is_same else self._eager
         return self._chosen or self._eager
 
 
@@ -108,35 +107,36 @@ class VectorFunction:
         evaluator = self.evaluations.current()
         if any(evaluator.tangent_spaces):
             step = joined([evaluator.project(i, part) for i, part in enumerate(self.inputs.split(step))])
-        if isinstance(found := attempt(lambda: joined(evaluator.evaluate(self.inputs.split(self.x + step)))), Raised):
-            self.objection = found
+        if isinstance(value := attempt(lambda: joined(evaluator.evaluate(self.inputs.split(self.x + step)))), Raised):
+            self.objection = value
             return np.full(self.y.size, np.nan)
         if evaluator.value is self.evaluator.value:
-            return found
+            return value
         centre = joined(evaluator.value)  # No change must give the very bits of `y`.
-        return np.where(np.isfinite(centre), (found - centre) + self.y, found)
+        return np.where(np.isfinite(centre), (value - centre) + self.y, value)
 
 
 def rule_of(evaluator: Evaluator, mode: Mode) -> LinearMap:
+    """An evaluator's JVP or VJP, between flat vectors."""
+
     def present(vector: Vector) -> Directions:
         return [part if part.any() else None for part in split(vector, evaluator.sources(mode))]
 
     def apply(vector: Vector) -> Vector:
         # Each choice of absent directions is another program. Zeros give the same, unless they meet an infinity.
         if mode == "forward" or evaluator.compiled:
-            found = joined(evaluator.derive(mode, split(vector, evaluator.sources(mode))))
-            if np.isfinite(found).all() or all(part is not None for part in present(vector)):
-                return found
+            result = joined(evaluator.derive(mode, split(vector, evaluator.sources(mode))))
+            if np.isfinite(result).all() or all(part is not None for part in present(vector)):
+                return result
         return joined(evaluator.derive(mode, present(vector)))
 
     def noise(vector: Vector) -> Vector:
         return np.concatenate(Noise(evaluator, mode, present(vector)).per_entry())
 
     def moved(step: Vector, vector: Vector) -> Vector:
-        found = attempt(lambda: rule_of(evaluator.moved(split(step, evaluator.inputs)), mode).apply(vector))
-        return (
-            np.full(sum(leaf.size for leaf in evaluator.targets(mode)), np.nan) if isinstance(found, Raised) else found
-        )
+        result = attempt(lambda: rule_of(evaluator.moved(split(step, evaluator.inputs)), mode).apply(vector))
+        size = sum(leaf.size for leaf in evaluator.targets(mode))
+        return np.full(size, np.nan) if isinstance(result, Raised) else result
 
     return LinearMap(apply, noise, mode == "forward", moved)
 
