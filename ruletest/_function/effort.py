@@ -130,13 +130,16 @@ EFFORTS = {
 }
 
 
-def effort_for(level: Level, compiles: bool, light: bool = False, is_repeat: bool = False) -> Effort:
-    """`is_repeat`: the subject is a spec's own formulas, on another engine than the one that ruletest brings.
+def _repeating(effort: Effort, compiles: bool) -> Effort:
+    """A spec's formulas are the same on every engine, so the NumPy engine can meet their hard points for all."""
+    effort = replace(effort, each_argument_special=False, higher_order_at=())
+    if not compiles:
+        return effort
+    once = (*effort.first_example_only, "higher-order", "linearity", "repeat")
+    return replace(effort, second_layout=False, sixteen_bits=False, first_example_only=once)
 
-    The formulas are the same everywhere. So the light effort leaves their hard points to that engine.
-    """
+
+def effort_for(level: Level, compiles: bool, light: bool = False, is_repeat: bool = False) -> Effort:
+    """`is_repeat`: the subject is a spec's own formulas, on another engine than NumPy."""
     effort = EFFORTS.get((level, compiles, light), EFFORTS[level, compiles, False])
-    if light and is_repeat and level == Level.STANDARD:
-        effort = replace(effort, each_argument_special=False, higher_order_at=())
-        return replace(effort, second_layout=False, sixteen_bits=False) if compiles else effort
-    return effort
+    return _repeating(effort, compiles) if light and is_repeat and level == Level.STANDARD else effort
