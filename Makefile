@@ -57,7 +57,7 @@ suite-newest: install-newest  ## Check the built-ins of the newest engines at th
 	$(NEWEST)/bin/ruletest run specs --backend torch --backend jax -k native --level quick
 
 bench: install  ## Measure speed and memory against the peers; wants an idle machine
-	for name in peers kernels audit models chunking chains growth suite; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in peers kernels audit models chunking chains suite; do $(BIN)/python benchmarks/$$name.py || exit; done
 	$(BIN)/torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 benchmarks/ranks.py
 
 install: $(INSTALLED)
