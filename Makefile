@@ -14,7 +14,7 @@ SAMPLE := :tanh: or :softmax: or :matmul: or :cholesky: or :axpy: or :loop_produ
 PORTABLE := tests/audit tests/compat tests/domains tests/examine tests/spec tests/runner/test_accept.py tests/runner/test_plugin.py
 PORTABLE_BACKENDS := $(addprefix tests/backends/test_,blindness.py install*.py internals*.py releases.py without_rules.py)
 
-.PHONY: run test test-slow test-lowest test-newest lint suite suite-sample suite-newest bench install install-newest
+.PHONY: run test test-slow test-sample test-lowest test-newest lint suite suite-sample suite-newest bench install install-newest
 
 run: install  ## Check a sample of the shipped suite on NumPy, JAX and Torch
 	$(BIN)/ruletest run specs -n 2 -k '$(SAMPLE)'
@@ -24,6 +24,9 @@ test: install  ## Run the tests, but for the slow ones
 
 test-slow: install  ## Run the slow tests: the labelled rules, crashes, mutants and whole example projects
 	$(BIN)/pytest tests -n 2 --dist worksteal -m slow
+
+test-sample: install  ## Run each slow test on a quarter of its cases, which rotates with the commit
+	$(BIN)/pytest tests -n 2 --dist worksteal -m slow --sample "$$(git rev-parse HEAD)"
 
 test-lowest:  ## Run the portable tests on the lowest version of every dependency, in an environment of their own
 	test -x $(LOWEST)/bin/python || $(PYTHON) -m venv $(LOWEST)
@@ -43,11 +46,10 @@ suite: install  ## Check the whole shipped suite at the standard level
 	$(BIN)/ruletest run specs -n 2
 
 # A backend that fails does not stop the others, so that the merged report shows every problem.
-suite-sample: install  ## Check the whole suite on NumPy, and the changed specs and a sample on Torch and JAX
+suite-sample: install  ## Check the changed specs and a sample of the others on each engine
 	rm -rf $(PARTS)
 	status=0; \
-	$(BIN)/ruletest run specs -n 2 --backend numpy --out $(PARTS)/numpy || status=1; \
-	for engine in torch jax; do \
+	for engine in numpy torch jax; do \
 	    chosen=$$($(BIN)/python .ci/select_specs.py $$engine) && \
 	    $(BIN)/ruletest run specs -n 2 --backend $$engine -k "$$chosen" --out $(PARTS)/$$engine || status=1; \
 	done; \

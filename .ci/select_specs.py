@@ -1,6 +1,6 @@
 """Prints the `-k` expression for the specs that CI checks on one engine: `python .ci/select_specs.py jax`.
 
-The selection is a sample of every family, which rotates with the commit, and the specs that changed. Both parts have a
+The selection is a sample of the families, which rotates with the commit, and the specs that changed. Both parts have a
 fixed size, so the time of a run does not grow with the size of a change.
 """
 
@@ -20,6 +20,7 @@ from pathlib import Path
 class Quota:
     per_family: int
     changed: int
+    families: int | None = None  # Only so many of them are sampled.
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,12 @@ class Spec:
     line: int
 
 
-# On two cores a spec takes about 1 s on torch and 3 s on JAX, so these come to at most 1 and 3 minutes.
-QUOTAS = {"torch": Quota(per_family=1, changed=20), "jax": Quota(per_family=1, changed=6)}
+# On two cores a spec takes about 0.3 s on NumPy, 1 s on torch and 2 s on JAX, so each of these takes about a minute.
+QUOTAS = {
+    "numpy": Quota(per_family=2, changed=100),
+    "torch": Quota(per_family=1, changed=20),
+    "jax": Quota(per_family=1, changed=6, families=20),
+}
 
 _LISTED = re.compile(r"^(\S+) .* (specs/\S+\.py):(\d+)$", re.MULTILINE)
 _FILE_OR_HUNK = re.compile(r"^diff --git \S+ b/(\S+)$|^@@ \S+ \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
@@ -42,7 +47,8 @@ def select(specs: Sequence[Spec], changes: Mapping[str, Collection[int]], commit
     """`changes` holds the changed lines of each changed file."""
     shuffled = sorted(specs, key=lambda spec: hashlib.sha256(f"{commit} {spec.name}".encode()).digest())
     families = {spec.file: [other for other in shuffled if other.file == spec.file] for spec in specs}
-    sample = [spec for family in families.values() for spec in family[: quota.per_family]]
+    sampled = list(dict.fromkeys(spec.file for spec in shuffled))[: quota.families]
+    sample = [spec for file, family in families.items() if file in sampled for spec in family[: quota.per_family]]
 
     # If too many changed, a spec whose own lines changed comes before one that only shares a file or a helper.
     edited = [spec for spec in shuffled if _is_edited(spec, families[spec.file], changes.get(spec.file, ()))]

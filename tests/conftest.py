@@ -1,7 +1,10 @@
 """The tests run as the command line's workers do: one thread, and JAX compiling quickly and caching."""
 
 import gc
+import math
 import os
+import random
+from collections import defaultdict
 from importlib.util import find_spec
 
 import pytest
@@ -12,6 +15,26 @@ process.tune(os.environ)
 gc.set_threshold(*process.GC_THRESHOLDS)
 # Hundreds of child processes would each compile ruletest and pytest's plugins again, which is a third of their time.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+SAMPLED_SHARE = 1 / 4
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sample", metavar="SEED", help="run each test on a share of its cases, picked by the seed")
+
+
+def pytest_collection_modifyitems(config, items):
+    if (seed := config.getoption("sample")) is None:
+        return
+    cases = defaultdict(list)
+    for item in items:
+        cases[item.nodeid.partition("[")[0]].append(item)
+    chosen = set()
+    for test, its_cases in cases.items():
+        chosen.update(random.Random(seed + test).sample(its_cases, math.ceil(SAMPLED_SHARE * len(its_cases))))
+    config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+    items[:] = [item for item in items if item in chosen]
 
 
 @pytest.fixture

@@ -47,6 +47,12 @@ def test_the_sample_holds_every_family_and_reaches_every_spec_as_commits_go_by()
     assert {spec for commit in range(100) for spec in ci.select(SPECS, {}, str(commit), QUOTA)} == set(SPECS)
 
 
+def test_a_sample_of_some_families_still_reaches_every_spec():
+    samples = [ci.select(SPECS, {}, str(commit), ci.Quota(1, 0, families=2)) for commit in range(200)]
+    assert {len(sample) for sample in samples} == {2}
+    assert {spec for sample in samples for spec in sample} == set(SPECS)
+
+
 def test_an_edited_spec_comes_before_the_others_of_its_file():
     for commit in range(20):
         chosen = ci.select(SPECS, {"specs/a.py": {34, 95}}, str(commit), ci.Quota(per_family=1, changed=2))

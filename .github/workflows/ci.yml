@@ -5,7 +5,7 @@ on:
     branches: [main]
   pull_request:
   schedule:
-    - cron: "17 3 * * 1" # An engine's new release can break what no commit touched.
+    - cron: "17 3 * * *" # This runs all that a change only samples. An engine's new release can break it too.
   workflow_dispatch:
 
 permissions:
@@ -16,7 +16,7 @@ jobs:
     if: ${{ github.event_name == 'push' || github.event_name == 'pull_request' }}
     runs-on: ubuntu-latest
     container: python:3.11-bookworm # Debian, for its chromium package
-    timeout-minutes: 60 # .ci/run takes about half an hour.
+    timeout-minutes: 30 # .ci/run takes about a quarter of an hour.
     env:
       RULETEST_CACHE_DIR: /tmp/ruletest-cache
       CI_BASE: ${{ github.event.pull_request.base.sha || github.event.before }}
@@ -43,7 +43,7 @@ jobs:
           name: ruletest-report
           path: ruletest-report/
 
-  weekly:
+  nightly:
     if: ${{ github.event_name == 'schedule' || github.event_name == 'workflow_dispatch' }}
     name: make ${{ matrix.targets }}
     runs-on: ubuntu-latest
@@ -55,6 +55,7 @@ jobs:
           - { python: "3.11", targets: test-lowest }
           - { python: "3.13", targets: test-newest suite-newest }
           - { python: "3.11", targets: test-slow }
+          - { python: "3.11", targets: suite }
     container: python:${{ matrix.python }}-bookworm
     steps:
       - uses: actions/checkout@v4

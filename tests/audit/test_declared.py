@@ -45,6 +45,7 @@ def test_the_keys_are_the_options_of_check():
     assert set(HINTS) == {parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mine.Spike", "*.Sp*"])
 def test_a_declared_surrogate_passes_and_fails_again_with_its_sign_flipped(declare, name):
     declare(f'[rules."{name}"]\nsurrogate = "smooth:step"')

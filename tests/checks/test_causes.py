@@ -25,6 +25,7 @@ def named(reason):
     return {cause for cause, words in CAUSES.items() if words in reason}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spoil", "cause", "words"),
     [
@@ -50,6 +51,7 @@ def test_real_causes(on, mode, kind, spoil, cause, words):
     assert words.format("out" if mode == "forward" else "x") in reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["result", "seed", "coefficient"])
 @pytest.mark.parametrize("exactly", [True, False])
 def test_conjugate(on, mode, kind, where, exactly):
@@ -66,6 +68,7 @@ def test_conjugate(on, mode, kind, where, exactly):
     assert named(reason) == ({"conjugate"} if exactly else set()), reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("exactly", [True, False])
 def test_swapped_arguments(on, mode, kind, exactly):
     blur = 1.0 if exactly else on.array(NEARLY)

@@ -133,6 +133,7 @@ def test_a_failure_says_whether_the_eager_rule_is_right(on, monkeypatch):
     assert "The eager rule is wrong" in on.fails(lambda x: x.sin() * x.detach(), "compiled")
 
 
+@pytest.mark.slow
 @only("torch")
 @pytest.mark.parametrize("form", ["function", "closure", "argument"])
 def test_what_the_caller_has_compiled_is_checked_at_every_level_with_the_callers_compiler(on, form):

@@ -9,6 +9,7 @@ CHUNKS_ALONE = {"level": Level.STANDARD, "seed": 0, "is_known": lambda _: True, 
 MODES = pytest.mark.parametrize(("mode", "kind"), [("forward", "jvp"), ("reverse", "vjp")])
 
 
+@pytest.mark.slow
 @MODES
 @pytest.mark.parametrize(
     ("distort", "words"),
@@ -76,6 +77,7 @@ def mended(xp, seeds):
     return seeds - xp.mean(seeds, axis=1, keepdims=True)
 
 
+@pytest.mark.slow
 @MODES
 @pytest.mark.parametrize(
     ("chunked", "words"),

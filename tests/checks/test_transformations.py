@@ -14,6 +14,7 @@ def only(*engines):
     return pytest.mark.parametrize("on", engines, indirect=True)
 
 
+@pytest.mark.slow
 @MODES
 def test_precision_with_an_overflow(on, mode, kind):
     xp = on.xp

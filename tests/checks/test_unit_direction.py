@@ -42,6 +42,7 @@ def test_a_nan_is_shown_beside_the_true_entry_and_not_beside_a_zero():
     assert expected and expected == pytest.approx([-(math.pi**2) / 3] * len(expected), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_third_derivative_is_shown_as_itself():
     def quartic(x):
         """This is x**4 to second order, and its third derivative is 0 where it should be 24 x."""

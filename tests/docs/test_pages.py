@@ -30,6 +30,7 @@ def run(page, folder):
     return runpy.run_path(str(script))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES[1:] if code(page)], ids=lambda page: page.name)
 def test_the_code_of_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -54,6 +55,7 @@ def examples(page):
     return re.findall(r"```python\n([^`]*)```\s*```text\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "shown"),
     [*examples(ROOT / "README.md"), *examples(ROOT / "docs" / "trains-badly.md")],

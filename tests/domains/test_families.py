@@ -49,6 +49,7 @@ FAMILIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_matrix_family_holds_every_example(examples, family):
     """The point `ignored` leaves the family on purpose, and only a function that does not read the litter gets it."""

@@ -43,6 +43,7 @@ def test_batch_norm_and_dropout_in_training_mode(outcomes):
         assert new.grad is grad and (grad is None or torch.equal(grad, grad_values))
 
 
+@pytest.mark.slow
 def test_a_small_error_shows_through_batch_norm_and_dropout():
     net = network()
     net[2].register_full_backward_hook(lambda module, given, _: (1.001 * given[0],))

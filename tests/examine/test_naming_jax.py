@@ -55,6 +55,7 @@ AROUND = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("around", AROUND)
 def test_a_cut_is_named_and_can_be_declared_under_each_transformation(around):
     args = jnp.asarray(X), jnp.asarray(X + 2)
@@ -92,6 +93,7 @@ def test_a_function_that_cannot_be_traced():
     assert examine(scaled, jnp.asarray(X), stop_gradients=True)
 
 
+@pytest.mark.slow
 def test_two_causes_in_a_linen_model():
     linen = pytest.importorskip("flax.linen")
 

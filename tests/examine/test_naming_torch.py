@@ -151,6 +151,7 @@ def other_draws_reentrant(y):
     return checkpoint(nn.functional.dropout, y, use_reentrant=True, preserve_rng_state=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [*CUTS, tensor_hook, node_hook, lossy_saving, other_draws, other_draws_reentrant])
 def test_the_line_and_the_submodule_are_named_and_nothing_else(fault):
     report = examine(*network({2: fault}))
@@ -162,6 +163,7 @@ def test_the_line_and_the_submodule_are_named_and_nothing_else(fault):
     assert "block3" not in "".join(report.failures[0].reason.splitlines()[:3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", CUTS)
 def test_the_option_that_a_failure_prints_declares_its_cut(fault):
     model, x = network({2: fault})
@@ -263,6 +265,7 @@ def test_a_fault_inside_a_checkpoint(reentrant, fault):
     assert f"{line_of(fault)}, in model.block2" in cause
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_a_declared_cut_inside_a_checkpoint(reentrant):
     model, x = network({1: detach}, layers=2)
@@ -297,6 +300,7 @@ class OwnCheckpoint(torch.autograd.Function):
         return None, x.grad
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", [lambda block, x: checkpoint(block, x, use_reentrant=True), OwnCheckpoint.apply])
 def test_a_reentrant_checkpoint_whose_frozen_input_is_made_to_require_grad_is_right(run):
     def fn(model, x, tracked=True):
@@ -364,6 +368,7 @@ def test_what_is_not_declared_is_still_checked(fault, declared):
     assert line_of(fault) in cause
 
 
+@pytest.mark.slow
 def test_a_teacher_that_the_function_closes_over_goes_by_its_variable():
     (student, x), teacher = network({}, 2), network({}, 3)[0]
 
@@ -399,6 +404,7 @@ def test_a_declared_cut_with_other_options():
     assert wrong.verdict == "fail"
 
 
+@pytest.mark.slow
 def test_exploring_finds_a_cut_that_is_not_declared():
     def fn(x):
         return straight_through(x) * (x.detach() if len(x) > 4 else x)
@@ -485,6 +491,7 @@ def from_a_tensor(model):
     return list
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stepping", [with_optimisers, by_hand, from_a_module, from_a_tensor])
 def test_a_hook_that_steps_changes_nothing_of_the_callers(stepping):
     model, x = network({}, 2)

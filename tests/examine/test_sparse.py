@@ -38,6 +38,7 @@ MATRICES = {name: sparse.coo_array(A).asformat(name) for name in ("coo", "csr", 
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "form"), [*((name, sparse.csc_array) for name in MATRICES), ("dia", np.asarray), ("raw", np.asarray)]
 )
@@ -125,6 +126,7 @@ def product(form, error):
     return lambda a, x: Product.apply(a, x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "form"),
     [*((name, torch.Tensor.to_sparse) for name in TENSORS), ("bsr", torch.clone), ("raw", torch.clone)],

@@ -48,6 +48,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(("gate", "verdict"), [(Gate, "pass"), (CutGate, "fail")])
 def test_the_parameters_of_a_transformed_module_are_differentiated(x, form, gate, verdict):

@@ -168,6 +168,7 @@ def test_a_sum_that_stalls_in_float16_fails_however_far_off_it_is(count):
     assert report.verdict == "fail"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("levels", [10, 1e2, 1e3, 1e4, 1e5])
 @pytest.mark.parametrize("slope", [0, 1])
 def test_the_verdict_on_a_quantiser_does_not_depend_on_the_seed(slope, levels):

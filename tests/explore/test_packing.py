@@ -37,6 +37,7 @@ def pullback(w, offsets, reach=lambda length: length):
     return gradient
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("broken", [True, False])
 def test_a_backward_that_runs_into_the_next_sequence(form, broken):

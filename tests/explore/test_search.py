@@ -210,6 +210,7 @@ RULES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", RULES)
 def test_a_fault_at_another_input_is_found_and_its_cause_named(rule):
     fn, args, options, cause = rule(broken=True)
@@ -219,6 +220,7 @@ def test_a_fault_at_another_input_is_found_and_its_cause_named(rule):
     assert failure.example == "explored" and cause in failure.reason.splitlines()[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", RULES)
 def test_its_mended_twin_passes(rule):
     fn, args, options, _ = rule(broken=False)

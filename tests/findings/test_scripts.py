@@ -45,6 +45,7 @@ def marked(finding):
     return pytest.param(finding, marks=marks if "Inductor" in finding.title else [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "finding", list(map(marked, SCRIPTED)), ids=lambda finding: f"{finding.engine}: {finding.title}"
 )

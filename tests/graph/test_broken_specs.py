@@ -41,6 +41,7 @@ def merging(change):
     return made
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "check", "place"),
     [

@@ -176,6 +176,7 @@ ON_EACH_BACKEND = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("backend", "rule", "fault", "check", "message"), ON_EACH_BACKEND, indirect=["backend"])
 def test_a_broken_rule_fails_its_check(backend, examine, rule, fault, check, message):
     results = examine(rule(fault), backend, check)
@@ -185,6 +186,7 @@ def test_a_broken_rule_fails_its_check(backend, examine, rule, fault, check, mes
     assert re.search(message, failures[0]), failures[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [qr_into, axpy, double_into])
 def test_the_mended_twin_passes(backend, examine, rule):
     results = examine(rule(), backend, *MEMORY_CHECKS)
@@ -192,6 +194,7 @@ def test_the_mended_twin_passes(backend, examine, rule):
     assert {result.status for result in results} <= {Status.PASS, Status.SKIPPED}, results
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "fault", "check"),
     [

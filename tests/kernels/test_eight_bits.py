@@ -40,6 +40,7 @@ def linear(scale, forward=product, backward=product):
     return Linear.apply
 
 
+@pytest.mark.slow
 @SCALES
 @pytest.mark.parametrize("forward", [product, torch.matmul], ids=["in both passes", "in the backward"])
 @pytest.mark.parametrize("accuracy", [None, 0.1])

@@ -75,6 +75,7 @@ def verdict(fn, jacobian, x, mode):
     return ruletest.examine(fn, (x,), level="quick", **{mode: rule}).verdict
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["jvp", "vjp"])
 @pytest.mark.parametrize("decades", [0.5, 2.5, 8])
 @pytest.mark.parametrize("size", [3, 40], ids=["entry by entry", "by directions"])

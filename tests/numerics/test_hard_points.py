@@ -46,6 +46,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_a_right_rule_passes_and_a_wrong_one_fails(case):
     fn, slope, x = CASES[case]
@@ -87,6 +88,7 @@ def test_stairs_through_the_whole_numbers_are_meant_however_fine(count):
             assert ruletest.examine(lambda x: np.floor(count * x), (x,), **options).verdict == verdict
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1e-7, 1e-9, 1e-12])
 @pytest.mark.parametrize(
     ("f", "slope"),

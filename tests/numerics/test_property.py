@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -62,6 +63,7 @@ def test_the_true_derivative_lies_within_the_error_estimate(composition):
     assert (np.abs(slope.value - jacobian @ direction) <= slope.error + rounding).all()
 
 
+@pytest.mark.slow
 @seeded
 @given(compositions(), st.sampled_from(["forward", "reverse"]), st.sampled_from(["factor", "entry", "everywhere"]))
 def test_a_right_rule_passes_and_ten_times_its_resolution_fails(composition, mode, kind):

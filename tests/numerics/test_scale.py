@@ -38,6 +38,7 @@ def test_a_small_output_beside_a_large_one(wrong, size, mode):
     assert found == ("pass" if wrong is None else "fail")
 
 
+@pytest.mark.slow
 @MODES
 @pytest.mark.parametrize("factor", [1.0, -1.0, 0.0])
 @pytest.mark.parametrize(

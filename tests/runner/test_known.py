@@ -17,6 +17,7 @@ def entry(project, **keys):
     return known.read(project.known({"spec": "f"} | keys))[0]
 
 
+@pytest.mark.slow
 def test_known_failures_turn_a_run_green_and_unneeded_entries_are_reported(project):
     rules = project.rule("halved", slope="x.a"), project.rule("mended"), project.rule("left_out")
     project.specs("specs/a.py", *rules)

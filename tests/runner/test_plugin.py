@@ -76,6 +76,7 @@ def test_specs_in_test_files_and_configured_folders_are_items_with_stable_ids(pr
     assert "1 passed" in project.run("pytest 'rules/a.py::alpha[numpy-rule]'", 0)
 
 
+@pytest.mark.slow
 def test_exitfirst_last_failed_junitxml_and_replay(project):
     project.specs("test_a.py", project.rule("alpha"), project.rule("halved", slope="x.a"), project.rule("omega"))
     output = project.run("pytest -x -k 'not native' --junitxml junit.xml --ruletest-out out", 1)

@@ -48,6 +48,7 @@ def test_a_run_that_cannot_write_shows_its_results_and_leaves_no_earlier_report(
     assert visible(project.root / "ruletest-report") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["ruletest run -n 0", "pytest"])
 def test_a_run_that_dies_leaves_no_earlier_report_and_the_next_run_tidies_up(project, command):
     project.write("pyproject.toml", (project.root / "pyproject.toml").read_text() + 'out = "out"\n')

@@ -54,6 +54,7 @@ def test_subjects():
     assert subjects(spec(name="bare", x=array())(lambda x: x), "numpy") == ("native",)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["numpy", "torch", "jax"])
 def test_one_part_in_a_million_is_one_fault_shrunk_to_one_entry(run, backend):
     assert not failures(run(square(), backend))
@@ -62,7 +63,7 @@ def test_one_part_in_a_million_is_one_fault_shrunk_to_one_entry(run, backend):
         ("forward", "", "x = [1.0]"),
         ("reverse", "", "x = [1.0]"),
     ]
-    assert found[0].count > 3
+    assert found[0].count == 3  # It fails at each random example, and is then spared the special points.
 
 
 def test_shrinking_keeps_what_the_fault_needs(run):

@@ -48,6 +48,7 @@ def network(width, layer="smooth", is_cut=False):
     return nn.Sequential(*blocks, Norm(is_cut), nn.Linear(width, 4)), (torch.randn(12, width),)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layer", LAYERS)
 def test_ordinary_layers_pass_and_hide_no_fault(layer):
     assert ruletest.check(*network(96, layer), level="quick").evaluations < 60
@@ -171,6 +172,7 @@ def test_a_network_with_a_kernel_that_refuses_float64_is_judged_in_float32(facto
     assert report.verdict == verdict, str(report)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize(("error", "verdict"), [(0, "pass"), (0.01, "fail")])
 def test_what_bfloat16_hides_in_strong_parameters_excuses_no_fault_in_a_weak_one(error, verdict, seed):

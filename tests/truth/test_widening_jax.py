@@ -31,6 +31,7 @@ PROGRAMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [reverse_rule, forward_rule])
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_a_cast_inside_a_rule_costs_no_resolution(program, rule):

@@ -41,6 +41,7 @@ NARROW_INSIDE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
 @pytest.mark.parametrize("narrow", NARROW_INSIDE)
 def test_narrow_arithmetic_inside_costs_no_resolution(narrow, dtype):
