@@ -9,6 +9,7 @@ from dataclasses import replace
 from .._results.record.model import AUDIT, NEVER_CALLED, NOT_CHECKED
 from .._results.record.triage import rules_behind
 from .._results.result import EVERY_ARGUMENT, QUICK_CHECKS, Result, Status
+from .._results.wording import counted
 from .._support.errors import UsageError
 from .declarations import Declarations
 
@@ -74,7 +75,7 @@ def notices(rows: list[list[Result]], declarations: Declarations) -> Iterator[st
     others = "".join(
         f", {counts[word]} {word}" for word in ("known to fail", "unverified", "not checked") if counts[word]
     )
-    defined = f"{len(rows)} rule{'s' * (len(rows) != 1)} defined"
+    defined = f"{counted(len(rows), 'rule')} defined"
     yield f"{AUDIT} {defined}, {called} called, {counts['passed']} passed, {counts['failed']} failed{others}."
     if names := [row[0].spec for row in rows if outcome(row) == "never called"]:
         yield f"Never called: {', '.join(names)}."

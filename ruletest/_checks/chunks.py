@@ -133,16 +133,16 @@ def _lane(
     width: int,
 ) -> Comparison:
     labels = f"in lane {lane} of {width}", "alone"
-    found = compare(own, mode, got, singles[lane % LANES], labels, Noise.of(own, mode, given))
-    if not found.fault:
-        return found
+    comparison = compare(own, mode, got, singles[lane % LANES], labels, Noise.of(own, mode, given))
+    if not comparison.fault:
+        return comparison
     for other, single in enumerate(singles[:width]):
         if not compare(own, mode, got, single, labels, Noise.of(own, mode).at_most(0.0)).fault:
-            return replace(found, fault=f"{found.fault}\nLane {lane} holds what belongs in lane {other}.")
+            return replace(comparison, fault=f"{comparison.fault}\nLane {lane} holds what belongs in lane {other}.")
     advice = "The lanes must not affect each other: look for a sum or an axis that takes in the batch."
     if width > LANES:
         advice = "Narrower chunks are right: look for a loop over blocks of lanes, or a broadcast that fits by chance."
-    return replace(found, fault=f"{found.fault}\n{advice}")
+    return replace(comparison, fault=f"{comparison.fault}\n{advice}")
 
 
 def _maps(target: Target) -> Iterator[Outcome]:
@@ -161,7 +161,9 @@ def _maps(target: Target) -> Iterator[Outcome]:
     # The batch axis comes last once, since a rule may take it to be in front.
     if effort.new_programs:
         yield from _mapped(lanes, every, -1, None, directions)
-    for index in [*every[: MAPPED_ALONE - 1], *every[MAPPED_ALONE - 1 :][-1:]] if len(every) > 1 else ():
+    if len(every) == 1:
+        return
+    for index in dict.fromkeys([*every[: MAPPED_ALONE - 1], every[-1]]):
         doing = f"a map over {own.inputs[index].path} alone"
         yield Experiment(partial(_mapped_alone, lanes, index, mode, directions), doing, optional=True)
 
@@ -179,8 +181,8 @@ def _mapped_alone(
     moved = [lane if lane.is_defined_like(own) else own for lane in moved]
     given = [only(each, directions[0]) for each in directions] if mode == "forward" else directions
     heading = f"In a map over {own.inputs[index].path} alone, with the other inputs the same in every lane:"
-    for found in _mapped(moved, [index], 0, mode, given):
-        yield replace(found, fault=f"{heading}\n{found.fault}") if found.fault else found
+    for comparison in _mapped(moved, [index], 0, mode, given):
+        yield replace(comparison, fault=f"{heading}\n{comparison.fault}") if comparison.fault else comparison
 
 
 def _map(own: Evaluator, chosen: Sequence[int], axis: int) -> Flat:

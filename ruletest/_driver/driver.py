@@ -120,20 +120,46 @@ def _running_order(case: Case, names: Sequence[str]) -> list[Check]:
 
 
 def _examine(target: Target, names: Sequence[str], left_out: dict[str, str], progress: Progress | None) -> Examination:
-    case, runtime, counted = target.case, target.own.runtime, 0
-    found: dict[str, list[Result]] = {}
-    lost = False
+    case = target.case
+    by_check, target = _run_checks(target, names, left_out, progress)
+    has_failed = any(result.status.failed for results in by_check.values() for result in results)
+
+    results = []
+    for name in names:
+        results += by_check[name] if has_failed else _demanded(case, name, by_check[name])
+    results = [_warned(result) for result in results]
+    if case.options.strict:
+        results = [_strictly(result) for result in results]
+    if results and (notes := target.function.notes()):
+        results[0] = replace(results[0], notes=(*results[0].notes, *notes))
+
+    # A pass needs every argument verified, and a decision from each check that was asked for.
+    unverified = (*_unverified(target, by_check), *left_out)
+    undecided = [name for name in names if any(result.status is Status.INCONCLUSIVE for result in by_check[name])]
+    unverified = unverified or tuple(undecided_check(name) for name in undecided if name in case.options.asked)
+    examination = Examination(results, unverified, target)
+    return replace(examination, unverified=()) if examination.lost_device else examination
+
+
+def _run_checks(
+    target: Target, names: Sequence[str], left_out: dict[str, str], progress: Progress | None
+) -> tuple[dict[str, list[Result]], Target]:
+    """The results of each check, and the target as the waivers have left it."""
+    case, runtime = target.case, target.own.runtime
+    by_check: dict[str, list[Result]] = {}
+    counted_calls, is_device_lost = 0, False
     for check in _running_order(case, names):
-        if lost:
-            found[check.name] = [result_of(case, check.name, Status.SKIPPED, "the device broke in another check")]
+        if is_device_lost:
+            by_check[check.name] = [result_of(case, check.name, Status.SKIPPED, "the device broke in another check")]
             continue
         runtime.on_call = progress and partial(progress, check.name)
-        moot = {r.mode for name in check.after for r in found.get(name, ()) if r.status.failed}
+        moot = {result.mode for name in check.after for result in by_check.get(name, ()) if result.status.failed}
         try:
             with watching_device():
                 results, target = with_waivers(check, target, partial(run_check, check, moot=moot))
         except DeviceLost as error:
-            lost, details = True, {"raised": DeviceLost.__name__, "dtype": target.dtype, "mode": error.mode}
+            is_device_lost = True
+            details = {"raised": DeviceLost.__name__, "dtype": target.dtype, "mode": error.mode}
             results = [result_of(case, check.name, Status.ERROR, str(error), **details)]
         except (Raised, OutOfTime, MemoryError, InternalError) as error:
             # This came up while a waiver was being earned.
@@ -142,19 +168,10 @@ def _examine(target: Target, names: Sequence[str], left_out: dict[str, str], pro
         if check.name in MODES:
             skipped = partial(result_of, case, check.name, Status.SKIPPED, mode=check.name, dtype=target.dtype)
             results += [skipped(f"{path}: {why}") for path, why in left_out.items()]
-        results[0], counted = replace(results[0], evaluations=runtime.calls - counted), runtime.calls
-        found[check.name] = results
-
-    failed = any(result.status.failed for results in found.values() for result in results)
-    results = [r for name in names for r in (found[name] if failed else _demanded(case, name, found[name]))]
-    undecided = [name for name in names if any(r.status is Status.INCONCLUSIVE for r in found[name])]
-    results = [_warned(result) for result in results]
-    results = [_strictly(result) if case.options.strict else result for result in results]
-    if results and (notes := target.function.notes()):
-        results[0] = replace(results[0], notes=(*results[0].notes, *notes))
-    unverified = (*_unverified(target, found), *left_out)
-    unverified = unverified or tuple(undecided_check(name) for name in undecided if name in case.options.asked)
-    return Examination(results, () if lost else unverified, target)
+        results[0] = replace(results[0], evaluations=runtime.calls - counted_calls)
+        counted_calls = runtime.calls
+        by_check[check.name] = results
+    return by_check, target
 
 
 def _warned(result: Result) -> Result:
@@ -165,12 +182,12 @@ def _warned(result: Result) -> Result:
     return replace(result, warnings=(*result.warnings, warning))
 
 
-def _unverified(target: Target, found: dict[str, list[Result]]) -> list[str]:
+def _unverified(target: Target, by_check: dict[str, list[Result]]) -> list[str]:
     """Leaving out every mode that the rule offers is a choice, and then the other checks decide."""
-    chosen = [mode for mode in MODES if mode in found]
+    chosen = [mode for mode in MODES if mode in by_check]
     if not chosen or (len(chosen) < len(MODES) and _offers_only_others(target, chosen)):
         return []
-    verified = {path for results in found.values() for result in results for path in result.differentiated}
+    verified = {path for results in by_check.values() for result in results for path in result.differentiated}
     return [leaf.path for leaf in target.own.inputs if leaf.size and leaf.path not in verified]
 
 

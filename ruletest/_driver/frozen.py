@@ -23,22 +23,23 @@ def without_frozen(target: Target) -> Target:
         for i, gradient in enumerate(own.sample("reverse").derivative)
         if own.space.is_finite(gradient) and not own.space.largest(gradient)
     }
-    found = dict.fromkeys(sorted(numbers & flat), NO_GRADIENT)
+    frozen = dict.fromkeys(sorted(numbers & flat), NO_GRADIENT)
     if parameters & flat:
-        found |= dict.fromkeys(sorted(parameters & flat & _stopped(target)), STOPPED)
-    if not 0 < len(found) < len(own.inputs):
+        frozen |= dict.fromkeys(sorted(parameters & flat & _stopped(target)), STOPPED)
+    if not 0 < len(frozen) < len(own.inputs):
         return target
-    return target.variant(constants={own.inputs[i].path: why for i, why in found.items()})
+    return target.variant(constants={own.inputs[i].path: why for i, why in frozen.items()})
 
 
 def _numbers_beside_arrays(target: Target) -> set[int]:
     """The inputs that are Python numbers inside an argument that holds arrays too."""
-    graph, found = target.function.graph, set[int]()
+    graph, beside_arrays = target.function.graph, set[int]()
     for name in target.case.names:
         leaves = graph.under(name)
         numbers = {i for i in leaves if registry.owner(graph.leaves[i]) is None}
-        found |= numbers if len(numbers) < len(leaves) else set()
-    return {i for i, leaf in enumerate(target.function.active) if leaf in found}
+        if len(numbers) < len(leaves):
+            beside_arrays |= numbers
+    return {i for i, leaf in enumerate(target.function.active) if leaf in beside_arrays}
 
 
 def _stopped(target: Target) -> set[int]:
@@ -48,5 +49,5 @@ def _stopped(target: Target) -> set[int]:
         with own.running():
             return target.backend.stopped(own.f, own.arguments())
 
-    found = attempt(ask)
-    return set() if isinstance(found, Raised) else set(found)
+    stopped = attempt(ask)
+    return set() if isinstance(stopped, Raised) else set(stopped)

@@ -62,16 +62,16 @@ class _Run:
         """One result for each outcome, until the first failure in the experiment's own mode and dtype."""
         mode, dtype = mode if experiment.mode is None else experiment.mode, experiment.dtype or dtype
         result = partial(result_of, self.target.case, self.check.name, mode=mode, dtype=dtype)
-        found: list[Result] = []
+        results: list[Result] = []
         try:
             with watching_device():
                 for outcome in experiment.run():
                     if isinstance(outcome, Experiment):
-                        new, ours = self.results(outcome, mode, dtype), outcome.mode is None
+                        new, is_own = self.results(outcome, mode, dtype), outcome.mode is None
                     else:
-                        new, ours = self._of(outcome, result), True
-                    found += new
-                    if ours and any(r.status is Status.FAIL and (r.mode, r.dtype) == (mode, dtype) for r in new):
+                        new, is_own = self._of(outcome, result), True
+                    results += new
+                    if is_own and any(r.status is Status.FAIL and (r.mode, r.dtype) == (mode, dtype) for r in new):
                         break
         except DeviceLost as lost:
             lost.doing, lost.mode = lost.doing or experiment.doing, lost.mode or mode
@@ -80,12 +80,12 @@ class _Run:
             required = self.check.name in self.target.case.options.require
             status, reason, raised = of_exception(error, experiment, required)
             # An experiment that did not finish has not passed.
-            found = [r for r in found if (r.mode, r.dtype) != (mode, dtype) or r.status is not Status.PASS]
+            results = [r for r in results if (r.mode, r.dtype) != (mode, dtype) or r.status is not Status.PASS]
             if status is Status.PASS:
-                found.append(result(status, warnings=(reason,)))
+                results.append(result(status, warnings=(reason,)))
             else:
-                found.append(result(status, reason, raised=raised))
-        return found
+                results.append(result(status, reason, raised=raised))
+        return results
 
     def _of(self, outcome: Comparison | Violation | Holds | Vacuous, result: partial[Result]) -> list[Result]:
         match outcome:
@@ -101,22 +101,32 @@ class _Run:
                 return [self._of_comparison(outcome, result)]
         raise TypeError(f"The check {self.check.name!r} yields a {type(outcome).__name__}, which is not an outcome.")
 
-    def _of_comparison(self, found: Comparison, result: partial[Result]) -> Result:
-        if found.fault:
-            return result(Status.FAIL, found.fault, evidence=found.evidence, notes=found.notes, waivers=found.waivers)
-        paths = tuple(self.target.own.inputs[index].path for index in sorted(found.verified))
-        details: dict[str, Any] = {"notes": found.notes, "warnings": found.warnings, "waivers": found.waivers}
-        details["computed_in"] = found.computed_in * bool(paths)
-        if found.doubt:
-            return result(Status.INCONCLUSIVE, found.doubt, differentiated=paths, **details)
-        if np.isinf(found.resolution):
+    def _of_comparison(self, comparison: Comparison, result: partial[Result]) -> Result:
+        if comparison.fault:
+            return result(
+                Status.FAIL,
+                comparison.fault,
+                evidence=comparison.evidence,
+                notes=comparison.notes,
+                waivers=comparison.waivers,
+            )
+        paths = tuple(self.target.own.inputs[index].path for index in sorted(comparison.verified))
+        details: dict[str, Any] = {
+            "notes": comparison.notes,
+            "warnings": comparison.warnings,
+            "waivers": comparison.waivers,
+        }
+        details["computed_in"] = comparison.computed_in if paths else ""
+        if comparison.doubt:
+            return result(Status.INCONCLUSIVE, comparison.doubt, differentiated=paths, **details)
+        if np.isinf(comparison.resolution):
             return result(Status.SKIPPED, NOTHING_FINITE)
         coarsest = max(self.target.own.coarsest, coarsest_pass(epsilon(result.keywords["dtype"])))
-        is_coarse = found.resolution > coarsest + self.target.case.options.accuracy
-        if is_coarse and found.resolution > self.target.own.arithmetic.coarsest:
-            reason = f"the results are so noisy that an error of {found.resolution:.0%} could hide in them"
+        is_coarse = comparison.resolution > coarsest + self.target.case.options.accuracy
+        if is_coarse and comparison.resolution > self.target.own.arithmetic.coarsest:
+            reason = f"the results are so noisy that an error of {comparison.resolution:.0%} could hide in them"
             return result(Status.INCONCLUSIVE, reason, **details)
-        return result(Status.PASS, resolution=found.resolution, differentiated=paths, **details)
+        return result(Status.PASS, resolution=comparison.resolution, differentiated=paths, **details)
 
 
 NOTHING_FINITE = "there is nothing finite to compare"
@@ -134,14 +144,14 @@ def run_check(check: Check, target: Target, moot: Collection[str] = ()) -> list[
             return
         if check.run:
             yield Experiment(partial(check.run, target), check.doing, "")
-        for mode in target.modes if check.each_mode else ():
-            wrong = [Vacuous(f"the first derivative in {mode} mode is wrong")]
-            body = wrong.copy if mode in moot or not check.each_mode else partial(check.each_mode, target, mode)
-            yield Experiment(body, check.doing, mode)
+        if check.each_mode:
+            for mode in target.modes:
+                wrong = [Vacuous(f"the first derivative in {mode} mode is wrong")]
+                body = wrong.copy if mode in moot else partial(check.each_mode, target, mode)
+                yield Experiment(body, check.doing, mode)
 
-    found = _Run(check, target).results(Experiment(outcomes), "", target.dtype)
     groups: dict[tuple[str, str], list[Result]] = {}
-    for result in found:
+    for result in _Run(check, target).results(Experiment(outcomes), "", target.dtype):
         groups.setdefault((result.mode, result.dtype), []).append(result)
     nothing = result_of(target.case, check.name, Status.SKIPPED, "no first derivative runs", dtype=target.dtype)
     return [_fold(group) for group in groups.values()] or [nothing]

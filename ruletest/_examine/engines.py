@@ -26,8 +26,10 @@ def infer_backend(case: Case, has_formulas: bool) -> Backend:
     if not owners:
         return host if has_formulas else _of_result(case, graph, host)
     [(backend, first)] = owners.items()
-    # Such an argument would be left out without a word, or be given entries that SciPy cannot compute with.
-    for name, value in zip(case.names, case.args, strict=True) if case.wrt is None else ():
+    if case.wrt is not None:
+        return backend
+    # A foreign argument would be left out without a word, or be given entries that SciPy cannot compute with.
+    for name, value in zip(case.names, case.args, strict=True):
         foreign = is_sparse(value) or (isinstance(value, np.ndarray) and not backend.tracks_scalars)
         if foreign and value.dtype.kind in "fc":
             raise Untestable(_mixed({backend.name: graph.path(first), host.name: name}) + ", or choose with wrt=")

@@ -101,8 +101,8 @@ class _GivenRule(RuleAdapter):
         assert self.given.jvp
         tangents = self.tangents(xs, flat)
         names = self.moving if _takes(self.given.jvp, self.case, len(self.moving)) else self._read
-        found = self._call(self.given.jvp, self.arguments(xs), *(tangents[name] for name in names))
-        return self.output.flat(found, ys, "tangent", "the rule", _as_array)
+        returned = self._call(self.given.jvp, self.arguments(xs), *(tangents[name] for name in names))
+        return self.output.flat(returned, ys, "tangent", "the rule", _as_array)
 
     def vjp(self, xs: Sequence[Array], ys: Sequence[Array], flat: Tangents) -> list[Array | None]:
         arguments, cotangent = self.arguments(xs), self.output.tangent(ys, flat)
@@ -110,30 +110,31 @@ class _GivenRule(RuleAdapter):
         if self.given.vjp is None:
             if len(ys) != 1 or self.given.grad is None:
                 raise Unsupported("grad= is for a function with one result; pass vjp= instead")
-            found, [weights] = self._call(self.given.grad, arguments), flatten(cotangent).leaves
+            returned, [weights] = self._call(self.given.grad, arguments), flatten(cotangent).leaves
 
             def chained(slope: Any, x: Array, path: str) -> Array:
                 return _chain(weights, _as_array(slope, x, path), x)
 
             fit = chained
         elif _takes(self.given.vjp, self.case, 1):
-            found = self._call(self.given.vjp, arguments, cotangent)
+            returned = self._call(self.given.vjp, arguments, cotangent)
         else:
-            found = self._call(self.given.vjp, arguments)(cotangent)
-        by_name = self._by_name(found)
+            returned = self._call(self.given.vjp, arguments)(cotangent)
+        by_name = self._by_name(returned)
         parts = (mirror.flat(by_name.get(name), x, "gradient", "the rule", fit) for name, mirror, x in self.split(xs))
         return [gradient for part in parts for gradient in part]
 
-    def _by_name(self, found: Any) -> Mapping[str, Any]:
+    def _by_name(self, returned: Any) -> Mapping[str, Any]:
         """From one gradient, a sequence of them, or a dict of them by the arguments' names."""
-        several = isinstance(found, tuple | dict) or (isinstance(found, list) and len(self.moving) > 1)
+        several = isinstance(returned, tuple | dict) or (isinstance(returned, list) and len(self.moving) > 1)
         if len(self._read) == 1 and (not several or (len(self.moving) == 1 and self.inputs[self._read[0]].graph.nodes)):
-            return {self._read[0]: found}
-        if isinstance(found, dict) and set(found) <= set(self.inputs):
-            return found
-        for names in (self.moving, self._read, self.case.names) if isinstance(found, tuple | list) else ():
-            if len(found) == len(names):
-                return dict(zip(names, found, strict=True))
+            return {self._read[0]: returned}
+        if isinstance(returned, dict) and set(returned) <= set(self.inputs):
+            return returned
+        if isinstance(returned, tuple | list):
+            for names in (self.moving, self._read, self.case.names):
+                if len(returned) == len(names):
+                    return dict(zip(names, returned, strict=True))
         wanted = ", ".join(self._read)
         raise Misshapen(f"The rule must return a tuple with a gradient for each of {wanted}. Or choose with wrt=.")
 

@@ -80,7 +80,7 @@ def _case(log: Log, call: Call, options: Options) -> Case:
     # Nobody could tell us of the statistics and the scratch space that a rule is handed to write to.
     buffers = tuple(graph.path(i) for i, x in enumerate(graph.leaves) if id(x) not in chosen and backend.mutable)
     shown = [f"{name}={_summary(value)}" for name, value in arguments.items()]
-    example = ", ".join(shown[:SHOWN] + ["..."] * (len(shown) > SHOWN))
+    example = ", ".join([*shown[:SHOWN], "..."] if len(shown) > SHOWN else shown)
     case = replace(case, label=Label(log.rule.name, example=f"at {example}"), mutates=buffers)
     if not is_model:
         return replace(case, wrt=wrt, looks_inside=False)

@@ -50,8 +50,9 @@ class Runtime:
         # One step off the given point, a solver may never converge.
         limit = left + GRACE if self.calls and math.isfinite(left) else 0.0
         # A backend may add to its checkpoint at the first call, so nothing is put back before that.
-        for rewind in self._each_call if self.calls else ():
-            rewind()
+        if self.calls:
+            for rewind in self._each_call:
+                rewind()
         self.calls += calls
         if self.on_call:
             self.on_call(self.calls)

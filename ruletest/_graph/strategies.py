@@ -69,9 +69,10 @@ def graphs(
     if not shapes or not all(isinstance(shape, tuple) for shape in shapes):
         raise UsageError(f"shapes must list one tuple or more, as in [(2,), (2, 3)], not {shapes!r}.")
     index = st.integers(0, INDICES - 1)
-    kinds = ["real", *["view"] * views, *["complex"] * complex, *["float"] * scalars, "constant"]
+    wanted = {"real": True, "view": views, "complex": complex, "float": scalars, "constant": True}
+    kinds = [kind for kind, is_wanted in wanted.items() if is_wanted]
     leaf = st.tuples(index, st.sampled_from(kinds), st.sampled_from(list(shapes)), index)
-    ties = ["array", "container"] * sharing + ["cycle"] * cycles
+    ties = [tie for tie, is_wanted in {"array": sharing, "container": sharing, "cycle": cycles}.items() if is_wanted]
     return st.builds(
         _build,
         st.sampled_from(CONTAINERS),

@@ -120,7 +120,9 @@ def _constrain(definition: Definition, ctx: Context) -> None:
 
 
 def _applies(exemption: Exemption, point: str, ctx: Context) -> bool:
-    names = {point, *point.split("+"), *["equal"] * (point == "shared")}  # Shared entries are equal ones.
+    names = {point, *point.split("+")}
+    if point == "shared":  # Shared entries are equal ones.
+        names.add("equal")
     if exemption.points and not names & set(exemption.points):
         return False
     return exemption.when is None or bool(np.any(ctx.ask(exemption.when, "condition")))

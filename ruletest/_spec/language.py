@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from .._backend import registry
@@ -279,8 +280,8 @@ class Spec:
         self, fn: Any, kind: str, *, plain: bool, chunked: bool, sequence: bool = False, inner: bool = False
     ) -> None:
         what = f"the {'' if plain else 'chunked '}{kind} of {self.name}"
-        asking = Asking(fn, (*rules.PARAMETERS[kind], *["moving"] * inner), what)
-        for name in [kind] * plain + [f"chunked_{kind}"] * chunked:
+        asking = Asking(fn, (*rules.PARAMETERS[kind], "moving") if inner else rules.PARAMETERS[kind], what)
+        for name in compress((kind, f"chunked_{kind}"), (plain, chunked)):
             statements.once(self._definition, name.replace("_", " "), self._definition.formulas.get(name))
             self._definition.formulas[name] = asking
         if sequence:

@@ -22,17 +22,12 @@ class Merged:
 
 def _key(result: Result) -> Hashable:
     if result.status.failed:
-        return (
-            result.check,
-            result.mode,
-            result.status,
-            result.point,
-            result.raised,
-            result.dtype * (result.check == "precision"),
-        )
+        dtype = result.dtype if result.check == "precision" else ""
+        return result.check, result.mode, result.status, result.point, result.raised, dtype
     if result.status is Status.INCONCLUSIVE:  # Its reason holds numbers that differ between examples.
         return result.check, result.mode, result.status, result.dtype, result.point
-    return result.check, result.mode, result.status, result.dtype, result.reason * (result.status is Status.SKIPPED)
+    reason = result.reason if result.status is Status.SKIPPED else ""
+    return result.check, result.mode, result.status, result.dtype, reason
 
 
 def _joined(first: Result, other: Result) -> Result:

@@ -76,7 +76,7 @@ class Points:
         if self.deep:
             yield from self._pairs()
             others = [replace(self.base, picks=picks) for picks in option_sets(options, OPTION_SETS)]
-            for base in others + [replace(self.base, complex=True)] * has_complex:
+            for base in [*others, replace(self.base, complex=True)] if has_complex else others:
                 names = (*STANDARD, "imaginary")
                 found = (*self._own(base), *self._values(base, names, every_form=False), *self._equal(base))
                 yield from (replace(point, main=False) for point in found)
@@ -131,7 +131,9 @@ class Points:
 
     def _equal(self, base: Recipe) -> Iterator[Point]:
         arguments = self.arguments[:PAIRED_ARGUMENTS]
-        groups = list(itertools.combinations(arguments, 2)) + [tuple(self.arguments)] * (len(self.arguments) > 2)
+        groups: list[tuple[str, ...]] = list(itertools.combinations(arguments, 2))
+        if len(self.arguments) > 2:
+            groups.append(tuple(self.arguments))
         for group in groups:
             # Whichever domain is the narrower supplies the value.
             orders = (group[start:] + group[:start] for start in range(len(group)))
@@ -146,7 +148,8 @@ class Points:
             for tie in ("shared", "opposite") if floating.index(pair[0]) < floating.index(pair[1]) else ("shared",):
                 for variant in range(len(TIES[tie])):
                     example = self._make(base, tie, pair, equal=pair, tie=tie, variant=variant)
-                    yield from [example] if example and example.reached else []
+                    if example and example.reached:
+                        yield example
 
     def _ignored(self, base: Recipe) -> Iterator[Example]:
         for argument in self.arguments:
@@ -180,4 +183,5 @@ class Points:
                     yield Point(example, main=False)
         if "scalar" in self.effort.shape_points and self.definition.elementwise and self.base.layout.batch:
             scalar = self._make(self.base, "scalar", layout=replace(self.base.layout, batch=()))
-            yield from [Point(scalar, main=False)] if scalar else []
+            if scalar:
+                yield Point(scalar, main=False)

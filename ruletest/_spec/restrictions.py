@@ -34,7 +34,7 @@ def advised(definition: Definition, results: list[Result]) -> list[Result]:
     """A function that someone bound in order to check it has not passed if it never ran, and float64 is often why."""
     if definition.origin is None or not results or any(result.status is Status.PASS for result in results):
         return results
-    first, advice = results[0], (FLOAT64_REFUSED,) * (definition.runs_in == ("float64",))
+    first, advice = results[0], (FLOAT64_REFUSED,) if definition.runs_in == ("float64",) else ()
     if not any(result.status.failed for result in results):
         first = replace(first, status=Status.INCONCLUSIVE, unverified=(EVERY_ARGUMENT,))
     return [replace(first, notes=(*first.notes, *advice)), *results[1:]]

@@ -134,10 +134,11 @@ class SpecRule(RuleAdapter):
             # A real argument moves only along the real axis, so its cotangent is the real part.
             problem = misfit(given, (*chunk, *leaf.shape), complex=noun == "cotangent" or is_complex(leaf))
             if problem or not self.backend.owns(given):
+                after = ", after the chunk axis" if chunk else ""
+                hint = " formulas.unbroadcast sums over broadcast axes." if noun == "cotangent" else ""
                 raise formula.place.mistake(
                     f"the {noun} of {path} that {formula.what} returns {problem or 'is not an array of the engine'}",
-                    f"Return an array made with `xp` that is like its value{', after the chunk axis' * bool(chunk)}, "
-                    f"or None for a zero.{' formulas.unbroadcast sums over broadcast axes.' * (noun == 'cotangent')}",
+                    f"Return an array made with `xp` that is like its value{after}, or None for a zero.{hint}",
                 )
             return self.backend.xp.real(given) if is_complex(given) and not is_complex(leaf) else given
 

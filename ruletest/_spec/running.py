@@ -159,16 +159,16 @@ class Item:
         return replace(case, options=replace(case.options, require=case.options.require | self._offered))
 
     def run(self, is_known: Callable[[Result], bool], checks: Sequence[str] | None) -> list[Result]:
-        found, wrong_modes = Merger(is_known), set[str]()
+        merger, wrong_modes = Merger(is_known), set[str]()
         for index, trial in enumerate(self.trials()):
-            undecided = _undecided(trial, found.failing, wrong_modes)
+            undecided = _undecided(trial, merger.failing, wrong_modes)
             trial = replace(trial, checks=tuple(name for name in undecided if checks is None or name in checks))
             if not trial.checks:
                 continue
             self.backend.release()
             results = list(self.results(trial))
             for result in results:
-                found.add(result, trial)
+                merger.add(result, trial)
                 if result.status is Status.SKIPPED and not (trial.example.point or trial.grown):
                     self._offered.discard(result.check)
                 if index == 0 and result.check in MODES and result.status is Status.FAIL and not result.raised:
@@ -177,7 +177,7 @@ class Item:
                 break
             if not (trial.example.point or trial.grown) and any(result.raised for result in results):
                 screening.blame_dimensions(self.definition, trial.example, self._base(trial))
-        everything = found.merged()
+        everything = merger.merged()
         dropped = [*self._dropped, *self.schedule.dropped.items()]
         notes = tuple(dict.fromkeys(f"{name}: left out, since {why}" for name, why in dropped))
         self._shrink([merged for merged in everything if merged.result.status.failed], is_known)
@@ -249,7 +249,7 @@ class Item:
             return case, None
         if example.point == IGNORED:
             clean = make(self.definition, replace(example.recipe, special={}), example.name)
-            return replace(case, formula=None), screening.reads_litter(case, self.case(replace(trial, example=clean)))
+            return replace(case, formula=None), screening.reads_garbage(case, self.case(replace(trial, example=clean)))
         own = screening.objection(case.fn, case)
         if case.formula is None or (own is None and self.subject == "rule"):
             return case, own

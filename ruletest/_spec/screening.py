@@ -46,12 +46,12 @@ def _value(fn: Callable[..., Any], case: Case) -> list[Any] | Raised:
     return attempt(value)
 
 
-def reads_litter(case: Case, clean: Case) -> str | None:
-    """Why nothing is owed where an argument is littered, if so. `clean` is the same example without the litter."""
+def reads_garbage(case: Case, clean: Case) -> str | None:
+    """Why nothing is owed where an argument holds garbage, if so. `clean` is the same example without the garbage."""
     if case.label.subject == "rule":
         return "the formulas are stated only for members of the domain"
-    littered, value = _value(case.fn, case), _value(clean.fn, clean)
-    if isinstance(littered, Raised) or isinstance(value, Raised) or not all(map(same_bits, littered, value)):
+    with_garbage, value = _value(case.fn, case), _value(clean.fn, clean)
+    if isinstance(with_garbage, Raised) or isinstance(value, Raised) or not all(map(same_bits, with_garbage, value)):
         return "the function reads the whole argument"
     return None
 

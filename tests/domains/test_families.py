@@ -52,7 +52,7 @@ FAMILIES = {
 @pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_matrix_family_holds_every_example(examples, family):
-    """The point `ignored` leaves the family on purpose, and only a function that does not read the litter gets it."""
+    """The point `ignored` leaves the family on purpose, and only a function that does not read the garbage gets it."""
     domain, holds = FAMILIES[family]
     for seed in range(3):
         drawn = [example for example in examples(x=domain, seed=seed) if example.point != "ignored"]

@@ -12,6 +12,7 @@ import pytest
 from tabulate import tabulate
 
 from ..._results.result import Result
+from ..._results.wording import counted
 from .outcomes import Fate, Kind, Outcome
 
 PROPERTY = "ruletest_mutants"  # An item's report carries its outcomes in the property of this name.
@@ -92,5 +93,5 @@ def _total(collector: OutcomeCollector) -> str:
     shown = math.floor(percent * 100) / 100  # Rounding up could show 100% although a mutant survived.
     return (
         f"Killed {killed} of {killed + survived} mutants ({shown:g}%)"
-        f" in {rules} rule{'s' * (rules != 1)}. {survived} survived; {unchanged} more changed nothing."
+        f" in {counted(rules, 'rule')}. {survived} survived; {unchanged} more changed nothing."
     )

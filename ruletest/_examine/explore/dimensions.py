@@ -181,9 +181,10 @@ class Shapes:
     def _relate(self, length: int) -> None:
         """Axes that cannot move alone may move with those that are one longer, or some times as long."""
         for other in sorted(n for n in self._groups if n > length > 1):
-            for relation in [(other // length, 0)] * (other % length == 0) + [(1, 1)] * (other == length + 1):
-                if (own := self._left(length)) and (theirs := self._left(other)):
-                    self._try(length, dict.fromkeys(own, (1, 0)) | dict.fromkeys(theirs, relation))
+            shorter, longer = self._left(length), self._left(other)
+            if shorter and longer and (other % length == 0 or other == length + 1):
+                relation = divmod(other, length)
+                self._try(length, dict.fromkeys(shorter, (1, 0)) | dict.fromkeys(longer, relation))
 
     def _try(self, length: int, slots: Mapping[Slot, tuple[int, int]]) -> None:
         if not any(isinstance(slot, Axis) for slot in slots):

@@ -45,8 +45,8 @@ def explore(
     search = _Search(case, ran.intersection(checks), deadline, progress)
     symmetric = any("symmetric" in result.waivers for result in given.results)
     with np.errstate(all="ignore"):
-        found = search.run(symmetric)
-    return replace(given, results=[*given.results, found])
+        summary = search.run(symmetric)
+    return replace(given, results=[*given.results, summary])
 
 
 class _Search:
@@ -92,12 +92,12 @@ class _Search:
 
     def _try(self, trials: Trials, kind: str, changes: Sequence[Change]) -> Result | None:
         is_structural = kind == "options" or (kind == "sizes" and self.case.options.effort.memory_at_lengths)
-        found = trials.examine(changes, self.checks + self.structural if is_structural else self.checks)
-        if failure := _failure(found, changes):
+        examination = trials.examine(changes, self.checks + self.structural if is_structural else self.checks)
+        if failure := _failure(examination, changes):
             return failure
-        if found.verdict is Verdict.PASS:
+        if examination.verdict is Verdict.PASS:
             self.passed[kind] += 1
-            for result in found.results:
+            for result in examination.results:
                 for warning in result.warnings:
                     self.warnings.setdefault(result.check, f"With {_words(changes)}: {warning}")
             return None
@@ -135,14 +135,14 @@ class _Search:
         return result_of(self.case, self.checks[-1], status, doubt, mode=EXPLORED, **details)
 
 
-def _failure(found: Examination, changes: Sequence[Change]) -> Result | None:
+def _failure(examination: Examination, changes: Sequence[Change]) -> Result | None:
     """A mode that the rule offers at the given input must work at the others, unless an option has changed."""
-    if failure := next((result for result in found.results if result.status.failed), None):
+    if failure := next((result for result in examination.results if result.status.failed), None):
         return failure
-    if found.target is None or any(change.options and not change.lengths for change in changes):
+    if examination.target is None or any(change.options and not change.lengths for change in changes):
         return None
-    for result in found.results:
-        if result.check in MODES and result.status is Status.SKIPPED and found.target.own.refusal(result.check):
+    for result in examination.results:
+        if result.check in MODES and result.status is Status.SKIPPED and examination.target.own.refusal(result.check):
             reason = f"The function has a value, but in {result.check} mode the rule declines: {result.reason}"
             return replace(result, status=Status.FAIL, reason=reason, raised=NotImplementedError.__name__)
     return None

@@ -80,11 +80,13 @@ class Alone:
         return self._failures[key]
 
     def _each_call(self, log: Log, checks: Sequence[str], arithmetic_only: bool) -> Iterator[list[Result]]:
+        if not checks:
+            return
         options = replace(self._target.case.options, require=frozenset(), strict=False)
         options = replace(options, level=Level.QUICK, arithmetic_only=True) if arithmetic_only else options
         if is_large(self._target.own):
             options = replace(options, effort=replace(options.effort, most_calls=MOST_CALLS))
-        for copy, _ in copies(log) if checks else ():
+        for copy, _ in copies(log):
             if (left := self._deadline - time.monotonic()) <= 0:
                 return
             with suppress(Unrecordable):

@@ -35,14 +35,15 @@ class Cause:
         lines = list(dict.fromkeys(site.line for site in certain if site.line))
         paths = list(dict.fromkeys(site.path for site in certain if site.path))
         more = len({site.path for site in sites if site.path}) - len(paths[:PLACES])
-        others = f" and {'up to ' * bool(self.unsearched)}{more} more" if more > 0 else ""
+        bound = "up to " if self.unsearched else ""
+        others = f" and {bound}{more} more" if more > 0 else ""
         at = f" at {', '.join(lines[:PLACES])}" if lines else ""
         if not paths:
             return at
         classes = {name for site in certain for name in site.classes[-1:] if name not in site.path}
         kind = f" ({classes.pop()})" if len(classes) == 1 else ""
         some = "one or more of " if len(paths) > 1 and self.unsearched == len(sites) else ""
-        return f"{at}{',' * bool(at)} in {some}{', '.join(paths[:PLACES])}{kind}{others}"
+        return f"{at}{',' if at else ''} in {some}{', '.join(paths[:PLACES])}{kind}{others}"
 
     def lines(self) -> list[str]:
         return [f"Blame: {self._heading()}.", *(f"  {line}" for line in self.details)]
@@ -51,7 +52,7 @@ class Cause:
         first, place = (self.suspects[self.unsearched :] or self.suspects)[0], self.place()
         if first.kind is Kind.CUT and first.inner and first.inner != first.site:
             inner = Cause([Suspect(Kind.CUT, first.inner)]).place()
-            return f"{first.what}{place}{',' * bool(first.site.path)} cuts the graph{inner}"
+            return f"{first.what}{place}{',' if first.site.path else ''} cuts the graph{inner}"
         if first.kind is Kind.CUT:
             return f"{first.what} cuts the graph{place}"
         if first.kind is Kind.HOOK:
@@ -59,7 +60,7 @@ class Cause:
         if first.kind is Kind.CHECKPOINT:
             return f"a checkpoint does not repeat its first run{place}"
         defined = f" ({where})" if self.rule and first.kind is Kind.RULE and (where := self.rule.place()) else ""
-        return f"the {first.kind} {first.name}{defined} is wrong{', called' * bool(place)}{place}"
+        return f"the {first.kind} {first.name}{defined} is wrong{', called' if place else ''}{place}"
 
 
 def declaring(declared: Declaration, cuts: Sequence[Suspect], events: Sequence[Suspect]) -> str:

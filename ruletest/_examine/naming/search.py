@@ -28,15 +28,15 @@ STOP_GRADIENTS = "stop_gradients"  # This is the name of the waiver.
 DECLARED = "declared"
 
 
-def with_causes(found: Examination, deadline: float) -> Examination:
+def with_causes(examination: Examination, deadline: float) -> Examination:
     """A failure leads with its causes. A pass lists the declared cuts that it rests on, unless a rule inside fails."""
-    if (target := found.target) is None or target.backend.rules_applied is not None:
-        return found
+    if (target := examination.target) is None or target.backend.rules_applied is not None:
+        return examination
     with isolated(target.case, target.own.runtime):
-        if found.verdict is Verdict.FAIL:
-            return _explained(found, target, min(deadline, time.monotonic() + LONGEST_ALONE))
-        found = _with_rules_alone(found, target, deadline)
-        return found if found.verdict is Verdict.FAIL else _with_declared_cuts(found, target)
+        if examination.verdict is Verdict.FAIL:
+            return _explained(examination, target, min(deadline, time.monotonic() + LONGEST_ALONE))
+        examination = _with_rules_alone(examination, target, deadline)
+        return examination if examination.verdict is Verdict.FAIL else _with_declared_cuts(examination, target)
 
 
 def _conviction(target: Target, results: Sequence[Result], deadline: float) -> Conviction:
@@ -62,19 +62,19 @@ def _ending(search: Callable[[], object]) -> list[str]:
     return [f"The search for the cause ended early: {why}."]
 
 
-def _changed(found: Examination, changes: Mapping[int, Result]) -> Examination:
+def _changed(examination: Examination, changes: Mapping[int, Result]) -> Examination:
     """The results go by their ids."""
-    return replace(found, results=[changes.get(id(result), result) for result in found.results])
+    return replace(examination, results=[changes.get(id(result), result) for result in examination.results])
 
 
-def _passed(found: Examination) -> list[Result]:
-    return [result for result in found.results if result.check in MODES and result.status is Status.PASS]
+def _passed(examination: Examination) -> list[Result]:
+    return [result for result in examination.results if result.check in MODES and result.status is Status.PASS]
 
 
-def _explained(found: Examination, target: Target, deadline: float) -> Examination:
-    failures = [result for result in found.results if result.status is Status.FAIL and not result.warnings]
+def _explained(examination: Examination, target: Target, deadline: float) -> Examination:
+    failures = [result for result in examination.results if result.status is Status.FAIL and not result.warnings]
     if not failures or target.case.surrogate:
-        return found
+        return examination
     conviction = _conviction(target, failures, deadline)
     ending = _ending(lambda: _search(conviction, failures))
     lines, reasons = [*conviction.lines(), *ending], [failure.reason for failure in failures]
@@ -82,7 +82,9 @@ def _explained(found: Examination, target: Target, deadline: float) -> Examinati
     if any(suspect.site.line or cause.details for cause in conviction.causes for suspect in cause.suspects):
         reasons = list(map(without_advice, reasons))
     reasons[0] = "\n".join([*lines, reasons[0]] if conviction.causes or conviction.is_model else [reasons[0], *lines])
-    return _changed(found, {id(old): replace(old, reason=new) for old, new in zip(failures, reasons, strict=True)})
+    return _changed(
+        examination, {id(old): replace(old, reason=new) for old, new in zip(failures, reasons, strict=True)}
+    )
 
 
 def _search(conviction: Conviction, failures: Sequence[Result]) -> None:
@@ -102,32 +104,34 @@ def _search(conviction: Conviction, failures: Sequence[Result]) -> None:
         conviction.last_resort(failed)
 
 
-def _with_rules_alone(found: Examination, target: Target, deadline: float) -> Examination:
+def _with_rules_alone(examination: Examination, target: Target, deadline: float) -> Examination:
     """A first derivative that passed fails if a rule inside is wrong by itself in the caller's dtypes."""
-    passed, inside = _passed(found), target.survey.inside
+    passed, inside = _passed(examination), target.survey.inside
     if not passed or not inside.has_inner_rules or max(epsilon(target.dtype), epsilon(inside.narrowest)) == DOUBLE:
-        return found
+        return examination
     conviction, modes = _conviction(target, passed, deadline), [result.check for result in passed]
     try:
         logs = [log for log in conviction.alone.rules() if is_custom(log.rule.name)]
     except InternalError as error:
-        return _changed(found, {id(each): _failed(each, Status.ERROR, f"{error}.", each) for each in passed})
+        return _changed(examination, {id(each): _failed(each, Status.ERROR, f"{error}.", each) for each in passed})
     except (OutOfTime, MemoryError):
-        return found
+        return examination
     wrong = {each.check: each for log in logs for each in conviction.alone.failures(log, modes, arithmetic_only=True)}
     ending = _ending(lambda: conviction.rules_alone(modes, arithmetic_only=True))
     reason = "\n".join([*conviction.lines(), *ending])
-    return _changed(found, {id(r): _failed(r, Status.FAIL, reason, wrong[r.check]) for r in passed if r.check in wrong})
+    return _changed(
+        examination, {id(r): _failed(r, Status.FAIL, reason, wrong[r.check]) for r in passed if r.check in wrong}
+    )
 
 
 def _failed(passed: Result, status: Status, reason: str, alone: Result) -> Result:
     return replace(passed, status=status, reason=reason, evidence=alone.evidence, resolution=None, differentiated=())
 
 
-def _with_declared_cuts(found: Examination, target: Target) -> Examination:
+def _with_declared_cuts(examination: Examination, target: Target) -> Examination:
     """Those that matter are the causes for which the function would fail without the declaration."""
-    if not (passed := _passed(found)) or not (declared := target.case.stop_gradients):
-        return found
+    if not (passed := _passed(examination)) or not (declared := target.case.stop_gradients):
+        return examination
     lineup = Lineup(target.hooked, Declaration(rules=declared.rules))
     conviction = Conviction(lineup, Alone(target, "reverse", deadline=0.0))
 
@@ -149,4 +153,6 @@ def _with_declared_cuts(found: Examination, target: Target) -> Examination:
     idle = [name for name in declared.names if not any(cut.is_inside(name) for cut in lineup.events(Kind.CUT))]
     notes = [f"stop_gradients= names {name!r}, in which nothing is cut" for name in idle if is_whole]
     last = passed[-1]
-    return _changed(found, {id(last): replace(last, waivers=(*last.waivers, *waivers), notes=(*notes, *last.notes))})
+    return _changed(
+        examination, {id(last): replace(last, waivers=(*last.waivers, *waivers), notes=(*notes, *last.notes))}
+    )

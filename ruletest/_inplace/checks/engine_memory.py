@@ -145,8 +145,8 @@ def _bit_faults(target: Target, harness: Harness, arrays: Sequence[Array], conte
         unrestored = change(name, before[name], pulled[name]) if name in harness.view.written else ""
         if unrestored and harness.view.rule.restores:
             yield f"The pullback does not restore {name}: {unrestored}. {context}".rstrip()
-        elif unrestored and name in harness.destinations and (spoilt := change(name, written[name], pulled[name])):
+        elif unrestored and name in harness.destinations and (left := change(name, written[name], pulled[name])):
             yield (
-                f"After the pullback {name} holds neither the call's result nor its old contents: {spoilt}. "
+                f"After the pullback {name} holds neither the call's result nor its old contents: {left}. "
                 f"Leave it alone, or restore all of it. {context}"
             ).rstrip()

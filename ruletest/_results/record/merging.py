@@ -116,7 +116,7 @@ def _missing(shards: Iterable[tuple[str, int, int]]) -> str:
         present[selection, total].add(index)
     several = len({selection for selection, _ in present}) > 1
     absent = (
-        f"{index}/{total}" + f" of selection {selection or 'unknown'}" * several
+        f"{index}/{total}" + (f" of selection {selection or 'unknown'}" if several else "")
         for (selection, total), seen in present.items()
         for index in range(1, total + 1)
         if index not in seen

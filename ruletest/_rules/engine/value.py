@@ -72,5 +72,5 @@ class Value:
             chunk = tuple(direction.shape[:1] or (1,)) if stacked else ()
             problem = misfit(direction, (*chunk, *array.shape), complex=is_complex(array))
         if problem:
-            raise UsageError(f"The {'stacked ' * stacked}{self.noun} of {self.graph.path(place)} {problem}.")
+            raise UsageError(f"The {'stacked ' if stacked else ''}{self.noun} of {self.graph.path(place)} {problem}.")
         return direction if direction.dtype == array.dtype else backend.xp.astype(direction, array.dtype)

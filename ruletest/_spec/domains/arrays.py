@@ -46,19 +46,19 @@ class Floating(Domain):
     def admits(self, value: Host) -> bool:
         raise NotImplementedError
 
-    def littered(self, ordinary: Host, rng: np.random.Generator) -> Sequence[Host]:
+    def with_garbage(self, ordinary: Host, rng: np.random.Generator) -> Sequence[Host]:
         """The array with other numbers in the entries that its family fixes, and that a function need not read."""
         return ()
 
-    def littered_space(self, tangent: Host) -> Host:
+    def space_with_garbage(self, tangent: Host) -> Host:
         return tangent if self.space is None else self.space(tangent)
 
     def draw(self, ctx: Context, key: str) -> Any:
         rng = ctx.rng(key)
         complex = self.complex == "only" or (self.complex is True and ctx.recipe.complex and key not in ctx.recipe.real)
         ordinary = self.ordinary(ctx.shape(self.shape), rng, complex)
-        if ctx.is_at("ignored") and (littered := self.littered(ordinary, rng)):
-            return ctx.keep(ctx.special(ordinary, lambda point: littered), self.admits, self.littered_space)
+        if ctx.is_at("ignored") and (with_garbage := self.with_garbage(ordinary, rng)):
+            return ctx.keep(ctx.special(ordinary, lambda point: with_garbage), self.admits, self.space_with_garbage)
         value = ctx.special(ordinary, lambda point: [v for v in self.forms(point, ordinary, rng) if self.admits(v)])
         return ctx.keep(value, self.admits, self.space, self.bounds)
 

@@ -87,5 +87,6 @@ class Mask(Domain):
         row = np.arange(shape[-1]) % 2 == 0 if shape else np.array(True)
         value = rng.permuted(np.broadcast_to(row, shape), axis=-1) if shape else row
         return ctx.special(
-            np.array(value, order="C"), lambda point: [np.full(shape, point == "one")] * (point in ("zero", "one"))
+            np.array(value, order="C"),
+            lambda point: [np.full(shape, point == "one")] if point in ("zero", "one") else [],
         )

@@ -138,13 +138,13 @@ class Hermitian(Matrices):
             return [changed]
         return super().forms(point, ordinary, rng)
 
-    def littered(self, ordinary: Host, rng: np.random.Generator) -> Sequence[Host]:
+    def with_garbage(self, ordinary: Host, rng: np.random.Generator) -> Sequence[Host]:
         """Tangents stay Hermitian, since by convention the gradient is, whichever triangle is read."""
-        litter, above = (
+        garbage, above = (
             anywhere(ordinary.shape, rng, np.iscomplexobj(ordinary)),
             ~np.tri(ordinary.shape[-1], dtype=np.bool_),
         )
-        return [np.where(unread, litter, ordinary) for unread in (above, above.T)]
+        return [np.where(unread, garbage, ordinary) for unread in (above, above.T)]
 
     def admits(self, value: Host) -> bool:
         if not np.array_equal(value, value.conj().mT):
@@ -195,12 +195,12 @@ class Triangular(Matrices):
             return [self._member(np.where(np.eye(*ordinary.shape[-2:], dtype=np.bool_), 1.5, ordinary))]
         return [self._member(form) for form in super().forms(point, ordinary, rng)]
 
-    def littered(self, ordinary: Host, rng: np.random.Generator) -> Sequence[Host]:
-        litter = anywhere(ordinary.shape, rng, np.iscomplexobj(ordinary))
-        return [np.where(self._project(np.ones(ordinary.shape)) == 0, litter, ordinary)]
+    def with_garbage(self, ordinary: Host, rng: np.random.Generator) -> Sequence[Host]:
+        garbage = anywhere(ordinary.shape, rng, np.iscomplexobj(ordinary))
+        return [np.where(self._project(np.ones(ordinary.shape)) == 0, garbage, ordinary)]
 
-    def littered_space(self, tangent: Host) -> Host:
-        """The litter moves too, since the slope in an entry that is not read must be zero."""
+    def space_with_garbage(self, tangent: Host) -> Host:
+        """The garbage moves too, since the slope in an entry that is not read must be zero."""
         real = np.eye(*tangent.shape[-2:], dtype=np.bool_) & (self.diagonal == "positive")
         return np.where(real, tangent.real, tangent)
 

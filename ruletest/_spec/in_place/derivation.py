@@ -39,9 +39,9 @@ def derive(
     A new name becomes an output, after the required arguments; the name of an argument makes that one updated.
     Arguments under `scratch` are filled with NaN. The default name is the pure spec's with "_into" added.
     """
-    targets, spoilt = _words(into), _words(scratch)
-    source = _source(pure, targets, spoilt)
-    derived = _Derived(source, targets, spoilt)
+    targets, scratches = _words(into), _words(scratch)
+    source = _source(pure, targets, scratches)
+    derived = _Derived(source, targets, scratches)
     added = [target for target in targets if target not in source.parameters]
     parameters = list(source.signature.parameters.values())
     required = sum(p.kind is POSITIONAL and p.default is p.empty for p in parameters)
@@ -49,7 +49,7 @@ def derive(
     domains: dict[str, Any] = dict(source.domains)
     domains |= {target: Written(Access.UPDATED, source.domains[target]) for target in targets if target not in added}
     domains |= {target: Written(Access.OUTPUT, _Room(derived, target)) for target in added}
-    domains |= {argument: Written(Access.SCRATCH, source.domains[argument]) for argument in spoilt}
+    domains |= {argument: Written(Access.SCRATCH, source.domains[argument]) for argument in scratches}
     options = {"name": name or f"{source.name}_into", "native": False, "dtypes": source.dtypes}
     primal = _signed(derived.primal, ("memory", "saved", "engine"), parameters)
     spec = InPlaceSpec(primal, domains, targets, pure, options)
@@ -72,8 +72,8 @@ def derive(
 class _Derived:
     """The contract of an in-place rule, around the formulas of a pure one."""
 
-    def __init__(self, source: Definition, targets: tuple[str, ...], spoilt: tuple[str, ...]) -> None:
-        self.source, self.targets, self.spoilt, self.place = source, targets, spoilt, here()
+    def __init__(self, source: Definition, targets: tuple[str, ...], scratches: tuple[str, ...]) -> None:
+        self.source, self.targets, self.scratches, self.place = source, targets, scratches, here()
 
     def primal(self, memory: Memory, saved: Args, engine: Engine, **arguments: Any) -> Any:
         handles = memory._handles
@@ -89,7 +89,7 @@ class _Derived:
                 needed = f"shape {tuple(result.shape)} and dtype {result.dtype}"
                 raise UsageError(f"{name} must have {needed}, not {tuple(buffer.shape)} and {buffer.dtype}.")
         memory.save()
-        for name in self.spoilt:
+        for name in self.scratches:
             if handles[name]._cell.floating:
                 arguments[name][...] = engine.xp.full_like(values[name], math.nan)
         for name, result in zip(self.targets, results, strict=True):
@@ -153,14 +153,14 @@ def _words(names: str | Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
-def _source(pure: Spec, targets: tuple[str, ...], spoilt: tuple[str, ...]) -> Definition:
+def _source(pure: Spec, targets: tuple[str, ...], scratches: tuple[str, ...]) -> Definition:
     if not isinstance(pure, Spec) or isinstance(pure, HasRule):
         raise mistake(f"derive() needs a pure spec, not {pure!r}", "Give one that @ruletest.spec made.")
     source = pure._definition
     if not source.formulas:
         raise mistake(f"{source.name} has no formulas to derive from", "Call derive() below its jvp and vjp.")
-    source.known(spoilt, "scratch=", here())
-    names = (*targets, *spoilt)
+    source.known(scratches, "scratch=", here())
+    names = (*targets, *scratches)
     if not targets or len(set(names)) < len(names) or not all(str(name).isidentifier() for name in names):
         raise mistake(f"cannot write into {targets!r}", "Give each result a name of its own, and none that is scratch.")
     return source
