@@ -100,18 +100,20 @@ def _with_notes(results: list[Result], notes: tuple[str, ...]) -> list[Result]:
     return [replace(result, notes=(*result.notes, *notes)) if result is chosen else result for result in results]
 
 
-def _undecided(trial: Trial, failing: Collection[str], wrong_modes: Collection[str]) -> tuple[str, ...]:
+def _undecided(trial: Trial, failing: Collection[str], wrong_modes: Collection[tuple[str, str]]) -> tuple[str, ...]:
     """The trial's checks that could still show something new.
 
-    A failure would only be counted again at a larger example, where a wrong derivative leaves no check to trust. A
-    mode that is wrong at the first example is wrong at its special points too.
+    `wrong_modes` are wrong in their dtypes at the first example, and so at its special points too. A check that is
+    `failing` would only be counted again at a larger example, where a wrong derivative leaves no check to trust.
     """
+    if trial.example.point and not trial.grown:
+        return tuple(name for name in trial.checks if (name, trial.runs_in) not in wrong_modes)
     if not trial.grown:
-        return tuple(name for name in trial.checks if not (trial.example.point and name in wrong_modes))
+        return trial.checks
     if not set(failing).isdisjoint(MODES):
         return ()
     # The programs of `restore` rely on `accumulate`.
-    settled = {*failing, *wrong_modes, *(["restore"] if "accumulate" in failing else [])}
+    settled = {*failing, "restore"} if "accumulate" in failing else failing
     return tuple(name for name in trial.checks if name not in settled)
 
 
@@ -159,7 +161,7 @@ class Item:
         return replace(case, options=replace(case.options, require=case.options.require | self._offered))
 
     def run(self, is_known: Callable[[Result], bool], checks: Sequence[str] | None) -> list[Result]:
-        merger, wrong_modes = Merger(is_known), set[str]()
+        merger, wrong_modes = Merger(is_known), set[tuple[str, str]]()
         for index, trial in enumerate(self.trials()):
             undecided = _undecided(trial, merger.failing, wrong_modes)
             trial = replace(trial, checks=tuple(name for name in undecided if checks is None or name in checks))
@@ -172,7 +174,7 @@ class Item:
                 if result.status is Status.SKIPPED and not (trial.example.point or trial.grown):
                     self._offered.discard(result.check)
                 if index == 0 and result.check in MODES and result.status is Status.FAIL and not result.raised:
-                    wrong_modes.add(result.check)
+                    wrong_modes.add((result.check, trial.runs_in))
             if self.lost_device:
                 break
             if not (trial.example.point or trial.grown) and any(result.raised for result in results):
