@@ -14,7 +14,7 @@ from .._numerics.formats import largest
 from .._results.result import Level
 from .._support.errors import Unsupported
 from .._truth import Comparison, FiniteDifferences, Noise, OwnDtype
-from .._truth.base import COMPILED
+from .._truth.base import COMPILED, KINK
 from .._truth.comparing import agree
 from .._truth.noise import CANCELLED
 from .._truth.vectors import same_compiled
@@ -38,6 +38,9 @@ def each_mode(target: Target, inner: Mode) -> Iterator[Outcome]:
     is_deep, is_main = target.case.options.level is Level.DEEP, inner == target.modes[-1]
     if not is_main and not is_deep:
         return
+    if target.case.label.point and not target.case.options.effort.higher_order_at_kinks and _is_kink(target, inner):
+        yield Vacuous("the light effort takes no higher derivative at a kink")
+        return
     evaluator = target.truth.widest(inner)
     if evaluator is target.own and (wider := target.truth.own_dtype(inner)):
         if is_main:
@@ -46,6 +49,10 @@ def each_mode(target: Target, inner: Mode) -> Iterator[Outcome]:
     else:
         last = (target.case.options.order or (3 if is_deep else 2)) if is_main else 2
         yield _differentiate(target, evaluator, (inner,), last, compiled=evaluator.jit is not None)
+
+
+def _is_kink(target: Target, mode: Mode) -> bool:
+    return any(waiver.startswith(KINK) for waiver in target.truth.first_order(mode).waivers)
 
 
 def _differentiate(

@@ -19,6 +19,7 @@ class Effort:
     most_calls: float = math.inf  # An examination ends after so many calls, as it does at the end of its budget.
     variations: bool = True  # A check tries every variation of the call, such as each width of a chunk.
     new_programs: bool = True  # It tries even those that share no compiled code with the others.
+    higher_order_at_kinks: bool = True  # There it costs most, and in the end only the points nearby are judged.
 
     # Over the examples of a spec.
     random_examples: int = 3  # Three cover two layouts and both kinds of number.
@@ -101,6 +102,7 @@ DEEP_COMPILING = replace(DEEP, lengths=STANDARD.lengths, shrunk_failures=2, shri
 # A suite of hundreds of specs may ask for these. Every check still runs on every subject.
 LIGHT = replace(
     STANDARD,
+    higher_order_at_kinks=False,
     later_variations=False,
     first_example_only=("compiled", "training", "repeat"),
     first_layout_only=("higher-order", "layout", "linearity"),

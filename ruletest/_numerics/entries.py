@@ -164,18 +164,23 @@ def _is_oscillation(derivative: Derivative, entry: int, estimate: Estimate, resi
 
     That is so for sin(x) in 1e20 + sin(x) at x = 1e7. Take the shortest step over which the gap would change the value
     by more than its noise. If the rule's own slope swings by about the gap over such steps, the gap averages out.
+    It must do so over far longer steps too: the rule's own rounding beside a removable singularity dies away there.
     """
     direction, gap = derivative.f.unit(entry), residual.gaps[row]
     step = VISIBLE_CHANGE * derivative.spread(estimate.noise, residual.outputs)[row] / gap
     if not derivative.f.epsilon < step < LONGEST_PERIOD:
         return False
-    # The steps lie on one side, so that a kink at the point makes no swing, and a steady trend is no swing either.
-    multiples = np.arange(1, SWING_SAMPLES + 1) ** np.sqrt(2)
-    slopes = np.array(
-        [derivative.claimed_after(step * t * direction, direction, residual.outputs, row) for t in multiples]
-    )
-    trend = np.polynomial.Polynomial.fit(multiples, finite(slopes), 2)(multiples)
-    return bool(np.ptp(slopes - trend) > LEAST_SWING * gap)
+
+    def swings(step: float) -> bool:
+        # The steps lie on one side, so that a kink at the point makes no swing, and a steady trend is no swing either.
+        multiples = np.arange(1, SWING_SAMPLES + 1) ** np.sqrt(2)
+        slopes = np.array(
+            [derivative.claimed_after(step * t * direction, direction, residual.outputs, row) for t in multiples]
+        )
+        trend = np.polynomial.Polynomial.fit(multiples, finite(slopes), 2)(multiples)
+        return bool(np.ptp(slopes - trend) > LEAST_SWING * gap)
+
+    return swings(step) and swings(np.sqrt(step * LONGEST_PERIOD))
 
 
 def _steepest(derivative: Derivative, entry: int) -> Vector:

@@ -129,6 +129,16 @@ def test_a_slope_that_rounding_hides_is_not_verified(mode):
     assert report.verdict == "inconclusive"
 
 
+@pytest.mark.parametrize("mode", ["jvp", "vjp"])
+def test_a_rule_that_is_noisy_beside_the_point_is_not_excused_as_an_oscillation(mode):
+    def rule(x, seed):
+        rounding = ((1 + x) - 1 - x) / np.where(x == 0, 1.0, x)  # This is zero in exact arithmetic.
+        return seed * np.where(x == 0, 1.0, rounding - np.sin(x))
+
+    reports = (ruletest.examine(np.cos, (np.zeros(3),), **{mode: rule}, seed=seed) for seed in range(4))
+    assert {report.verdict for report in reports} == {"fail"}
+
+
 def test_one_wrong_entry_is_named_in_evaluations_that_barely_grow_with_size():
     counts = []
     for size in (2**8, 2**16):
