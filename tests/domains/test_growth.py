@@ -84,6 +84,16 @@ def test_a_lost_tail_is_found_and_shrunk(block, smallest):
     assert failure.input.startswith(smallest)
 
 
+def test_dimensions_under_a_condition_are_shrunk_in_turn():
+    @spec(a=array("m n"), sizes="m >= n")
+    def double(a):
+        return 2 * a
+
+    double.vjp(lambda x, dy: (3 if x.a.shape[1] > 5 else 2) * dy)
+    (failure,) = [result for result in run(double, "reverse") if result.status.failed]
+    assert failure.input.count("1.0") == 6 * 6
+
+
 def test_a_cotangent_of_the_wrong_shape_at_a_grown_size_is_a_failure():
     double = spec(x=array("n"), name="double")(lambda x: 2 * x)
     double.vjp(lambda dy: 2 * dy[:32])

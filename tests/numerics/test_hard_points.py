@@ -132,7 +132,7 @@ def test_a_slope_that_rounding_hides_is_not_verified(mode):
 @pytest.mark.parametrize("mode", ["jvp", "vjp"])
 def test_a_rule_that_is_noisy_beside_the_point_is_not_excused_as_an_oscillation(mode):
     def rule(x, seed):
-        rounding = ((1 + x) - 1 - x) / np.where(x == 0, 1.0, x)  # This is zero in exact arithmetic.
+        rounding = 100 * ((1 + x) - 1 - x) / np.where(x == 0, 1.0, x)  # This is zero in exact arithmetic.
         return seed * np.where(x == 0, 1.0, rounding - np.sin(x))
 
     reports = (ruletest.examine(np.cos, (np.zeros(3),), **{mode: rule}, seed=seed) for seed in range(4))

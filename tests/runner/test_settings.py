@@ -6,7 +6,7 @@ from argparse import Namespace
 import pytest
 
 from ruletest import Level, UsageError
-from ruletest._runner import process, settings
+from ruletest._runner import files, process, settings
 
 
 def test_settings_are_found_from_below_and_yield_to_the_command_line(project):
@@ -19,6 +19,20 @@ def test_settings_are_found_from_below_and_yield_to_the_command_line(project):
     assert (*found.paths, found.out, *found.known) == tuple(project.root / p for p in ("rules", "o", "ci/known.toml"))
     changed = found.under(Namespace(seed=0, level=None, out="here"), "", project.root / "rules")
     assert (changed.level, changed.seed, changed.out) == (Level.DEEP, 0, project.root / "rules/here")
+
+
+def test_a_spec_gets_the_effort_of_the_project_that_it_lies_in(project):
+    """Only the full effort tries 64 entries, at which this rule is wrong."""
+    for name in ("here", "there"):
+        project.specs(f"{name}/rules.py", project.rule(name, slope="(3 if x.a.size == 64 else 2) * x.a"))
+    project.write("there/pyproject.toml", '[tool.ruletest]\neffort = "light"\n')
+    project.run("ruletest run -n 0 --level standard here there", 1)
+    statuses = project.statuses()
+    assert "fail" in statuses["here"] and statuses["there"] == {"pass", "skipped"}
+
+
+def test_the_shipped_suite_asks_for_the_light_effort():
+    assert settings.asks_light_effort(files.suite())
 
 
 @pytest.mark.parametrize(("chosen", "limits"), [(None, [900, 10800]), (0, [0, 0]), (900, [900, 900])])
@@ -35,6 +49,7 @@ def test_the_deep_level_has_more_time_unless_a_limit_is_chosen(project, chosen, 
         ("known_failures = 'a'", "Did you mean 'known-failures'?"),
         ("backends = ['jaxx']", "Did you mean 'jax'?"),
         ("level = 'standart'", "Did you mean 'standard'?"),
+        ("effort = 'lite'", "Did you mean 'light'?"),
         ("seed = true", "seed must be a whole number"),
         ("timeout = -1", "number of seconds"),
         ("paths = ['nowhere']", "there is no"),
