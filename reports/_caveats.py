@@ -38,8 +38,8 @@ def scope(results: Sequence[Result]) -> str:
 
 def scopes(matrix: Iterable[Table]) -> list[str]:
     """One line for each subject that has something to say."""
-    found = ((results[0], scope(results)) for results in subjects(matrix))
-    return [f"{one_line(f'{r.spec}  {r.backend}  {r.subject}')}: {words}" for r, words in found if words]
+    scopes = ((results[0], scope(results)) for results in subjects(matrix))
+    return [f"{one_line(f'{r.spec}  {r.backend}  {r.subject}')}: {words}" for r, words in scopes if words]
 
 
 def scope_of_run(matrix: Iterable[Table]) -> list[str]:

@@ -98,7 +98,7 @@ def tables(record: Record) -> list[Table]:
         rows = grouped.setdefault((result.backend, result.subject), {})
         rows.setdefault(result.spec, {}).setdefault(result.check, []).append(result)
     return [
-        Table(*key, {spec: {check: _cell(found) for check, found in row.items()} for spec, row in rows.items()})
+        Table(*key, {spec: {check: _cell(in_cell) for check, in_cell in row.items()} for spec, row in rows.items()})
         for key, rows in grouped.items()
     ]
 
@@ -120,17 +120,17 @@ def _order(result: Result) -> tuple[object, ...]:
 
 def seconds(record: Record) -> dict[tuple[str, str, str], float]:
     """The time of each spec, backend and subject, where the record has it."""
-    found: defaultdict[tuple[str, str, str], float] = defaultdict(float)
+    totals: defaultdict[tuple[str, str, str], float] = defaultdict(float)
     for item in record.items:
-        found[item.spec, item.backend, item.subject] += item.seconds
-    return dict(found)
+        totals[item.spec, item.backend, item.subject] += item.seconds
+    return dict(totals)
 
 
 def subjects(matrix: Iterable[Table]) -> list[list[Result]]:
     """The results of each subject. The subjects of one spec stand together, since they often share a fault."""
     rows = (row.values() for table in matrix for row in table.rows.values())
-    found = ([result for cell in cells for result in cell.results] for cells in rows)
-    return sorted(found, key=lambda results: results[0].spec)
+    by_row = ([result for cell in cells for result in cell.results] for cells in rows)
+    return sorted(by_row, key=lambda results: results[0].spec)
 
 
 def failing_subjects(matrix: Iterable[Table]) -> list[list[Result]]:
@@ -143,11 +143,13 @@ def warnings_of(results: Iterable[Result]) -> dict[str, Result]:
 
     Every example of a spec gives a warning with its own numbers, so warnings that differ only in those count as one.
     """
-    found: dict[str, tuple[str, Result]] = {}
+    by_wording: dict[str, tuple[str, Result]] = {}
     for result in results:
-        for warning in () if result.status.failed or result.status is Status.KNOWN else result.warnings:
-            found.setdefault(_NUMBER.sub("0", warning), (warning, result))
-    return dict(found.values())
+        if result.status.failed or result.status is Status.KNOWN:
+            continue
+        for warning in result.warnings:
+            by_wording.setdefault(_NUMBER.sub("0", warning), (warning, result))
+    return dict(by_wording.values())
 
 
 def tally(matrix: Iterable[Table]) -> Counter[Status]:
@@ -169,7 +171,7 @@ def summary(matrix: Sequence[Table]) -> str:
     scope = f"{counted(specs, 'spec')}, {counted(counts.total(), 'cell')}"
     lines = [f"{scope}: {', '.join(parts)}{f' ({untested})' if untested else ''}."]
     by_subject = subjects(matrix)
-    if warned := [len(found) for found in map(warnings_of, by_subject) if found]:
+    if warned := [len(warnings) for warnings in map(warnings_of, by_subject) if warnings]:
         lines.append(f"{counted(sum(warned), 'warning')}, in {counted(len(warned), 'subject')}.")
     if unverified := sum(any(result.unverified for result in results) for results in by_subject):
         lines.append(f"Not a pass: a first derivative is unverified in {counted(unverified, 'subject')}.")

@@ -154,16 +154,16 @@ class PageData:
         for result in [r for _, part in row.parts for r in part] if self.is_audit else row.failures:
             first_of_check.setdefault(result.check, result)
         lead = f"{row.parts[0][0].heading}.\n" if self.is_audit and row.failures else ""
-        found = [("failure", result, lead + _headline(result)) for result in first_of_check.values()]
+        findings = [("failure", result, lead + _headline(result)) for result in first_of_check.values()]
         for cell in row.cells.values():
-            found += [("warning", result, text) for text, result in _coverage.warnings_of(cell.results).items()]
+            findings += [("warning", result, text) for text, result in _coverage.warnings_of(cell.results).items()]
             waivers = {waiver: result for result in cell.results for waiver in result.waivers}
-            found += [("waiver", result, _explained(text)) for text, result in waivers.items()]
+            findings += [("waiver", result, _explained(text)) for text, result in waivers.items()]
             doubts = {gist(result, LINE_LENGTH): result for result in filter(_is_doubt, cell.results)}
-            found += [("inconclusive", result, text) for text, result in doubts.items()]
+            findings += [("inconclusive", result, text) for text, result in doubts.items()]
         if row.never_called:
-            found.append(("never-called", row.results[0], row.results[0].reason.removeprefix(NEVER_CALLED).strip()))
-        return ([kind, self.checks.index(result.check), clipped(text)] for kind, result, text in found)
+            findings.append(("never-called", row.results[0], row.results[0].reason.removeprefix(NEVER_CALLED).strip()))
+        return ([kind, self.checks.index(result.check), clipped(text)] for kind, result, text in findings)
 
     def details(self) -> dict[str, Any]:
         """Most results differ only in their cell, so each distinct one is stored once."""
@@ -171,7 +171,7 @@ class PageData:
         distinct: list[dict[str, Any]] = []
 
         def number(result: Result) -> int:
-            if (found := numbers((variant(result), _content(result)))) == len(distinct):
+            if (number := numbers((variant(result), _content(result)))) == len(distinct):
                 hidden = (*_PLACING, "mode", "dtype", "example", "point")
                 own = {
                     name: value for name, value in result_to_dict(result).items() if value != "" and name not in hidden
@@ -179,7 +179,7 @@ class PageData:
                 if result.waivers:
                     own["waivers"] = list(map(_explained, result.waivers))
                 distinct.append(_printable(own | {"variant": variant(result)}))
-            return found
+            return number
 
         listed = [
             {

@@ -111,8 +111,8 @@ def _legend(rows: Rows, checks: set[str]) -> str:
 def _inconclusive(matrix: Sequence[Table], failures: bool) -> str:
     """The unverified cells are left out where the failures are shown, since those explain them in full."""
     cells = (cell for table in matrix for cell in table.cells() if cell.status is Status.INCONCLUSIVE)
-    found = (cell.results[0] for cell in cells if not (failures and cell.unverified))
-    return _first_few([f"{headline(r, status_word(r))}\n  {gist(r)}" for r in found], "more inconclusive cell")
+    results = (cell.results[0] for cell in cells if not (failures and cell.unverified))
+    return _first_few([f"{headline(r, status_word(r))}\n  {gist(r)}" for r in results], "more inconclusive cell")
 
 
 def _covered(matrix: Sequence[Table]) -> Iterator[str]:

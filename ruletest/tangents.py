@@ -108,28 +108,28 @@ def accumulate(total: Any, tangent: Any) -> Any:
     if total is None:
         return copy(tangent)
     graph = flatten(total, scalars=True)
-    found = gather(graph, tangent, strict=False)
-    _check_room(graph, found)
+    gathered = gather(graph, tangent, strict=False)
+    _check_room(graph, gathered)
     sums = [
         None if amount is None else algebra.conform(leaf + amount, leaf)
-        for leaf, amount in zip(graph.leaves, algebra.totals(graph, found), strict=True)
+        for leaf, amount in zip(graph.leaves, algebra.totals(graph, gathered), strict=True)
     ]
     # The copies are taken before `total` changes, since it may be an alias.
-    copies = memory.copy_leaves(found.tangent.leaves) if found.extras else []
+    copies = memory.copy_leaves(gathered.tangent.leaves) if gathered.extras else []
     stored = algebra.store(graph.leaves, sums)
-    return graph.overwrite(stored, _adopt(graph, stored, found, copies))
+    return graph.overwrite(stored, _adopt(graph, stored, gathered, copies))
 
 
 def inner(first: Any, second: Any) -> float:
     """The real inner product Re<first, second>, in float64. Shared memory counts once."""
     graph = flatten(first, scalars=True)
-    found = gather(graph, second, strict=False)
-    for parts, leaf in zip(found.parts, graph.leaves, strict=True):
+    gathered = gather(graph, second, strict=False)
+    for parts, leaf in zip(gathered.parts, graph.leaves, strict=True):
         if parts and not algebra.is_inexact(leaf):
             parts.clear()
         elif any(map(algebra.is_complex, parts)) and not algebra.is_complex(leaf):
             parts[:] = [part.real for part in parts]
-    return algebra.pair(graph, algebra.totals(graph, found))
+    return algebra.pair(graph, algebra.totals(graph, gathered))
 
 
 def perturb(primal: T, tangent: Any, step: float = 1.0) -> T:
@@ -157,9 +157,9 @@ def _times(graph: Graph, index: int, amount: Any, factor: complex) -> Any:
     return algebra.conform(amount * factor, amount)
 
 
-def _check_room(graph: Graph, found: Gathered) -> None:
+def _check_room(graph: Graph, gathered: Gathered) -> None:
     """Refuse, before anything is written, a field that the total can neither add to nor take on."""
-    for extra in found.extras:
+    for extra in gathered.extras:
         node = graph.nodes[extra.node] if extra.node >= 0 else None
         if node is not None and extra.position is None:
             if not isinstance(node.source, dict):
@@ -169,18 +169,18 @@ def _check_room(graph: Graph, found: Gathered) -> None:
             raise Misfit(f"{path} is {describe(held, None)}, so a tangent cannot be added to it.")
 
 
-def _adopt(graph: Graph, stored: list[Any], found: Gathered, copies: list[Any]) -> dict[int, dict[int, Any]]:
+def _adopt(graph: Graph, stored: list[Any], gathered: Gathered, copies: list[Any]) -> dict[int, dict[int, Any]]:
     """Give the total copies of the fields that it lacked. Returns those that replace a None, by node and position."""
     filled: dict[int, dict[int, Any]] = defaultdict(dict)
-    if found.extras:
+    if gathered.extras:
         # An adopted field that refers back to the rest of the tangent must refer to the rest of the total.
         given = {
             theirs: stored[~mine] if mine < 0 else graph.nodes[mine].source
-            for theirs, mine in found.primals.items()
+            for theirs, mine in gathered.primals.items()
             if mine < 0 or not isinstance(graph.nodes[mine], nodes.Tuple | nodes.TupleObject)
         }
-        made = found.tangent.rebuild_nodes(copies, given)
-        for extra in reversed(found.extras):
+        made = gathered.tangent.rebuild_nodes(copies, given)
+        for extra in reversed(gathered.extras):
             if extra.position is None:
                 graph.nodes[extra.node].source[extra.key] = made[extra.reference]
             else:

@@ -20,7 +20,7 @@ from ruletest._backend.watching import Recorder, Rule
 from ruletest._support.errors import Unsupported, UsageError, quote
 
 from . import _jaxprs, _models
-from ._install import is_inexact
+from ._install import conjugate, is_inexact
 from ._internals import enable_x64, has_started
 from ._programs import Programs
 from ._refusals import refusals
@@ -31,9 +31,10 @@ from ._transfer import Transfers
 _CALLS: ContextVar[list[tuple[Flat, Sequence[Array]]] | None] = ContextVar("calls", default=None)
 
 
-def _conj(x: Array) -> Array:
-    """JAX's cotangents are the conjugates of the adjoint's."""
-    return jnp.conj(x) if jnp.iscomplexobj(x) else x
+def _explicit_mesh() -> AbstractContextManager[object]:
+    """Where no mesh is set, JAX's transformations set an empty one, under which each operation is compiled again."""
+    use_mesh = getattr(jax.sharding, "use_abstract_mesh", None)  # JAX 0.6 lacks it.
+    return use_mesh(jax.sharding.get_abstract_mesh()) if use_mesh else nullcontext()
 
 
 def _over(f: Flat, xs: Sequence[Array], chosen: Sequence[int]) -> Callable[..., list[Array]]:
@@ -109,8 +110,8 @@ class JaxBackend(Backend):
             outputs, back = jax.vjp(_over(f, xs, chosen), *(xs[i] for i in chosen))
 
         def pull(cotangents: list[Array | None]) -> list[Array | None]:
-            filled = [_zero(y) if w is None else _conj(w) for y, w in zip(outputs, cotangents, strict=True)]
-            gradients = dict(zip(chosen, map(_conj, back(list(map(typed_like, outputs, filled)))), strict=True))
+            filled = [_zero(y) if w is None else conjugate(w) for y, w in zip(outputs, cotangents, strict=True)]
+            gradients = dict(zip(chosen, map(conjugate, back(list(map(typed_like, outputs, filled)))), strict=True))
             return [gradients.get(i) for i in range(len(xs))]
 
         def pullback(cotangents: Sequence[Array | None], *, chunked: bool = False) -> list[Array | None]:
@@ -186,7 +187,7 @@ class JaxBackend(Backend):
         precision = enable_x64(True) if wide else nullcontext()
         # The debug flags would raise at a NaN that the checks can judge for themselves.
         # Without the evaluation context, a check that is called while `jit` traces would be traced too.
-        with precision, jax.debug_nans(False), jax.debug_infs(False), jax.core.eval_context():
+        with precision, jax.debug_nans(False), jax.debug_infs(False), jax.core.eval_context(), _explicit_mesh():
             yield
 
     def promotion(self) -> Any:

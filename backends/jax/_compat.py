@@ -23,7 +23,6 @@ from ruletest._function import Case, Label, Options
 from ruletest._function.effort import QUICK
 from ruletest._numerics.formats import Host, largest, random_direction, wide_copy
 from ruletest._results.report import CheckFailed, Report
-from ruletest._results.result import Level
 
 from ._internals import gradient_tolerance
 
@@ -133,11 +132,7 @@ class CheckGrads:
         modes = tuple("reverse" if mode == "rev" else "forward" for mode in asked)
         entries = most_entries(_hosts(_floating(function.args)), whole_jacobian=False)
         options = Options(
-            Level.QUICK,
-            effort=replace(QUICK, most_entries=entries),
-            modes=modes,
-            absolute=function.rounding,
-            budget=budget,
+            effort=replace(QUICK, most_entries=entries), modes=modes, absolute=function.rounding, budget=budget
         )
         backend, label = registry.load("jax"), Label(function.name)
         case = Case(backend, function.f, function.args, {}, function.names, label, options, scalars=True)

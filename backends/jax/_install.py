@@ -48,8 +48,8 @@ def install(rule: FlatRule) -> Flat:
         wanted = tuple(i for i, y in enumerate(ys) if given and is_inexact(y))
         linear = _Linear(rule, False, len(xs), len(ys), given, wanted)
         results = _FORMULA.bind(*xs, *ys, *(tangents[i] for i in given), linear=linear) if wanted else ()
-        found = dict(zip(wanted, results, strict=True))
-        return ys, [found[i] if i in found else _zero_tangent(y) for i, y in enumerate(ys)]
+        by_output = dict(zip(wanted, results, strict=True))
+        return ys, [by_output[i] if i in by_output else _zero_tangent(y) for i, y in enumerate(ys)]
 
     return function
 
@@ -107,7 +107,8 @@ def _differentiate(args: Sequence[Array], tangents: Sequence[Any], *, linear: Li
     return jax.jvp(formula, [args[i] for i in moving], [tangents[i] for i in moving])
 
 
-def _conjugate(array: Array) -> Array:
+def conjugate(array: Array) -> Array:
+    """JAX's cotangents are the conjugates of the adjoint's."""
     return jnp.conj(array) if jnp.iscomplexobj(array) else array
 
 
@@ -122,9 +123,9 @@ def _transpose(cotangents: Sequence[Any], *args: Any, linear: Linear) -> list[Ar
         return [None] * len(args)
     adjoint = replace(linear, reverse=not linear.reverse, given=tuple(present), wanted=wanted)
     adjoint.formulas()  # A refusal must come now, not when a compiled program is lowered.
-    results = _FORMULA.bind(*primals, *map(_conjugate, present.values()), linear=adjoint)
-    found = dict(zip(wanted, map(_conjugate, results), strict=True))
-    return [*(None for _ in primals), *(found.get(i) for i in linear.given)]
+    results = _FORMULA.bind(*primals, *map(conjugate, present.values()), linear=adjoint)
+    by_input = dict(zip(wanted, map(conjugate, results), strict=True))
+    return [*(None for _ in primals), *(by_input.get(i) for i in linear.given)]
 
 
 def _batch(args: Sequence[Array], axes: Sequence[int | None], *, linear: Linear) -> tuple[Any, list[int | None]]:

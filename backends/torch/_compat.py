@@ -31,7 +31,6 @@ from ruletest._function import Case, Label, Options
 from ruletest._function.effort import QUICK
 from ruletest._numerics.formats import Host
 from ruletest._results.report import Report
-from ruletest._results.result import Level
 
 from ._inputs import as_function_of_copies, holding, is_writable, with_own_constants
 from ._internals import check_batched_gradient, check_batched_tangents, check_output_layouts, check_undefined_tangents
@@ -170,7 +169,7 @@ class Gradcheck:
         asked = {"forward": self.check_forward_ad, "reverse": self.check_backward_ad}
         modes = tuple(mode for mode, is_asked in asked.items() if is_asked)
         effort = replace(QUICK, most_entries=entries)
-        options = Options(Level.QUICK, effort=effort, modes=modes, absolute=self.rounding, budget=budget)
+        options = Options(effort, modes=modes, absolute=self.rounding, budget=budget)
         names = self.names or argument_names(self.func, len(self.inputs), {})
         with as_function_of_copies(self.func, self.inputs) as (fn, places):
             args, names = tuple(self.inputs[i] for i in places), tuple(names[i] for i in places)

@@ -92,8 +92,8 @@ class _Formula(torch.autograd.Function):
         with sharing_dual_level():
             results, pullback, *_ = torch.func.vjp(_partial(ctx.linear, args, moving), *(args[i] for i in moving))
             filled = [torch.zeros_like(y) if ct is None else ct for y, ct in zip(results, cotangents, strict=True)]
-            found = dict(zip(moving, pullback(filled), strict=True))
-        return None, *(found.get(i) for i in range(len(args)))
+            by_input = dict(zip(moving, pullback(filled), strict=True))
+        return None, *(by_input.get(i) for i in range(len(args)))
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> Derivatives:
@@ -160,8 +160,8 @@ def _derivatives(
         results = _evaluate(linear, [*saved, *present.values()])
     else:
         results = [torch.zeros_like(target) for target in linear.targets(saved)]
-    found = dict(zip(wanted, results, strict=True))
-    return tuple(found.get(i) for i in range(len(needed)))
+    by_index = dict(zip(wanted, results, strict=True))
+    return tuple(by_index.get(i) for i in range(len(needed)))
 
 
 def _evaluate(linear: Linear, args: Sequence[Tensor]) -> list[Tensor]:

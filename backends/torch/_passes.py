@@ -84,8 +84,10 @@ class Graph:
         """Zeros must give no gradient. With `undefined`, nor must None, for all the outputs or for any one."""
         if self._gives_gradient(self.outputs):
             raise GradcheckError("backward not multiplied by grad_output: a zero cotangent gives a gradient.")
+        if not undefined:
+            return
         every = range(len(self.outputs))
-        for chosen in dict.fromkeys([every, *(every[i : i + 1] for i in every)] if undefined else ()):
+        for chosen in dict.fromkeys([every, *(every[i : i + 1] for i in every)]):
             outputs = [_without_cotangent(y) if i in chosen else y for i, y in enumerate(self.outputs)]
             advice = "Expected backward function to handle undefined output grads, which stand for zeros"
             try:

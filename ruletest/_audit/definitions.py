@@ -69,7 +69,7 @@ def definitions(modules: dict[str, Path]) -> tuple[list[Definition], list[Path]]
 
 
 def _written(modules: dict[str, Path]) -> tuple[list[Definition], list[Path]]:
-    found, unread, registered = [], [], dict[str, Definition | None]()
+    rules, unread, registered = [], [], dict[str, Definition | None]()
     operators: dict[Definition, set[str]] = {}
     classes: list[tuple[Definition, list[str]]] = []
     # The base of a class in a subpackage may lie anywhere in the package above it.
@@ -80,18 +80,19 @@ def _written(modules: dict[str, Path]) -> tuple[list[Definition], list[Path]]:
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse(file.read_bytes())
         except (OSError, SyntaxError, ValueError):
-            unread += [file] if module in modules else []
+            if module in modules:
+                unread.append(file)
             continue
         reader = _Reader(module, file, tree)
-        found += reader.rules
+        rules += reader.rules
         classes += reader.classes
         operators |= reader.operators
         registered |= reader.registered
     # An operator is a rule once it has a derivative, which may be registered under the operator's own name.
-    found += (operator for operator, names in operators.items() if names & registered.keys())
+    rules += (operator for operator, names in operators.items() if names & registered.keys())
     known = {name for names in operators.values() for name in names}
-    found += (each for name, each in registered.items() if each and name not in known)
-    return [each for each in (*found, *_functions(classes)) if each.module in modules], unread
+    rules += (each for name, each in registered.items() if each and name not in known)
+    return [each for each in (*rules, *_functions(classes)) if each.module in modules], unread
 
 
 def _functions(classes: list[tuple[Definition, list[str]]]) -> Iterator[Definition]:

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import combinations, islice
+from itertools import chain, combinations, islice
 from typing import Any
 
 import numpy as np
@@ -21,15 +21,12 @@ from .._function.leaves import keeps_custom, strides_of
 from .._function.widening import wider
 from .._graph import Graph, memory, sharing
 from .._numerics.formats import Host, epsilon
-from .._results.result import Level
+from .._results.wording import in_prose
 from .._truth import Comparison, Noise, by_itself, compare
 from .._truth.directional import is_large
 from .._truth.noise import times
 from ._check import Experiment, Outcome, Vacuous, of_other_function
 from ._target import Target
-
-PAIRS, DEEP_PAIRS = 3, 10  # This many pairs of arguments are made one array: every pair among three, or among five.
-NAMED = 3  # A message lists this many arrays.
 
 
 def tied(target: Target, mode: Mode) -> Iterator[Outcome]:
@@ -50,8 +47,7 @@ def tied(target: Target, mode: Mode) -> Iterator[Outcome]:
         )
         yield _tie(target, mode, apart, dict(enumerate(originals, start=len(evaluator.inputs))))
     evaluator = _over(target, evaluator, function.graph)
-    most_pairs = DEEP_PAIRS if target.case.options.level is Level.DEEP else PAIRS
-    for pair in islice(_like_pairs(target, evaluator, free), most_pairs):
+    for pair in _like_pairs(target, evaluator, free):
         for kept, replaced in (pair, pair[::-1]):  # The values of one may lie outside the other's domain.
             apart = evaluator.at([evaluator.point[kept if i == replaced else i] for i in range(len(evaluator.point))])
             if _admits(evaluator, replaced, evaluator.point[kept]) and _runs(apart, mode):
@@ -84,12 +80,14 @@ def _pairs(target: Target, inputs: Iterable[int], kind: Callable[[int], Hashable
 def _like_pairs(target: Target, evaluator: Evaluator, free: list[int]) -> Iterator[tuple[int, int]]:
     """First those that the caller passed as one immutable array, which every other check has taken apart."""
     leaves, active = target.function.graph.leaves, target.function.active
-    identical = list(islice(_pairs(target, free, lambda i: id(leaves[active[i]])), DEEP_PAIRS))
-    alike = _pairs(
-        target, free, lambda i: (evaluator.inputs[i].shape, evaluator.inputs[i].dtype, id(evaluator.tangent_spaces[i]))
-    )
-    yield from identical
-    yield from (pair for pair in alike if pair not in identical)
+
+    def kind(i: int) -> Hashable:
+        return evaluator.inputs[i].shape, evaluator.inputs[i].dtype, id(evaluator.tangent_spaces[i])
+
+    most = target.case.options.effort.tied_pairs
+    identical = list(islice(_pairs(target, free, lambda i: id(leaves[active[i]])), most))
+    alike = (pair for pair in _pairs(target, free, kind) if pair not in identical)
+    return islice(chain(identical, alike), most)
 
 
 def _over(target: Target, evaluator: Evaluator, graph: Graph) -> Evaluator:
@@ -114,8 +112,7 @@ def _no_value(condition: str) -> Vacuous:
 
 
 def _names(evaluator: Evaluator, indices: Sequence[int]) -> str:
-    names = " and ".join(evaluator.inputs[i].path for i in indices[:NAMED])
-    return f"{names} and more" if len(indices) > NAMED else names
+    return in_prose(evaluator.inputs[i].path for i in indices)
 
 
 def _tie(target: Target, mode: Mode, apart: Evaluator, copies: Mapping[int, int]) -> Experiment:
@@ -210,7 +207,7 @@ def _written_views(target: Target) -> Iterator[Outcome]:
         return
     for group in memory.overlaps(graph.leaves):
         if written.intersection(group):
-            names = " and ".join(map(graph.path, group[:NAMED]))
+            names = in_prose(map(graph.path, group))
             reason = f"{names} overlap and the function writes to one, so they were checked only as separate copies"
             yield Vacuous(reason)
 

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 
 from .._backend.guard import attempt
 from .._function import Mode
-from .._truth.words import first_few
+from .._results.wording import in_prose
 from ._check import Experiment, Outcome, Vacuous
 from ._target import Target
 
-NAMED = 4  # The message of an exception lists this many arguments.
 EAGER_IS_RIGHT = (
     "The eager rule is right, so the fault comes with compiling: unless the function hides state or an effect from "
     "the compiler, tell the compiler's authors."
@@ -18,7 +17,7 @@ EAGER_IS_RIGHT = (
 
 
 def first_order(target: Target, mode: Mode) -> Iterator[Outcome]:
-    names = first_few((leaf.path for leaf in target.own.inputs), NAMED)
+    names = in_prose(leaf.path for leaf in target.own.inputs)
     yield Experiment(lambda: _against_truth(target, mode), f"Differentiating in {names}", mode, plain=True)
 
 

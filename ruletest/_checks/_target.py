@@ -14,7 +14,6 @@ from .._function.leaves import customary_bounds
 from .._function.widening import retyped
 from .._numerics.formats import epsilon
 from .._numerics.tolerances import coarsest_pass
-from .._results.result import Level
 from .._support.errors import Untestable
 from .._truth import Truth
 
@@ -155,7 +154,7 @@ def _fenced(function: FlatFunction, inputs: tuple[Leaf, ...], point: list[Stored
     not fenced if it lies on the host, where a refusal costs nothing.
     """
     device, parameters, fenced = function.backend.device, None, []
-    is_quick = function.case.options.level is Level.QUICK
+    steps_past_edges = function.case.options.effort.steps_past_edges
     for index, (leaf, x, bounds) in enumerate(zip(inputs, point, function.by_input(function.case.bounds), strict=True)):
         is_fatal = device and leaf.like is not None and device.is_accelerator(leaf.like)
         if leaf.size and not leaf.complex and (bounds or is_fatal):
@@ -163,7 +162,7 @@ def _fenced(function: FlatFunction, inputs: tuple[Leaf, ...], point: list[Stored
             if bounds is None:
                 parameters = function.parameters() if parameters is None else parameters
                 bounds = None if index in parameters else customary_bounds(least, greatest)
-            if bounds and (is_fatal or is_quick or (least not in bounds and greatest not in bounds)):
+            if bounds and (is_fatal or not steps_past_edges or (least not in bounds and greatest not in bounds)):
                 bounded = replace(leaf, bounds=bounds)
                 leaf = bounded if bounded.admits(least, greatest) else leaf
         fenced.append(leaf)

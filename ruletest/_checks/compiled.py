@@ -11,7 +11,6 @@ from .._backend.guard import Raised, attempt
 from .._backend.protocol import Flat
 from .._function import Evaluator, Mode
 from .._numerics.formats import COMPLEX_OF, is_complex
-from .._results.result import Level
 from .._truth import Comparison, Route
 from ._check import Check, Experiment, Outcome, Violation
 from ._first_order import EAGER_IS_RIGHT
@@ -26,7 +25,7 @@ def needs(target: Target) -> str | None:
     backend, options = target.backend, target.case.options
     if target.own.runtime.draws:
         return "compiled code may draw other random numbers"
-    is_wanted = options.level is Level.DEEP or "compiled" in options.require | options.named
+    is_wanted = options.effort.slow_compilers or "compiled" in options.require | options.named
     if backend.compiles_python and not is_wanted and not target.case.is_compiled:
         return f"{backend.name} compiles slowly, so only at the deep level"
     return None
@@ -37,7 +36,7 @@ def run(target: Target) -> Iterator[Outcome]:
     if not backend.compiles_python:
         with target.own.running(calls=0):
             f = backend.compile(target.own.f)
-        modes = target.modes if options.level is Level.DEEP else target.modes[-1:]
+        modes = target.modes if options.effort.every_mode else target.modes[-1:]
         for mode in modes:
             yield Experiment(partial(_against_eager, target, [f], mode), "compiling", mode)
         return

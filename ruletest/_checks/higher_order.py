@@ -11,7 +11,6 @@ from .._backend.protocol import Array
 from .._function import MODES, Directions, Evaluator, Leaf, Mode, Stored, derivative_name, direction_name
 from .._function.leaves import joined
 from .._numerics.formats import largest
-from .._results.result import Level
 from .._support.errors import Unsupported
 from .._truth import Comparison, FiniteDifferences, Noise, OwnDtype
 from .._truth.base import COMPILED, KINK
@@ -33,12 +32,12 @@ def needs(target: Target) -> str | None:
 
 
 def each_mode(target: Target, inner: Mode) -> Iterator[Outcome]:
-    """The pullback is differentiated where there is one. The JVP is too only at the deep level, and only once."""
-    target = target.held
-    is_deep, is_main = target.case.options.level is Level.DEEP, inner == target.modes[-1]
-    if not is_main and not is_deep:
+    """The pullback is differentiated where there is one. The JVP is too only with more effort, and only once."""
+    target, options = target.held, target.case.options
+    is_main = inner == target.modes[-1]
+    if not is_main and not options.effort.every_mode:
         return
-    if target.case.label.point and not target.case.options.effort.higher_order_at_kinks and _is_kink(target, inner):
+    if target.case.label.point and not options.effort.higher_order_at_kinks and _is_kink(target, inner):
         yield Vacuous("the light effort takes no higher derivative at a kink")
         return
     evaluator = target.truth.widest(inner)
@@ -47,7 +46,7 @@ def each_mode(target: Target, inner: Mode) -> Iterator[Outcome]:
             run = partial(_in_own_dtype, target.own, wider, inner)
             yield Experiment(run, "a differentiable derivative", f"reverse-over-{inner}")
     else:
-        last = (target.case.options.order or (3 if is_deep else 2)) if is_main else 2
+        last = (options.order or options.effort.order) if is_main else 2
         yield _differentiate(target, evaluator, (inner,), last, compiled=evaluator.jit is not None)
 
 

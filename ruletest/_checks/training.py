@@ -12,9 +12,9 @@ from .._backend.protocol import Array, Flat
 from .._backend.training import Training
 from .._function import Evaluator, Leaf, Mode
 from .._numerics.formats import EIGHT_BITS
+from .._results.wording import in_prose
 from .._truth import Comparison, Noise, Route, compare
 from .._truth.directional import only
-from .._truth.words import first_few
 from . import _mixed_precision, _steps
 from ._check import Check, Experiment, Outcome, Vacuous, Violation, of_other_draws, warning
 from ._constants import Constants
@@ -22,7 +22,6 @@ from ._target import Target
 
 MOST_SUBSETS = 8  # Beyond this many arguments or results, they are frozen or left unused in groups.
 MOST_COMPLEMENTS = 4  # Among this many, each is also the only one that is live or used.
-NAMED = 3  # A label lists this many of them.
 SIDE_EFFECT = (
     "A gradient that the pullback adds to .grad itself, as a reentrant checkpoint does for its parameters, is lost "
     "when no argument of that call requires grad."
@@ -86,7 +85,7 @@ def _subsets(count: int) -> list[set[int]]:
 
 
 def _names(leaves: Sequence[Leaf], chosen: set[int]) -> str:
-    return first_few((leaves[i].path for i in sorted(chosen)), NAMED)
+    return in_prose(leaves[i].path for i in sorted(chosen))
 
 
 def _frozen(target: Target, training: Training, mode: Mode, frozen: set[int], label: str) -> Iterator[Outcome]:

@@ -40,9 +40,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=f"ruletest {version('ruletest')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    names = [
-        found.name for found in pkgutil.iter_modules([os.path.dirname(__file__)]) if not found.name.startswith("_")
-    ]
+    names = [name for _, name, _ in pkgutil.iter_modules([os.path.dirname(__file__)]) if not name.startswith("_")]
     for name in sorted(names, key=lambda name: name != "run"):
         module = import_module(f".{name}", __name__)
         about = module.__doc__ or ""

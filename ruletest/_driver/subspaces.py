@@ -99,9 +99,9 @@ def built_symmetric(target: Target) -> Iterator[tuple[Target, str]]:
 
 def _confined(target: Target) -> list[int]:
     """The inputs in which the function raises at a short step, to both sides and in more than one entry."""
-    found: list[int] = []
+    confined: list[int] = []
     if target.case.spaces is not None or is_network(target.own) or is_large(target.own):
-        return found
+        return confined
     wide = target.truth.evaluator(None).on_host
     with suppress(OutOfTime):  # This must not cost a failure that has been shown.
         for i, x in enumerate(wide.point):
@@ -109,8 +109,8 @@ def _confined(target: Target) -> list[int]:
             ends = [length * (np.arange(x.size) == entry).reshape(x.shape) for entry in (0, x.size - 1)]
             values = (_value_after(wide, i, side * step) for step in ends for side in (1, -1))
             if x.size > 1 and wide.tangent_spaces[i] is None and all(isinstance(y, Raised) for y in values):
-                found.append(i)
-    return found
+                confined.append(i)
+    return confined
 
 
 def surface(target: Target) -> Iterator[tuple[Target, str]]:

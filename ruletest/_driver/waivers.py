@@ -41,10 +41,11 @@ def _with_other_slopes(target: Target) -> Iterator[tuple[Target, str]]:
 
 
 def _off_the_tie(target: Target) -> Iterator[tuple[Target, str]]:
-    if not target.truth.differences(target.truth.evaluator(None)).is_smooth:
-        for near in FiniteDifferences(target.own).neighbours[:1]:
-            reason = "not smooth here, where more than one slope is valid, so a nearby point was judged instead"
-            yield replace(target, own=near.evaluator), reason
+    if target.truth.differences(target.truth.evaluator(None)).is_smooth:
+        return
+    if neighbours := FiniteDifferences(target.own).neighbours:
+        reason = "not smooth here, where more than one slope is valid, so a nearby point was judged instead"
+        yield replace(target, own=neighbours[0].evaluator), reason
 
 
 def _off_the_zeros(target: Target) -> Iterator[tuple[Target, str]]:

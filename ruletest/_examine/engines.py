@@ -38,8 +38,8 @@ def infer_backend(case: Case, has_formulas: bool) -> Backend:
 
 def _engines(graph: Graph, host: Backend) -> dict[Backend, int]:
     """Each engine but NumPy, with one of its leaves."""
-    found = {registry.owner(leaf): i for i, leaf in reversed(list(enumerate(graph.leaves)))}
-    return {backend: i for backend, i in found.items() if backend is not None and backend is not host}
+    owners = {registry.owner(leaf): i for i, leaf in reversed(list(enumerate(graph.leaves)))}
+    return {backend: i for backend, i in owners.items() if backend is not None and backend is not host}
 
 
 def _mixed(paths: dict[str, str]) -> str:
@@ -58,4 +58,4 @@ def _of_result(case: Case, graph: Graph, host: Backend) -> Backend:
     rewind()
     if isinstance(result, Raised):  # The checks will meet the exception again, and report it.
         return host
-    return next((found for found in _engines(flatten(result), host) if found.tracks_scalars), host)
+    return next((engine for engine in _engines(flatten(result), host) if engine.tracks_scalars), host)

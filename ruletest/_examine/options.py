@@ -142,17 +142,19 @@ def selection(
 
 
 def paths(given: object, names: tuple[str, ...], option: str) -> tuple[str, ...]:
-    found = []
-    for place in _listed(() if given is None else given):
+    if given is None:
+        return ()
+    chosen = []
+    for place in _listed(given):
         if isinstance(place, str):
-            found.append(place)
+            chosen.append(place)
         elif isinstance(place, Integral) and -len(names) <= int(place) < len(names):
-            found.append(names[int(place)])
+            chosen.append(names[int(place)])
         else:
             raise UsageError(
                 f"{option}= takes names, paths or positions among the {len(names)} arguments, not {place!r}."
             )
-    return tuple(found)
+    return tuple(chosen)
 
 
 def function_name(fn: object) -> str:

@@ -35,14 +35,14 @@ def across_ranks(case: Case, checks: Sequence[str], keywords: Mapping[str, Any])
                 raise UsageError(f"{refused[0]}= works in one process only, and this call involves other ranks.")
             if missing := sorted(case.options.asked.difference(CHECKS)):
                 raise UsageError(f"The check {missing[0]!r} does not run across ranks. These do: {', '.join(CHECKS)}.")
-            found = examine_case(shared, [name for name in checks if name in CHECKS])
+            examination = examine_case(shared, [name for name in checks if name in CHECKS])
     except Untestable as error:
         return Examination([result_of(case, "primal", Status.INCONCLUSIVE, str(error))])
     except DeviceLost as lost:
         return Examination([result_of(case, "primal", Status.ERROR, str(lost), raised=DeviceLost.__name__)])
-    results = [_with_factor(result, shared.backend.ranks) for result in found.results]
+    results = [_with_factor(result, shared.backend.ranks) for result in examination.results]
     results += [result_of(case, name, Status.SKIPPED, NOT_RUN) for name in checks if name not in CHECKS]
-    return Examination(results, found.unverified)
+    return Examination(results, examination.unverified)
 
 
 def _with_factor(result: Result, ranks: int) -> Result:

@@ -9,6 +9,7 @@ from typing import Any
 from .._backend import registry
 from .._function import MODES, Case, Options
 from .._function.effort import effort_for
+from .._results.result import Level
 from .._support.errors import UsageError
 from .._support.keywords import Function
 from . import options as read
@@ -21,6 +22,7 @@ class Request:
     """`keywords` has a value for every option."""
 
     keywords: Mapping[str, Any]
+    level: Level
     options: Options
     formulas: Given  # These came as `grad=`, `vjp=` and `jvp=`.
 
@@ -30,19 +32,17 @@ class Request:
         level, order = read.level(keywords["level"]), read.order(keywords["order"])
         required, named = read.check_names(keywords["require"], "require"), read.check_names(keywords["only"], "only")
         options = Options(
-            level,
-            read.seed(keywords["seed"]),
-            order,
-            required,
+            seed=read.seed(keywords["seed"]),
+            order=order,
+            require=required,
             named=named,
             asked=required | named | ({"higher-order"} if order and order > 1 else set()),
             accuracy=read.accuracy(keywords["accuracy"]),
             strict=bool(keywords["strict"]),
             budget=read.budget(keywords["budget"]),
         )
-        request = cls(
-            keywords, options, Given(*(read.function(keywords[name], name) for name in ("grad", "vjp", "jvp")))
-        )
+        formulas = Given(*(read.function(keywords[name], name) for name in ("grad", "vjp", "jvp")))
+        request = cls(keywords, level, options, formulas)
         if set(request.checks()).isdisjoint(MODES) and request.explores:
             raise UsageError(
                 "explore=True runs `forward` and `reverse` at other inputs, but only= and skip= leave both out."
@@ -57,7 +57,7 @@ class Request:
         """A function that the caller has compiled gets `compiled` at every level."""
         options, only, skip = self.options, self.keywords["only"], self.keywords["skip"]
         also = ["compiled"] if is_compiled else []
-        return read.selection(options.level, only, skip, options.require, options.order, also=also)
+        return read.selection(self.level, only, skip, options.require, options.order, also=also)
 
     def applied_to(self, call: Case) -> Case:
         """With the options, and on its engine. Raises `Untestable` if the arrays belong to several."""
@@ -77,7 +77,7 @@ class Request:
         return replace(
             case,
             backend=backend,
-            options=replace(self.options, effort=effort_for(self.options.level, backend.compiles_each_shape)),
+            options=replace(self.options, effort=effort_for(self.level, backend.compiles_each_shape)),
             scalars=case.scalars and backend.tracks_scalars,
             needs_rule=named is None,
             is_compiled=backend.is_compiled((case.fn, case.args, case.kwargs)),

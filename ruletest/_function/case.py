@@ -9,7 +9,6 @@ from typing import Any
 from .._backend.protocol import Backend
 from .._backend.suspects import Declaration
 from .._numerics.formats import Host
-from .._results.result import Level
 from .effort import STANDARD, Effort
 from .jit_cache import JitCache
 
@@ -31,14 +30,13 @@ class Label:
 class Options:
     """How much is asked of the rule."""
 
-    level: Level = Level.STANDARD
+    effort: Effort = STANDARD
     seed: int = 0
-    order: int | None = None  # This is the highest derivative to check, if it is not the level's.
+    order: int | None = None  # This is the highest derivative to check, if it is not the effort's.
     require: frozenset[str] = frozenset()  # For these checks and modes, "not offered" is an error.
     named: frozenset[str] = frozenset()  # These checks were asked for by name, and so run however slow they are.
     asked: frozenset[str] = frozenset()  # There is no pass unless these checks, where they run, come to a decision.
     dtypes: tuple[str, ...] = ()  # `precision` tries these narrower real dtypes, beside the arguments' own.
-    effort: Effort = STANDARD
     modes: tuple[str, ...] = ("forward", "reverse")  # The rule is not called in any other.
     absolute: float = 0.0  # An error of this size is allowed in any entry of the Jacobian.
     accuracy: float = 0.0

@@ -7,7 +7,12 @@ from dataclasses import dataclass, replace
 
 from .._results.result import Level
 
+# These are the special values at which faults cluster.
+COMMONEST_POINTS = ("zero", "one", "ties", "identity")
+COMMON_POINTS = ("minus-one", "integers", "edge", "one-zero", "two-zeros", "wide", "singular", "repeated")
+RARE_POINTS = ("two", "half", "negative-integers", "imaginary", "diagonal")
 OWN_POINTS = "<own>"  # This stands for the special points that a spec names itself.
+FEW_ENTRIES = 8  # At an input among dozens, only a Jacobian with no more columns has each of them judged alone.
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,12 @@ class Effort:
     # At one input.
     most_entries: int = 64  # A Jacobian with no more columns has each of them judged alone, at two calls for each.
     most_calls: float = math.inf  # An examination ends after so many calls, as it does at the end of its budget.
+    order: int = 2  # This is the highest derivative that is checked, unless the caller names another.
+    every_mode: bool = False  # The JVP is differentiated again and compiled, and not only the pullback.
+    slow_compilers: bool = False  # `compiled` runs even where compiling takes many seconds, as on torch.
+    tied_pairs: int = 3  # So many pairs of arguments are made one array. Three are all the pairs among three.
+    steps_past_edges: bool = True  # From a point on the edge of its domain, the function is tried outside too.
+    beyond_reference: bool = True  # A rule that agrees closely with its reference is still judged in float64.
     variations: bool = True  # A check tries every variation of the call, such as each width of a chunk.
     new_programs: bool = True  # It tries even those that share no compiled code with the others.
     higher_order_at_kinks: bool = True  # There it costs most, and in the end only the points nearby are judged.
@@ -25,12 +36,19 @@ class Effort:
     random_examples: int = 3  # Three cover two layouts and both kinds of number.
     drawn_examples: int = 10  # A Hypothesis strategy varies only the structure, so a spec with one gets more.
     second_layout: bool = True
+    drawn_layouts: bool = False  # The random examples after the first three get lengths that Hypothesis draws.
+    option_sets: int = 0  # So many combinations of options get a random example with every check.
+    narrow_examples: int = 1  # At so many random examples, `precision` tries the dtypes that a spec lists.
     sixteen_bits: bool = True  # `precision` tries the dtypes of 16 bits that a spec lists.
     later_variations: bool = True  # The examples after the first get the variations too.
     first_example_only: tuple[str, ...] = ()  # These checks run at no later random example.
     first_layout_only: tuple[str, ...] = ()  # These run again with complex numbers, but not at other real examples.
     options_in_each_layout: bool = True  # An array of another rank has other axes for an option to name.
+
+    # Over the special points of a spec.
+    value_points: tuple[str, ...] = (*COMMONEST_POINTS, *COMMON_POINTS)
     shape_points: tuple[str, ...] = ("length-one", "empty", "scalar")
+    every_form: bool = False  # Each point comes in all its forms: in pairs, under other options, and from close by.
     each_argument_special: bool = True  # Each argument is put at a special point alone, beside all of them together.
     higher_order_at: tuple[str, ...] | None = None  # If given, only these special points get a higher derivative.
 
@@ -41,6 +59,8 @@ class Effort:
     memory_at_lengths: bool = True  # The checks of memory run at other lengths too.
     most_pairs: int = 32  # So many inputs are spent on pairs of options that no other input has met.
     crosses_lengths: bool = True  # The shortest and the longest length, and complex numbers, meet every option.
+    long_strides: bool = False  # `explore` spreads each array over more memory than an offset of 32 bits can reach.
+    grown_calls: int = 2000  # That is several times what it takes to find one wrong entry among a million.
     # A grown example may have a square matrix of 257 rows, or a scan of as many steps with dozens of lines in each.
     grown_entries: int = 2**17
     grown_lines: int = 2**14
@@ -49,7 +69,7 @@ class Effort:
     shrunk_failures: int = 4  # The others only try the inputs that these shrank to.
     shrinking_runs: int = 36
 
-    def at_one_of_many(self, most_entries: int) -> Effort:
+    def at_one_of_many(self, most_entries: int = FEW_ENTRIES) -> Effort:
         """For an input among dozens, beside which another has had the variations."""
         return replace(self, most_entries=most_entries, variations=False)
 
@@ -58,8 +78,11 @@ STANDARD = Effort()
 QUICK = replace(
     STANDARD,
     most_entries=16,
+    steps_past_edges=False,
+    beyond_reference=False,
     drawn_examples=5,
     options_in_each_layout=False,
+    value_points=COMMONEST_POINTS,
     shape_points=(),
     each_argument_special=False,
     grows=False,
@@ -71,10 +94,20 @@ QUICK = replace(
 DEEP = replace(
     STANDARD,
     most_entries=256,
+    order=3,
+    every_mode=True,
+    slow_compilers=True,
+    tied_pairs=10,
     random_examples=6,
     drawn_examples=30,
+    drawn_layouts=True,
+    option_sets=24,
+    narrow_examples=3,
+    value_points=(*STANDARD.value_points, *RARE_POINTS),
+    every_form=True,
     lengths=(*STANDARD.lengths, 9, 33, 67, 129, 1031),
     most_pairs=256,
+    long_strides=True,
 )
 
 
@@ -86,10 +119,10 @@ def _compiling(effort: Effort) -> Effort:
         new_programs=False,
         drawn_examples=effort.random_examples,
         later_variations=False,
-        first_example_only=("chunks", "compiled", "training"),
-        first_layout_only=("higher-order",),
+        first_example_only=(*effort.first_example_only, "chunks", "compiled", "training"),
+        first_layout_only=(*effort.first_layout_only, "higher-order"),
         shape_points=effort.shape_points[:1],
-        higher_order_at=("zero", "one", "ties", "identity", "equal", OWN_POINTS),
+        higher_order_at=(*COMMONEST_POINTS, "equal", OWN_POINTS),
         lengths=QUICK.lengths,
         related_lengths=False,
         shrunk_failures=2,
@@ -97,7 +130,7 @@ def _compiling(effort: Effort) -> Effort:
     )
 
 
-DEEP_COMPILING = replace(DEEP, lengths=STANDARD.lengths, shrunk_failures=2, shrinking_runs=15)
+DEEP_COMPILING = replace(DEEP, shrunk_failures=2, shrinking_runs=15)
 
 # A suite of hundreds of specs may ask for these. Every check still runs on every subject.
 LIGHT = replace(
@@ -137,7 +170,7 @@ def _repeating(effort: Effort, compiles: bool) -> Effort:
     effort = replace(effort, each_argument_special=False, higher_order_at=())
     if not compiles:
         return effort
-    once = (*effort.first_example_only, "higher-order", "linearity", "repeat")
+    once = (*effort.first_example_only, "higher-order", "linearity")
     return replace(effort, second_layout=False, sixteen_bits=False, first_example_only=once)
 
 

@@ -28,6 +28,7 @@ from .._numerics.formats import (
     wide_copy,
     widened,
 )
+from .._results.wording import listed
 from .._support.errors import Unsupported, Untestable, UsageError, suggest
 from .case import Case
 from .leaves import Leaf, strides_like, strides_of
@@ -254,8 +255,7 @@ class FlatFunction:
         notes = [f"{path} was left out: {why}" for graph in (self.graph, self.result) for path, why in graph.opaque]
         for why in dict.fromkeys(self.frozen.values()):
             leaves = [i for i, reason in self.frozen.items() if reason == why]
-            more = f" and {len(leaves) - NAMED} more" if len(leaves) > NAMED else ""
-            names = ", ".join(map(self.graph.path, leaves[:NAMED])) + more
+            names = listed(map(self.graph.path, leaves), NAMED)
             notes.append(f"{names} {'was' if len(leaves) == 1 else 'were'} left out: {why}, unless wrt= names it")
         for i, (leaf, dtype) in enumerate(zip(self.graph.leaves, self.dtypes, strict=True)):
             if dtype.startswith("float") and dtype not in FORMATS and self._tracked(leaf):

@@ -21,8 +21,8 @@ STATE = "a model's state is not trained"
 def roots(case: Case) -> dict[str, Any]:
     """The arguments by name. A module that is the function is an argument too."""
     names = case.names or tuple(f"args[{i}]" for i in range(len(case.args)))
-    found = {**dict(zip(names, case.args, strict=True)), **case.kwargs}
-    return {**found, MODULE_ROOT: case.fn} if holds_module(case.fn) else found
+    by_name = {**dict(zip(names, case.args, strict=True)), **case.kwargs}
+    return {**by_name, MODULE_ROOT: case.fn} if holds_module(case.fn) else by_name
 
 
 def holds_module(fn: object) -> bool:
@@ -60,8 +60,8 @@ def in_models(graph: Graph, backend: Backend) -> set[int]:
 def untrained(graph: Graph, backend: Backend) -> dict[int, str]:
     """The leaves that a model's framework would not differentiate, each with the reason."""
     numbers = {i for i, leaf in enumerate(graph.leaves) if registry.owner(leaf) is None}
-    found = dict.fromkeys(sorted(numbers and numbers & in_models(graph, backend)), HYPERPARAMETER)
+    reasons = dict.fromkeys(sorted(numbers and numbers & in_models(graph, backend)), HYPERPARAMETER)
     for index, node in enumerate(graph.nodes):
         if backend.is_state(node.source):
-            found |= dict.fromkeys(graph.below(index), STATE)
-    return found
+            reasons |= dict.fromkeys(graph.below(index), STATE)
+    return reasons

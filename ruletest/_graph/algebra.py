@@ -80,20 +80,20 @@ def differentiable(graph: Graph) -> list[bool]:
     return answers
 
 
-def totals(graph: Graph, found: Gathered, *, whole: bool = False) -> list[Any]:
+def totals(graph: Graph, gathered: Gathered, *, whole: bool = False) -> list[Any]:
     """What a tangent adds to each leaf, or None. Views of one piece of memory all get the sum of what it was given.
 
     With `whole`, a piece of memory that was given two tangents is a `Misfit`.
     """
-    if whole and found.splits:
-        raise Misfit(f"{found.splits[0]}. A tangent mirrors its primal's sharing.")
-    for index, parts in enumerate(found.parts):
+    if whole and gathered.splits:
+        raise Misfit(f"{gathered.splits[0]}. A tangent mirrors its primal's sharing.")
+    for index, parts in enumerate(gathered.parts):
         for part in parts:
             _check_fit(graph, index, part)
-    sums = [reduce(add, parts) if parts else None for parts in found.parts]
+    sums = [reduce(add, parts) if parts else None for parts in gathered.parts]
     for group in inexact_overlaps(graph.leaves):
-        if any(found.parts[index] for index in group):
-            for index, total in zip(group, _group_totals(graph, group, found, whole), strict=True):
+        if any(gathered.parts[index] for index in group):
+            for index, total in zip(group, _group_totals(graph, group, gathered, whole), strict=True):
                 sums[index] = total
     return sums
 
@@ -141,7 +141,7 @@ def _group_cells(graph: Graph, group: list[int]) -> list[NDArray[np.int64]]:
     return [cells for leaf in leaves if (cells := _cells(leaf)) is not None]
 
 
-def _group_totals(graph: Graph, group: list[int], found: Gathered, whole: bool) -> list[Any]:
+def _group_totals(graph: Graph, group: list[int], gathered: Gathered, whole: bool) -> list[Any]:
     """Each distinct pair of a cell of the group and a cell of the tangent counts once.
 
     Only the addresses are worked out on the host, so that the engine can differentiate through the sums.
@@ -152,7 +152,7 @@ def _group_totals(graph: Graph, group: list[int], found: Gathered, whole: bool) 
     xp = backend.xp
     targets, sources, amounts = [], [], []
     for index, leaf, mine in zip(group, leaves, cells, strict=True):
-        for part in found.parts[index]:
+        for part in gathered.parts[index]:
             theirs = _cells(part) if is_complex(part) == is_complex(leaf) else None
             targets.append(mine)
             sources.append(np.full_like(mine, -len(targets)) if theirs is None else theirs)

@@ -143,13 +143,13 @@ class Graph:
         for index, node in enumerate(self.nodes):
             for reference in node.links.values():
                 parents[reference].append(index)
-        found: set[int] = set()
+        reached: set[int] = set()
         pending = [~i for i in (range(len(self.leaves)) if leaves is None else leaves)]
         while pending:
-            fresh = set(parents[pending.pop()]) - found
-            found |= fresh
+            fresh = set(parents[pending.pop()]) - reached
+            reached |= fresh
             pending.extend(fresh)
-        return found
+        return reached
 
     def path(self, leaf: int) -> str:
         """The route by which a leaf was first reached, as in `p.layers[2].w`."""
@@ -220,10 +220,10 @@ class Graph:
 
     def below(self, reference: int) -> list[int]:
         """The leaves that can be reached from a reference."""
-        found, pending = {reference}, [reference]
+        reached, pending = {reference}, [reference]
         while pending:
             if (current := pending.pop()) >= 0:
-                fresh = set(self.nodes[current].links.values()) - found
-                found |= fresh
+                fresh = set(self.nodes[current].links.values()) - reached
+                reached |= fresh
                 pending.extend(fresh)
-        return sorted(~reference for reference in found if reference < 0)
+        return sorted(~reference for reference in reached if reference < 0)

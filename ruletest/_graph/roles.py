@@ -167,8 +167,8 @@ def _open_registered(branches: Callable[[Any], Any], value: Any) -> nodes.Node:
 def open_sparse(array: Any) -> nodes.Node | None:
     """An engine's array as a container of its stored values, if it is sparse."""
     backend = registry.owner(array)
-    found = backend and backend.branches(array)
-    return nodes.Registered(array, *found) if found else None
+    branches = backend and backend.branches(array)
+    return nodes.Registered(array, *branches) if branches else None
 
 
 def is_constant(key: object) -> bool:

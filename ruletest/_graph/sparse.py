@@ -69,9 +69,9 @@ class Sparse(Node):
             return np.where(inside, np.asarray(tangent)[places], 0)
         given = tangent.tocoo(copy=True)
         given.sum_duplicates()
-        found = dict(zip(np.ravel_multi_index(given.coords, given.shape).tolist(), given.data, strict=True))
+        by_index = dict(zip(np.ravel_multi_index(given.coords, given.shape).tolist(), given.data, strict=True))
         wanted = np.ravel_multi_index(places, given.shape)
-        entries = np.array([found.get(place, 0) for place in wanted.ravel().tolist()], given.dtype)
+        entries = np.array([by_index.get(place, 0) for place in wanted.ravel().tolist()], given.dtype)
         return np.where(inside, entries.reshape(wanted.shape), 0)
 
     def _places(self) -> tuple[tuple[Any, ...], Any]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from .._numerics.formats import Host
@@ -23,8 +21,3 @@ def change(name: str, old: Host, new: Host) -> str:
     index = tuple(map(int, np.argwhere(marked)[0]))
     entry = f"{name}[{', '.join(map(str, index))}]" if index else name
     return f"{entry} was {old[index].item()!r} and is now {new[index].item()!r} ({marked.sum()} of {old.size} differ)"
-
-
-def listed(names: Iterable[str]) -> str:
-    *rest, last = names
-    return f"{', '.join(rest)} and {last}" if rest else last

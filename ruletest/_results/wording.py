@@ -6,6 +6,7 @@ import re
 import textwrap
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import islice
 
 from .result import Result
 
@@ -13,6 +14,7 @@ from .result import Result
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 WIDTH = 120  # Lines for a terminal are wrapped at this width.
 NAMED = 8  # A module has hundreds of parameters, and about this many paths fit on a line.
+NAMED_IN_PROSE = 4  # More names than this would hide the rest of a sentence.
 UNVERIFIED = "unverified"  # This word stands in for the status of a result that has unverified paths.
 
 
@@ -42,11 +44,19 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
 
 
-def listed(names: Iterable[str]) -> str:
-    """The first few distinct names, and a count of the others."""
+def listed(names: Iterable[str], most: int = NAMED) -> str:
+    """The first few distinct names, and a count of the others: "a, b and 5 more"."""
     distinct = list(dict.fromkeys(names))
-    rest = f" and {len(distinct) - NAMED:,} more" if len(distinct) > NAMED else ""
-    return one_line(", ".join(distinct[:NAMED])) + rest
+    rest = f" and {len(distinct) - most:,} more" if len(distinct) > most else ""
+    return one_line(", ".join(distinct[:most])) + rest
+
+
+def in_prose(names: Iterable[str]) -> str:
+    """For the middle of a sentence: "a, b and c". Only the first few are read, since a path costs a walk."""
+    *others, last = map(one_line, islice(names, NAMED_IN_PROSE + 1))
+    if len(others) == NAMED_IN_PROSE:
+        last = "more"
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def reworded(result: Result, change: Callable[[str], str]) -> Result:

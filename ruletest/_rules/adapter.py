@@ -61,14 +61,14 @@ class Mirror:
         parts: Sequence[Sequence[Any]] = [[tangent]]
         if self.graph.nodes or not leaves:
             try:
-                found = gather(self.graph, tangent)
+                gathered = gather(self.graph, tangent)
             except Misfit as misfit:
                 raise Misshapen(
                     f"{author[0].upper()}{author[1:]} returns a {noun} that does not fit. {misfit}"
                 ) from None
-            parts = found.parts
+            parts = gathered.parts
             if splits is not None:
-                messages = (f"In what {author} returns, {split}" for split in found.splits)
+                messages = (f"In what {author} returns, {split}" for split in gathered.splits)
                 splits += [message for message in messages if message not in splits]
         flat: list[Array | None] = []
         for index, given in enumerate(parts):

@@ -47,8 +47,8 @@ def _extent(check: str, failures: Sequence[Result]) -> Fields:
     """A report folds together the dtypes of a failure, but for `precision`, and the points of one that is general."""
 
     def named(words: Iterable[str]) -> tuple[str, ...]:
-        found = set(words)
-        return () if "" in found else tuple(sorted(found))
+        distinct = set(words)
+        return () if "" in distinct else tuple(sorted(distinct))
 
     return {
         "mode": named(r.mode if r.mode != check else "" for r in failures),

@@ -37,7 +37,7 @@ class AuditHooks:
             packages = package_names(given.ruletest_audit)
             options = given.ruletest_audit_accuracy, given.ruletest_audit_order, given.ruletest_audit_mebibytes
             self._audit = ProjectAudit(settings, packages, *options, partial(replay.for_audit, config, settings))
-        self._found: list[WorkerPayload] = []
+        self._payloads: list[WorkerPayload] = []
         self._watch.enter_context(watching(self._audit.recorder))
         config.add_cleanup(self._watch.close)
 
@@ -66,7 +66,7 @@ class AuditHooks:
         if config.option.collectonly or config.pluginmanager.has_plugin("dsession"):
             return
         payload = WorkerPayload(audit.results, notices=audit.notices, versions=audit.versions, times=audit.times)
-        self._found.append(payload)
+        self._payloads.append(payload)
         try:
             # A copy of a worker would have no way to reach the controller, which outlives the worker anyway.
             audit.check(standby=not hasattr(config, "workerinput"))
@@ -77,32 +77,33 @@ class AuditHooks:
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         if text := getattr(node, "workeroutput", {}).get(OUTPUT):
-            self._found.append(WorkerPayload.decoded(text))
+            self._payloads.append(WorkerPayload.decoded(text))
         else:
             self._config.stash[COLLECTOR].interrupted = True
-            self._found.append(WorkerPayload([LOST]))
+            self._payloads.append(WorkerPayload([LOST]))
 
     # This is a wrapper so that it runs before the reports are written.
     @pytest.hookimpl(wrapper=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
-        if self._found and (collector := self._config.stash.get(COLLECTOR, None)):
+        if self._payloads and (collector := self._config.stash.get(COLLECTOR, None)):
             from .._audit.rows import by_rule, notices
             from .._results.record import fails_run
             from .._results.record.model import NEVER_CALLED
 
-            results = [result for payload in self._found for result in payload.results]
+            results = [result for payload in self._payloads for result in payload.results]
             if LOST in results:  # That worker may have called any rule that the others did not.
                 results = [result for result in results if not result.reason.startswith(NEVER_CALLED)]
             rows = by_rule(results)
             collector.audited = [result for row in rows for result in row]
-            mistakes = [mistake for payload in self._found for mistake in payload.mistakes]
-            for payload in self._found:
+            mistakes = [mistake for payload in self._payloads for mistake in payload.mistakes]
+            for payload in self._payloads:
                 collector.notices += payload.notices
                 collector.audit_times += payload.times
                 collector.versions |= payload.versions
             collector.notices += (*mistakes, *notices(rows, self._audit.settings.declarations))
             is_empty = all(result.status is Status.SKIPPED for result in collector.audited)
-            collector.notices += ["The audit checked no rule, and so fails the run."] if is_empty else []
+            if is_empty:
+                collector.notices.append("The audit checked no rule, and so fails the run.")
             if mistakes:
                 session.exitstatus = pytest.ExitCode.USAGE_ERROR
             elif is_empty or any(map(fails_run, collector.audited)):

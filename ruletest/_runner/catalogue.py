@@ -173,12 +173,12 @@ def _marks(spec: Spec, parent: pytest.File) -> list[pytest.Mark]:
     owners = [vars(spec), getattr(spec.primal, "__dict__", {})]
     if isinstance(parent, SpecFile):  # pytest applies a test module's marks itself.
         owners.append(vars(parent.obj))
-    found = []
+    every = []
     for owner in owners:
         marks = owner.get("pytestmark", [])
         for mark in marks if isinstance(marks, list) else [marks]:
-            found.append(mark.mark if isinstance(mark, pytest.MarkDecorator) else mark)
-    return found
+            every.append(mark.mark if isinstance(mark, pytest.MarkDecorator) else mark)
+    return every
 
 
 def specs_in(module: pytest.Module) -> list[Spec]:

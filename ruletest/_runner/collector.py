@@ -26,8 +26,8 @@ COLLECTOR = pytest.StashKey["ResultCollector"]()
 def environment(settings: Settings, engines: dict[str, str]) -> dict[str, Any]:
     """`engines` holds the version of each engine that was used."""
     versions = {"ruletest": version("ruletest"), "python": platform.python_version(), **dict(sorted(engines.items()))}
-    found = {"level": str(settings.level), "seed": settings.seed, "platform": platform.platform(), "versions": versions}
-    return found | {name: value for name in ("strict", "device") if (value := getattr(settings, name))}
+    facts = {"level": str(settings.level), "seed": settings.seed, "platform": platform.platform(), "versions": versions}
+    return facts | {name: value for name in ("strict", "device") if (value := getattr(settings, name))}
 
 
 class ResultCollector:
@@ -60,12 +60,12 @@ class ResultCollector:
         from .._results.record import Record
 
         settings = self.settings
-        found = environment(settings, self.versions)
+        facts = environment(settings, self.versions)
         if settings.shard:
-            found["shard"] = str(settings.shard)
+            facts["shard"] = str(settings.shard)
             for inventory in self.inventories:
                 if inventory["selection"]:
-                    found["selection"] = inventory["selection"][0]
+                    facts["selection"] = inventory["selection"][0]
         results = [result for item in sorted(self.results) for result in self.results[item]] + (self.audited or [])
         results.sort(key=lambda result: (result.spec, result.backend, result.subject != "rule"))
         notices = sorted(
@@ -79,7 +79,7 @@ class ResultCollector:
             notices.append(f"A worker died, and left no results, in: {self._listed(self.lost)}.")
         partial = stopped or self.interrupted or bool(self.unloaded or self.lost)
         items = self._timings.items(self.results, self._rootdir, settings.root) + audited(self.audit_times)
-        return project.relative(Record(found, tuple(results), partial, tuple(notices), items), settings.root)
+        return project.relative(Record(facts, tuple(results), partial, tuple(notices), items), settings.root)
 
     def _listed(self, nodeids: set[str]) -> str:
         return ", ".join(sorted(project.shown_id(nodeid, self._rootdir, self.settings.root) for nodeid in nodeids))

@@ -101,8 +101,9 @@ class GradcheckHooks:
     # This is a wrapper so that it runs before the reports are written.
     @pytest.hookimpl(wrapper=True)
     def pytest_sessionfinish(self) -> Generator[None, None, None]:
-        if collector := self.config.stash.get(COLLECTOR, None):
-            collector.notices += self._summary() if collector.settings.out else ()
+        collector = self.config.stash.get(COLLECTOR, None)
+        if collector and collector.settings.out:
+            collector.notices += self._summary()
         return (yield)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:

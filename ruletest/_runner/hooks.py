@@ -168,11 +168,11 @@ def _from_test(result: Result, item: pytest.Item) -> Result:
 
 def _allowed(results: list[Result], item: pytest.Item) -> list[str]:
     """Notices on what a passing test has let through. They explain why the reports and the exit code differ."""
-    found = {
+    seen = {
         "a failure": any(result.status.failed for result in results),
         "an unverified derivative": any(result.unverified for result in results),
     }
-    return [f"The table counts {what} in {item.nodeid}, which that test allows." for what in found if found[what]]
+    return [f"The table counts {what} in {item.nodeid}, which that test allows." for what in seen if seen[what]]
 
 
 def _fill_gaps(item: SpecItem, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:

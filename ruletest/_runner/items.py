@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from .._backend import registry
 from .._backend.guard import watching_device
 from .._checks import checks_at
 from .._results.record import explain, fails_run
-from .._results.result import Level, Result, Status
+from .._results.result import Result, Status
 from .._spec import running
 from .._support import watchdog
 from .._support.errors import UsageError, quote
@@ -59,7 +59,7 @@ class SpecItem(FunctionItem):
         payload_of(self).versions[self.backend] = version
         payload_of(self).on_crash = self.every_cell(Status.ERROR, "The worker process was lost.")
 
-    @property
+    @cached_property
     def is_light(self) -> bool:
         return asks_light_effort(Path(self.spec.file).resolve().parent)
 
@@ -84,7 +84,7 @@ class SpecItem(FunctionItem):
                 warnings.catch_warnings(action="ignore"),
                 self._placed(),
             ):
-                found = self.examine()
+                results = self.examine()
         except UsageError as error:
             payload.mistakes.append(str(error))
             payload.results = self.every_cell(Status.ERROR, str(error))
@@ -96,8 +96,8 @@ class SpecItem(FunctionItem):
         except BaseException as error:  # A rule that calls sys.exit must not end the session.
             payload.results = self.every_cell(Status.ERROR, quote(error), type(error).__name__)
         else:
-            payload.results = [self._finish(result) for result in found]
-            payload.notices = self._stale_entries(found)
+            payload.results = [self._finish(result) for result in results]
+            payload.notices = self._stale_entries(results)
         _conclude(payload.results)
 
     @contextmanager
@@ -129,10 +129,9 @@ class SpecItem(FunctionItem):
         return mark_known(replace(result, replay=self._command), self.entries) if fails_run(result) else result
 
     def _stale_entries(self, results: Sequence[Result]) -> list[str]:
-        named = any(entry.points for entry in self.entries)
-        points_at = partial(running.points, self.spec, self.backend, self.subject, light=self.is_light)
-        points = {level: points_at(level) if named else () for level in Level}
-        return [text for entry in self.entries for text in stale.after_run(entry, results, self.settings.level, points)]
+        points_at = cache(partial(running.points, self.spec, self.backend, self.subject, light=self.is_light))
+        level = self.settings.level
+        return [text for entry in self.entries for text in stale.after_run(entry, results, level, points_at)]
 
 
 def _conclude(results: Sequence[Result]) -> None:

@@ -49,6 +49,7 @@ def for_audit(config: pytest.Config, settings: Settings, test: str) -> str:
 def _options(prefix: str, settings: Settings) -> list[str]:
     usual = settings.level is Level.STANDARD and settings.usual_level is Level.STANDARD
     words = [] if usual else [f"{prefix}level", str(settings.level)]
-    words += [f"{prefix}device", settings.device] if settings.device else []
+    if settings.device:
+        words += [f"{prefix}device", settings.device]
     flags = {"strict": settings.strict, "no-known": not settings.use_known}
     return [*words, f"{prefix}seed", str(settings.seed), *(prefix + name for name, given in flags.items() if given)]

@@ -74,10 +74,10 @@ class Settings:
         if self.backends:
             return [name for name in names if name in self.backends]
         on_host = self.device.partition(":")[0] in ("", "cpu")
-        found = [name for name in names if registry.is_installed(name) and (on_host or name != "numpy")]
-        if not found:
+        installed = [name for name in names if registry.is_installed(name) and (on_host or name != "numpy")]
+        if not installed:
             raise UsageError(f"The device {self.device!r} needs torch or JAX, and neither is installed.")
-        return found
+        return installed
 
     def under(self, arguments: Namespace, prefix: str, cwd: Path) -> Settings:
         """These settings, overridden by the shared options that were given."""
@@ -164,7 +164,8 @@ def _refuse_misspelt_table(document: dict[str, Any], file: Path) -> None:
     """Settings under a misspelt heading would be ignored, and with them the spec folders that they name."""
     headings = [*document]
     for name, table in document.items():
-        headings += (f"{name}.{key}" for key in table) if isinstance(table, dict) else ()
+        if isinstance(table, dict):
+            headings += (f"{name}.{key}" for key in table)
     for heading in headings:
         *outer, name = heading.lower().split(".", 1)
         # A name such as ruletest-extras belongs to another tool.

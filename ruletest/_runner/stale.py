@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from .._checks import checks_at
@@ -22,12 +22,12 @@ def unmatched(entry: Entry, why: str) -> str:
 
 
 def after_run(
-    entry: Entry, results: Sequence[Result], level: Level, points: Mapping[Level, Collection[str]]
+    entry: Entry, results: Sequence[Result], level: Level, points_at: Callable[[Level], Collection[str]]
 ) -> Iterator[str]:
-    """Notices on an entry whose item has run. `points` holds the item's special points at each level."""
-    anywhere = {point for names in points.values() for point in names}
+    """Notices on an entry whose item has run. `points_at` draws the item's special points, which is slow at `deep`."""
     for point in entry.points:
-        if point and point not in anywhere:
+        if point and not any(point in points_at(each) for each in Level):
+            anywhere = {name for each in Level for name in points_at(each)}
             yield unmatched(entry, f"The spec has no point {point!r}. {suggest(point, anywhere) if anywhere else ''}")
             return
     if list(Level).index(level) < list(Level).index(entry.level):
@@ -41,7 +41,7 @@ def after_run(
     # An inconclusive result may be the listed fault still, so it keeps an entry as a failure does.
     matched = [*failures, *(r for r in results if r.status is Status.INCONCLUSIVE and entry.names(r))]
     judged = [result for result in results if entry.covers(result) and result.status is not Status.SKIPPED]
-    points_run = [point for point in entry.points if not point or point in points[level]]
+    points_run = [point for point in entry.points if not point or point in points_at(level)]
     if len(points_run) == len(entry.points):
         for check in entry.checks:
             if check in checks_at(level) and not any(result.check == check for result in matched):

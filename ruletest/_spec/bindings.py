@@ -89,11 +89,11 @@ class Binding:
 
     def bind(self, backend: Backend) -> ByName:
         """The binding as a function of the arguments by name. It declines if the engine lacks the built-in."""
-        found = self._bind(backend)
+        function = self._bind(backend)
 
         def call(arguments: Mapping[str, Any]) -> Any:
             try:
-                return found(arguments)
+                return function(arguments)
             except AttributeError as error:
                 if why := lacking(backend, error.obj, error.name):
                     raise Unsupported(why) from None
@@ -109,23 +109,23 @@ class Binding:
 
     def _resolve(self, target: str, backend: Backend) -> Callable[..., Any]:
         module, _, path = target.partition(":")
-        found: Any = attempt(lambda: import_module(module))
-        if isinstance(found, Raised) and module.startswith(f"{backend.name}."):  # The engine may lack that module.
+        owner: Any = attempt(lambda: import_module(module))
+        if isinstance(owner, Raised) and module.startswith(f"{backend.name}."):  # The engine may lack that module.
             module, path = backend.name, f"{module.partition('.')[2]}.{path}"
-            found = import_module(module)
-        if isinstance(found, Raised):
-            problem = f"the binding {target!r} cannot be imported: {found}"
+            owner = import_module(module)
+        if isinstance(owner, Raised):
+            problem = f"the binding {target!r} cannot be imported: {owner}"
             raise self.place.mistake(problem, "Name an importable module before the colon.")
         for name in path.split("."):
-            if (member := _member(found, name)) is None:
-                if why := lacking(backend, found, name):
+            if (member := _member(owner, name)) is None:
+                if why := lacking(backend, owner, name):
                     return partial(_decline, why)
                 problem = f"the binding {target!r} does not exist: no {name!r}"
-                raise self.place.mistake(problem, suggest(name, public_names(found)))
-            found = member
-        if not callable(found):
+                raise self.place.mistake(problem, suggest(name, public_names(owner)))
+            owner = member
+        if not callable(owner):
             raise self.place.mistake(f"the binding {target!r} is not a function", "Name the function after the colon.")
-        return cast(Callable[..., Any], found)
+        return cast(Callable[..., Any], owner)
 
 
 def _member(owner: Any, name: str) -> Any:

@@ -102,6 +102,11 @@ class Definition:
         """Someone's own function takes real numbers, unless it is said to take complex ones."""
         return self.origin is None or any(map(is_complex, self.runs_in))
 
+    @property
+    def writes(self) -> bool:
+        """Whether the function writes to an argument."""
+        return any(domain.written for domain in self.domains.values())
+
     def evaluate(self, xp: Any, arguments: Mapping[str, Any]) -> Any:
         return self.primal(xp=xp, **arguments) if self.takes_xp else self.primal(**arguments)
 

@@ -42,18 +42,18 @@ def bound(original: Definition, name: str, given: Mapping[str, Any]) -> Definiti
     own: dict[str, Any] = {key: copy(value) for key, value in vars(original).items() if isinstance(value, list | set)}
     own |= {"formulas": dict(original.formulas), "domains": original.domains | changed}
     own |= {field: [named for named in own[field] if _agrees(named, given)] for field in ("examples", "points")}
-    found = replace(original, name=name, place=place, require=frozenset(), origin=original, **own)
+    copied = replace(original, name=name, place=place, require=frozenset(), origin=original, **own)
     if changed:
-        shapes = [shape for part in found.parts.values() for shape in part.shapes()]
-        found.dimensions = Dimensions(shapes, None, place, within=original.dimensions)
-        check_mentions(found, place)
-    constants = {word for word, domain in found.domains.items() if isinstance(domain, Constant)}
-    parameters = list(found.signature.parameters.values())
-    found.native = {
+        shapes = [shape for part in copied.parts.values() for shape in part.shapes()]
+        copied.dimensions = Dimensions(shapes, None, place, within=original.dimensions)
+        check_mentions(copied, place)
+    constants = {word for word, domain in copied.domains.items() if isinstance(domain, Constant)}
+    parameters = list(copied.signature.parameters.values())
+    copied.native = {
         backend: Binding(backend, target, parameters, place, Kernel(original.name, constants))
         for backend, target in targets.items()
     }
-    return found
+    return copied
 
 
 def _agrees(named: Named, given: Mapping[str, Any]) -> bool:
@@ -104,9 +104,9 @@ def _skipped(definition: Definition, skip: str | Iterable[str], place: Place) ->
 
 
 def _kernel_dtypes(definition: Definition, dtypes: str | Iterable[str], place: Place) -> tuple[str, ...]:
-    found = among(dtypes, KERNEL_DTYPES, "dtypes", place)
-    if not set(found) - set(COMPLEX_OF.values()):
+    names = among(dtypes, KERNEL_DTYPES, "dtypes", place)
+    if not set(names) - set(COMPLEX_OF.values()):
         raise place.mistake("dtypes= has no real dtype", 'List those that the function takes, as in ("bfloat16",).')
-    if "bfloat16" in found and "numpy" in (definition.native or {}):
+    if "bfloat16" in names and "numpy" in (definition.native or {}):
         raise place.mistake("NumPy has no bfloat16", "Bind the NumPy function under a name of its own.")
-    return tuple(dict.fromkeys(found))
+    return tuple(dict.fromkeys(names))

@@ -57,12 +57,12 @@ def _package(folder: Path) -> str:
 
 
 def _distinct(specs: Iterable[Spec]) -> list[Spec]:
-    found: dict[str, Spec] = {}
+    by_name: dict[str, Spec] = {}
     for spec in specs:
-        if (first := found.setdefault(spec.name, spec)) is not spec:
+        if (first := by_name.setdefault(spec.name, spec)) is not spec:
             problem = f"duplicate name: there is already a spec {spec.name!r}, on line {first.line}"
             raise SpecError(problem, 'Rename one of them, or pass name="..." to @spec.', spec.file, spec.line)
-    return list(found.values())
+    return list(by_name.values())
 
 
 def _explained(error: BaseException, file: Path) -> SpecError:

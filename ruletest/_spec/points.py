@@ -8,23 +8,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .._backend.guard import Raised, attempt
-from .._function.effort import Effort
-from .._results.result import Level
+from .._function.effort import DEEP, STANDARD, Effort
 from .._support.errors import SpecError
 from .definition import Definition
 from .domains.base import TIES, Context, Recipe, Rejected
 from .examples import Example, make
 
-QUICK = ("zero", "one", "ties", "identity")
-STANDARD = (*QUICK, "minus-one", "integers", "edge", "one-zero", "two-zeros", "wide", "singular", "repeated")
-DEEP = (*STANDARD, "two", "half", "negative-integers", "imaginary", "diagonal")
-VALUES = {Level.QUICK: QUICK, Level.STANDARD: STANDARD, Level.DEEP: DEEP}
 DEGENERATE = {"length-one": 1, "empty": 0}
 SHAPES = (*DEGENERATE, "scalar")
 # Removable singularities lie at these points. Each has a twin a few roundings beside it, such as "near-zero".
 APPROACHED = ("zero", "one", "minus-one", "integers", "identity", "equal")
 NEAR, IGNORED = "near-", "ignored"
-POINTS = (*DEEP, *TIES, *SHAPES, *(NEAR + name for name in APPROACHED), IGNORED)
+POINTS = (*DEEP.value_points, *TIES, *SHAPES, *(NEAR + name for name in APPROACHED), IGNORED)
 
 # These are met in pairs, as in 0**2, since a formula's singular factors cancel only there.
 CROSSED = ("zero", "one", "integers")
@@ -41,22 +36,21 @@ class Point:
 
 def option_sets(options: Mapping[str, tuple[int, int]], limit: int) -> list[dict[str, int]]:
     """Combinations of options other than the first values, those with the fewest changes first."""
-    found: list[dict[str, int]] = []
+    sets: list[dict[str, int]] = []
     for changes in range(1, len(options) + 1):
         for keys in itertools.combinations(options, changes):
             for indices in itertools.product(*(range(1, options[key][1]) for key in keys)):
-                if len(found) >= limit and changes > 1:
-                    return found
-                found.append(dict(zip(keys, indices, strict=True)))
-    return found
+                if len(sets) >= limit and changes > 1:
+                    return sets
+                sets.append(dict(zip(keys, indices, strict=True)))
+    return sets
 
 
 class Points:
     """Each point is tried on each argument; the domains that do not have it say so by not reaching it."""
 
-    def __init__(self, definition: Definition, base: Recipe, level: Level, effort: Effort) -> None:
-        self.definition, self.base, self.level, self.effort = definition, base, level, effort
-        self.deep = level is Level.DEEP
+    def __init__(self, definition: Definition, base: Recipe, effort: Effort) -> None:
+        self.definition, self.base, self.effort = definition, base, effort
         self.arguments = [
             name for name, domain in definition.domains.items() if any(part.shapes() for _, part in domain.walk(name))
         ]
@@ -70,19 +64,22 @@ class Points:
 
     def _all(self, options: Mapping[str, tuple[int, int]], has_complex: bool) -> Iterator[Point]:
         yield from self._own(self.base)
-        yield from self._values(self.base, VALUES[self.level], every_form=self.deep)
+        yield from self._values(self.base, self.effort.value_points, every_form=self.effort.every_form)
         yield from self._equal(self.base)
         yield from self._shapes()
-        if self.deep:
-            yield from self._pairs()
-            others = [replace(self.base, picks=picks) for picks in option_sets(options, OPTION_SETS)]
-            for base in [*others, replace(self.base, complex=True)] if has_complex else others:
-                names = (*STANDARD, "imaginary")
-                found = (*self._own(base), *self._values(base, names, every_form=False), *self._equal(base))
-                yield from (replace(point, main=False) for point in found)
-            for base in (self.base, *others):
-                yield from (Point(e, main=False, first_order=True) for e in (*self._ties(base), *self._ignored(base)))
-            yield from (Point(example, main=False, first_order=True) for example in self._beside())
+        if self.effort.every_form:
+            yield from self._further_forms(options, has_complex)
+
+    def _further_forms(self, options: Mapping[str, tuple[int, int]], has_complex: bool) -> Iterator[Point]:
+        yield from self._pairs()
+        others = [replace(self.base, picks=picks) for picks in option_sets(options, OPTION_SETS)]
+        names = (*STANDARD.value_points, "imaginary")
+        for base in [*others, replace(self.base, complex=True)] if has_complex else others:
+            points = (*self._own(base), *self._values(base, names, every_form=False), *self._equal(base))
+            yield from (replace(point, main=False) for point in points)
+        for base in (self.base, *others):
+            yield from (Point(e, main=False, first_order=True) for e in (*self._ties(base), *self._ignored(base)))
+        yield from (Point(example, main=False, first_order=True) for example in self._beside())
 
     def _make(self, base: Recipe, point: str, where: Sequence[str] = (), **changes: Any) -> Example | None:
         name = f"special {point}" + (f" in {', '.join(where)}" if where and len(self.arguments) > 1 else "")
@@ -104,10 +101,10 @@ class Points:
         for name in names:
             main = True
             for variant in itertools.count() if every_form else (0,):
-                found = self._alone_and_together(base, name, variant)
-                if found is None:
+                examples = self._alone_and_together(base, name, variant)
+                if examples is None:
                     break
-                for example in found:
+                for example in examples:
                     yield Point(example, main)
                     main = False
 
@@ -126,7 +123,8 @@ class Points:
     def _offering(self, recipe: Recipe) -> list[str]:
         ctx = Context(self.definition.domains, recipe)
         if isinstance(attempt(lambda: [ctx.argument(argument) for argument in self.arguments]), Raised):
-            return self.arguments * (recipe.variant == 0)  # `make` reports it, if it happens at a point that is used.
+            # `make` reports the exception, if it comes at a point that is used.
+            return self.arguments if recipe.variant == 0 else []
         return [argument for argument in self.arguments if argument in ctx.reached]
 
     def _equal(self, base: Recipe) -> Iterator[Point]:
@@ -178,7 +176,7 @@ class Points:
     def _shapes(self) -> Iterator[Point]:
         for name, size in DEGENERATE.items():
             layouts = list(self.definition.dimensions.degenerate(size)) if name in self.effort.shape_points else []
-            for layout in layouts if self.deep or size else layouts[:2]:
+            for layout in layouts if self.effort.every_form or size else layouts[:2]:
                 if example := self._make(self.base, name, layout=layout):
                     yield Point(example, main=False)
         if "scalar" in self.effort.shape_points and self.definition.elementwise and self.base.layout.batch:

@@ -125,7 +125,7 @@ class SpecRule(RuleAdapter):
         return super().primal(xs)
 
     def _flat(
-        self, mirror: Mirror, found: Any, leaves: Sequence[Array], chunk: Chunk, formula: Asking, noun: str
+        self, mirror: Mirror, returned: Any, leaves: Sequence[Array], chunk: Chunk, formula: Asking, noun: str
     ) -> list[Array | None]:
         def fit(given: Any, leaf: Array, path: str) -> Array:
             if not any(moves for moves, other in zip(mirror.moves, leaves, strict=True) if other is leaf):
@@ -142,7 +142,7 @@ class SpecRule(RuleAdapter):
                 )
             return self.backend.xp.real(given) if is_complex(given) and not is_complex(leaf) else given
 
-        return mirror.flat(found, leaves, noun, formula.what, fit, self.splits)
+        return mirror.flat(returned, leaves, noun, formula.what, fit, self.splits)
 
     def jvp(self, xs: Sequence[Array], ys: Sequence[Array], flat: Tangents, *, chunked: bool) -> list[Array | None]:
         moving = [

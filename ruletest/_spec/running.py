@@ -149,7 +149,7 @@ class Item:
     def trials(self) -> Iterator[Trial]:
         definition, trials = self.definition, self.schedule.trials()
         unbound = self.subject == "native" and self.backend.name not in (definition.native or {})
-        if unbound and definition.formulas and any(domain.written for domain in definition.domains.values()):
+        if unbound and definition.formulas and definition.writes:
             # Beside an in-place rule, this subject is only the engine following assignments, at the costliest checks.
             trials = takewhile(lambda trial: not trial.grown, trials)
         return restricted(definition, trials)
@@ -187,7 +187,7 @@ class Item:
 
     def _base(self, trial: Trial) -> Case:
         example = trial.example
-        options = Options(self.level, order=trial.order, dtypes=trial.dtypes, effort=trial.effort, strict=self.strict)
+        options = Options(trial.effort, order=trial.order, dtypes=trial.dtypes, strict=self.strict)
         base = base_case(self.definition, self.backend, self.subject, example, options, trial.runs_in)
         return replace(base, jit=self._jit.under(example.setting) if self.backend.compiles_each_shape else None)
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from .._backend.guard import Raised, attempt
 from .._checks import checks_at
-from .._function.effort import OWN_POINTS, Effort
+from .._function.effort import FEW_ENTRIES, OWN_POINTS, Effort
 from .._numerics.formats import SINGLE, epsilon
 from .._results.result import QUICK_CHECKS, Level
 from .._support.errors import SpecError
@@ -26,14 +26,10 @@ from .examples import Example, make
 from .growth import Growth
 from .points import Point, Points, option_sets
 
-OPTION_SETS = 24  # The deep level draws this many random examples for combinations of options.
 ATTEMPTS = 50  # With this many seeds, an assumption that holds one time in five fails once in 70,000.
 GROWN_ATTEMPTS = 8  # A grown example is costly to draw and may be dropped, so it gets only this many seeds.
 # These run wherever an option or a length changes, since a kernel's other paths keep their own account of memory.
 MEMORY_CHECKS = ("mutation", "chunks", "restore", "accumulate", "graph")
-# A spec has dozens of examples, so only its smallest Jacobians at ordinary points are judged entry by entry.
-JUDGED_ALONE = 8
-MOST_CALLS = 2000  # A grown example gets so many: several times what it takes to find one wrong entry among a million.
 FIXED_LAYOUTS = 3  # So many random examples have the two fixed layouts: real, real and complex.
 LARGEST = 6  # Hypothesis draws no longer dimension than this.
 
@@ -56,7 +52,7 @@ def mix(*parts: object) -> int:
 
 class Schedule:
     def __init__(self, definition: Definition, level: Level, effort: Effort, seed: int) -> None:
-        self.definition, self.level, self.effort, self.seed = definition, level, effort, seed
+        self.definition, self.effort, self.seed = definition, effort, seed
         self.has_complex = any(isinstance(p, Floating) and p.complex is True for p in definition.parts.values())
         self.has_complex &= definition.admits_complex
         self.dropped: dict[str, str] = {}  # `trials` says here, by name, why it could not give a grown example.
@@ -79,46 +75,49 @@ class Schedule:
             yield from self._grown(examples)
 
     def _later_effort(self) -> Effort:
-        return replace(self.effort, most_entries=JUDGED_ALONE, variations=self.effort.later_variations)
+        return replace(self.effort, most_entries=FEW_ENTRIES, variations=self.effort.later_variations)
 
     def _random(self) -> Iterator[Trial]:
-        effort, dtypes, deep = self.effort, self._dtypes, self.level is Level.DEEP
+        effort, dtypes = self.effort, self._dtypes
         examples = [self._ordinary(recipe, index) for index, recipe in enumerate(self._recipes())]
-        yield Trial(examples[0], self._every_check, replace(effort, most_entries=JUDGED_ALONE), dtypes)
+        yield Trial(examples[0], self._every_check, replace(effort, most_entries=FEW_ENTRIES), dtypes)
         for index, example in enumerate(examples[1:], start=1):
             left_out = effort.first_example_only + (() if example.recipe.complex else effort.first_layout_only)
             checks = tuple(name for name in self._every_check if name not in left_out or name in self._with_memory)
-            yield Trial(example, checks, self._later_effort(), dtypes if deep and index < FIXED_LAYOUTS else ())
+            yield Trial(example, checks, self._later_effort(), dtypes if index < effort.narrow_examples else ())
         for index, (base, picks) in enumerate(self._other_options(examples), start=len(examples)):
-            complex = self.has_complex and deep and index % 2 == 1
+            complex = self.has_complex and effort.option_sets > 0 and index % 2 == 1
             recipe = replace(base, picks=picks, seed=mix(self.seed, index), complex=complex)
             with suppress(Rejected):
                 example = self._drawn(recipe, f"random {index + 1}")
-                checks = self._every_check if deep else self._with_memory
-                yield Trial(example, checks, self._later_effort(), order=2 if deep else None)
+                if effort.option_sets:
+                    yield Trial(example, self._every_check, self._later_effort(), order=2)
+                else:
+                    yield Trial(example, self._with_memory, self._later_effort())
 
     def _special(self, first: Example) -> Iterator[Trial]:
-        points = Points(self.definition, first.recipe, self.level, self.effort)
+        points = Points(self.definition, first.recipe, self.effort)
         for point in points.find(first.options, self.has_complex):
             checks = self._with_memory if point.example.point == "length-one" else self._first_order
             if self._wants_higher_order(point):
                 checks += ("higher-order",)
-            order = 2 if self.level is Level.DEEP and not point.main else None
+            order = 2 if self.effort.every_form and not point.main else None
             yield Trial(point.example, checks, self.effort.at_one_of_many(0), order=order)
 
     def _wants_higher_order(self, point: Point) -> bool:
-        if self.level is Level.DEEP:
-            return not point.first_order
+        if "higher-order" not in self._every_check or point.first_order:
+            return False
+        if self.effort.every_form:
+            return True
         is_own = any(own.name == point.example.point for own in self.definition.points)
         name, chosen = OWN_POINTS if is_own else point.example.point, self.effort.higher_order_at
-        return self.level is Level.STANDARD and point.main and (chosen is None or name in chosen)
+        return point.main and (chosen is None or name in chosen)
 
     def _grown(self, examples: list[Example]) -> Iterator[Trial]:
         growth = Growth(self.definition, examples, self.effort, self._beyond)
         self.dropped = growth.dropped
-        writes = any(domain.written for domain in self.definition.domains.values())
-        checks = self._with_memory if self.effort.memory_at_lengths or writes else self._first_order
-        effort = replace(self.effort.at_one_of_many(0), most_calls=MOST_CALLS)
+        checks = self._with_memory if self.effort.memory_at_lengths or self.definition.writes else self._first_order
+        effort = replace(self.effort.at_one_of_many(0), most_calls=self.effort.grown_calls)
         yield from (Trial(example, checks, effort, grown=True) for example in growth.examples())
 
     def _beyond(self, recipe: Recipe, name: str, point: str) -> Example:
@@ -150,7 +149,7 @@ class Schedule:
         first, second = dimensions.layouts
         if turn in (0, 2):
             return first
-        if self.level is Level.DEEP and turn >= FIXED_LAYOUTS and turn % 3 != 2:
+        if self.effort.drawn_layouts and turn >= FIXED_LAYOUTS and turn % 3 != 2:
             drawn = replace(second.resized(**sizes), batch=batch if dimensions.batched else ())
             if dimensions.admits(drawn.sizes, smallest=1):
                 return drawn
@@ -180,7 +179,7 @@ class Schedule:
         )
 
     def _other_options(self, examples: list[Example]) -> Iterator[tuple[Recipe, dict[str, int]]]:
-        """The options that the random examples missed; at the deep level, their combinations.
+        """The options that the random examples missed, or with more effort their combinations.
 
         An array of another rank has other axes to choose from, so its layout gets examples too.
         """
@@ -192,8 +191,8 @@ class Schedule:
                 for key, (_, count) in example.options.items()
             }
             met |= {(key, (index, count)) for key, (_, count) in example.options.items() for index in range(count)}
-            if example is first and self.level is Level.DEEP:
-                yield from ((first.recipe, picks) for picks in option_sets(first.options, OPTION_SETS))
+            if example is first and self.effort.option_sets:
+                yield from ((first.recipe, picks) for picks in option_sets(first.options, self.effort.option_sets))
                 continue
             for turn in range(max(map(len, missed.values()), default=0)):
                 yield example.recipe, {key: indices[turn] for key, indices in missed.items() if turn < len(indices)}

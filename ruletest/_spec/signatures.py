@@ -34,16 +34,16 @@ def parameters_of(fn: Any) -> list[Parameter]:
     """A torch `Function` or module tells in its `forward`. A built-in does not tell, and is taken to accept all."""
     owner = fn.__self__ if _is_apply(fn) else fn
     try:
-        found = list(inspect.signature(getattr(owner, "forward", fn)).parameters.values())
+        parameters = list(inspect.signature(getattr(owner, "forward", fn)).parameters.values())
     except ValueError:
         return [Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)]
     if not _is_apply(fn):
-        return found
+        return parameters
     # A Function without `setup_context` of its own takes the context first, under any name.
     defined = (base for base in owner.__mro__ if "setup_context" in vars(base))
     has_context = all(base.__module__.startswith("torch.autograd") for base in defined)
-    found = found[1:] if has_context and found and found[0].kind in POSITIONAL else found
-    return [p for p in found if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
+    parameters = parameters[1:] if has_context and parameters and parameters[0].kind in POSITIONAL else parameters
+    return [p for p in parameters if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
 
 
 def fitted(fn: Callable[..., Any], ours: Sequence[Parameter], optional: Collection[str]) -> ByName:

@@ -20,6 +20,7 @@ from .._numerics.formats import DOUBLE, FORMATS, Vector, epsilon, reals
 from .._numerics.profiles import Profile, heat, profile, range_limit
 from .._numerics.tolerances import ENTRY_TOLERANCE
 from .._results.result import Evidence
+from .._results.wording import listed
 from . import words
 from .base import CHANCE, MAP_LIMIT, Comparison, places
 from .directional import is_network
@@ -286,7 +287,7 @@ class Judgement:
         """A sentence for each wrong array, and the worst entry and the heat map of the first."""
         lines = [f"{self.sentence(i, excess)}." for i, excess in list(wrong.items())[:SHOWN]]
         if more := [self.errors[i].leaf.path for i in list(wrong)[SHOWN:]]:
-            lines.append(f"Also wrong: {words.listed(more)}.")
+            lines.append(f"Also wrong: {listed(more)}.")
         index, excess = next(iter(wrong.items()))
         error, allowance = self.errors[index], self.allowances[index]
         leaf = error.leaf

@@ -12,6 +12,7 @@ from .._numerics.findings import Mismatch
 from .._numerics.formats import Mask, largest
 from .._numerics.residuals import Gradients
 from .._results.result import Evidence
+from .._results.wording import in_prose
 from . import words
 from .base import HIDDEN_AT_MOST, NARROW, Comparison, places
 from .causes import Diagnosis
@@ -32,7 +33,6 @@ APPROXIMATE = (
 FOUND_NEARBY = "The function is not smooth at the given point, so this was found at a point close to it."
 APPROXIMATE_ERROR = 4e-3  # A smaller relative error may be that of a loose solver, so the message suggests one.
 NEARLY_RIGHT = 0.1  # A rule that is within this share of the true entry can be trusted for the size of its largest.
-MOST_NAMED = 4  # A message names this many wrong entries, so that it stays short.
 
 
 def explain(
@@ -104,6 +104,6 @@ def _which(diagnosis: Diagnosis, wrong: Mask) -> str:
         return ""
     if indices.size == leaf.size:
         return f"Every entry of {what} is wrong."
-    names = words.first_few((leaf.entry(int(index)) for index in indices), MOST_NAMED)
+    names = in_prose(leaf.entry(int(index)) for index in indices)
     verb = "is" if indices.size == 1 else "are"
     return f"Of the {leaf.size} entries of {what}, {indices.size} {verb} wrong: {names}."

@@ -17,7 +17,7 @@ import numpy as np
 
 from .._backend.guard import OutOfTime, Raised, attempt
 from .._backend.protocol import Device
-from .._function import Evaluator, Mode, Stored, derivative_name
+from .._function import Evaluator, Mode, Stored
 from .._function.leaves import split
 from .._function.space import HostSpace
 from .._numerics import jacobian
@@ -25,16 +25,15 @@ from .._numerics.differences import Differences
 from .._numerics.findings import Coverage, Mismatch
 from .._numerics.formats import DOUBLE, SINGLE, Mask, Vector, largest
 from .._numerics.noise import UNROUND
-from .._numerics.residuals import output_groups
 from .._numerics.tolerances import RELATIVE_TOLERANCE
-from . import words
-from .base import KINK, MOST_LINES, OTHER_FUNCTION, Comparison
+from .base import OTHER_FUNCTION, Comparison
 from .comparing import errors_of
 from .directional import Directional, is_large, is_network
 from .explanation import FOUND_NEARBY, explain
 from .narrowing import Narrowing
 from .noise import Noise, times
 from .slopes import rough_slope
+from .summary import Summary, no_value
 from .vectors import Evaluations, VectorFunction, rule_of
 
 MOST_FAULTS = 3  # Each further wrong argument costs another search.
@@ -53,8 +52,7 @@ class FiniteDifferences:
 
     def __init__(self, evaluator: Evaluator, most_entries: int = 0) -> None:
         self.evaluator, self.most_entries = evaluator, most_entries
-        self.indices = [i for i, leaf in enumerate(evaluator.inputs) if leaf.size]  # The numerics call these blocks.
-        self.leaves = [evaluator.inputs[i] for i in self.indices]
+        self.leaves = [leaf for leaf in evaluator.inputs if leaf.size]  # The numerics call these blocks.
         self._comparisons: dict[tuple[Evaluator, Mode], Comparison] = {}
         self._directional_passes: dict[tuple[Evaluator, Mode], Coverage | None] = {}
         self._recorded: Comparison | None = None  # This failure stands if the budget ends before it is explained.
@@ -119,7 +117,7 @@ class FiniteDifferences:
     def _compare(self, candidate: Evaluator, mode: Mode) -> Comparison:
         evaluator = self.evaluator
         if not self.directional.evaluations.is_finite and not np.isfinite(self.vectors.y).any():
-            return Comparison(doubt=self._no_value())
+            return Comparison(doubt=no_value(self.vectors))
         is_rule = not is_network(evaluator) and not evaluator.order
         # Refinement names more causes, and costs no transfer where a rule's arrays are on the host already.
         prefers_host = is_rule and self._fits_host and isinstance(evaluator.space, HostSpace)
@@ -329,58 +327,10 @@ class FiniteDifferences:
     def _summary(
         self, coverage: Coverage, mode: Mode, blocks: Mask | np.bool_ = np.True_, doubts: Sequence[str] = ()
     ) -> Comparison:
-        """The coverage of these blocks in words, when there is no failure."""
-        evaluator, leaves = self.evaluator, self.leaves
-        notes = [f"{leaves[block].path}: {note}" for block, lines in coverage.notes.items() for note in lines]
-        notes += [f"{leaves[block].path}: no dependence" for block in np.flatnonzero(coverage.constant)[:MOST_LINES]]
-        if not self.directional.evaluations.is_finite:
-            if np.isinf(self.vectors.y).any():
-                notes.append("outputs that are infinite were left out")
-            if np.isnan(self.vectors.y).any():
-                return Comparison(doubt=self._no_value(), notes=tuple(notes[:MOST_LINES]))
-        verified = blocks & (coverage.resolution <= evaluator.coarsest)
-        unsure = [self._doubt(coverage, int(block)) for block in np.flatnonzero(blocks & ~verified)[:MOST_LINES]]
-
-        def paths(chosen: Mask | np.bool_) -> str:
-            return words.listed(leaves[block].path for block in np.flatnonzero(chosen))
-
-        warning = (
-            f"The {derivative_name(mode)} is NaN or infinite where the function is not smooth in "
-            f"{paths(coverage.not_finite)}. Any finite value there would keep it out of training."
-        )
-        return Comparison(
-            max(float(coverage.resolution[verified].max(initial=0.0)), evaluator.accuracy, evaluator.unseen),
-            doubt="\n".join([*doubts, *unsure]),
-            notes=tuple(notes[:MOST_LINES]),
-            warnings=(warning,) if coverage.not_finite.any() else (),
-            waivers=(f"{KINK}: {paths(coverage.irregular)}",) if coverage.irregular.any() else (),
-            verified=frozenset(self.indices[block] for block in np.flatnonzero(verified)),
-            computed_in=evaluator.computed_in,
-        )
-
-    def _doubt(self, coverage: Coverage, block: int) -> str:
-        """Why the block is not verified."""
-        outputs, diverges = words.listed(leaf.path for leaf in self.evaluator.outputs), coverage.irregular[block]
-        share = words.percent(self.evaluator.coarsest)
-        why = f"the output's rounding or noise hides the slope, so an error of {share} could go unseen"
-        if "differences" in vars(self):  # The refinement ran, and its estimates say more.
-            f = self.differences.f
-            span = output_groups(f)[int(coverage.weakest[block])]
-            estimate, outputs = self.differences.estimate(f.within(block), long=True), self.vectors.outputs.path(span)
-            diverges |= not estimate.usable[span].any()
-            if not np.isfinite(estimate.error[span]).any():
-                objection = f" ({self.vectors.objection})" if self.vectors.objection else ""
-                why, diverges = f"every step leaves the function's domain{objection}", np.False_
-        if not self.evaluator.is_repeatable():
-            why = "the function gives another value at each call; draw from the global generator, or fix the seed"
-        elif diverges:
-            why = "the differences do not converge, here or nearby"
-        return f"d {outputs} / d {self.leaves[block].path}: {why}."
-
-    def _no_value(self) -> str:
-        index = int(np.argmax(np.isnan(self.vectors.y)))
-        value = "NaN" if np.isnan(self.vectors.y[index]) else "infinite"
-        return f"{self.vectors.outputs.entry(index)} is {value} at these arguments, and such a primal tests nothing."
+        is_finite, is_refined = self.directional.evaluations.is_finite, "differences" in vars(self)
+        vectors = self.vectors if is_refined or not is_finite else None
+        differences = self.differences if is_refined else None
+        return Summary(self.evaluator, coverage, vectors, differences).of(mode, blocks, doubts)
 
 
 def has_slopes_to_show(evaluator: Evaluator) -> bool:

@@ -22,6 +22,7 @@ from .._numerics.function import GROWTH
 from .._numerics.quotients import SHORTER, STEP
 from .._numerics.tolerances import RELATIVE_TOLERANCE
 from .._results.result import Evidence
+from .._results.wording import listed
 from . import words
 from .base import HIDDEN_AT_MOST, NARROW, Comparison
 from .directional import Directional, derivative, only
@@ -236,7 +237,7 @@ class Narrowing:
             return None
         results = self.gradient if self.mode == "reverse" else derivative(self.candidate, "forward", direction)
         pairs = zip(self.candidate.targets(self.mode), results, strict=True)
-        lost = words.listed(leaf.path for leaf, values in pairs if not self.space.is_finite(values))
+        lost = listed(leaf.path for leaf, values in pairs if not self.space.is_finite(values))
         where = f"the {derivative_name(self.mode)} of {lost}"
         fault = f"There are NaN or infinite entries in {where}.\n{NOT_FINITE}"
         return Comparison(fault=fault, evidence=Evidence(where, math.nan))
@@ -347,7 +348,7 @@ class Narrowing:
         if evidence.discrepancy is not None and evidence.discrepancy < APPROXIMATE_ERROR:
             lines.append(APPROXIMATE.format(evidence.discrepancy))
         if others:
-            lines.append(f"More is wrong among {words.listed(inputs[i].path for i in others)}.")
+            lines.append(f"More is wrong among {listed(inputs[i].path for i in others)}.")
         return replace(failure, fault="\n".join(lines))
 
     def _outputs(self) -> str:
@@ -356,7 +357,7 @@ class Narrowing:
 
     def _along_direction(self, moved: Sequence[int], claimed: float, slope: Slope) -> Comparison:
         """A failure that names no entry."""
-        paths, true = words.listed(self.truth.inputs[i].path for i in moved), slope.values[0]
+        paths, true = listed(self.truth.inputs[i].path for i in moved), slope.values[0]
         where = f"d <random weights, {self._outputs()}> / d {paths}, along a direction"
         evidence = Evidence(where, claimed, true, slope.error, slope.gap(claimed) / (abs(true) or abs(claimed)))
         fault = words.against_differences(where, claimed, true, slope.error)

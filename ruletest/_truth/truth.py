@@ -18,7 +18,6 @@ from .._function.widening import keeps_value, of_reference, widenings
 from .._numerics.allowance import BIAS_IN_EIGHT_BITS, Arithmetic
 from .._numerics.formats import DOUBLE, SINGLE, epsilon, widened
 from .._numerics.tolerances import ENTRY_TOLERANCE
-from .._results.result import Level
 from . import words
 from .base import OTHER_FUNCTION, Comparison
 from .comparing import agree, errors_of
@@ -105,7 +104,7 @@ class Truth:
         """
         own, reference, wider = self.own, self.evaluator(mode), self.own_dtype(mode)
         assert wider
-        narrow, is_quick = wider.compare(own, mode), self.function.case.options.level is Level.QUICK
+        narrow, is_quick = wider.compare(own, mode), not self.function.case.options.effort.beyond_reference
         # A large input's share of a tangent hides a small one's. At `quick`, the gradient is left to show those.
         if mode == "forward" and narrow.holds and not (is_quick and self.main_mode == "reverse"):
             narrow = self._fault_in_one_input(wider) or narrow

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from itertools import islice
 
 import numpy as np
 
@@ -14,7 +12,6 @@ from .._numerics.formats import Mask
 from .._numerics.profiles import Profile, families
 
 RANGES = 4  # A sentence lists at most this many ranges of rows or columns.
-PATHS = 8  # A sentence lists at most this many arrays.
 
 
 def name(leaf: Leaf, mode: Mode | None) -> str:
@@ -27,16 +24,6 @@ def percent(share: float) -> str:
 
 def times(ratio: float) -> str:
     return f"{float(f'{ratio:.2g}'):,g}" if ratio < 1e6 else f"{ratio:.0e}"
-
-
-def listed(paths: Iterable[str]) -> str:
-    every = list(paths)
-    return ", ".join(every[:PATHS]) + (f" and {len(every) - PATHS} more" if len(every) > PATHS else "")
-
-
-def first_few(names: Iterable[str], count: int) -> str:
-    shown = list(islice(names, count + 1))
-    return ", ".join(shown[:count]) + (", ..." if len(shown) > count else "")
 
 
 def against_differences(where: str, got: float, true: float, error: float, width: float = 0.0) -> str:

@@ -140,3 +140,20 @@ def test_a_primitive_that_runs_an_eager_operation_while_it_is_lowered():
     mlir.register_lowering(primitive, mlir.lower_fun(double, multiple_results=False))
     with load("jax").session(wide=False):
         assert jax.jit(primitive.bind)(jnp.ones(2)).tolist() == [2, 2]
+
+
+@pytest.mark.skipif(not hasattr(jax.sharding, "use_abstract_mesh"), reason="this release cannot set an empty mesh")
+def test_in_a_session_an_operation_is_compiled_once_whether_or_not_a_rule_runs_it(x):
+    backend, traces = load("jax"), []
+
+    @jax.jit
+    def doubled(x):
+        traces.append(x)
+        return 2 * x
+
+    f = jax.custom_vjp(lambda x: x)
+    f.defvjp(lambda x: (x, None), lambda _, g: (doubled(g),))
+    with backend.session(wide=False):
+        doubled(x)
+        backend.vjp(lambda xs: [f(*xs)], [x])[1]([x])
+    assert len(traces) == 1

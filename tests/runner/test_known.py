@@ -122,7 +122,7 @@ def test_an_entry_for_another_engine_version_hides_nothing(project):
     ],
 )
 def test_an_entry_is_called_stale_only_by_a_run_that_could_tell(project, keys, results, level, message):
-    notices = list(stale.after_run(entry(project, **keys), results, Level(level), POINTS))
+    notices = list(stale.after_run(entry(project, **keys), results, Level(level), POINTS.get))
     assert [message in notice for notice in notices] == ([] if message is None else [True])
 
 

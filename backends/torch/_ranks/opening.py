@@ -71,7 +71,7 @@ def across_ranks(case: Case, placements: Mapping[str, Any]) -> Iterator[Case | N
         return
     team = Team(case.options.budget)
     try:
-        if len(set(map(repr, team.exchange("options", (case.options.level, case.options.seed))))) > 1:
+        if len(set(map(repr, team.exchange("options", (case.options.effort, case.options.seed))))) > 1:
             raise UsageError("Every rank must give the same level= and seed=.")
         yield _of_pieces(case, Program(team, Arguments(case), placements))
     finally:

@@ -91,9 +91,9 @@ class Team:
     def is_forming(cls) -> bool:
         """Whether another rank begins to form a team soon."""
         end = time.monotonic() + PATIENCE
-        while not (found := default_store().check([cls._sign()])) and time.monotonic() < end:
+        while not (has_signed := default_store().check([cls._sign()])) and time.monotonic() < end:
             time.sleep(POLL)
-        return bool(found)
+        return bool(has_signed)
 
     def disband(self) -> None:
         """A rank that still waits for this one then learns that it has gone."""

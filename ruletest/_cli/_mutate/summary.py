@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -12,11 +11,10 @@ import pytest
 from tabulate import tabulate
 
 from ..._results.result import Result
-from ..._results.wording import counted
+from ..._results.wording import counted, wrapped
 from .outcomes import Fate, Kind, Outcome
 
 PROPERTY = "ruletest_mutants"  # An item's report carries its outcomes in the property of this name.
-WIDTH = 120
 
 
 class OutcomeCollector:
@@ -71,7 +69,7 @@ def _label(word: str, outcome: Outcome) -> str:
 
 
 def _indented(text: str) -> str:
-    return textwrap.fill(text, WIDTH, initial_indent="  ", subsequent_indent="  ")
+    return wrapped(text, first="  ")
 
 
 def _left_out(results: Iterable[Result]) -> Iterator[str]:

@@ -81,7 +81,7 @@ class Arguments:
         self.private = set(graph.under(MODULE_ROOT))
         free = {i: host for i, host in self.hosts.items() if i not in self.parameters}
         floating = {i: host for i, host in free.items() if host.dtype.kind in "fc"}
-        self.packings = {i: found for i, host in free.items() if (found := packing_of(host, self.path(i), floating))}
+        self.packings = {i: cuts for i, host in free.items() if (cuts := packing_of(host, self.path(i), floating))}
         # An option that bounds the lengths of the sequences follows them, and is not varied by itself.
         stated = [option for option in self.options if self.packings and NAMES_THE_LONGEST.search(self.path(option))]
         self._bounds = {option: bound for option in stated if type(bound := self.options.pop(option)) is int}
@@ -104,7 +104,7 @@ class Arguments:
         """The same changes always give the same values."""
         shapes = self.shapes(changes)
         moves = {move for i, host in self.hosts.items() for move in zip(host.shape, shapes[i], strict=True)}
-        found = {}
+        by_leaf = {}
         for i, host in self.hosts.items():
             is_free_integer = host.dtype.kind in "iu" and i not in self.parameters
             resize = partial(resized_integers, moves=moves) if is_free_integer else resized
@@ -115,8 +115,8 @@ class Arguments:
             for change in changes:
                 if i in change.edits:
                     host = np.asarray(change.edits[i](host, self._rng(i, change.words)), host.dtype)
-            found[i] = host
-        return found
+            by_leaf[i] = host
+        return by_leaf
 
     def has_room(self, changes: Sequence[Change]) -> bool:
         """Whether each packed axis has a sequence at least, and an entry for each."""
@@ -187,9 +187,9 @@ def _host(leaf: Any) -> Host | None:
 
 
 def _nodes_below(graph: Graph, tops: Sequence[int]) -> set[int]:
-    found, pending = set(tops), list(tops)
+    reached, pending = set(tops), list(tops)
     while pending:
-        fresh = {child for child in graph.nodes[pending.pop()].links.values() if child >= 0} - found
-        found |= fresh
+        fresh = {child for child in graph.nodes[pending.pop()].links.values() if child >= 0} - reached
+        reached |= fresh
         pending.extend(fresh)
-    return found
+    return reached

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations, count, islice
 
+from ..._results.wording import listed
 from ..._search import Ladder
 from .arguments import OVERRUN, Axis, Change, Option
 from .resizing import every_third, is_mask, is_sorted, reaching
@@ -19,7 +20,6 @@ MOST_TOGETHER = 2**16  # They grow to this many when every axis is long at once.
 EVERY_SUBSET = 7  # The subsets of so many axes take 127 tries.
 MOST_ALONE = 8  # Among more axes of one length than that, only this many are tried alone.
 MOST_PARTNERS = 8  # Pairs grow as the square of the count, so an axis is tried together with at most this many others.
-MOST_NAMED = 8  # A dimension's name lists this many of its axes, so that a message stays short.
 
 Slot = Axis | Option  # An integer option may state a length too.
 
@@ -60,8 +60,9 @@ class Shapes:
         self.arguments = arguments = trials.arguments
         self._groups: dict[int, list[Slot]] = defaultdict(list)
         for leaf, host in arguments.hosts.items():
-            for axis, length in enumerate(() if leaf in arguments.parameters else host.shape):
-                self._groups[length].append(Axis(leaf, axis))
+            if leaf not in arguments.parameters:
+                for axis, length in enumerate(host.shape):
+                    self._groups[length].append(Axis(leaf, axis))
         for option, value in arguments.options.items():
             if type(value) is int and value in self._groups and value > 1:
                 self._groups[value].append(option)
@@ -199,5 +200,4 @@ class Shapes:
     def _name(self, slots: Sequence[Slot]) -> str:
         path = self.arguments.path
         names = [f"axis {slot.axis} of {path(slot.leaf)}" if isinstance(slot, Axis) else path(slot) for slot in slots]
-        more = ", ..." if len(names) > MOST_NAMED else ""
-        return names[0] + (f" (and {', '.join(names[1:MOST_NAMED])}{more})" if names[1:] else "")
+        return f"{names[0]} (and {listed(names[1:])})" if len(names) > 1 else names[0]

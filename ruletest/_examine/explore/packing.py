@@ -75,21 +75,21 @@ def _forms(x: Host) -> Iterator[Form]:
 
 def _off_blocks(lengths: Host) -> Host:
     """Each sequence but the last becomes odd, and one shorter or longer by turns. So none fills a block."""
-    found = lengths.copy()
+    edited = lengths.copy()
     for i, length in enumerate(lengths[:-1]):
         if length and length % 2 == 0:
-            step = 1 if found[-1] > lengths[-1] else -1
-            found[i] += step
-            found[-1] -= step
-    return found
+            step = 1 if edited[-1] > lengths[-1] else -1
+            edited[i] += step
+            edited[-1] -= step
+    return edited
 
 
 def _with_short(length: int, lengths: Host) -> Host:
     """A sequence in the middle gives all but that much to the one before it."""
-    found, short = lengths.copy(), len(lengths) // 2
+    edited, short = lengths.copy(), len(lengths) // 2
     spare = max(lengths[short] - length, 0)
-    found[short - 1 : short + 1] += spare, -spare
-    return found
+    edited[short - 1 : short + 1] += spare, -spare
+    return edited
 
 
 EDITS: Mapping[str, Callable[[Host], Host]] = {

@@ -58,14 +58,14 @@ def resized(x: Host, shape: tuple[int, ...], rng: np.random.Generator) -> Host:
     if shape == x.shape:
         return x
     if all(new <= old for new, old in zip(shape, x.shape, strict=True)):
-        found = x[tuple(map(slice, shape))].copy()
+        array = x[tuple(map(slice, shape))].copy()
     else:
-        found = _resampled(x, shape, rng)
-        if is_square(x) and is_square(found) and x.dtype.kind in "fcb" and not is_constant(x):
-            found = _as_matrix(x, found, rng)
+        array = _resampled(x, shape, rng)
+        if is_square(x) and is_square(array) and x.dtype.kind in "fcb" and not is_constant(x):
+            array = _as_matrix(x, array, rng)
         elif is_sorted(x):
-            found = np.sort(found)
-    return normalised(found) if sums_to_one(x) else found
+            array = np.sort(array)
+    return normalised(array) if sums_to_one(x) else array
 
 
 def resized_integers(x: Host, shape: tuple[int, ...], rng: np.random.Generator, moves: Set[tuple[int, int]]) -> Host:
@@ -108,16 +108,16 @@ def _as_matrix(x: Host, drawn: Host, rng: np.random.Generator) -> Host:
     below = np.tri(x.shape[-1], k=-1, dtype=bool)
     lower, upper = (_resampled(x[..., part], drawn.shape, rng) for part in (below, below.T))
     diagonal = _resampled(x[..., ~off], drawn.shape, rng)
-    found = np.where(eye, diagonal, np.where(np.tri(len(eye), dtype=bool), lower, upper))
+    matrix = np.where(eye, diagonal, np.where(np.tri(len(eye), dtype=bool), lower, upper))
     if x.dtype.kind == "b" or is_mask(x) or not np.isfinite(x).all():
-        return np.where(np.tri(len(eye), dtype=bool), found, found.mT) if (x == x.mT).all() else found
+        return np.where(np.tri(len(eye), dtype=bool), matrix, matrix.mT) if (x == x.mT).all() else matrix
     if hermitian := is_hermitian(x):
-        found = np.tril(found) + np.tril(found, -1).conj().mT
+        matrix = np.tril(matrix) + np.tril(matrix, -1).conj().mT
     definite = (np.linalg.eigvalsh(x + x.conj().mT) > 0).all()
     triangular = not (x[..., below].any() and x[..., below.T].any())
     if definite or (triangular and not hermitian):
         # A small enough norm beside the diagonal keeps the matrix definite, and as well conditioned as its diagonal.
-        rest = np.where(eye, 0, found)
+        rest = np.where(eye, 0, matrix)
         share = np.abs(diagonal).min() / (2 * np.linalg.norm(rest, 2, axis=(-2, -1)).max() or 1.0)
-        found = np.where(eye, found, min(share, 1.0) * rest)
-    return np.asarray(found)
+        matrix = np.where(eye, matrix, min(share, 1.0) * rest)
+    return np.asarray(matrix)

@@ -15,7 +15,7 @@ from ..._driver import Examination, isolated, result_of
 from ..._driver.driver import Progress
 from ..._function import MODES, Case
 from ..._graph import flatten_all, show_graph
-from ..._results.result import QUICK_CHECKS, Level, Result, Status, Verdict
+from ..._results.result import QUICK_CHECKS, Result, Status, Verdict
 from ..._results.wording import counted, listed
 from ..._search import Shrinker
 from . import wrapping
@@ -106,7 +106,7 @@ class _Search:
 
     def _far_apart(self, trials: Trials) -> Result | None:
         """If the system will not reserve the addresses for the caller's dtypes, it may for narrower ones."""
-        if self.case.options.level is not Level.DEEP or "reverse" not in self.checks or not self.case.backend.spread:
+        if not (self.case.options.effort.long_strides and "reverse" in self.checks and self.case.backend.spread):
             return None
         for changes in filter(trials.accepts, ([], [IN_SIXTEEN_BITS])):
             [result] = trials.run(changes, wrapping.CHECK)

@@ -24,9 +24,6 @@ from ..._results.result import Result
 from ..._support.errors import Untestable, UsageError
 from .arguments import Arguments, Change
 
-# An input of no more entries has each of them judged alone. There are dozens of inputs, so it is fewer than in a call.
-JUDGED_ALONE = 8
-
 
 def value_of(case: Case) -> Vector | None:
     """The differentiated results, unless the function, its reference or its surrogate refuses the arguments."""
@@ -85,7 +82,7 @@ class Trials:
         given = self.arguments.case
         with isolated(given):
             case = self.arguments.changed(changes, beyond, on_host)
-        effort = given.options.effort.at_one_of_many(JUDGED_ALONE)
+        effort = given.options.effort.at_one_of_many()
         options = replace(given.options, effort=effort, budget=left, require=frozenset())
         return replace(case, options=options, is_explored=True, has_made_zeros=any(each.zeroes for each in changes))
 
@@ -150,9 +147,9 @@ class Trials:
 
     def examine(self, changes: Sequence[Change], checks: Sequence[str]) -> Examination:
         self.arguments.case.backend.release()
-        found = examine_case(self.case(changes), checks, self.progress and self._show)
-        self.calls += sum(result.evaluations for result in found.results)
-        return found
+        examination = examine_case(self.case(changes), checks, self.progress and self._show)
+        self.calls += sum(result.evaluations for result in examination.results)
+        return examination
 
     def run(self, changes: Sequence[Change], check: Check) -> list[Result]:
         """The results of a check that only exploring has, at an input that the function accepts."""

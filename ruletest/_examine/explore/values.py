@@ -12,6 +12,7 @@ import numpy as np
 from numpy.random import Generator
 
 from ..._numerics.formats import SINGLE, Host, largest
+from ..._results.wording import listed
 from . import packing
 from .arguments import Arguments, Change, Edit
 from .resizing import (
@@ -44,8 +45,8 @@ def _moved(x: Host, rng: Generator) -> Host:
         return np.asarray(x * factor[..., :1] * factor[..., :1].mT)
     if sums_to_one(x):
         return normalised(x * factor + SPREAD / x.shape[-1])
-    found = np.asarray(x * factor if x.any() else factor - 1, x.dtype)
-    return np.sort(found) if is_sorted(x) and not is_constant(x) else found
+    moved = np.asarray(x * factor if x.any() else factor - 1, x.dtype)
+    return np.sort(moved) if is_sorted(x) and not is_constant(x) else moved
 
 
 def _unstructured(x: Host, rng: Generator) -> Host:
@@ -65,17 +66,17 @@ def _is_normal(x: Host) -> bool:
 
 
 def _first_row(x: Host, value: float) -> Host:
-    found = x.copy()
-    found[(0,) * (x.ndim - 1)] = value
-    return found
+    edited = x.copy()
+    edited[(0,) * (x.ndim - 1)] = value
+    return edited
 
 
 def _tied(x: Host, rng: Generator) -> Host:
     """The largest two of each row are equal, and so are the smallest two."""
-    order, found = np.argsort(x.real), x.copy()
+    order, tied = np.argsort(x.real), x.copy()
     for end, beside in [(-1, -2), (0, 1)][: x.shape[-1] // 2]:
-        np.put_along_axis(found, order[..., [beside]], np.take_along_axis(x, order[..., [end]], -1), -1)
-    return found
+        np.put_along_axis(tied, order[..., [beside]], np.take_along_axis(x, order[..., [end]], -1), -1)
+    return tied
 
 
 def _is_free(x: Host) -> bool:
@@ -210,8 +211,7 @@ class Values:
         return [*([i] for i in alone), *([rest] if rest else [])]
 
     def _change(self, words: str, leaves: Sequence[int], edit: Edit) -> Change:
-        more = f" and {len(leaves) - 1} more" if len(leaves) > 1 else ""
-        return Change(words.format(self.arguments.path(leaves[0]) + more), edits=dict.fromkeys(leaves, edit))
+        return Change(words.format(listed(map(self.arguments.path, leaves), 1)), edits=dict.fromkeys(leaves, edit))
 
 
 def _alone_and_together(changes: Sequence[Change]) -> Iterator[Sequence[Change]]:

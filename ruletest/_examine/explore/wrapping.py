@@ -65,13 +65,13 @@ def _against_near(target: Target, near: Evaluator, far: Evaluator, label: str) -
     directions = near.sharing_directions(target.own).directions("reverse")
     near.sample("reverse")
     route = Route(near, ("far apart", "close together"), advice=ADVICE)
-    found = attempt(lambda: list(route.compare_call(far, "reverse", directions)))
-    if not isinstance(found, Raised):
-        yield from (comparison.under(f"With {label}: ") for comparison in found)
-    elif isinstance(found.error, IndexError) or STRAYED.search(str(found)):
-        yield Violation(f"With {label} the function raises {found.located()}\n{ADVICE}")
+    comparisons = attempt(lambda: list(route.compare_call(far, "reverse", directions)))
+    if not isinstance(comparisons, Raised):
+        yield from (comparison.under(f"With {label}: ") for comparison in comparisons)
+    elif isinstance(comparisons.error, IndexError) or STRAYED.search(str(comparisons)):
+        yield Violation(f"With {label} the function raises {comparisons.located()}\n{ADVICE}")
     else:  # Many libraries know their limit, and say so.
-        yield Vacuous(f"with {label} the function raises {found}")
+        yield Vacuous(f"with {label} the function raises {comparisons}")
 
 
 CHECK = Check("layout", run)

@@ -19,6 +19,7 @@ from ..._backend.suspects import Kind, Site, Suspect
 from ..._backend.watching import Log, Recorder, Rule, Unrecordable
 from ..._checks import Target
 from ..._function import Mode
+from ..._function.effort import effort_for
 from ..._results.result import Level, Result, Status
 from ..._support.errors import InternalError
 from ..._truth.directional import is_large
@@ -83,7 +84,9 @@ class Alone:
         if not checks:
             return
         options = replace(self._target.case.options, require=frozenset(), strict=False)
-        options = replace(options, level=Level.QUICK, arithmetic_only=True) if arithmetic_only else options
+        if arithmetic_only:
+            quick = effort_for(Level.QUICK, self._target.backend.compiles_each_shape)
+            options = replace(options, effort=quick, arithmetic_only=True)
         if is_large(self._target.own):
             options = replace(options, effort=replace(options.effort, most_calls=MOST_CALLS))
         for copy, _ in copies(log):
@@ -105,10 +108,10 @@ class Alone:
 
         self._watch(_recorder(lambda rule: False), recorder := _recorder(covers))
         for log in recorder.logs.values():
-            for failure in self.failures(log, checks)[:1]:
+            if failures := self.failures(log, checks):
                 name = log.rule.name
                 suspects = [Suspect(Kind.BUILT_IN, site, name) for site in dict.fromkeys(sites[name, log.rule.caller])]
-                yield Cause(suspects, log.rule, details=by_itself(log, failure))
+                yield Cause(suspects, log.rule, details=by_itself(log, failures[0]))
 
 
 def _recorder(covers: Callable[[Rule], bool], most_bytes: float = Recorder.most_bytes) -> Recorder:
@@ -135,9 +138,9 @@ def _known(rule: Rule) -> list[dict[str, Any]]:
 
 @cache
 def _known_faults() -> dict[tuple[str, str], list[dict[str, Any]]]:
-    found: dict[tuple[str, str], list[dict[str, Any]]] = {}
+    by_spec: dict[tuple[str, str], list[dict[str, Any]]] = {}
     for file in files("ruletest.specs").joinpath("known").iterdir():
         for entry in tomllib.loads(file.read_text("utf-8")).get("known", ()):
             if entry["subject"] == "native":
-                found.setdefault((entry["backend"], entry["spec"]), []).append(entry)
-    return found
+                by_spec.setdefault((entry["backend"], entry["spec"]), []).append(entry)
+    return by_spec

@@ -25,9 +25,9 @@ def closing(gap: Gap, rest: Measured) -> Closes | None:
         return None
 
     def closes(aside: Aside) -> bool:
-        if isinstance(found := attempt(lambda: gap.measure(aside) - rest), Raised):
+        if isinstance(left := attempt(lambda: gap.measure(aside) - rest), Raised):
             return False
-        return found.is_zero and not NEARER * abs(found.value) >= abs(explained.value)  # That may be NaN.
+        return left.is_zero and not NEARER * abs(left.value) >= abs(explained.value)  # That may be NaN.
 
     return closes
 
@@ -86,8 +86,8 @@ class ByGap:
         return True
 
     def _left(self, aside: Aside) -> Measured:
-        found = attempt(lambda: self.gap.measure(aside))
-        return Measured(math.nan, 0.0) if isinstance(found, Raised) else found
+        left = attempt(lambda: self.gap.measure(aside))
+        return Measured(math.nan, 0.0) if isinstance(left, Raised) else left
 
     def _most_aside(self, mended: Aside) -> tuple[Aside, Measured]:
         """As many suspects as can be set aside truly, and the gap that is left then.
@@ -125,5 +125,5 @@ class ByGap:
     def _explain_rule(self, cause: Cause) -> None:
         for log in (log for log in self.alone.rules() if log.rule.name == cause.suspects[0].name):
             cause.rule = log.rule
-            for failure in (self.alone.failures(log, self.failed) or self.alone.failures(log, IN_COMPANY))[:1]:
-                cause.details += by_itself(log, failure)
+            if failures := self.alone.failures(log, self.failed) or self.alone.failures(log, IN_COMPANY):
+                cause.details += by_itself(log, failures[0])

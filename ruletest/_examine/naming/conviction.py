@@ -9,6 +9,7 @@ from ..._backend.guard import Raised, attempt
 from ..._backend.suspects import Kind, Site, Suspect, Treatment
 from ..._backend.watching import Log
 from ..._function import MODES
+from ..._results.result import Result
 from ..._truth.directional import is_large, is_network
 from .alone import Alone, by_itself, is_custom
 from .causes import PLACES, Cause, declaring
@@ -58,8 +59,8 @@ class Conviction:
         self.causes, self.has_more = [Cause(line, unsearched=len(line)) for line in lines], bool(unsearched)
         for cause in self.causes:
             others = [*unsearched, *(other.suspects for other in self.causes if other is not cause)]
-            found, left = needed(cause.suspects, partial(suffices, list(others)), PLACES)
-            cause.suspects, cause.unsearched = [*left, *found], len(left)
+            necessary, left = needed(cause.suspects, partial(suffices, list(others)), PLACES)
+            cause.suspects, cause.unsearched = [*left, *necessary], len(left)
         return only([*unsearched, *(cause.suspects for cause in self.causes)])
 
     def free_rules(self) -> list[Log]:
@@ -72,15 +73,19 @@ class Conviction:
         for log in self.free_rules():
             if arithmetic_only and not is_custom(log.rule.name):
                 continue
-            for failure in self.alone.failures(log, checks, arithmetic_only)[:1]:
-                cause = Cause([Suspect(Kind.RULE, Site(), log.rule.name)], log.rule, details=by_itself(log, failure))
-                self.causes.append(cause)
-                attempt(self.lineup.watch)
-                calls = [rule for rule in self.lineup.suspects(Kind.RULE) if rule.name == log.rule.name]
-                cause.suspects = calls or cause.suspects
-                if calls and failure.check in MODES:
-                    harmed = attempt(partial(self._harm_in_own_dtype, calls))
-                    cause.details[:0] = [] if isinstance(harmed, Raised) else harmed
+            if failures := self.alone.failures(log, checks, arithmetic_only):
+                self._convict_rule(log, failures[0])
+
+    def _convict_rule(self, log: Log, failure: Result) -> None:
+        cause = Cause([Suspect(Kind.RULE, Site(), log.rule.name)], log.rule, details=by_itself(log, failure))
+        self.causes.append(cause)
+        attempt(self.lineup.watch)
+        calls = [rule for rule in self.lineup.suspects(Kind.RULE) if rule.name == log.rule.name]
+        cause.suspects = calls or cause.suspects
+        if calls and failure.check in MODES:
+            harmed = attempt(partial(self._harm_in_own_dtype, calls))
+            if not isinstance(harmed, Raised):
+                cause.details = [*harmed, *cause.details]
 
     def _harm_in_own_dtype(self, calls: Sequence[Suspect]) -> list[str]:
         own, truth = self.target.own, self.target.held.truth

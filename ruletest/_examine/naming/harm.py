@@ -11,7 +11,7 @@ import numpy as np
 from ..._function import Evaluator, Stored
 from ..._function.evaluator import in_float64
 from ..._numerics.tolerances import RELATIVE_TOLERANCE
-from ..._results.wording import counted
+from ..._results.wording import counted, listed
 from ..._truth.words import percent
 
 NAMED = 3  # So many of the other harmed arrays are named.
@@ -34,11 +34,10 @@ def harm(evaluator: Evaluator, got: Sequence[Stored], true: Sequence[Stored], no
     how = _in_words(*sums[worst])
     if not others:
         return [f"It harms only {worst}, whose gradient {how}."]
-    named = ", ".join(others[:NAMED]) + (f" and {len(others) - NAMED} more" if len(others) > NAMED else "")
     low, high = (_size(errors[path]) for path in (others[-1], others[0]))
     return [
         f"It harms {len(errors)} of {counted(len(leaves), noun)}. The worst is {worst}, whose gradient {how}.",
-        f"Also off, by {low if low == high else f'{low} to {high}'}: {named}.",
+        f"Also off, by {low if low == high else f'{low} to {high}'}: {listed(others, NAMED)}.",
     ]
 
 

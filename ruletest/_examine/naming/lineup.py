@@ -64,14 +64,14 @@ def needed(candidates: Sequence[T], suffices: Callable[[list[T]], bool], most: i
     All of them together must suffice, and none at all must not. Each one that is found costs a bisection: it ends the
     shortest run of candidates that suffices beside those found before.
     """
-    found: list[T] = []
+    necessary: list[T] = []
     left = list(candidates)
-    while left and len(found) < most:
+    while left and len(necessary) < most:
         # Where one is needed many often are, so the last is tried before any halving.
-        if found and not suffices([*found, *left[:-1]]):
+        if necessary and not suffices([*necessary, *left[:-1]]):
             last = len(left) - 1
         else:
-            last = bisect_left(range(len(left) - 1), True, key=lambda end: suffices([*found, *left[: end + 1]]))
-        found.insert(0, left[last])
-        left = [] if not last or suffices(found) else left[:last]
-    return found, left
+            last = bisect_left(range(len(left) - 1), True, key=lambda end: suffices([*necessary, *left[: end + 1]]))
+        necessary.insert(0, left[last])
+        left = [] if not last or suffices(necessary) else left[:last]
+    return necessary, left

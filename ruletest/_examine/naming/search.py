@@ -91,7 +91,8 @@ def _search(conviction: Conviction, failures: Sequence[Result]) -> None:
     failed = list(dict.fromkeys(failure.check for failure in failures))
     is_first_order = any(failure.check in MODES and not failure.raised for failure in failures)
     if not conviction.is_model and (rule := conviction.alone.itself()):
-        conviction.causes += [Cause([Suspect(Kind.RULE, Site(), rule.name)], rule)] if is_first_order else []
+        if is_first_order:
+            conviction.causes.append(Cause([Suspect(Kind.RULE, Site(), rule.name)], rule))
         return
     gap = Gap.open(conviction.lineup) if is_first_order else None
     if gap and isinstance(whole := attempt(lambda: gap.measure({})), Measured) and not whole.is_zero:

@@ -18,12 +18,12 @@ from ..._checks import Experiment, Outcome, Target, Vacuous, Violation
 from ..._function import MODES, Mode
 from ..._numerics.allowance import Arithmetic
 from ..._numerics.formats import DOUBLE, largest
+from ..._results.wording import in_prose
 from ..._rules.tape import Lanes
 from ..._support.calling import Asking
 from ..._truth import Comparison
 from ..call import Call
 from ..cell import Cell
-from ..differences import listed
 from ..harness import STAGES, Harness
 from ..program import Program
 from ..rule import Access, Rule
@@ -113,7 +113,7 @@ def _reverse(target: Target, harness: Harness) -> Outcome:
     if single.fault and (cause := _miscounted(target, harness, both)):
         return Violation(cause)
     if both and not single.holds:
-        return Comparison(doubt=f"whether the cotangent of {listed(both)} is consumed once needs `reverse` to pass")
+        return Comparison(doubt=f"whether the cotangent of {in_prose(both)} is consumed once needs `reverse` to pass")
     return _agreement(target)
 
 
@@ -159,18 +159,18 @@ def _miscounted(target: Target, harness: Harness, both: list[str]) -> str:
             blind = {key: _without_dy(formula, view, names) for key, formula in pullbacks.items()}
             if mends(replace(view, rule=replace(view.rule, formulas=view.rule.formulas | blind)).program):
                 return (
-                    f"The cotangent of {listed(names)} is counted twice: `dy` and `memory` show the same one, because "
-                    "that memory is both argument and result. Use one of them."
+                    f"The cotangent of {in_prose(names)} is counted twice: `dy` and `memory` show the same one, "
+                    "because that memory is both argument and result. Use one of them."
                 )
     for names in _each_then_all(both):
         if mends(_with_cotangent_added(view, names, -1)):
             return (
-                f"The cotangent of {listed(names)} is not cleared: the gradient is too large by just the cotangent "
+                f"The cotangent of {in_prose(names)} is not cleared: the gradient is too large by just the cotangent "
                 f"that came in. {_clear(view.rule, names[0])} once it is read, and then accumulate."
             )
         if mends(_with_cotangent_added(view, names, 1)):
             return (
-                f"The cotangent of {listed(names)} is lost: the old contents stay in the result, so it must stay too."
+                f"The cotangent of {in_prose(names)} is lost: the old contents stay in the result, so it must stay too."
             )
     return ""
 

@@ -15,11 +15,12 @@ from ..._backend.protocol import Array
 from ..._checks import Experiment, Holds, Outcome, Target, Vacuous, Violation
 from ..._graph import flatten
 from ..._numerics.formats import Host, largest, same_bits, wide_copy
+from ..._results.wording import in_prose
 from ..._rules.tape import Lanes
 from ..._truth import Comparison
 from ..call import Call
 from ..cell import Cell
-from ..differences import change, changed_entries, listed
+from ..differences import change, changed_entries
 from ..handle import Handle
 from ..harness import Harness, squares
 from ..program import Program
@@ -63,7 +64,7 @@ def _restores(target: Target, harness: Harness) -> Iterator[Outcome]:
 def _diagnosed(target: Target, harness: Harness, twice: _Twice, comparison: Comparison) -> Comparison:
     if harness.view.rule.handled and (early := twice.restored_early()):
         cause = (
-            f"The pullback restores {listed(early)} before it has read what the call wrote there: with that "
+            f"The pullback restores {in_prose(early)} before it has read what the call wrote there: with that "
             "restore put off to its end, the gradient is right."
         )
     elif any(cotangent_faults(target, harness, ())):
@@ -71,7 +72,7 @@ def _diagnosed(target: Target, harness: Harness, twice: _Twice, comparison: Comp
     elif target.truth.first_order("reverse").fault:
         return Comparison(doubt="the bits come back, but even one call has a wrong gradient")
     else:
-        cause = f"One call has the right gradient, but two on the same {listed(harness.view.rule.written)} do not."
+        cause = f"One call has the right gradient, but two on the same {in_prose(harness.view.rule.written)} do not."
     return replace(comparison, fault=f"{cause}\nIn a program that calls the rule twice: {comparison.fault}")
 
 

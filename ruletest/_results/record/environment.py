@@ -11,13 +11,13 @@ from .model import Record
 
 def settings(environment: Mapping[str, Any]) -> dict[str, str]:
     """Seed, level, strictness, device and the versions of ruletest, Python and each engine, by name."""
-    found = {name: str(environment[name]) for name in ("seed", "level") if name in environment}
-    found["strict setting"] = "on" if environment.get("strict") else "off"
-    found["device"] = str(environment.get("device", "default"))
+    facts = {name: str(environment[name]) for name in ("seed", "level") if name in environment}
+    facts["strict setting"] = "on" if environment.get("strict") else "off"
+    facts["device"] = str(environment.get("device", "default"))
     versions = environment.get("versions")
     if isinstance(versions, Mapping):
-        found |= {f"{name} version": str(version) for name, version in versions.items()}
-    return found
+        facts |= {f"{name} version": str(version) for name, version in versions.items()}
+    return facts
 
 
 def disagreements(records: Iterable[Record]) -> dict[str, list[str]]:

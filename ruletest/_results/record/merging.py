@@ -45,7 +45,7 @@ def merge(records: Iterable[Record]) -> Record:
     if repeats:
         notices.append(f"Results that stood in more than one report are counted once ({repeats:,} left out).")
     if missing := _missing(shards):
-        notices.append(_MISSING + missing + _DIFFERENT * (len(selections) > 1))
+        notices.append(_MISSING + missing + (_DIFFERENT if len(selections) > 1 else ""))
     if stopped := any(map(_stopped_early, records)):
         notices.append(_STOPPED)
     items = tuple(dict.fromkeys(item for record in records for item in record.items))
@@ -102,10 +102,11 @@ def _shards(record: Record) -> list[tuple[str, int, int]]:
     if not isinstance(selections, Mapping):
         selections = {str(environment.get("selection", "")): environment.get("shards") or [environment.get("shard")]}
     return [
-        (selection, int(found[2]), int(found[1]))
+        (selection, int(shard[2]), int(shard[1]))
         for selection, labels in selections.items()
-        for label in (labels if isinstance(labels, list) else ())
-        if (found := _SHARD.fullmatch(str(label)))
+        if isinstance(labels, list)
+        for label in labels
+        if (shard := _SHARD.fullmatch(str(label)))
     ]
 
 

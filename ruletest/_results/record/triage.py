@@ -90,8 +90,8 @@ def parts(row: Row) -> list[tuple[Consequence, Row]]:
     by_look: dict[str, list[Result]] = {}
     for result in root_causes_first(row):
         by_look.setdefault(result.looks, []).append(result)
-    found = ((min(map(consequence, some), key=lambda each: each.urgency), some) for some in by_look.values())
-    return sorted(found, key=lambda part: part[0])
+    ranked = ((min(map(consequence, some), key=lambda each: each.urgency), some) for some in by_look.values())
+    return sorted(ranked, key=lambda part: part[0])
 
 
 def rules_behind(failure: Result) -> list[str]:
@@ -162,7 +162,7 @@ def _declared(row: Row) -> list[str]:
     if left_out & {"forward", "reverse", "higher-order"}:
         lines.add("order = 1")
     if checks := sorted(left_out - {"higher-order"}):
-        lines.add(f"skip = {json.dumps(checks)}" + UNCHECKED * ("reverse" in checks))
+        lines.add(f"skip = {json.dumps(checks)}" + (UNCHECKED if "reverse" in checks else ""))
     # Of the lines for one key the last in this order is kept, which for an accuracy is the loosest.
     by_key = {line.partition(" ")[0]: line for line in sorted(lines, key=lambda line: (len(line), line), reverse=True)}
     return sorted(by_key.values())
@@ -187,8 +187,8 @@ def text(rows: Sequence[Row], most_entries: int | None = None) -> Iterator[str]:
 
 def most_urgent(rows: Iterable[Row]) -> str:
     """One line for the end of a long report, which names the rules under its first heading."""
-    found = [(parts(row)[0][0], row[0].spec) for row in rows if any(map(fails_run, row))]
-    if not found:
+    failing = [(parts(row)[0][0], row[0].spec) for row in rows if any(map(fails_run, row))]
+    if not failing:
         return ""
-    first = min(found)[0]
-    return f"{first.heading}: {listed(name for outcome, name in found if outcome == first)}."
+    first = min(failing)[0]
+    return f"{first.heading}: {listed(name for outcome, name in failing if outcome == first)}."

@@ -147,8 +147,10 @@ class Context:
             if id(leaf) in fixed:
                 self.fixed_paths.add(graph.path(index))
             elif known := self.arrays.get(id(leaf)):
-                self.spaces |= {graph.path(index): known.space} if known.space else {}
-                self.bounds |= {graph.path(index): known.bounds} if known.bounds else {}
+                if known.space:
+                    self.spaces[graph.path(index)] = known.space
+                if known.bounds:
+                    self.bounds[graph.path(index)] = known.bounds
 
     def _given(self, name: str, drawn: Any) -> Any:
         value = self.recipe.given[name]

@@ -99,7 +99,10 @@ class Axis(Domain):
     def draw(self, ctx: Context, key: str) -> Any:
         rank = ctx.argument(self._of).ndim
         values: list[Any] = [-1, *range(rank - 1)] if rank else []
-        values += [None] * self._none + [(0, -1)] * (self._tuples and rank > 1)
+        if self._none:
+            values.append(None)
+        if self._tuples and rank > 1:
+            values.append((0, -1))
         return values[ctx.pick(key, len(values))]
 
 

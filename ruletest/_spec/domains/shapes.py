@@ -37,8 +37,8 @@ class Expression:
         except SyntaxError:
             raise place.mistake(f"cannot read {text!r}", remedy) from None
         self.text, self.place = text, place
-        found = sorted((node for node in ast.walk(tree) if isinstance(node, ast.Name)), key=lambda n: n.col_offset)
-        self.names = tuple(node.id for node in found if node.id not in _FUNCTIONS)
+        name_nodes = sorted((node for node in ast.walk(tree) if isinstance(node, ast.Name)), key=lambda n: n.col_offset)
+        self.names = tuple(node.id for node in name_nodes if node.id not in _FUNCTIONS)
         self._code = compile(tree, "<dimensions>", "eval")
 
     def __call__(self, sizes: Mapping[str, float]) -> Any:
@@ -62,10 +62,10 @@ class Shape:
         self.names = tuple(name for axis in self.core for name in axis.names)
 
     def core_sizes(self, sizes: Mapping[str, int]) -> list[int]:
-        found = [axis(sizes) for axis in self.core]
-        if not all(isinstance(size, int) for size in found):
+        lengths = [axis(sizes) for axis in self.core]
+        if not all(isinstance(size, int) for size in lengths):
             raise self.place.mistake(f"the shape {self.text!r} is not in whole numbers", "Divide with //.")
-        return found
+        return lengths
 
     def resolve(self, sizes: Mapping[str, int], batch: tuple[int, ...]) -> tuple[int, ...]:
         core = iter(self.core_sizes(sizes))
@@ -198,9 +198,9 @@ class Dimensions:
     def degenerate(self, size: int) -> Iterator[Layout]:
         """The first layout with one dimension, then a batch axis, then every dimension, at the given size."""
         first = self.layouts[0]
-        found = [first.resized(**{name: size}) for name in self.free]
+        layouts = [first.resized(**{name: size}) for name in self.free]
         if self.batched:
-            found.append(replace(first, batch=(*first.batch[:-1], size)))
+            layouts.append(replace(first, batch=(*first.batch[:-1], size)))
         if len(self.free) > 1:
-            found.append(first.resized(**dict.fromkeys(self.free, size)))
-        return (layout for layout in found if self.admits(layout.sizes, smallest=size))
+            layouts.append(first.resized(**dict.fromkeys(self.free, size)))
+        return (layout for layout in layouts if self.admits(layout.sizes, smallest=size))
