@@ -19,14 +19,14 @@ PORTABLE_BACKENDS := $(addprefix tests/backends/test_,blindness.py install*.py i
 run: install  ## Check a sample of the shipped suite on NumPy, JAX and Torch
 	$(BIN)/ruletest run specs -n 2 -k '$(SAMPLE)'
 
-test: install  ## Run the tests, but for the slow ones
-	$(BIN)/pytest tests -n 2 --dist worksteal -m 'not slow'
+test: install  ## Run the quick tests
+	$(BIN)/pytest tests -n 2 --dist worksteal -m 'not (medium or slow)'
 
-test-slow: install  ## Run the slow tests: the labelled rules, crashes, mutants and whole example projects
-	$(BIN)/pytest tests -n 2 --dist worksteal -m slow
+test-slow: install  ## Run all the other tests: the browser, the labelled rules, crashes, mutants and example projects
+	$(BIN)/pytest tests -n 2 --dist worksteal -m 'medium or slow'
 
-test-sample: install  ## Run each slow test on a quarter of its cases, which rotates with the commit
-	$(BIN)/pytest tests -n 2 --dist worksteal -m slow --sample "$$(git rev-parse HEAD)"
+test-sample: install  ## The same, but each slow test on a quarter of its cases, which rotates with the commit
+	$(BIN)/pytest tests -n 2 --dist worksteal -m 'medium or slow' --sample "$$(git rev-parse HEAD)"
 
 test-lowest:  ## Run the portable tests on the lowest version of every dependency, in an environment of their own
 	test -x $(LOWEST)/bin/python || $(PYTHON) -m venv $(LOWEST)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ruletest._results.record import Record, explain, printable, triage
 from ruletest._results.wording import counted, duration, one_line, status_word
@@ -10,11 +12,15 @@ from ruletest._results.wording import counted, duration, one_line, status_word
 from . import _caveats, _coverage, _glossary
 from ._page_data import PageData
 
+if TYPE_CHECKING:
+    from jinja2 import Template
+
 
 class HtmlRenderer:
     filename = "report.html"
 
-    def render(self, record: Record) -> str:
+    @cached_property
+    def _template(self) -> Template:
         from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
         templates = Environment(
@@ -27,8 +33,11 @@ class HtmlRenderer:
         )
         templates.filters |= {f.__name__: f for f in (counted, duration, explain, one_line, printable, status_word)}
         templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+        return templates.get_template("page.html.j2")
+
+    def render(self, record: Record) -> str:
         matrix = _coverage.tables(record)
-        return templates.get_template("page.html.j2").render(
+        return self._template.render(
             record=record,
             matrix=matrix,
             data=PageData(record, matrix),

@@ -21,16 +21,18 @@ SAMPLED_SHARE = 1 / 4
 
 
 def pytest_addoption(parser):
-    parser.addoption("--sample", metavar="SEED", help="run each test on a share of its cases, picked by the seed")
+    parser.addoption("--sample", metavar="SEED", help="run each slow test on a share of its cases, picked by the seed")
 
 
 def pytest_collection_modifyitems(config, items):
     if (seed := config.getoption("sample")) is None:
         return
-    cases = defaultdict(list)
+    cases, chosen = defaultdict(list), set()
     for item in items:
-        cases[item.nodeid.partition("[")[0]].append(item)
-    chosen = set()
+        if item.get_closest_marker("slow"):
+            cases[item.nodeid.partition("[")[0]].append(item)
+        else:
+            chosen.add(item)
     for test, its_cases in cases.items():
         chosen.update(random.Random(seed + test).sample(its_cases, math.ceil(SAMPLED_SHARE * len(its_cases))))
     config.hook.pytest_deselected(items=[item for item in items if item not in chosen])

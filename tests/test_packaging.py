@@ -6,6 +6,8 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 CHECKOUT = Path(__file__).parents[1]
 INSTALLED_AT = {
     "ruletest": "ruletest",
@@ -15,6 +17,7 @@ INSTALLED_AT = {
 }
 
 
+@pytest.mark.medium
 def test_the_wheel_holds_every_file_and_a_new_subpackage_needs_no_listing(tmp_path):
     source = tmp_path / "source"
     for folder in INSTALLED_AT:

@@ -60,6 +60,7 @@ def test_a_rules_own_name_overrides_globs_key_by_key(declare, tmp_path):
     assert Declarations.near(tmp_path).options("mine.Spike") == {"order": 1, "seed": 2, "strict": True}
 
 
+@pytest.mark.medium
 def test_a_declaration_overrides_the_audits_options(declare):
     declare('[rules."mine.Spike"]\nsurrogate = "smooth:step"\naccuracy = 1e-3\nlevel = "standard"\nskip = ["layout"]')
     report = audited(1.0001, accuracy=1e-6).reports["mine.Spike"]
@@ -67,6 +68,7 @@ def test_a_declaration_overrides_the_audits_options(declare):
     assert {"layout", "linearity"} & {result.check for result in report.results} == {"linearity"}
 
 
+@pytest.mark.medium
 def test_a_name_that_matches_no_rule_is_a_notice(declare):
     declare('[rules."Spike"]\nsurrogate = "smooth:step"')
     assert not (found := audited())

@@ -80,6 +80,7 @@ def test_each_rule_that_is_never_called_has_one_skipped_result(package):
     assert not found
 
 
+@pytest.mark.medium
 def test_a_called_rule_takes_the_row_of_its_definition(package):
     pytest.importorskip("torch")
     pytest.importorskip("jax")

@@ -161,6 +161,7 @@ def test_a_gradient_that_the_program_froze_is_checked_if_the_rule_offers_it(offe
     assert ("Wrong only when args[1] is differentiated" in str(found)) == (verdict == "fail")
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(("last", "verdict"), [(2, "pass"), (3, "fail")])
 def test_every_lane_of_a_vmap_is_checked(last, verdict):
     class Double(torch.autograd.Function):

@@ -66,6 +66,7 @@ def test_a_custom_op(factor, verdict):
     assert only(found).name.endswith(".square")
 
 
+@pytest.mark.medium
 def test_a_custom_op_on_a_list_of_tensors():
     @torch.library.custom_op("audit_tests::total", mutates_args=())
     def total(xs: Sequence[torch.Tensor]) -> torch.Tensor:
@@ -248,6 +249,7 @@ def test_a_rule_that_returns_a_tangent_too_many_fails_inside_an_audit_as_outside
     assert inside == failures() == [("forward", "RuntimeError")]
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("fullgraph", [True, False])
 def test_compiled_code_is_not_compiled_again_or_otherwise_under_an_audit(fullgraph):
     rule, graphs = cube(lambda x: 2), []

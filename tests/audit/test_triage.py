@@ -95,6 +95,7 @@ def test_a_fault_does_not_look_intended(function):
     assert headings(audited([function]))[0] == ALWAYS
 
 
+@pytest.mark.medium
 def test_the_order_is_that_of_urgency_and_the_printed_lines_declare_all_but_the_fault(settings):
     graphless = rule("Graphless", torch.sin, lambda x, dy: (dy * x.cos()).detach())
     clipped = rule("Clipped", torch.clone, lambda x, dy: dy.clamp(-9, 9))
@@ -106,6 +107,7 @@ def test_the_order_is_that_of_urgency_and_the_printed_lines_declare_all_but_the_
     assert [name for name, report in audited(*calls, level="standard").reports.items() if not report] == ["mine.Wrong"]
 
 
+@pytest.mark.medium
 def test_an_argument_that_looks_intended_hides_no_fault_in_another(settings):
     mixed = rule("Mixed", lambda x, a: x * a, lambda x, a, dy: (padded(dy), dy * x.flip(-1)))
     found = audited([mixed, UNIT, point()])
@@ -116,6 +118,7 @@ def test_an_argument_that_looks_intended_hides_no_fault_in_another(settings):
     assert headings(audited([mixed, UNIT, point()])) == [ALWAYS]
 
 
+@pytest.mark.medium
 def test_failures_with_one_cause_are_one_entry():
     heirs = [type(f"Heir{i}", (WRONG,), {"__module__": "mine"}) for i in range(3)]
     text = str(audited(*([each] for each in (*heirs, FAULTS["a missing mask"]))))
@@ -123,6 +126,7 @@ def test_failures_with_one_cause_are_one_entry():
     assert re.search(r"The same in 2 more:\n    mine.Heir1\n(.*\n)+    mine.Heir2\n", text)
 
 
+@pytest.mark.medium
 def test_a_large_surrogate_is_recognised_where_it_lies():
     assert headings(audited([SPIKE, point(600, 1000)]))[0] == f"{INTENDED}a surrogate gradient"
 

@@ -94,6 +94,7 @@ def test_the_tracers_of_an_eager_derivative_hold_its_value(derive):
     assert not internals.is_eager_derivative(jnp.ones(1))
 
 
+@pytest.mark.medium
 def test_jax_starts_with_its_first_array_and_not_with_an_audit():
     program = (
         "import jax, ruletest; from ruletest.backends.jax._internals import has_started\n"

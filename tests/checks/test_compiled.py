@@ -69,6 +69,7 @@ def test_compiled_with_a_write_that_is_not_declared(on):
     assert "The schema of ruletest_checks::undeclared fails `torch.library.opcheck`" in reason
 
 
+@pytest.mark.medium
 @only("torch")
 def test_compiled_runs_however_many_functions_came_before(on):
     import torch

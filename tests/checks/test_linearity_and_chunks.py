@@ -147,6 +147,7 @@ def test_a_torch_vmap_rule_that_takes_the_batch_to_be_in_front(on):
     assert "in lane 0 of 3" in on.fails(rule(False), "chunks", mode="vmap")
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("on", ["jax"], indirect=True)
 def test_a_jax_callback_that_sums_over_the_batch(on):
     import jax
@@ -176,6 +177,7 @@ def test_a_derivative_that_underflows_under_a_tiny_cotangent_is_still_linear():
     assert {str(result.status) for result in results if result.check == "linearity"} == {"pass"}
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_rounding_that_is_mostly_an_exact_zero_is_no_difference_between_lanes(dtype):
     torch = pytest.importorskip("torch")

@@ -36,6 +36,7 @@ def test_a_second_derivative_is_shown_as_itself():
     assert (evidence.got, evidence.expected) == pytest.approx((3 * values[index], 6 * values[index]))
 
 
+@pytest.mark.medium
 @pytest.mark.skipif(not torch.__version__.startswith("2.13."), reason="a fault of torch 2.13")
 def test_a_nan_is_shown_beside_the_true_entry_and_not_beside_a_zero():
     expected = [evidence.expected for evidence in failures(torch.sinc, [1.3, 0.4, 0.0, -0.7])]

@@ -53,6 +53,7 @@ def test_a_formula_that_cancels_beside_its_special_case(reach, status):
     assert statuses(exprel, "zero") == {"pass"} and statuses(exprel, "near-zero") == {status}
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(("module", "name"), [("least_squares", "pinv"), ("resampling", "map_coordinates")])
 def test_rounding_or_a_kink_beside_a_point_is_no_fault(module, name):
     assert statuses(getattr(import_module(f"ruletest.specs.{module}"), name), "near-identity") == {"pass"}

@@ -80,6 +80,7 @@ def test_the_triangle_follows_its_option(examples):
         assert np.array_equal(example.spaces["x"](np.ones_like(x)), keep(np.ones_like(x)))
 
 
+@pytest.mark.medium
 def test_general_matrices_are_singular_and_repeated_where_they_say_so(examples):
     drawn = examples(x=d.array("n n"))
     assert [np.linalg.matrix_rank(a) for a in values(drawn, point="singular")] == [2, 2, 1]

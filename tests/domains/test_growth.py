@@ -84,6 +84,7 @@ def test_a_lost_tail_is_found_and_shrunk(block, smallest):
     assert failure.input.startswith(smallest)
 
 
+@pytest.mark.medium
 def test_dimensions_under_a_condition_are_shrunk_in_turn():
     @spec(a=array("m n"), sizes="m >= n")
     def double(a):

@@ -34,6 +34,7 @@ def test_a_surrogate_gives_the_derivative(slope, verdict):
     assert ruletest.examine(np.sign, (X,), surrogate=np.tanh, **rule).verdict == verdict
 
 
+@pytest.mark.medium
 def test_a_straight_through_estimator_on_torch():
     torch = pytest.importorskip("torch")
     args = (torch.tensor([0.3, 1.2], requires_grad=True),)
@@ -53,6 +54,7 @@ def failing(made):
     return {result.check for result in results if result.status.failed}
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(("factor", "fails"), [(1 + 5e-5, False), (1 + 5e-4, True)])
 def test_accuracy_in_a_spec(factor, fails):
     @spec(a=array("n"), accuracy=1e-4)
@@ -155,6 +157,7 @@ def test_code_as_scientists_write_it(case, factor, verdict):
     assert all(map(np.array_equal, args, before))
 
 
+@pytest.mark.medium
 def test_a_function_on_a_curved_surface_is_inconclusive_with_advice():
     def height(p):
         assert abs(p @ p - 1) < 1e-9

@@ -50,11 +50,13 @@ def test_a_small_error_shows_through_batch_norm_and_dropout():
     assert ruletest.examine(net, (torch.randn(5, 4),), level="quick").verdict == "fail"
 
 
+@pytest.mark.medium
 def test_a_transformer_layer():
     layer = nn.TransformerEncoderLayer(8, 2, 12, batch_first=True)
     assert ruletest.check(layer, (torch.randn(2, 3, 8, requires_grad=True),)).resolution < 1e-5
 
 
+@pytest.mark.medium
 def test_a_convolution_with_a_loss_and_labels():
     net = nn.Sequential(nn.Conv2d(1, 2, 3), nn.GELU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(8, 3))
     args = net, torch.randn(2, 1, 6, 6), torch.tensor([2, 0])

@@ -126,6 +126,7 @@ class Parameters:
     layers: list
 
 
+@pytest.mark.medium
 def test_a_registered_pytree_and_the_path_into_it(x):
     def model(factor):
         return lambda p: p.scale * sine_vjp(factor)(p.layers[1]["w"]) + p.layers[0]["w"]

@@ -66,6 +66,7 @@ def test_a_cut_is_named_and_can_be_declared_under_each_transformation(around):
     assert report.verdict == "pass" and line_of(leaky) in str(report) and line_of(harmless) not in str(report)
 
 
+@pytest.mark.medium
 def test_a_declared_cut_passes_every_check_and_hides_no_rule():
     assert ruletest.check(lambda y: leaky(y).sum(0), (jnp.asarray(X),), stop_gradients=True)
     [cause] = causes(examine(lambda y: leaky(steep(y)), jnp.asarray(X), stop_gradients=True))
@@ -85,6 +86,7 @@ def test_a_compiled_function_is_declared_only_where_it_is_named():
     assert causes(examine(both, jnp.asarray(X), stop_gradients="teacher"))
 
 
+@pytest.mark.medium
 def test_a_function_that_cannot_be_traced():
     def scaled(y):
         return y * float(stop_gradient(y[0, 0]))
@@ -115,6 +117,7 @@ def test_two_causes_in_a_linen_model():
     assert "steep" in rule and "in first (Block)" in rule
 
 
+@pytest.mark.medium
 def test_a_submodule_of_an_equinox_model():
     eqx = pytest.importorskip("equinox")
 
@@ -141,6 +144,7 @@ def test_a_submodule_of_an_equinox_model():
     assert examine(loss, model, stop_gradients=["blocks.1"])
 
 
+@pytest.mark.medium
 def test_stacked_equinox_layers_under_scan():
     eqx = pytest.importorskip("equinox")
 
@@ -160,6 +164,7 @@ def test_stacked_equinox_layers_under_scan():
     assert len(found) == 2 and all(cause.endswith("in model.layers (Block).") for cause in found)
 
 
+@pytest.mark.medium
 def test_a_submodule_of_an_nnx_model():
     nnx = pytest.importorskip("flax.nnx")
 

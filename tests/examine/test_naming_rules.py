@@ -49,6 +49,7 @@ def tensor(values=X):
     return torch.tensor(values, requires_grad=True)
 
 
+@pytest.mark.medium
 def test_the_wrong_function_in_a_module_is_named_with_its_lines():
     class Model(torch.nn.Linear):
         def forward(self, x):
@@ -93,6 +94,7 @@ def test_a_built_in_of_torch_with_a_known_fault_is_named_with_the_line_that_call
     assert "Known fault of this built-in" in text
 
 
+@pytest.mark.medium
 @pytest.mark.skipif(not jax.__version__.startswith("0.10."), reason="The fault is known for this release.")
 def test_a_built_in_of_jax_with_a_known_fault():
     [(name, _)], text = named(lambda x: jax.numpy.ldexp(jax.numpy.sin(x), 3), jax.numpy.asarray([0.0, 1.0]))

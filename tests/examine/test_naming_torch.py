@@ -182,6 +182,7 @@ def test_the_harm_is_measured():
     assert "It harms 4 of 10 parameters. The worst is model.block1.linear.weight, whose gradient is missing." in text
 
 
+@pytest.mark.medium
 def test_causes_of_different_kinds_are_all_named():
     found = causes(examine(*network({0: tensor_hook, 2: detach, 4: item})))
     assert len(found) == 3
@@ -198,6 +199,7 @@ def test_a_cause_that_a_whole_cut_hides_is_named_too():
     assert all(any(line_of(each) in cause for cause in found) for each in (fn, tensor_hook, detach))
 
 
+@pytest.mark.medium
 def test_a_hook_that_is_wrong_only_in_the_callers_dtype():
     def narrow_hook(y):
         y.register_hook(lambda gradient: gradient * (1 if gradient.dtype == torch.float64 else 1.1))
@@ -219,6 +221,7 @@ def test_a_rule_inside_a_declared_block_is_held_too():
     assert ruletest.check(fn, (torch.tensor([0.5, 1.5], requires_grad=True),), stop_gradients=True)
 
 
+@pytest.mark.medium
 def test_a_line_that_is_wrong_in_every_layer_is_one_cause():
     [cause] = causes(examine(*network(dict.fromkeys(range(12), tensor_hook), layers=12)))
     assert cause.endswith("model.block11 (Block) and up to 8 more.")
@@ -323,6 +326,7 @@ def test_with_no_suspect_convicted_the_last_wrong_layer_is_given():
     assert "The last parameter whose gradient is wrong is model.block1.linear." in reason
 
 
+@pytest.mark.medium
 def test_a_built_in_in_a_network_is_named():
     torch.manual_seed(0)
     model = nn.Sequential(nn.Embedding(5, 4, scale_grad_by_freq=True), network({})[0])
@@ -352,6 +356,7 @@ class Distilling(nn.Module):
         return (nn.functional.dropout(self.student(x), 0.2) - target).square().mean()
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
 def test_a_declared_teacher_passes_every_check(dtype):
     model, x = Distilling().to(dtype), torch.randn(6, 4, dtype=dtype)
@@ -396,6 +401,7 @@ def straight_through(x, scale=1.0):
     return (x + (x.round() - x).detach()).sin() * scale
 
 
+@pytest.mark.medium
 def test_a_declared_cut_with_other_options():
     x = torch.linspace(-2.2, 2.3, 12).reshape(3, 4).requires_grad_()
     assert ruletest.check(straight_through, (x,), stop_gradients=True, explore=True, level="quick")
@@ -414,6 +420,7 @@ def test_exploring_finds_a_cut_that_is_not_declared():
     assert report.verdict == "fail" and "The given input shows no fault" in str(report)
 
 
+@pytest.mark.medium
 def test_a_hook_that_clips_is_wrong_only_where_it_bites():
     model, x = network({}, 2)
     model.block0.linear.weight.register_hook(lambda gradient: gradient.clamp(-100, 100))
@@ -423,6 +430,7 @@ def test_a_hook_that_clips_is_wrong_only_where_it_bites():
     assert cause.endswith("in model.block1.linear.weight.")
 
 
+@pytest.mark.medium
 def test_a_cut_that_torch_makes_says_where():
     assert "`.detach()` inside `gumbel_softmax` cuts" in str(examine(*network({0: hard_choice}, 1)))
 
@@ -437,6 +445,7 @@ def test_a_hook_after_accumulation_is_part_of_the_gradient():
     assert f"{line_of(halve, 0)}, in model.block1.linear.bias" in cause
 
 
+@pytest.mark.medium
 def test_a_hook_that_drops_the_gradient_fails_unless_it_keeps_it_elsewhere():
     def move(parameter):
         parameter.kept, parameter.grad = parameter.grad.clone(), None

@@ -121,6 +121,7 @@ class Layer(nn.Module):
         return self.inner(x) * self.sine(self.phase) + self.shift
 
 
+@pytest.mark.medium
 def test_a_module_is_differentiated_in_its_parameters():
     x = tensor(2, 3, dtype=torch.float32, requires_grad=False)
     ruletest.check(Layer(1.0), (x,), **FIRST_ORDER)
@@ -235,6 +236,7 @@ def test_chunks_run_in_both_modes_beside_a_tensor_that_is_not_differentiated():
     assert {result.mode for result in report.results if result.status == "pass"} == {"forward", "reverse", "vmap"}
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("seed", range(3))
 def test_the_curvature_of_a_saturated_softmax_is_rounding_and_no_fault(seed):
     x = torch.tensor([1.3, -90.0], dtype=torch.float64, requires_grad=True)

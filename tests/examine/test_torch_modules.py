@@ -58,6 +58,7 @@ def test_the_parameters_of_a_transformed_module_are_differentiated(x, form, gate
     assert verdict == "pass" or ".0.weight[" in report.failures[0].reason
 
 
+@pytest.mark.medium
 def test_a_module_compiled_whole_runs_in_every_check_while_it_updates_buffers(x, outcomes):
     module = torch.compile(nn.BatchNorm1d(3, affine=False).double(), backend="eager", fullgraph=True)
     report = ruletest.check(module, (x,), order=1)
@@ -203,6 +204,7 @@ def test_a_compiled_function_still_runs_compiled_afterwards(x, fullgraph):
     assert len(runs) == 2
 
 
+@pytest.mark.medium
 def test_checks_in_several_threads_do_not_disturb_each_other(x):
     modules = [nn.Sequential(nn.Linear(3, 3), nn.Dropout(), nn.Tanh()) for _ in range(6)]
     examine = partial(ruletest.examine, args=(x.detach().float().requires_grad_(),))

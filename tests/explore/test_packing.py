@@ -55,6 +55,7 @@ def test_a_backward_that_runs_into_the_next_sequence(form, broken):
     assert not broken or "packing" in report.failures[0].reason.splitlines()[0]
 
 
+@pytest.mark.medium
 def test_the_offsets_follow_an_axis_that_grows():
     def fn(x, cu_seqlens):
         assert cu_seqlens[0] == 0 and cu_seqlens[-1] == len(x)
@@ -67,6 +68,7 @@ def test_the_offsets_follow_an_axis_that_grows():
     assert "axis 0 of x at length" in report.failures[0].reason
 
 
+@pytest.mark.medium
 def test_an_empty_sequence():
     def vjp(x, offsets, w):
         return pullback(w, offsets) * np.diff(offsets).all()

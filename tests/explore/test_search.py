@@ -228,6 +228,7 @@ def test_its_mended_twin_passes(rule):
     assert "other inputs" in str(report)
 
 
+@pytest.mark.medium
 def test_the_failure_shows_the_smallest_input_and_is_the_same_each_time():
     def vjp(x, w):
         return w * (np.arange(len(x)) < 8)[:, None]
@@ -246,6 +247,7 @@ def test_an_input_that_the_function_refuses_is_not_held_against_the_rule():
     assert report and "the function takes no other length for axis 0 of p" in report.results[-1].notes
 
 
+@pytest.mark.medium
 def test_distributions_permutations_and_definite_matrices_stay_what_they_are():
     def fn(x, p, order, a):
         assert sorted(order) == list(range(len(x)))

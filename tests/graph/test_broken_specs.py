@@ -165,6 +165,7 @@ def test_a_copys_cotangent_keeps_the_keys(backend, on_engine):
     assert tangents.compare(pullback(cotangent), (cotangent,)) is None
 
 
+@pytest.mark.medium
 def test_a_failure_on_generated_graphs_shrinks_to_a_small_one():
     @spec(g=graphs())
     def doubled(xp, g):

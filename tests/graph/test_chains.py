@@ -14,6 +14,7 @@ BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "chain
 chain, values = BENCHMARK["chain"], BENCHMARK["values"]
 
 
+@pytest.mark.medium
 def test_a_chain_of_100_000_nodes_is_walked_named_printed_and_rebuilt():
     graph = flatten(chain(100_000))
     last = graph.path(99_999)
@@ -23,6 +24,7 @@ def test_a_chain_of_100_000_nodes_is_walked_named_printed_and_rebuilt():
     assert values(graph.rebuild(range(100_000))) == list(range(100_000))
 
 
+@pytest.mark.medium
 def test_every_operation_works_on_a_long_ring():
     ring = tail = chain(3000)
     while tail.next:

@@ -71,6 +71,7 @@ def test_a_shortcut_for_one_array_passed_twice_on_torch():
     assert statuses(fn, (x, y)) == {"pass"}
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(("factor", "status"), [(1, "fail"), (2, "pass")])
 def test_a_shortcut_for_one_array_passed_twice_on_jax(factor, status):
     jax = pytest.importorskip("jax")

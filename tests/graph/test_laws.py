@@ -25,6 +25,7 @@ def same(s, t):
     assert compare(s, t, tolerance=ROUNDING) is None
 
 
+@pytest.mark.medium
 @SEEDED
 @given(value=GRAPHS, a=FACTORS, b=FACTORS)
 def test_vector_space(on_engine, value, a, b):

@@ -214,6 +214,7 @@ def test_a_fault_of_memory_alone_fails_no_other_check(rule, fault, check):
     assert all(result.input for result in failures)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(("fault", "status"), [(None, Status.PASS), ("restored early", Status.FAIL)])
 def test_a_gauge_may_read_the_arguments_from_before_the_call(examine, fault, status):
     rule = qr_into(fault)
@@ -235,17 +236,20 @@ def test_only_rounding_may_be_left_of_what_is_overwritten_whatever_accuracy_is_d
     assert sorted(result.status is Status.PASS for result in results) == [not fails, True], results
 
 
+@pytest.mark.medium
 def test_a_right_rule_accumulates_at_every_example_complex_ones_too():
     results = run_item(lq_into, "numpy", "rule", level=Level.STANDARD, seed=0, checks=["accumulate"])
     assert any(result.dtype == "complex128" for result in results)
     assert {result.status for result in results} == {Status.PASS}, results
 
 
+@pytest.mark.medium
 def test_the_cause_in_memory_is_explained_before_the_wrong_gradient(examine):
     results = examine(qr_into("restored early"), load("numpy"), "mutation", "reverse", "restore")
     assert re.findall(r"^FAIL .* numpy +(\w+)", explain(results), re.MULTILINE) == ["restore", "mutation", "reverse"]
 
 
+@pytest.mark.medium
 def test_a_wrong_formula_is_not_blamed_on_memory(examine):
     results = examine(axpy("wrong formula"), load("numpy"), "reverse", "restore", "accumulate")
     statuses = {result.check: result.status for result in results if result.mode != "forward"}

@@ -97,6 +97,7 @@ def test_special_points_are_spent_on_what_is_read():
     assert "special zero in out" not in names
 
 
+@pytest.mark.medium
 def test_derive_keeps_options_constraints_and_what_is_fixed():
     @spec(x=array("m"), index=indices("n", into="m"), w=fixed(array("n")), power=choice(1, 3), sizes="m > n")
     def picked_log(xp, x, index, w, *, power=1):

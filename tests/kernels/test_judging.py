@@ -52,6 +52,7 @@ def test_a_failure_says_where_and_how_much(fused, normal, fault, words):
     assert len(found.evidence.heat[0]) <= 64
 
 
+@pytest.mark.medium
 def test_every_axis_is_judged_in_an_array_of_several_slabs(fused, normal):
     kernel = fused(torch.tanh, fault=lambda dx: dx[:, 5].mul_(1.05))
     report = ruletest.examine(kernel, (normal(3, 8, 100, 128),), reference=torch.tanh, level="quick")
@@ -203,6 +204,7 @@ def test_a_reference_may_close_over_a_narrow_matrix(fused, normal, factor, verdi
     assert report.verdict == verdict, report
 
 
+@pytest.mark.medium
 def test_lanes_may_differ_in_what_rounding_leaves_of_a_zero():
     def plain(x, w, b):
         centred = x - x.mean(-1, keepdim=True)

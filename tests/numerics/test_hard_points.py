@@ -105,6 +105,7 @@ def test_stairs_of_a_function_that_flattens_far_within_the_longest_steps(f, slop
             assert ruletest.examine(cancelled, (x,), **options).verdict == verdict
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("sizes", [[1e-4], [1e-4, 1.3, 40, 11, -1e-4]])
 def test_stairs_that_are_wide_beside_a_tiny_entry_are_meant(sizes):
     for seed in range(12):
@@ -139,6 +140,7 @@ def test_a_rule_that_is_noisy_beside_the_point_is_not_excused_as_an_oscillation(
     assert {report.verdict for report in reports} == {"fail"}
 
 
+@pytest.mark.medium
 def test_one_wrong_entry_is_named_in_evaluations_that_barely_grow_with_size():
     counts = []
     for size in (2**8, 2**16):

@@ -24,6 +24,7 @@ def test_a_right_rule_takes_few_calls(function, shapes):
     assert ruletest.check(function, arrays(*shapes), level="quick").evaluations <= 32
 
 
+@pytest.mark.medium
 def test_a_small_error_in_the_tangent_of_the_smallest_sum_is_caught():
     a, b = arrays((200, 200), (200, 200))
     smallest = (a @ b).abs() == (a @ b).abs().min()

@@ -50,6 +50,7 @@ def compositions(draw):
 seeded = settings(max_examples=120, derandomize=True, deadline=None, database=None)
 
 
+@pytest.mark.medium
 @seeded
 @given(compositions())
 def test_the_true_derivative_lies_within_the_error_estimate(composition):

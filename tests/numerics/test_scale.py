@@ -109,6 +109,7 @@ def test_many_leaves_cost_no_more_calls_than_few(activation):
     assert report.evaluations <= 24
 
 
+@pytest.mark.medium
 def test_a_wrong_small_leaf_among_many_is_named():
     report = ruletest.examine(*transformer(2, "relu", 1.01), level="quick")
     assert report.verdict == "fail" and "/ d self.shift[" in str(report)

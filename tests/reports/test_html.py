@@ -14,6 +14,8 @@ from ruletest._results.result import CHECKS, Evidence
 from ruletest.reports import _glossary
 from ruletest.reports.html import RENDERER
 
+pytestmark = pytest.mark.medium
+
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 PHONE = {"width": 375, "height": 667}

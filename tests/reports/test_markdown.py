@@ -52,6 +52,7 @@ def test_names_read_as_written(failure, name):
     assert [name, "FAIL"] in rows(as_html(Record({}, (replace(failure, spec=name),))))
 
 
+@pytest.mark.medium
 def test_a_large_run_fits_a_job_summary_with_all_its_tables(large_and_failing):
     text = RENDERER.render(large_and_failing)
     assert len(text.encode()) < GITHUB_LIMIT

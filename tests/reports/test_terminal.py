@@ -36,6 +36,7 @@ def test_under_pytest_the_table_stands_without_the_explanations(record):
     assert "0.5 times" not in text and words(text)[0] == ["reverse", "adjoint"]
 
 
+@pytest.mark.medium
 def test_a_pass_is_a_few_lines(large):
     results = tuple(replace(result, differentiated=("x",)) for result in large.results)
     lines = RENDERER.render(Record({}, results)).splitlines()

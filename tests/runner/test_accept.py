@@ -34,6 +34,7 @@ def accept(project, monkeypatch):
     return accept
 
 
+@pytest.mark.medium
 def test_a_failing_project_turns_green_and_a_new_fault_still_fails(project):
     rules = project.rule("halved", slope="x.a"), project.rule("raising", body="raise KeyError")
     project.specs("specs/a.py", *rules)

@@ -12,6 +12,7 @@ def listed(project, command):
     return sorted(re.findall(r"(\w+)(?:\[numpy-rule\]| +rule)", project.run(command, 0)))
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("command", ["ruletest list", "pytest --collect-only -q", "pytest --collect-only -q specs"])
 def test_every_spec_file_is_found_once_whatever_its_folder_links_or_imports(project, command):
     project.write("pyproject.toml", (project.root / "pyproject.toml").read_text() + "in-tests = false\n")
@@ -32,6 +33,7 @@ def test_every_spec_file_is_found_once_whatever_its_folder_links_or_imports(proj
     assert listed(project, command) == expected.split()
 
 
+@pytest.mark.medium
 def test_pytest_reaches_configured_folders_and_nothing_else_on_the_way(project):
     paths = 'paths = ["build/rules", ".hidden", "../outside"]\n'
     project.write("pyproject.toml", (project.root / "pyproject.toml").read_text() + paths)
@@ -42,6 +44,7 @@ def test_pytest_reaches_configured_folders_and_nothing_else_on_the_way(project):
     assert listed(project, "pytest --collect-only -q --ignore build") == ["hidden", "outside"]
 
 
+@pytest.mark.medium
 def test_without_settings_a_specs_folder_counts_if_any_file_in_it_uses_ruletest(project):
     project.write("pyproject.toml", "")
     project.write("specs/_common.py", "import os, ruletest\narray, spec = ruletest.array, ruletest.spec\n")
@@ -61,6 +64,7 @@ def test_a_broken_link_is_reported(project):
     assert "not_checked_out" in project.run("ruletest list", 2)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("workers", ["0", "1"])
 def test_pythonpath_comes_before_an_installed_copy(project, workers):
     project.write("pytest.ini", "[pytest]\npythonpath = src\n")

@@ -34,6 +34,7 @@ def test_known_failures_turn_a_run_green_and_unneeded_entries_are_reported(proje
     project.run("ruletest run -n 0 -k halved --no-known", 1)
 
 
+@pytest.mark.medium
 def test_entries_for_files_that_were_not_loaded_are_left_alone(project):
     project.specs("specs/a.py", project.rule("alpha"))
     project.specs("specs/b.py", "# This file makes specs whose names it computes.\n")
@@ -62,6 +63,7 @@ def test_an_entry_hides_one_fault(project, other):
     assert known.mark_known(replace(FAILURE, **other), entries) == replace(FAILURE, **other)
 
 
+@pytest.mark.medium
 def test_an_entry_covers_only_the_kind_of_failure_that_it_was_written_for(project):
     wrong, raising = {"slope": "x.a"}, {"body": "raise KeyError('a')"}
     cases = {
@@ -89,6 +91,7 @@ def test_an_entry_holds_for_its_engine_versions(project, version, holds):
     assert entry(project, versions=">=2.13,<2.14").holds_for(version) is holds
 
 
+@pytest.mark.medium
 def test_an_entry_for_another_engine_version_hides_nothing(project):
     project.specs("specs/a.py", project.rule("halved", slope="x.a"))
     project.known({"spec": "halved", "versions": "<1"})

@@ -26,6 +26,7 @@ CHECKS = """
 """
 
 
+@pytest.mark.medium
 def test_a_project_that_does_not_use_ruletest_sees_no_change(project):
     project.write("pyproject.toml", "[project]\nname = 'other'\n")
     project.write("specs/behaviour.py", "raise RuntimeError('a folder that only has the same name')")
@@ -61,6 +62,7 @@ def test_looking_the_plugin_over_loads_nothing(project):
     project.run("pytest", 0)
 
 
+@pytest.mark.medium
 def test_specs_in_test_files_and_configured_folders_are_items_with_stable_ids(project):
     settings = (project.root / "pyproject.toml").read_text()
     project.write("pyproject.toml", settings + 'paths = ["rules"]\n[tool.pytest.ini_options]\ntestpaths = ["tests"]\n')
@@ -93,11 +95,13 @@ def test_exitfirst_last_failed_junitxml_and_replay(project):
     assert "= 1 failed in" in project.run(replay, 1)
 
 
+@pytest.mark.medium
 def test_the_projects_warning_filters_do_not_change_results(project):
     project.specs("test_a.py", "import warnings\n", project.rule("alpha", body="warnings.warn('Mind.')"))
     assert "1 passed" in project.run("pytest -W error", 0)
 
 
+@pytest.mark.medium
 @pytest.mark.skipif(pytest.version_tuple < (8, 3), reason="Before 8.3, -m takes no keyword arguments.")
 def test_markers_select_and_skip_specs(project):
     project.write("pytest.ini", "[pytest]\nmarkers = slow\n")
@@ -114,6 +118,7 @@ def test_markers_select_and_skip_specs(project):
     assert project.statuses("out") == {"below": {"skipped"}, "plain": {"pass"}}
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("workers", ["", "-n 2"])
 def test_check_calls_join_the_summary_and_leave_the_exit_status_to_their_tests(project, workers):
     project.write("test_checks.py", CHECKS)
@@ -124,6 +129,7 @@ def test_check_calls_join_the_summary_and_leave_the_exit_status_to_their_tests(p
     assert not (project.root / "ruletest-report").exists()
 
 
+@pytest.mark.medium
 def test_a_failing_check_shows_its_explanation_and_none_of_our_frames(project):
     project.write("test_checks.py", CHECKS)
     output = project.run("pytest -k surprise", 1)
@@ -157,6 +163,7 @@ FIXTURES = """
 """
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("file", ["test_a.py", "specs/a.py"])
 def test_fixtures_run_for_a_spec(project, file):
     project.write("conftest.py", FIXTURES)
@@ -172,6 +179,7 @@ def test_fixtures_run_for_a_spec(project, file):
     assert project.statuses("out") == {"alpha": {"pass"}, "beta": {"skipped"}, "gamma": {"skipped"}, "delta": {"error"}}
 
 
+@pytest.mark.medium
 def test_the_command_line_runs_only_the_fixtures_of_the_spec_file(project):
     project.write("conftest.py", FIXTURES)
     project.specs(

@@ -5,6 +5,7 @@ import pytest
 RAISES = "raise RuntimeError(f'cannot read {__file__}')"
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(
     ("command", "cwd"),
     [
@@ -31,6 +32,7 @@ def test_paths_are_the_projects_from_any_folder(project, command, cwd):
         assert "mon projet" not in file.read_text("utf-8"), file.name
 
 
+@pytest.mark.medium
 def test_a_replay_command_works_in_a_folder_of_the_project(project):
     project.specs("specs/a.py", project.rule("halved", slope="x.a"))
     assert "FAIL  halved" in project.run("ruletest run specs/a.py -n 0", 1, cwd="specs")

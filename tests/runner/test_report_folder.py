@@ -39,6 +39,7 @@ def test_a_write_that_fails_leaves_the_earlier_reports_whole(tmp_path, monkeypat
     assert contents(tmp_path) == before
 
 
+@pytest.mark.medium
 def test_a_run_that_cannot_write_shows_its_results_and_leaves_no_earlier_report(project):
     output.write(GREEN, project.root / "ruletest-report")
     project.specs("specs/a.py", project.rule("halved", slope="x.a"))
@@ -61,6 +62,7 @@ def test_a_run_that_dies_leaves_no_earlier_report_and_the_next_run_tidies_up(pro
     assert sorted(os.listdir(project.root / "out")) == REPORTS
 
 
+@pytest.mark.medium
 def test_unrelated_tests_leave_the_reports_alone_but_a_spec_that_does_not_load_replaces_them(project):
     project.write("pyproject.toml", (project.root / "pyproject.toml").read_text() + 'out = "out"\n')
     output.write(GREEN, project.root / "out")

@@ -21,6 +21,7 @@ def test_settings_are_found_from_below_and_yield_to_the_command_line(project):
     assert (changed.level, changed.seed, changed.out) == (Level.DEEP, 0, project.root / "rules/here")
 
 
+@pytest.mark.medium
 def test_a_spec_gets_the_effort_of_the_project_that_it_lies_in(project):
     """Only the full effort tries 64 entries, at which this rule is wrong."""
     for name in ("here", "there"):

@@ -73,6 +73,7 @@ def test_a_file_collects_its_bindings_and_not_the_specs_that_it_imports(write):
     assert (found.name, found.line) == ("mine", 3)
 
 
+@pytest.mark.medium
 def test_a_fault_past_a_block_is_found(run):
     fused = swiglu.bind("fused", torch=kernel(rows=128))
     [failure] = failures(run(fused, "torch", "native", level="standard", checks=["reverse"]))
@@ -97,6 +98,7 @@ def test_a_kernel_that_refuses_float64_does_not_pass_and_is_told_what_to_do(run,
     assert (first.status.failed or first.unverified) and ".options(dtypes=" in first.notes[-1]
 
 
+@pytest.mark.medium
 def test_a_gradient_that_cancels_below_the_rounding_of_its_terms_is_no_fault(run):
     def plain(x, weight, eps):
         """With one feature, the gradients of the two casts cancel to zero in 16 bits."""
@@ -204,6 +206,7 @@ def test_the_shipped_losses_do_ignore_labels():
     assert all(np.any(values["label"] == values["ignore_index"]) for values in examples if len(values["label"]) > 2)
 
 
+@pytest.mark.medium
 def test_a_fused_attention_may_use_its_rounded_result_in_the_backward(run):
     def fused(query, key, value, causal):
         return torch.nn.functional.scaled_dot_product_attention(query, key, value, is_causal=causal, enable_gqa=True)

@@ -48,6 +48,7 @@ def test_a_file_may_skip_itself(write):
         load(write("import pytest\npytest.importorskip('no_such_module')\n"))
 
 
+@pytest.mark.medium
 def test_running_imports_no_other_engine_writes_nothing_and_ignores_which_modules_are_loaded(write, tmp_path):
     write(
         """

@@ -86,6 +86,7 @@ def test_a_known_failure_is_not_shrunk(run):
     assert found[0].input.count(",") == 11
 
 
+@pytest.mark.medium
 def test_results_depend_on_the_seed_alone(run):
     once, again, other = (run(square(lambda x: 3 * x), seed=seed, is_known=bool) for seed in (1, 1, 2))
     assert once == again != other
@@ -97,6 +98,7 @@ def test_a_fault_at_a_special_point_is_named_after_it(run):
     assert "zero" in points(square(), "numpy", "rule", Level.QUICK, light=False)
 
 
+@pytest.mark.medium
 def test_declining_skips_the_rule_but_not_the_binding(run):
     faulty = square(wrong_at_zero)
     made = square(wrong_at_zero, native={"numpy": lambda xp, x: faulty(xp, x)})

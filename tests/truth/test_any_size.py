@@ -88,6 +88,7 @@ def test_a_budget_cuts_the_explanation_and_keeps_the_verdict(width, monkeypatch)
     assert most <= report.evaluations <= most + 1
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(("error", "verdict"), [(0, "pass"), (1e-5, "fail")])
 def test_plain_code_points_at_one_wrong_entry_that_a_direction_dilutes(error, verdict):
     class Sine(torch.autograd.Function):
@@ -109,6 +110,7 @@ def test_plain_code_points_at_one_wrong_entry_that_a_direction_dilutes(error, ve
     assert ("d x[123, 45]" in str(report)) == bool(error)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (1.05, "fail")])
 def test_parameters_behind_a_tiny_layer_scale_are_judged_too(factor, verdict):
     torch.manual_seed(0)
@@ -134,6 +136,7 @@ def test_the_last_bias_of_a_bfloat16_classifier_may_be_the_rounding_of_its_terms
     assert report.verdict == "pass", str(report)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("seed", range(3))
 def test_the_routes_of_a_bfloat16_network_differ_by_rounding_that_all_entries_share(seed):
     torch.manual_seed(seed)
@@ -143,6 +146,7 @@ def test_the_routes_of_a_bfloat16_network_differ_by_rounding_that_all_entries_sh
     assert report.verdict == "pass", str(report)
 
 
+@pytest.mark.medium
 def test_a_layout_that_draws_another_mask_with_a_faint_effect_is_no_fault():
     torch.manual_seed(0)
     x, w = (torch.randn(6, 8, requires_grad=True) for _ in range(2))
@@ -152,6 +156,7 @@ def test_a_layout_that_draws_another_mask_with_a_faint_effect_is_no_fault():
     assert report.verdict == "pass", str(report)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (1.02, "fail")])
 def test_a_network_with_a_kernel_that_refuses_float64_is_judged_in_float32(factor, verdict):
     class Kernel(torch.autograd.Function):

@@ -10,6 +10,7 @@ torch = pytest.importorskip("torch")
 X = np.linspace(0.1, 1.0, 5)
 
 
+@pytest.mark.medium
 def test_a_pass_is_never_coarser_than_one_percent():
     reports = [ruletest.examine(lambda x, c=10.0**k: c + np.sin(x), (X,), grad=np.cos) for k in range(10, 17)]
     assert {report.verdict for report in reports} == {"pass", "inconclusive"}
@@ -71,6 +72,7 @@ def test_a_float32_kernel_with_the_rounding_of_tf32_is_resolved_to_one_percent(s
     assert verdict(1.02) != "pass"
 
 
+@pytest.mark.medium
 def test_exploring_on_an_accelerator_goes_past_the_range_only_where_the_host_accepts_it(monkeypatch):
     """Arrays that were not asked for on the host stand for those on the device."""
     from ruletest._examine.explore.arguments import Arguments

@@ -40,6 +40,7 @@ def test_a_cast_inside_a_rule_costs_no_resolution(program, rule):
     assert ruletest.examine(PROGRAMS[program](rule(1 + 1e-4)), args, level="quick").verdict == "fail"
 
 
+@pytest.mark.medium
 def test_the_widened_function_has_the_callers_draws():
     def loss(rule):
         return lambda x: jnp.mean((rule(x) * jax.random.bernoulli(jax.random.key(0), 0.9, x.shape)) ** 2)

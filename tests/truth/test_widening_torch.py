@@ -53,6 +53,7 @@ def test_narrow_arithmetic_inside_costs_no_resolution(narrow, dtype):
     assert ruletest.examine(build(steeper(1 + 1e-4)), (x,), level="quick").verdict == "fail"
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 def test_a_closed_over_matrix_is_widened(dtype):
     matrix = torch.randn(6, 6).to(dtype)
@@ -60,6 +61,7 @@ def test_a_closed_over_matrix_is_widened(dtype):
     assert verdicts(lambda rule: lambda x: rule(x).abs() @ matrix, 1.02, args) == ["pass", "fail"]
 
 
+@pytest.mark.medium
 def test_dropout_keeps_its_mask():
     args = (leaf(8, 16, dtype=torch.bfloat16),)
     assert verdicts(lambda rule: lambda x: F.dropout(rule(x), 0.3).tanh(), 1.02, args) == ["pass", "fail"]
