@@ -35,7 +35,7 @@ def named(reason):
         (lambda d, a: d * 1.234, "factor", "1.234 times"),
         (lambda d, a: d.mT, "transpose", "is the transpose of the true one"),
         (lambda d, a: d * 0, "zero", "zero for x"),
-        (lambda d, a: d * a(TWO_ENTRIES), "entries", "2 are wrong: {0}[0, 2], {0}[2, 0]."),
+        (lambda d, a: d * a(TWO_ENTRIES), "entries", "2 are wrong: {0}[0, 2] and {0}[2, 0]."),
         (lambda d, a: -d * a(NEARLY), None, "Every entry"),
         (lambda d, a: d / 2 * a(NEARLY), None, "Every entry"),
         (lambda d, a: d.mT * a(NEARLY), None, "Every entry"),
