@@ -11,6 +11,7 @@ from typing import Self
 from ruletest._backend.protocol import Array, FlatRule, Formula
 from ruletest._rules.fit import is_complex, misfit
 from ruletest._support.errors import SpecError, Unsupported
+from ruletest._support.positions import scattered
 
 Function = Callable[..., list[Array]]
 
@@ -109,8 +110,7 @@ class Linear(ABC):
     ) -> list[Array]:
         xs, ys = list(primals[: self.inputs]), list(primals[self.inputs :])
         sources, targets = (ys, xs) if self.reverse else (xs, ys)
-        present = dict(zip(self.given, directions, strict=True))
-        results = formula(xs, ys, [present.get(index) for index in range(len(sources))])
+        results = formula(xs, ys, scattered(len(sources), self.given, directions))
         if len(results) != len(targets):
             raise SpecError(
                 f"The {self.kind} of {self.rule.name} returned {len(results)} arrays for {len(targets)} {self._side}s.",

@@ -55,7 +55,7 @@ function resultBody(result) {
   const evidence = result.evidence ?? {};
   const notes = [...(result.notes ?? [])];
   const listedAs = result.status === "known" && notes.shift();
-  const estimate = evidence.bar === undefined ? "" : ` \u00b1 ${brief(evidence.bar)}`;
+  const estimate = evidence.bar === undefined ? "" : ` \u00b1 ${twoDigits(evidence.bar)}`;
   return [
     listedAs && html("p", { class: "notice" }, `Listed as a known failure: ${listedAs}`),
     result.reason && html("pre", {}, result.reason),
@@ -67,7 +67,7 @@ function resultBody(result) {
       ["Expected", evidence.expected !== undefined && code(numberText(evidence.expected, evidence.bar) + estimate)],
       ["Difference", differenceText(evidence)],
       ["Smallest input", code(result.input)],
-      ["Resolution", result.resolution !== undefined && `${brief(result.resolution)}: about the least error that would have shown, relative to the largest entry`],
+      ["Resolution", result.resolution !== undefined && `${twoDigits(result.resolution)}: about the least error that would have shown, relative to the largest entry`],
       ["Unverified", code(result.unverified?.join(", "))],
       ["Differentiated", code(result.differentiated?.join(", "))],
       ["Computed in", result.computed_in],

@@ -18,7 +18,7 @@ function replaceContent(node, ...children) {
 
 const grouped = new Intl.NumberFormat("en-US").format;
 const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
-const brief = (value) => (Number.isFinite(value) && value !== 0 ? value.toExponential(1) : String(value));
+const twoDigits = (value) => (Number.isFinite(value) && value !== 0 ? value.toExponential(1) : String(value));
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
 function duration(seconds) {

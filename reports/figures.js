@@ -48,13 +48,13 @@ function stepFigure(steps = [], discrepancy) {
     svg("polyline", { class: "curve", points: plotted.map(([step, error]) => `${x.place(step)},${height(error)}`).join(" ") }),
     ...plotted.map(([step, error]) =>
       svg("circle", { class: error === 0 ? "exact" : "point", cx: x.place(step), cy: height(error), r: 3.5 },
-        svg("title", {}, `step ${brief(step)}, error ${brief(error)}`))),
+        svg("title", {}, `step ${twoDigits(step)}, error ${twoDigits(error)}`))),
   ];
   const caption = ["Dots: the error of the finite difference at each step."];
   if (discrepancy !== undefined) {
     // Zero lies on the lower edge, NaN and infinity on the upper.
     const at = Number.isFinite(discrepancy) ? height(Math.abs(discrepancy)) : top;
-    const label = `the rule's error ${brief(discrepancy)}`;
+    const label = `the rule's error ${twoDigits(discrepancy)}`;
     shapes.push(
       svg("line", { class: "discrepancy", x1: left, x2: right, y1: at, y2: at }),
       svg("text", { class: "discrepancy-label", x: left + 6, y: at < top + 18 ? at + 16 : at - 6 }, label),

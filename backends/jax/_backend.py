@@ -18,6 +18,7 @@ from ruletest._backend.suspects import Plan, Site
 from ruletest._backend.training import Training
 from ruletest._backend.watching import Recorder, Rule
 from ruletest._support.errors import Unsupported, UsageError, quote
+from ruletest._support.positions import restricted, scattered
 
 from . import _jaxprs, _models
 from ._install import conjugate, is_inexact
@@ -35,16 +36,6 @@ def _explicit_mesh() -> AbstractContextManager[object]:
     """Where no mesh is set, JAX's transformations set an empty one, under which each operation is compiled again."""
     use_mesh = getattr(jax.sharding, "use_abstract_mesh", None)  # JAX 0.6 lacks it.
     return use_mesh(jax.sharding.get_abstract_mesh()) if use_mesh else nullcontext()
-
-
-def _over(f: Flat, xs: Sequence[Array], chosen: Sequence[int]) -> Callable[..., list[Array]]:
-    """`f` as a function of the chosen inputs alone."""
-
-    def restricted(*values: Array) -> list[Array]:
-        given = dict(zip(chosen, values, strict=True))
-        return list(f([given.get(i, x) for i, x in enumerate(xs)]))
-
-    return restricted
 
 
 class JaxBackend(Backend):
@@ -98,7 +89,7 @@ class JaxBackend(Backend):
 
         def push(*given: Array) -> tuple[list[Array], list[Array | None]]:
             primals = tuple(xs[i] for i in chosen)
-            ys, dys = jax.jvp(_over(f, xs, chosen), primals, tuple(map(typed_like, primals, given)))
+            ys, dys = jax.jvp(restricted(f, xs, chosen), primals, tuple(map(typed_like, primals, given)))
             return ys, [dy if is_inexact(y) else None for y, dy in zip(ys, dys, strict=True)]
 
         with refusals():
@@ -107,12 +98,12 @@ class JaxBackend(Backend):
     def vjp(self, f: Flat, xs: Sequence[Array], *, nested: bool = False) -> tuple[list[Array], Pullback]:
         chosen = [i for i, x in enumerate(xs) if is_inexact(x)]
         with refusals():
-            outputs, back = jax.vjp(_over(f, xs, chosen), *(xs[i] for i in chosen))
+            outputs, back = jax.vjp(restricted(f, xs, chosen), *(xs[i] for i in chosen))
 
         def pull(cotangents: list[Array | None]) -> list[Array | None]:
             filled = [_zero(y) if w is None else conjugate(w) for y, w in zip(outputs, cotangents, strict=True)]
-            gradients = dict(zip(chosen, map(conjugate, back(list(map(typed_like, outputs, filled)))), strict=True))
-            return [gradients.get(i) for i in range(len(xs))]
+            gradients = back(list(map(typed_like, outputs, filled)))
+            return scattered(len(xs), chosen, map(conjugate, gradients))
 
         def pullback(cotangents: Sequence[Array | None], *, chunked: bool = False) -> list[Array | None]:
             if all(cotangent is None for cotangent in cotangents):

@@ -15,28 +15,23 @@ from jax.extend.core import jaxpr_as_fun
 from ruletest._backend.proofs import Proof
 from ruletest._backend.protocol import Array, Flat
 
-from ._internals import as_plain_call, function_of_rule, is_program, with_equations
+from ._internals import as_plain_call, function_of_rule, with_equations
+from ._jaxprs import with_inner_equations
 
 
 def without_rules(f: Flat) -> Flat:
     PROOF.require()
 
     def bypassed(xs: Sequence[Array]) -> list[Array]:
-        return list(jaxpr_as_fun(_rewritten(jax.make_jaxpr(f)(list(xs))))(*xs))
+        return list(jaxpr_as_fun(with_equations(jax.make_jaxpr(f)(list(xs)), _equation))(*xs))
 
     return bypassed
 
 
-def _rewritten(value: Any) -> Any:
-    if is_program(value):
-        return with_equations(value, _equation)
-    return tuple(map(_rewritten, value)) if type(value) is tuple else value
-
-
 def _equation(equation: Any) -> Any:
     if (function := function_of_rule(equation)) is not None:
-        return as_plain_call(equation, _rewritten(function))
-    return equation.replace(params={name: _rewritten(value) for name, value in equation.params.items()})
+        return as_plain_call(equation, with_equations(function, _equation))
+    return with_inner_equations(equation, _equation)
 
 
 def _known_case() -> bool:

@@ -18,6 +18,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from ruletest._backend.protocol import Array, Flat, FlatRule
+from ruletest._support.positions import substituted
 
 from .._linear import Function, Linear
 
@@ -101,8 +102,7 @@ def _differentiate(args: Sequence[Array], tangents: Sequence[Any], *, linear: Li
     moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero) and is_inexact(args[i])]
 
     def formula(*moved: Array) -> list[Array]:
-        changed = dict(zip(moving, moved, strict=True))
-        return _evaluate(*(changed.get(i, arg) for i, arg in enumerate(args)), linear=linear)
+        return _evaluate(*substituted(args, moving, moved), linear=linear)
 
     return jax.jvp(formula, [args[i] for i in moving], [tangents[i] for i in moving])
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -11,7 +11,8 @@ import numpy as np
 from ruletest._backend.proofs import Proof
 from ruletest._backend.protocol import Array, Flat
 
-from ._internals import CALLS, DRAWS, inner_jaxprs, program_parts
+from ._internals import CALLS, DRAWS, inner_jaxprs, is_program, program_parts, with_equations
+from ._refusals import NOT_TRACEABLE
 
 
 def traced(f: Flat, xs: Sequence[Array]) -> Any:
@@ -19,7 +20,7 @@ def traced(f: Flat, xs: Sequence[Array]) -> Any:
     PROOF.require()
     try:
         return program_parts(jax.make_jaxpr(lambda *arrays: f(arrays))(*xs))[0]
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+    except NOT_TRACEABLE:
         return None
 
 
@@ -29,6 +30,17 @@ def equations(program: Any) -> Iterator[Any]:
         yield equation
         for inner in inner_jaxprs(equation):
             yield from equations(inner)
+
+
+def with_inner_equations(equation: Any, change: Callable[[Any], Any]) -> Any:
+    """The equation, with the change made to each equation of the programs that it calls."""
+
+    def changed(value: Any) -> Any:
+        if is_program(value):
+            return with_equations(value, change)
+        return tuple(map(changed, value)) if type(value) is tuple else value
+
+    return equation.replace(params={name: changed(value) for name, value in equation.params.items()})
 
 
 def draws(program: Any) -> bool:

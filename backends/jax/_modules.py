@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
 from typing import Any
 
-from ruletest._backend.watching import Recorder, Role, Rule, applying, replaced
+from ruletest._backend.watching import Recorder, Role, Rule, applying, replaced, subclasses
 from ruletest._support.importing import after_import
 
 from ._sites import Taps
@@ -62,7 +62,7 @@ def watching_models(recorder: Recorder, taps: Taps) -> Iterator[None]:
             patch_own_call(cls)
 
         stack.enter_context(replaced(base, "__init_subclass__", classmethod(initialise)))
-        for cls in _subclasses(base):
+        for cls in subclasses(base):
             patch_own_call(cls)
 
     with ExitStack() as stack:
@@ -75,7 +75,3 @@ def watching_models(recorder: Recorder, taps: Taps) -> Iterator[None]:
 
 def _is_model(cls: type) -> bool:
     return cls.__module__.startswith("equinox.nn") or cls.__module__.partition(".")[0] not in MACHINERY
-
-
-def _subclasses(cls: Any) -> set[type]:
-    return {each for child in cls.__subclasses__() for each in (child, *_subclasses(child))}

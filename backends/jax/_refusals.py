@@ -17,6 +17,8 @@ NOT_OFFERED = re.compile(
     r"forward-mode autodiff \(jvp\) to a custom_vjp|(do|does) not support (JVP|transpose)"
     r"|Reverse-mode differentiation does not work|cannot be differentiated|does not support reverse-mode"
 )
+# A function that needs concrete values cannot be traced, whatever its rules are.
+NOT_TRACEABLE = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 
 
 def is_unbound_axis(error: BaseException) -> bool:

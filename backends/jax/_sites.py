@@ -22,7 +22,7 @@ from ruletest._backend.reach import surroundings
 from ruletest._backend.snapshot import NEAR, Snapshot
 from ruletest._backend.watching import Call, Copy, Log, Role, Unrecordable
 from ruletest._results.wording import listed
-from ruletest._support.places import frames
+from ruletest._support.places import frames, module_of
 
 from ._internals import CLOSED_INTERPRETERS, PURE_TRACERS, enable_x64, is_eager_derivative, is_local, own_stream
 from ._manual import Manual
@@ -58,7 +58,7 @@ class Taps:
             if not any(isinstance(value, Tracer) for value in values):
                 site.hear(Way(moving), None, *values)
                 return
-            callers = {str(frame.f_globals.get("__name__")) for frame in frames()}
+            callers = {module_of(frame) for frame in frames()}
             if any(name.startswith(CLOSED_INTERPRETERS) for name in callers):
                 raise Unrecordable("it was traced by Pallas or another interpreter that cannot call back")
             self.staged = True

@@ -26,11 +26,11 @@ from ruletest._backend.watching import replaced
 from . import _jaxprs, _models
 from ._holding import held, with_values_held
 from ._internals import as_plain_call, function_of_rule, is_program, program_parts, with_equations
+from ._refusals import NOT_TRACEABLE
 from ._rules import rule_of
 
-LIBRARIES = frozenset(
-    {"contextlib", "equinox", "flax", "functools", "jax"}
-)  # A message names the line that calls these.
+# A message names the line that calls these.
+LIBRARIES = frozenset({"contextlib", "equinox", "flax", "functools", "jax"})
 CUT, WORDS = "stop_gradient", "`stop_gradient`"
 SCOPE = re.compile(r"ruletest_([0-9a-f]+)")
 
@@ -90,10 +90,10 @@ def _traced(f: Flat, plan: Plan, kinds: Sequence[Any]) -> Any:
     ):
         try:
             program = jax.make_jaxpr(lambda *xs: f(xs))(*kinds)
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+        except NOT_TRACEABLE:
             return None
     plan.findings.used.update(dict.fromkeys(_jaxprs.order_of_use(program_parts(program)[0])))
-    return _rewritten(plan, Site(), program)
+    return with_equations(program, partial(_equation, plan, Site()))
 
 
 def _eagerly(f: Flat, plan: Plan, xs: Sequence[Array]) -> list[Array]:
@@ -145,12 +145,6 @@ def _joined(outer: Site, inner: Site) -> tuple[str, ...]:
     return (*outer.functions, *inner.functions[-1:])
 
 
-def _rewritten(plan: Plan, outer: Site, value: Any) -> Any:
-    if is_program(value):
-        return with_equations(value, partial(_equation, plan, outer))
-    return tuple(_rewritten(plan, outer, each) for each in value) if type(value) is tuple else value
-
-
 def _equation(plan: Plan, outer: Site, equation: Any) -> Any:
     """What a rule does inside is that rule's own affair."""
     name, site = _scopes(equation, outer)
@@ -159,7 +153,7 @@ def _equation(plan: Plan, outer: Site, equation: Any) -> Any:
     elif equation.primitive.name == CUT:
         suspect, plain = Suspect(Kind.CUT, site, what=WORDS), lambda x: [x]
     else:
-        return equation.replace(params={key: _rewritten(plan, site, each) for key, each in equation.params.items()})
+        return _jaxprs.with_inner_equations(equation, partial(_equation, plan, site))
     treatment = plan.treat(plan.findings.suspects.setdefault(suspect, suspect))
     if treatment is Treatment.KEEP:
         return equation

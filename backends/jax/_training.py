@@ -10,8 +10,7 @@ from ruletest._backend.protocol import Array, Flat
 from ruletest._backend.training import Training
 from ruletest._support.errors import Unsupported, quote
 
-# A function that needs concrete values cannot be traced, whatever its rules are.
-NOT_TRACEABLE = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
+from ._refusals import NOT_TRACEABLE
 
 
 def _checkpointed(f: Flat) -> Flat:

@@ -19,6 +19,7 @@ from ruletest._backend.proofs import Proof
 from ruletest._backend.protocol import Array
 from ruletest._backend.watching import Log, Recorder, Rule, caller, replaced
 from ruletest._support.importing import after_import
+from ruletest._support.places import module_of
 
 from ._ahead import compiling_ahead
 from ._internals import NNX_RULES, has_started, nnx_rule_classes
@@ -95,7 +96,7 @@ def _built_ins(recorder: Recorder) -> Iterator[None]:
     def see(frame: FrameType, event: str, _: object) -> None:
         if event == "return" and outermost == [frame]:
             outermost.clear()
-        module, name = str(frame.f_globals.get("__name__")), frame.f_code.co_qualname
+        module, name = module_of(frame), frame.f_code.co_qualname
         if event != "call" or outermost or not module.startswith("jax.") or name not in frame.f_globals:
             return
         if not recorder.covers(Rule(name, "jax", module)):

@@ -20,6 +20,7 @@ from ruletest._backend.proofs import Proof
 from ruletest._backend.protocol import Array, Flat
 from ruletest._numerics.formats import EIGHT_BITS
 from ruletest._support.errors import Unsupported
+from ruletest._support.positions import scattered, substituted
 
 from ._internals import (
     CALLS,
@@ -119,8 +120,7 @@ def _rule(tracing: Setting, jaxpr: Any, equation: Any) -> Callable[..., Sequence
     results = [j for j, variable in enumerate(equation.outvars) if jnp.issubdtype(variable.aval.dtype, jnp.inexact)]
 
     def original(xs: Sequence[Array], *moving: Array) -> tuple[list[Array], list[Array]]:
-        given = dict(zip(floating, moving, strict=True))
-        ys = bind_alone(jaxpr, equation, [given.get(i, x) for i, x in enumerate(xs)])
+        ys = bind_alone(jaxpr, equation, substituted(xs, floating, moving))
         return [ys[j] for j in results], ys
 
     def wide(f: Callable[..., list[Array]], direction_kinds: list[Any], xs: Any, directions: Any) -> list[Array]:
@@ -149,8 +149,7 @@ def _rule(tracing: Setting, jaxpr: Any, equation: Any) -> Callable[..., Sequence
     def backward(xs: Sequence[Array], cotangents: Sequence[Array]) -> tuple[Array | None, ...]:
         result_kinds, given = [equation.outvars[j].aval for j in results], [cotangents[j] for j in results]
         pulled = wide(lambda xs, ws: list(linearised(xs)[1](ws)), result_kinds, xs, given)
-        gradients = dict(zip(floating, pulled, strict=True))
-        return tuple(gradients.get(i) for i in range(len(xs)))
+        return tuple(scattered(len(xs), floating, pulled))
 
     if has_reverse_rule_only(equation):
         reverse = jax.custom_vjp(primal)

@@ -16,10 +16,12 @@ from torch.autograd import forward_ad
 from ruletest._backend.protocol import Flat, Pullback
 from ruletest._backend.reach import reachable
 from ruletest._support.errors import Unsupported
+from ruletest._support.positions import restricted, scattered
 
 from ._internals import in_dual_level, next_node_number, sharing_dual_level, under_functorch
 from ._nodes import from_optimised_script, hides_inputs, leaves, released
 from ._refusals import forward_refusals, needs_whole_backward, reverse_refusals
+from ._saving import gradients_set_aside
 from ._tensors import is_inexact
 
 REENTRANT = "a reentrant checkpoint has only a first derivative, through .backward()"
@@ -44,16 +46,6 @@ def _linked(x: torch.Tensor) -> torch.Tensor:
         return x.view_as(x)
     tangent = forward_ad.unpack_dual(x).tangent if is_inexact(x) else None
     return _tracked(x) if tangent is None else forward_ad.make_dual(_tracked(x), tangent)
-
-
-def _over(f: Flat, xs: Tensors, chosen: Sequence[int]) -> Callable[..., list[torch.Tensor]]:
-    """`f` as a function of the chosen inputs alone."""
-
-    def restricted(*values: torch.Tensor) -> list[torch.Tensor]:
-        given = dict(zip(chosen, values, strict=True))
-        return f([given.get(i, x) for i, x in enumerate(xs)])
-
-    return restricted
 
 
 def _mapped(f: Callable[[Tangents], Tangents], stacks: Tangents) -> list[torch.Tensor | None]:
@@ -106,7 +98,9 @@ def _keeping_tangents(f: Flat, xs: Tensors) -> list[Any]:
 def _functional_jvp(f: Flat, xs: Tensors, tangents: Tangents) -> tuple[list[Any], list[Any]]:
     chosen = [i for i, tangent in enumerate(tangents) if tangent is not None]
     with sharing_dual_level():
-        both = torch.func.jvp(_over(f, xs, chosen), tuple(xs[i] for i in chosen), tuple(tangents[i] for i in chosen))
+        both = torch.func.jvp(
+            restricted(f, xs, chosen), tuple(xs[i] for i in chosen), tuple(tangents[i] for i in chosen)
+        )
     return list(both[0]), [t if is_inexact(y) else None for y, t in zip(both[0], both[1], strict=True)]
 
 
@@ -140,16 +134,15 @@ def _autograd_vjp(f: Flat, xs: Tensors, nested: bool) -> tuple[list[Any], Callab
         ys, ws = zip(*pairs, strict=True)
         sources = [inputs[i] for i in chosen]
         try:
-            found = () if whole else _grad(ys, sources, ws, nested)
+            gradients = () if whole else _grad(ys, sources, ws, nested)
         except RuntimeError as error:
             if not (whole := needs_whole_backward(error)):
                 raise
         if whole:
             if nested or under_functorch():
                 raise Unsupported(REENTRANT)
-            found = _whole_backward(f, ys, sources, ws)
-        gradients = dict(zip(chosen, found, strict=True))
-        every = [gradients.get(i) for i in range(len(xs))]
+            gradients = _whole_backward(f, ys, sources, ws)
+        every = scattered(len(xs), chosen, gradients)
         return released(every, xs, inputs) if nested and not under_functorch() else every
 
     return released(outputs, xs, inputs) if nested else outputs, pull
@@ -157,16 +150,16 @@ def _autograd_vjp(f: Flat, xs: Tensors, nested: bool) -> tuple[list[Any], Callab
 
 def _grad(ys: Tensors, sources: Tensors, ws: Tensors, nested: bool) -> Tangents:
     """A reversible layer runs a backward pass inside its own, which adds to `.grad`. Training sees that share too."""
-    found: list[torch.Tensor | None] = list(
+    gradients: list[torch.Tensor | None] = list(
         torch.autograd.grad(ys, sources, ws, retain_graph=True, create_graph=nested, allow_unused=True)
     )
     for i, x in enumerate(sources):
         if x.is_leaf and x.grad is not None:
-            share, returned, x.grad = x.grad, found[i], None
+            share, returned, x.grad = x.grad, gradients[i], None
             if nested:
                 raise Unsupported("the backward adds to .grad itself, which leaves no graph to differentiate")
-            found[i] = share if returned is None else returned + share
-    return found
+            gradients[i] = share if returned is None else returned + share
+    return gradients
 
 
 def _whole_backward(f: Flat, ys: Tensors, sources: Tensors, ws: Tensors) -> Tangents:
@@ -175,22 +168,16 @@ def _whole_backward(f: Flat, ys: Tensors, sources: Tensors, ws: Tensors) -> Tang
     The graph lacks the leaves that are used only inside a checkpoint, but the function can reach them.
     """
     reached: list[Any] = [x for x in reachable(f) if issubclass(type(x), torch.Tensor)]
-    saved = [(x, x.grad) for x in (*sources, *leaves(ys), *reached) if x.is_leaf and x.requires_grad]
-    for x, _ in saved:
-        x.grad = None
-    try:
+    with gradients_set_aside([*sources, *leaves(ys), *reached]):
         torch.autograd.backward(ys, ws, retain_graph=True)
         return [x.grad for x in sources]
-    finally:
-        for x, gradient in saved:
-            x.grad = gradient
 
 
 def _functional_vjp(f: Flat, xs: Tensors) -> tuple[list[Any], Callable[[Tangents], Tangents]]:
     chosen = [i for i, x in enumerate(xs) if is_inexact(x)]
 
     def split(*values: torch.Tensor) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-        results = _over(f, xs, chosen)(*values)
+        results = restricted(f, xs, chosen)(*values)
         return [y for y in results if is_inexact(y)], results
 
     _, back, outputs = torch.func.vjp(split, *(xs[i] for i in chosen), has_aux=True)  # type: ignore[misc]
@@ -198,7 +185,6 @@ def _functional_vjp(f: Flat, xs: Tensors) -> tuple[list[Any], Callable[[Tangents
     def pull(cotangents: Tangents) -> Tangents:
         pairs = zip(outputs, cotangents, strict=True)
         ws = [torch.zeros_like(y) if w is None else w for y, w in pairs if is_inexact(y)]
-        gradients = dict(zip(chosen, back(ws), strict=True))
-        return [gradients.get(i) for i in range(len(xs))]
+        return scattered(len(xs), chosen, back(ws))
 
     return outputs, pull

@@ -18,6 +18,7 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 from ruletest._backend.proofs import Proof
 from ruletest._backend.protocol import Array, Flat
 from ruletest._support.errors import Unsupported
+from ruletest._support.positions import scattered
 
 from ._compile import eagerly
 from ._intercept import Application, Forward, intercepting
@@ -73,12 +74,11 @@ def _gradients(
 ) -> tuple[Tensor | None, ...]:
     """One gradient for each of the `count` arguments. Those that require one have an edge, under their position."""
     pairs = [(y, w) for y, w in zip(outputs, cotangents, strict=True) if w is not None and is_tracked(y)]
-    by_position = {}
-    if pairs and edges:
-        ys, ws = zip(*pairs, strict=True)
-        options = {"retain_graph": True, "create_graph": torch.is_grad_enabled(), "allow_unused": True}
-        by_position = dict(zip(edges, torch.autograd.grad(ys, list(edges.values()), ws, **options), strict=True))
-    return tuple(map(by_position.get, range(count)))
+    if not pairs or not edges:
+        return (None,) * count
+    ys, ws = zip(*pairs, strict=True)
+    options = {"retain_graph": True, "create_graph": torch.is_grad_enabled(), "allow_unused": True}
+    return tuple(scattered(count, edges, torch.autograd.grad(ys, list(edges.values()), ws, **options)))
 
 
 def _known_case() -> bool:

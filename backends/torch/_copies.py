@@ -20,7 +20,7 @@ from ruletest._graph import Graph, flatten
 from ._compile import eagerly
 from ._device import made_like
 from ._internals import announcing_saves, is_traced, unseen_by_modes
-from ._saving import has_values, is_dense, saved
+from ._saving import gradients_set_aside, has_values, is_dense, saved
 from ._subclasses import has_own_dispatch
 
 Callee = Callable[..., Any]
@@ -83,7 +83,9 @@ def copy_call(log: Log, source: object, fn: Callee, args: Sequence[Any], kwargs:
             pairs = zip(stored.leaves, leaves, strict=True)
             chosen = [x for kept, x in pairs if (x.requires_grad if id(kept) in origins else id(kept) in moving)]
             call = Call(fn, tuple(map(cut.option, positional)), {k: cut.option(v) for k, v in named.items()}, chosen)
-            stack.enter_context(_keeping_gradients(call))
+            # A backward that runs a backward pass of its own adds to the `.grad` of the tensors that it closes over.
+            reached: list[Any] = list(filter(_is_tracked, reachable(call)))
+            stack.enter_context(gradients_set_aside(reached))
             yield call
 
     state = log.snapshot([source, fn, stored.value], lambda x, room: None if id(x) in origins else saved(x, room))
@@ -137,17 +139,3 @@ def _as_called(fn: Callee, devices: set[str], attributes: dict[int, dict[str, An
 
     call.__self__ = getattr(fn, "__self__", None)  # type: ignore[attr-defined]  # Its `forward` names the arguments.
     return call
-
-
-@contextmanager
-def _keeping_gradients(call: Call) -> Iterator[None]:
-    """A backward that runs a backward pass of its own adds to the `.grad` of the tensors that it closes over."""
-    reached: list[Any] = list(filter(_is_tracked, reachable(call)))
-    saved = [(x, x.grad) for x in reached if x.is_leaf]
-    for x, _ in saved:
-        x.grad = None
-    try:
-        yield
-    finally:
-        for x, gradient in saved:
-            x.grad = gradient

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from ruletest._backend.suspects import Kind, Site, Stack, Suspect, Treatment
+from ruletest._support.places import module_of
 
 from ._internals import GRAD_SWITCH, forward_mode, tree_leaves, tree_map, under_functorch, unseen_by_modes
 from ._tensors import is_inexact, is_tracked
@@ -54,7 +55,7 @@ def _with_origin(what: str) -> str:
     """The user's line does not show a cut that torch makes for itself, as in `Normal.sample`."""
     stack = Stack(LIBRARIES)
     frames = takewhile(lambda frame: frame not in stack.users, reversed(stack.frames))
-    origins = (frame.f_code.co_qualname for frame in frames if frame.f_globals["__name__"].startswith(CUTTING))
+    origins = (frame.f_code.co_qualname for frame in frames if module_of(frame).startswith(CUTTING))
     return next((f"{what} inside `{origin}`" for origin in origins), what)
 
 

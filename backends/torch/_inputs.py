@@ -10,6 +10,7 @@ import torch
 from torch.autograd import forward_ad
 
 from ruletest._backend.reach import reachable
+from ruletest._support.positions import substituted
 
 Tensors = Sequence[torch.Tensor]
 
@@ -35,13 +36,9 @@ def as_function_of_copies(
     tensors = [inputs[i] for i in places]
     sources = list({id(x): x for x in tensors if x.requires_grad}.values())
 
-    def call(*xs: torch.Tensor) -> Any:
-        given = dict(zip(places, xs, strict=True))
-        return func(*(given.get(i, x) for i, x in enumerate(inputs)))
-
     def on_copies(*xs: torch.Tensor) -> Any:
         strided = {id(x): _with_strides_of(like, x) for x, like in zip(xs, tensors, strict=True)}
-        return call(*(strided[id(x)] for x in xs))
+        return func(*substituted(inputs, places, [strided[id(x)] for x in xs]))
 
     def on_originals(*xs: torch.Tensor) -> Any:
         copies = {id(original): x for original, x in zip(tensors, xs, strict=True)}

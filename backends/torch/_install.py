@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from ruletest._backend.protocol import Flat, FlatRule
+from ruletest._support.positions import restricted, scattered
 
 from .._linear import Function, Linear
 from ._internals import base_of, forward_mode, in_dual_level, is_batched, sharing_dual_level, under_functorch
@@ -90,10 +91,10 @@ class _Formula(torch.autograd.Function):
         args = ctx.saved_tensors
         moving = [i for i, needed in enumerate(ctx.needs_input_grad[1:]) if needed]
         with sharing_dual_level():
-            results, pullback, *_ = torch.func.vjp(_partial(ctx.linear, args, moving), *(args[i] for i in moving))
+            formula = restricted(lambda every: ctx.linear(*every), args, moving)
+            results, pullback, *_ = torch.func.vjp(formula, *(args[i] for i in moving))
             filled = [torch.zeros_like(y) if ct is None else ct for y, ct in zip(results, cotangents, strict=True)]
-            by_input = dict(zip(moving, pullback(filled), strict=True))
-        return None, *(by_input.get(i) for i in range(len(args)))
+            return None, *scattered(len(args), moving, pullback(filled))
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> Derivatives:
@@ -101,7 +102,8 @@ class _Formula(torch.autograd.Function):
         with _inside_jvp(ctx) as args:
             # A dual tensor cannot be made of an expanded one, which cotangents often are.
             points = tuple(args[i].contiguous() for i in moving)
-            return tuple(torch.func.jvp(_partial(ctx.linear, args, list(moving)), points, tuple(moving.values()))[1])
+            formula = restricted(lambda every: ctx.linear(*every), args, moving)
+            return tuple(torch.func.jvp(formula, points, tuple(moving.values()))[1])
 
     @staticmethod
     def vmap(info: Any, axes: Sequence[int | None], linear: Linear, *args: Tensor) -> tuple[Any, int | None]:
@@ -160,21 +162,12 @@ def _derivatives(
         results = _evaluate(linear, [*saved, *present.values()])
     else:
         results = [torch.zeros_like(target) for target in linear.targets(saved)]
-    by_index = dict(zip(wanted, results, strict=True))
-    return tuple(by_index.get(i) for i in range(len(needed)))
+    return tuple(scattered(len(needed), wanted, results))
 
 
 def _evaluate(linear: Linear, args: Sequence[Tensor]) -> list[Tensor]:
     """Run a formula where torch can record it, so that higher derivatives are the formula's."""
     return list(_apply_formula(linear, *args)) if any(map(is_batched, args)) else linear(*args)
-
-
-def _partial(function: Function, args: Sequence[Tensor], moving: Sequence[int]) -> Function:
-    def of_moving(*moved: Tensor) -> list[Tensor]:
-        changed = dict(zip(moving, moved, strict=True))
-        return function(*(changed.get(i, arg) for i, arg in enumerate(args)))
-
-    return of_moving
 
 
 @contextmanager

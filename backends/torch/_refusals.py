@@ -5,7 +5,6 @@ torch has no one exception type for the first, so the traceback decides: where t
 
 from __future__ import annotations
 
-import dis
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -17,10 +16,11 @@ import torch
 from torch.autograd import forward_ad
 from torch.autograd.function import BackwardCFunction, Function
 
-from ruletest._backend.guard import reraise_own_fault
+from ruletest._backend.guard import is_from_raise_statement, reraise_own_fault, traceback_entries
 from ruletest._backend.proofs import Proof
-from ruletest._backend.watching import replaced
+from ruletest._backend.watching import replaced, subclasses
 from ruletest._support.errors import Unsupported, quote
+from ruletest._support.places import package_of
 
 from ._compile import eagerly
 from ._internals import in_dual_level
@@ -85,11 +85,9 @@ def needs_whole_backward(error: Exception) -> bool:
 
 def arose_in_rule(error: Exception) -> bool:
     """Whether the exception passed through a method of an `autograd.Function`."""
-    classes: list[Any] = [Function]
-    for cls in classes:
-        classes += cls.__subclasses__()
+    classes = [Function, *subclasses(Function)]
     codes = {getattr(method, "__code__", None) for cls in classes for method in (cls.forward, cls.setup_context)}
-    in_forward = any(entry.tb_frame.f_code in codes for entry in _entries(error))
+    in_forward = any(entry.tb_frame.f_code in codes for entry in traceback_entries(error))
     return in_forward or _inside(error, "apply", "apply_boxed", "apply_jvp")
 
 
@@ -111,7 +109,7 @@ def _declines(error: Exception, transformed: bool) -> bool:
     `raise NotImplementedError` does, as in the default `jvp` and `backward`. From a kernel that type does so only
     under `torch.func`, whose wrappers many kernels cannot take.
     """
-    if isinstance(error, NotImplementedError) and (transformed or _from_raise_statement(error)):
+    if isinstance(error, NotImplementedError) and (transformed or is_from_raise_statement(error)):
         return True
     return isinstance(error, RuntimeError) and bool(NO_RULE.search(str(error)))
 
@@ -141,30 +139,17 @@ def _rejects_tangents(dual_call: Callable[[], object], raises: type[Exception]) 
 def _inside(error: Exception, *methods: str) -> bool:
     """Whether the exception passed through one of the methods by which torch calls a rule written in Python."""
     codes = [getattr(BackwardCFunction, name).__code__ for name in methods if hasattr(BackwardCFunction, name)]
-    return any(entry.tb_frame.f_code in codes for entry in _entries(error))
+    return any(entry.tb_frame.f_code in codes for entry in traceback_entries(error))
 
 
 def _raised_by_torch(error: Exception) -> bool:
     """Whether it arose in torch's Python code, or is the type that torch's C++ code raises."""
-    package = str(_last(error).tb_frame.f_globals.get("__name__")).partition(".")[0]
-    return package == "torch" or (isinstance(error, RuntimeError) and not _from_raise_statement(error))
-
-
-def _from_raise_statement(error: Exception) -> bool:
-    """An exception from C++ appears at the call or the operator that led there, and not at a `raise`."""
-    last = _last(error)
-    return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    package = package_of(_last(error).tb_frame)
+    return package == "torch" or (isinstance(error, RuntimeError) and not is_from_raise_statement(error))
 
 
 def _last(error: Exception) -> TracebackType:
-    return list(_entries(error))[-1]
-
-
-def _entries(error: Exception) -> Iterator[TracebackType]:
-    entry = error.__traceback__
-    while entry is not None:
-        yield entry
-        entry = entry.tb_next
+    return traceback_entries(error)[-1]
 
 
 def _known_case() -> bool:

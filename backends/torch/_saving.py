@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -62,3 +63,16 @@ def saved_with_gradient(x: object, room: float) -> Saved | None:
         x.grad = gradient
 
     return put_back, sum(size for _, size in parts)
+
+
+@contextmanager
+def gradients_set_aside(tensors: Iterable[Tensor]) -> Iterator[None]:
+    """Inside the context the leaves among the tensors start without a `.grad`. At its end each has its own again."""
+    gradients = [(x, x.grad) for x in tensors if x.is_leaf and x.requires_grad]
+    for x, _ in gradients:
+        x.grad = None
+    try:
+        yield
+    finally:
+        for x, gradient in gradients:
+            x.grad = gradient

@@ -16,6 +16,7 @@ from torch.utils import checkpoint, deterministic
 from ruletest._backend.protocol import Array, Flat
 from ruletest._backend.training import Parameters, Training
 from ruletest._support.errors import Unsupported, quote
+from ruletest._support.places import module_of
 
 from ._compile import eagerly
 from ._internals import base_of, inductor_settings, tree_leaves
@@ -167,6 +168,5 @@ def _needs_grad_itself(error: Exception) -> bool:
         return False
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     callers = (caller for caller, frame in pairwise(frames) if frame.f_code in NEED_GRAD)
-    return any(not caller.f_globals["__name__"].startswith("ruletest.") for caller in callers) or "retain_grad" in str(
-        error
-    )
+    asks_autograd = any(not module_of(caller).startswith("ruletest.") for caller in callers)
+    return asks_autograd or "retain_grad" in str(error)

@@ -15,7 +15,7 @@ from torch.nn import Module
 from torch.overrides import TorchFunctionMode, resolve_name
 
 from ruletest._backend.proofs import Proof
-from ruletest._backend.watching import Log, Recorder, Role, Rule, applying, caller, replaced
+from ruletest._backend.watching import Log, Recorder, Role, Rule, applying, caller, replaced, subclasses
 
 from ._copies import copy_call
 from ._intercept import Application, Forward, intercepting
@@ -204,10 +204,7 @@ def _offer(
 
 def live_rules() -> Iterator[Rule]:
     """torch makes a `Function` for each operator too. What has no derivative is no rule."""
-    pending: list[Any] = [Function]
-    while pending:
-        pending += (classes := pending.pop().__subclasses__())
-        yield from (rule for rule in map(rule_of, classes) if rule and rule.derivative)
+    return (rule for rule in map(rule_of, subclasses(Function)) if rule and rule.derivative)
 
 
 def rule_of(source: Any) -> Rule | None:

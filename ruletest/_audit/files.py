@@ -16,7 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from .._support.places import frames
+from .._support.places import frames, module_of
 
 WRITING = os.O_WRONLY | os.O_RDWR
 # Each of Python's audit events that changes a file has its paths at these places among its arguments.
@@ -46,7 +46,10 @@ class Backups:
         for path in sorted(entries, reverse=True):  # A new folder comes after the files in it.
             if not (copy := entries[path].with_suffix(".copy")).exists():
                 with suppress(OSError):  # It has gone again, or someone else has put a file into the folder.
-                    path.rmdir() if path.is_dir() else path.unlink()
+                    if path.is_dir():
+                        path.rmdir()
+                    else:
+                        path.unlink()
             elif not (path.exists() and filecmp.cmp(copy, path, shallow=False)):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(copy, path)
@@ -57,7 +60,7 @@ class Backups:
         others = sys._current_frames().keys() - {threading.get_ident()}
 
         def save(path: Any) -> None:
-            callers = (str(frame.f_globals.get("__name__")) for frame in frames())
+            callers = (module_of(frame) for frame in frames())
             if threading.get_ident() not in others and not any(name.startswith(COMPILERS) for name in callers):
                 self.save(Path(os.path.realpath(os.fsdecode(path))))
 

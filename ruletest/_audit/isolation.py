@@ -31,7 +31,7 @@ HUNG = "no answer within the time limit"
 
 
 class Step(NamedTuple):
-    found: Any
+    outcome: Any
     limit: float = math.inf  # The next step must come within so many seconds.
     is_resumable: bool = False  # A crash before then leaves nothing behind that would change the rest of the work.
 

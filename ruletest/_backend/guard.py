@@ -13,6 +13,7 @@ from types import FrameType, TracebackType
 from typing import ClassVar, TypeVar
 
 from .._support.errors import InternalError, SpecError, Unsupported, blame, quote
+from .._support.places import module_of
 from . import registry
 
 T = TypeVar("T")
@@ -48,8 +49,7 @@ class Raised(Exception):
     @property
     def is_deliberate(self) -> bool:
         """Whether it came from an `assert` or a `raise`, and not from an operation that went wrong."""
-        frames = list(traceback.walk_tb(self.error.__traceback__))
-        return bool(frames) and _last_instruction(frames[-1][0], self.error.__traceback__) == "RAISE_VARARGS"
+        return is_from_raise_statement(self.error)
 
     def __str__(self) -> str:
         return quote(self.error)
@@ -105,7 +105,7 @@ def reraise_own_fault(error: BaseException) -> None:
         raise error
     if frame := _own_frame(error):
         engines = [f"{name} {registry.release(name)}" for name in registry.OLDEST if name in sys.modules]
-        place = f"{frame.f_globals['__name__']}.{frame.f_code.co_qualname}"
+        place = f"{module_of(frame)}.{frame.f_code.co_qualname}"
         releases = f", on {' and '.join(engines)}" if engines else ""
         raise InternalError(f"ruletest has a fault of its own in {place}{releases}: {quote(error)}") from error
 
@@ -120,15 +120,29 @@ def own_faults() -> Iterator[None]:
         raise
 
 
-def _raised_in_a_call(frame: FrameType, trace: TracebackType | None) -> bool:
+def traceback_entries(error: BaseException) -> list[TracebackType]:
+    """The places that the exception passed through. It arose at the last."""
+    entries, entry = [], error.__traceback__
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    return entries
+
+
+def is_from_raise_statement(error: BaseException) -> bool:
+    """An exception from compiled code appears at the call or the operator that led there, and not at a `raise`."""
+    entries = traceback_entries(error)
+    return bool(entries) and _instruction(entries[-1]) == "RAISE_VARARGS"
+
+
+def _raised_in_a_call(frame: FrameType, error: BaseException) -> bool:
     """Whether the exception came out of a function that the frame called. JAX takes its frames out of a traceback."""
-    return _last_instruction(frame, trace).startswith("CALL")
+    entry = next(entry for entry in traceback_entries(error) if entry.tb_frame is frame)
+    return _instruction(entry).startswith("CALL")
 
 
-def _last_instruction(frame: FrameType, trace: TracebackType | None) -> str:
-    while trace and trace.tb_frame is not frame:
-        trace = trace.tb_next
-    done = [each for each in dis.get_instructions(frame.f_code) if trace and each.offset <= trace.tb_lasti]
+def _instruction(entry: TracebackType) -> str:
+    done = [each for each in dis.get_instructions(entry.tb_frame.f_code) if each.offset <= entry.tb_lasti]
     return done[-1].opname if done else ""
 
 
@@ -140,10 +154,10 @@ def _own_frame(error: BaseException) -> FrameType | None:
         suspects = [frame for frame in frames if depths[frame.f_code] >= RECURRING]
     elif isinstance(error, SLIPS):  # A name that is missing is the fault of the code that asked for it.
         suspects = [frame for frame in frames if frame.f_code.co_name not in ("__getattr__", "getattr")][-1:]
-        suspects = [frame for frame in suspects if not _raised_in_a_call(frame, error.__traceback__)]
+        suspects = [frame for frame in suspects if not _raised_in_a_call(frame, error)]
     else:
         return None
-    ours = all(MACHINERY.match(str(frame.f_globals.get("__name__"))) for frame in suspects)
+    ours = all(MACHINERY.match(module_of(frame)) for frame in suspects)
     return suspects[-1] if suspects and ours else None
 
 

@@ -11,7 +11,7 @@ from enum import StrEnum
 from types import CodeType, FrameType
 from typing import Any
 
-from .._support.places import is_ours
+from .._support.places import is_ours, package_of
 
 
 class Kind(StrEnum):
@@ -25,9 +25,8 @@ class Kind(StrEnum):
 class Treatment(StrEnum):
     KEEP = "keep"
     HOLD = "hold"  # The value of a cut or of a rule stays what it is at the point, and has no derivative.
-    MEND = (
-        "mend"  # A cut is joined, a hook or a checkpoint is left out, and the engine differentiates a rule's forward.
-    )
+    # A cut is joined, a hook or a checkpoint is left out, and the engine differentiates a rule's forward.
+    MEND = "mend"
 
 
 @dataclass(frozen=True)
@@ -136,7 +135,7 @@ class Stack:
             frame = frame.f_back
         self.frames.reverse()
         self._performing = frame
-        self.users = [each for each in self.frames if _package(each) not in libraries]
+        self.users = [each for each in self.frames if package_of(each) not in libraries]
 
     def __bool__(self) -> bool:
         return self._performing is not None
@@ -179,7 +178,3 @@ def _receiver(code: CodeType) -> str:
     if owner and not owner.endswith(">") and code.co_argcount:
         return code.co_varnames[0]
     return "self" if "self" in (*code.co_varnames[:1], *code.co_freevars) else ""
-
-
-def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]

@@ -12,7 +12,7 @@ from enum import Enum
 from typing import Any
 
 from .._support.errors import InternalError, quote
-from .._support.places import frames
+from .._support.places import frames, package_of
 from .cutting import Cut, Form, fitting
 from .snapshot import NEAR, Save, Snapshot, settings_of
 
@@ -288,8 +288,13 @@ def applying(forward: Callable[..., Any]) -> Callable[..., Any]:
 def caller(engine: str) -> str:
     """The file and line of the innermost running code that is neither the engine's nor ruletest's."""
     others = (engine, "contextlib")
-    outside = (frame for frame in frames() if str(frame.f_globals.get("__name__")).partition(".")[0] not in others)
+    outside = (frame for frame in frames() if package_of(frame) not in others)
     return next((f"{frame.f_code.co_filename}:{frame.f_lineno}" for frame in outside), "")
+
+
+def subclasses(cls: Any) -> list[Any]:
+    """Each class that derives from this one, directly or not."""
+    return list(dict.fromkeys(each for child in cls.__subclasses__() for each in (child, *subclasses(child))))
 
 
 def closed_over(function: object) -> dict[str, Any]:
@@ -310,4 +315,7 @@ def replaced(owner: object, name: str, value: object) -> Iterator[None]:
     try:
         yield
     finally:
-        delattr(owner, name) if before is None else setattr(owner, name, before)
+        if before is None:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, before)

@@ -13,6 +13,7 @@ import numpy as np
 
 from .._backend.protocol import Array, Flat
 from .._function import Directions, Evaluator, Mode, Space, Stored
+from .._support.positions import substituted
 from .._truth import Comparison, Noise, compare
 from ._check import Check, Experiment, Holds, Outcome, Vacuous
 from ._target import Target
@@ -188,8 +189,7 @@ def _mapped_alone(
 def _map(own: Evaluator, chosen: Sequence[int], axis: int) -> Flat:
     def mapped(xs: Sequence[Array]) -> list[Array]:
         def each(lane: Sequence[Array]) -> list[Array]:
-            given = dict(zip(chosen, lane, strict=True))
-            return own.f([given.get(i, x) for i, x in enumerate(xs)])
+            return own.f(substituted(xs, chosen, lane))
 
         return own.backend.vmap(own.f if len(chosen) == len(xs) else each, axis)([xs[i] for i in chosen])
 

@@ -13,6 +13,7 @@ from .._backend.training import Training
 from .._function import Evaluator, Leaf, Mode
 from .._numerics.formats import EIGHT_BITS
 from .._results.wording import in_prose
+from .._support.positions import substituted
 from .._truth import Comparison, Noise, Route, compare
 from .._truth.directional import only
 from . import _mixed_precision, _steps
@@ -94,9 +95,8 @@ def _frozen(target: Target, training: Training, mode: Mode, frozen: set[int], la
     live = [i for i in range(len(own.inputs)) if i not in frozen]
 
     def f(xs: Sequence[Array]) -> list[Array]:
-        traced = dict(zip(live, xs, strict=True))
         constants = own.arrays([x if i in frozen else None for i, x in enumerate(own.point)], own.inputs)
-        return own.f([traced.get(i, constant) for i, constant in enumerate(constants)])
+        return own.f(substituted(constants, live, xs))
 
     inputs, point, spaces = zip(*((own.inputs[i], own.point[i], own.tangent_spaces[i]) for i in live), strict=True)
     part = replace(_steps.in_session(own, training, f), inputs=inputs, point=point, tangent_spaces=spaces)

@@ -84,8 +84,13 @@ def _table(subjects: dict[Spec, dict[str, list[str]]], backends: Sequence[str], 
     from .._spec.describing import signature
 
     rows = [
-        [spec.name, *(", ".join(found.get(name, ["-"])) for name in backends), signature(spec, ""), _place(spec, suite)]
-        for spec, found in subjects.items()
+        [
+            spec.name,
+            *(", ".join(by_backend.get(name, ["-"])) for name in backends),
+            signature(spec, ""),
+            _place(spec, suite),
+        ]
+        for spec, by_backend in subjects.items()
     ]
     return tabulate(rows, ["spec", *backends, "arguments", "defined at"], disable_numparse=True)
 

@@ -38,10 +38,10 @@ class _Zeros:
     def is_zero(self, side: int, reference: int) -> bool:
         if side not in self.nonzero:
             graph = self.graphs[side]
-            found = [
+            nonzero = [
                 i for i, leaf in enumerate(graph.leaves) if not algebra.is_inexact(leaf) or algebra.host(leaf).any()
             ]
-            self.nonzero[side] = graph.above_leaves(found) | {~index for index in found}
+            self.nonzero[side] = graph.above_leaves(nonzero) | {~index for index in nonzero}
         return reference not in self.nonzero[side]
 
 

@@ -52,7 +52,7 @@ def gather(graph: Graph, tangent: Any, *, strict: bool = True) -> Gathered:
 class _Reader:
     def __init__(self, graph: Graph, tangent: Graph, strict: bool) -> None:
         self.graph, self.tangent, self.strict = graph, tangent, strict
-        self.found = Gathered(tangent, [[] for _ in graph.leaves])
+        self.gathered = Gathered(tangent, [[] for _ in graph.leaves])
         self.first_places: dict[int, Place] = {}
         self.node_places: dict[int, Place] = {}
         self.pending: list[tuple[Place, int, int | None, Any]] = []
@@ -71,7 +71,7 @@ class _Reader:
                 self.static(place, mine, given)
             elif (mine, theirs) not in paired:
                 paired.add((mine, theirs))
-                self.found.primals.setdefault(theirs, mine)
+                self.gathered.primals.setdefault(theirs, mine)
                 if mine >= 0 and isinstance(node := graph.nodes[mine], Sparse):
                     self.leaf((mine, 0), ~node.links[0], node.entries(given))
                 elif (mine < 0) != (theirs < 0):
@@ -80,7 +80,7 @@ class _Reader:
                     self.leaf(place, ~mine, given)
                 else:
                     self.container(place, mine, theirs)
-        return self.found
+        return self.gathered
 
     def static(self, place: Place, mine: int, given: Any) -> None:
         if given is None or (type(given) is tuple and not given and mine >= 0):
@@ -96,7 +96,7 @@ class _Reader:
         return Misfit(f"{self.graph.path_to(place)} is {expected}, but its tangent is {given}.")
 
     def leaf(self, place: Place, index: int, given: Any) -> None:
-        parts = self.found.parts[index]
+        parts = self.gathered.parts[index]
         if not parts:
             self.first_places[index] = place
         elif any(memory.same_view(given, part) for part in parts):
@@ -104,14 +104,14 @@ class _Reader:
         else:
             first, second = self.graph.path_to(self.first_places[index]), self.graph.path_to(place)
             routes = f"{first} and {second} are one array" if first != second else f"{first} is reached twice"
-            self.found.splits.append(f"{routes}, but its tangent is split in two")
+            self.gathered.splits.append(f"{routes}, but its tangent is split in two")
         parts.append(given)
 
     def container(self, place: Place, mine: int, twin: int) -> None:
         node, given = self.graph.nodes[mine], self.tangent.nodes[twin]
         if (first := self.node_places.setdefault(mine, place)) != place and node.mutable and self.holds_leaf(twin):
             routes = f"{self.graph.path_to(first)} and {self.graph.path_to(place)}"
-            self.found.splits.append(f"{routes} are one object, but its tangent is split in two")
+            self.gathered.splits.append(f"{routes} are one object, but its tangent is split in two")
         positions = _fields(node)
         if _is_sequence(node) and _is_sequence(given):
             if (length := len(node.source)) != len(given.source):
@@ -151,7 +151,7 @@ class _Reader:
         if self.tangent.at(extra.reference) is static or not self.holds_leaf(extra.reference):
             return  # This is the primal's own constant or a container without numbers, so it is no tangent.
         if not self.strict:
-            self.found.extras.append(extra)
+            self.gathered.extras.append(extra)
         elif extra.position is not None:
             path = self.graph.path_to((extra.node, extra.position))
             raise Misfit(f"There is a tangent for {path}, which is {describe(static, None)} and is not differentiable.")

@@ -183,11 +183,11 @@ class Object(Node):
 
 
 def _slot_values(value: object, slots: dict[str, MemberDescriptorType]) -> dict[str, Any]:
-    found = {}
+    values = {}
     for name, slot in slots.items():
         with suppress(AttributeError):  # A slot that was never set has no value.
-            found[name] = slot.__get__(value)
-    return found
+            values[name] = slot.__get__(value)
+    return values
 
 
 def _attributes(value: object) -> dict[str, Any]:

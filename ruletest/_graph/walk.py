@@ -134,8 +134,8 @@ class _Walk:
             return self.seen[id(value)]
         opened: nodes.Node | Opaque | None
         if callable(role):
-            found = attempt(lambda: role(value))
-            opened = _unopened(type(value), found) if isinstance(found, Raised) else found
+            outcome = attempt(lambda: role(value))
+            opened = _unopened(type(value), outcome) if isinstance(outcome, Raised) else outcome
         elif _holds_objects(value):
             opened = Opaque("an array of Python objects is not looked into")
         elif not self.sparse or (opened := roles.open_sparse(value)) is None:

@@ -27,7 +27,7 @@ class Cell(Buffer):
         self.floating = is_floating(backend, array)
         self.data = storage.allocate(array)
         self._shadow: Any = None  # `None` stands for zeros until something is added.
-        self.spoilt_by: str | None = None  # This names the call that used the cell as scratch.
+        self.scratch_of: str | None = None  # This names the call that used the cell as scratch.
 
     def __repr__(self) -> str:
         return f"<{self.kind} buffer of shape {self.shape}>"

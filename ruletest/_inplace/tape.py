@@ -47,7 +47,7 @@ class Tape:
             raise UsageError(f"Cannot write a {origin} into a {into}.")
         saved = into.read()
         into.write(origin.read())
-        into.spoilt_by = None
+        into.scratch_of = None
 
         def pull(lanes: Lanes) -> None:
             cotangent = into.peek_shadow()
@@ -91,7 +91,7 @@ class Tape:
         self._cells.update(call.fresh)
         live = call.outputs()
         for cell in call.written:
-            cell.spoilt_by = None if cell in live else rule.name
+            cell.scratch_of = None if cell in live else rule.name
         if self._forward is None:
             self._pullbacks.append(call.pull)
         else:
@@ -157,6 +157,6 @@ class Tape:
 
     def _live(self, value: object, what: str) -> Cell:
         cell = self._cell(value, what)
-        if cell.spoilt_by is not None:
-            raise UsageError(f"{what} is undefined: {cell.spoilt_by} used that buffer as scratch. Write to it first.")
+        if cell.scratch_of is not None:
+            raise UsageError(f"{what} is undefined: {cell.scratch_of} used that buffer as scratch. Write to it first.")
         return cell

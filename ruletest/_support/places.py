@@ -28,9 +28,18 @@ class Place(NamedTuple):
         return SpecError(problem, remedy, self.file, self.line)
 
 
+def module_of(frame: FrameType) -> str:
+    """The name of the module whose code the frame runs."""
+    return str(frame.f_globals.get("__name__"))
+
+
+def package_of(frame: FrameType) -> str:
+    return module_of(frame).partition(".")[0]
+
+
 def is_ours(frame: FrameType) -> bool:
     """Whether the frame runs ruletest's own code. The shipped specs count as a user's."""
-    module = str(frame.f_globals.get("__name__", ""))
+    module = module_of(frame)
     return module.startswith("ruletest.") and not module.startswith("ruletest.specs")
 
 

@@ -26,13 +26,22 @@ def overruns(x):
     return block[: len(x)] ** 2
 
 
+def raises_again(x):
+    block = np.zeros(64)
+    try:
+        block[: len(x)] = x
+    except ValueError as error:
+        raise error  # This passes a crash on, and so is no refusal.
+    return block[: len(x)] ** 2
+
+
 def refuses(x):
     if len(x) > 64:
         raise ValueError("One block only.")
     return x**2
 
 
-@pytest.mark.parametrize("fn", [unwritten, overruns])
+@pytest.mark.parametrize("fn", [unwritten, overruns, raises_again])
 def test_a_function_without_a_value_fails_where_its_reference_has_one(fn):
     assert "at length 65" in explore(fn, reference=lambda x: x * x).failures[0].reason
 

@@ -14,6 +14,7 @@ from torch.distributed.tensor import DTensor, Placement
 from ruletest._backend.guard import Raised, attempt
 from ruletest._function import Case
 from ruletest._support.errors import UsageError
+from ruletest._support.places import module_of
 
 from .._compile import eagerly
 from .._state import Checkpoint
@@ -57,7 +58,7 @@ def communicates(case: Case) -> bool | Raised:
         rewind()
     # Without a process group, a collective raises before it reaches an operator.
     frames = traceback.walk_tb(outcome.error.__traceback__) if isinstance(outcome, Raised) else ()
-    return any(frame.f_globals["__name__"].startswith("torch.distributed") for frame, _ in frames) or outcome
+    return any(module_of(frame).startswith("torch.distributed") for frame, _ in frames) or outcome
 
 
 @contextmanager

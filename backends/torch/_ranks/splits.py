@@ -103,11 +103,12 @@ def splits(
         values, placement = local(array.detach()), stated(placements, path)
         ours[path] = (*_sharing(team, array, values, placement, replicas.get(path, 0)), values.shape, values.dtype)
     everyone = team.exchange("splits", ours)
-    found = []
+    every_split = []
     for path in dict.fromkeys(path for each in everyone for path in each):
         groups: dict[Hashable, list[int]] = {}
         for rank, each in enumerate(everyone):
-            groups.setdefault(each[path][0], []).append(rank) if path in each else None
+            if path in each:
+                groups.setdefault(each[path][0], []).append(rank)
         pieces = []
         for group in groups.values():
             is_same = len({everyone[rank][path][1:] for rank in group}) == 1
@@ -117,8 +118,8 @@ def splits(
                 name = path if len(holders) == team.size else f"{path}.rank{holders[0]}"
                 pieces.append(Piece(name, tuple(holders), *everyone[holders[0]][path][2:]))
         own = next((piece for piece in pieces if team.rank in piece.holders), None)
-        found.append(Split(path, tuple(pieces), own, stated(placements, path)))
-    return found
+        every_split.append(Split(path, tuple(pieces), own, stated(placements, path)))
+    return every_split
 
 
 def _sharing(team: Team, array: Tensor, values: Tensor, placement: Any, replica: int) -> tuple[Hashable, bytes]:

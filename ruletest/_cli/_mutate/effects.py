@@ -15,6 +15,7 @@ from ..._graph.memory import copy_leaves
 from ..._inplace.harness import Harness
 from ..._rules.adapter import is_floating
 from ..._spec.examples import Example
+from ..._support.positions import substituted
 from .mutants import STAGES
 
 # A gauge or a projection leaves this share of the largest entry in a part that it cancels.
@@ -41,8 +42,7 @@ def derivative(case: Case, example: Example, mode: str, lanes: tuple[int, ...]) 
     spaces = {i: space for path, space in example.spaces.items() for i in graph.under(path)}
 
     def f(xs: Sequence[Array]) -> list[Array]:
-        given = dict(zip(moving, xs, strict=True))
-        result = case.fn(*graph.rebuild([given.get(i, leaf) for i, leaf in enumerate(leaves)]).values())
+        result = case.fn(*graph.rebuild(substituted(leaves, moving, xs)).values())
         return [y for y in flatten(result).leaves if is_floating(backend, y)]
 
     def projected(host: Host, index: int | None) -> Host:

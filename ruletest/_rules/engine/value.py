@@ -10,6 +10,7 @@ from typing import Any
 from ..._backend.protocol import Array, Backend
 from ..._graph import flatten, gather
 from ..._support.errors import UsageError
+from ..._support.positions import substituted
 from ..adapter import is_floating
 from ..fit import is_complex, misfit
 
@@ -33,8 +34,7 @@ class Value:
 
     def around(self, arrays: Iterable[Array]) -> Any:
         """The value with other arrays."""
-        changed = dict(zip(self.places, arrays, strict=True))
-        return self.graph.rebuild([changed.get(i, leaf) for i, leaf in enumerate(self.graph.leaves)])
+        return self.graph.rebuild(substituted(self.graph.leaves, self.places, arrays))
 
     def write(self, directions: Directions, lanes: tuple[int, ...] = ()) -> Any:
         """A tangent in the value's form, with zeros for what is absent and `None` for integer arrays."""
