@@ -152,7 +152,7 @@ def test_a_recursion_of_ruletests_is_not_the_users_exception(monkeypatch):
     bypass = import_module("ruletest.backends.jax._bypass")
     bypass.PROOF.require()
     # A program that seems to hold itself, as each does from JAX 0.11 to code that follows `.jaxpr`.
-    endless = eval("lambda program, change: _rewritten(program)", vars(bypass))
+    endless = eval("lambda program, change: with_equations(program, change)", vars(bypass))
     monkeypatch.setattr(bypass, "with_equations", endless)
     x, weights = (jax.numpy.linspace(0.5, 1.5, 512).astype("bfloat16").reshape(64, 8)[part] for part in (0, ...))
     rule, _ = scaling("jax", 2)
