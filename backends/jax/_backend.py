@@ -24,7 +24,7 @@ from . import _jaxprs, _models
 from ._install import conjugate, is_inexact
 from ._internals import enable_x64, has_started
 from ._programs import Programs
-from ._refusals import refusals
+from ._refusals import push_or_refuse, refusals
 from ._sharding import typed_like
 from ._transfer import Transfers
 
@@ -92,8 +92,7 @@ class JaxBackend(Backend):
             ys, dys = jax.jvp(restricted(f, xs, chosen), primals, tuple(map(typed_like, primals, given)))
             return ys, [dy if is_inexact(y) else None for y, dy in zip(ys, dys, strict=True)]
 
-        with refusals():
-            return (jax.vmap(push, out_axes=(None, 0)) if chunked else push)(*(tangents[i] for i in chosen))
+        return push_or_refuse(jax.vmap(push, out_axes=(None, 0)) if chunked else push, [tangents[i] for i in chosen])
 
     def vjp(self, f: Flat, xs: Sequence[Array], *, nested: bool = False) -> tuple[list[Array], Pullback]:
         chosen = [i for i, x in enumerate(xs) if is_inexact(x)]

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 from ruletest._backend.proofs import Proof
 from ruletest._support.errors import Unsupported, quote
+
+T = TypeVar("T")
 
 NOT_OFFERED = re.compile(
     r"forward-mode autodiff \(jvp\) to a custom_vjp|(do|does) not support (JVP|transpose)"
@@ -41,6 +43,18 @@ def refusals() -> Iterator[None]:
         if isinstance(error, NotImplementedError) or NOT_OFFERED.search(f"{error} {error.__cause__}"):
             raise Unsupported(quote(error)) from error
         raise
+
+
+def push_or_refuse(push: Callable[..., T], tangents: Sequence[Any]) -> T:
+    """Runs forward mode. Outside `jit`, a `shard_map` crashes on a `custom_vjp` before JAX can refuse that mode."""
+    with refusals():
+        try:
+            return push(*tangents)
+        except TypeError as error:
+            if "unhashable" in str(error):
+                with suppress(*NOT_TRACEABLE):
+                    jax.jit(push).lower(*tangents)  # This gets as far as the refusal, if there is one.
+            raise
 
 
 def _known_case() -> bool:

@@ -62,6 +62,21 @@ def test_an_ordinary_error_is_not_taken_for_a_refusal(x):
         load("jax").vjp(lambda xs: [xs[0] + xs[0][:2]], [x])
 
 
+@pytest.mark.parametrize("chunked", [False, True])
+def test_forward_mode_is_not_offered_by_a_custom_vjp_in_a_shard_map_outside_jit(x, chunked):
+    mesh, rows = jax.sharding.Mesh(jax.devices()[:1], "rows"), jax.sharding.PartitionSpec("rows")
+    sharded = jax.shard_map(reverse_only, mesh=mesh, in_specs=rows, out_specs=rows)
+    with pytest.raises(Unsupported, match="custom_vjp"):
+        load("jax").jvp(lambda xs: [sharded(xs[0])], [x], [x[None] if chunked else x], chunked=chunked)
+
+
+def test_a_rule_that_hashes_a_list_has_crashed(x):
+    rule = jax.custom_jvp(lambda x: x)
+    rule.defjvp(lambda primals, tangents: {primals[0].tolist(): tangents})
+    with pytest.raises(TypeError, match="unhashable"):
+        load("jax").jvp(lambda xs: [rule(xs[0])], [x], [x])
+
+
 def test_a_custom_jvp_around_a_custom_vjp_silently_ignores_the_vjp():
     inner = jax.custom_vjp(lambda x: 2 * x)
     inner.defvjp(lambda x: (2 * x, None), lambda _, g: (7 * g,))
