@@ -16,7 +16,7 @@ jobs:
     if: ${{ github.event_name == 'push' || github.event_name == 'pull_request' }}
     runs-on: ubuntu-latest
     container: python:3.11-bookworm # Debian, for its chromium package
-    timeout-minutes: 30 # .ci/run takes about a quarter of an hour.
+    timeout-minutes: 30 # .ci/run takes about ten minutes.
     env:
       RULETEST_CACHE_DIR: /tmp/ruletest-cache
       CI_BASE: ${{ github.event.pull_request.base.sha || github.event.before }}
