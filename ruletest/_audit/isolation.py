@@ -67,7 +67,9 @@ def _serve(setups: Sequence[Callable[[], None]], work: Work, writer: Connection,
     try:
         end_with_parent()
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears of Ctrl-C too, and ends this process.
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        # SIGTERM is the parent's to act on too, but must still end any process that a rule starts.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
         faulthandler.enable(stack, all_threads=False)
         for setup in setups:
             setup()

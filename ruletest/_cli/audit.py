@@ -6,6 +6,7 @@ another folder.
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 from argparse import REMAINDER, ArgumentParser, Namespace
@@ -28,6 +29,8 @@ ONE_RANK = (
     "Only the first of the {} ranks was watched, and no reduction among them was checked. "
     "For that, call ruletest.check on every rank."
 )
+# When a rank fails, torchrun sends the others SIGTERM and kills them 30 seconds later. The checks get this many.
+TORCHRUN_GRACE = 20
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -64,23 +67,24 @@ def main(arguments: Namespace) -> int:
     audit.modules()
     output.set_aside(out := chosen.out or Path(settings.DEFAULT_OUT).resolve())
     watch, streams = ExitStack(), (sys.stdout, sys.stderr)
+    ranks = os.environ.get("WORLD_SIZE", "1")
 
     def finish(ending: str) -> int:
         """This may be called from the midst of the script, to which no exception must go."""
         watch.close()
         with redirect_stdout(streams[0]), redirect_stderr(streams[1]):  # The script may have put anything there.
             try:
-                return _report(audit, out, ending)
+                return _report(audit, out, ending, ranks)
             except UsageError as error:
                 complain(str(error))
                 return Exit.USAGE
 
     with watch:
         watch.enter_context(watching(audit.recorder))
-        return script.run(file, finish)
+        return script.run(file, finish, math.inf if ranks == "1" else TORCHRUN_GRACE)
 
 
-def _report(audit: ProjectAudit, out: Path, ending: str) -> int:
+def _report(audit: ProjectAudit, out: Path, ending: str, ranks: str) -> int:
     # The script had to run before these import anything that it may configure.
     from .._audit.rows import by_rule, notices
     from .._results.record import Record
@@ -92,9 +96,11 @@ def _report(audit: ProjectAudit, out: Path, ending: str) -> int:
         audit.check(standby=True)
     except UsageError as error:  # The other rules' results are reported first.
         mistake = error
+    except script.Terminated:
+        ending = script.TERMINATED
     except KeyboardInterrupt:
         ending = script.INTERRUPTED
-    rows, ranks = by_rule(audit.results), os.environ.get("WORLD_SIZE", "1")
+    rows = by_rule(audit.results)
     remarks = (
         *notices(rows, chosen.declarations),
         *audit.notices,

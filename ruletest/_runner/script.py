@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
-INTERRUPTED = "KeyboardInterrupt"
+INTERRUPTED, TERMINATED = "KeyboardInterrupt", "SIGTERM"
 
 
-def run(script: Path, finish: Callable[[str], int]) -> int:
+class Terminated(KeyboardInterrupt):
+    """SIGTERM can wait no longer, so the work must stop as it does for Ctrl-C."""
+
+
+def run(script: Path, finish: Callable[[str], int], grace: float = math.inf) -> int:
     """`finish` is told how the script ended, unless that was well, and gives the exit code.
 
+    SIGTERM waits for `finish`, which gets `Terminated` after `grace` seconds or at a second signal.
     The script stays `__main__` afterwards, since its rules run again.
     """
     process, plain_exit = os.getpid(), os._exit
@@ -24,18 +31,20 @@ def run(script: Path, finish: Callable[[str], int]) -> int:
     def finishing(ending: str) -> int:
         nonlocal process
         process, os._exit = 0, plain_exit  # A process that the script has forked ends as it would alone.
-        return finish(ending)
+        with _deferring_sigterm(grace):
+            if ending == TERMINATED:
+                signal.raise_signal(signal.SIGTERM)  # The wait for this signal starts now.
+            return finish(ending)
 
     def exit_at_once(status: int) -> NoReturn:
         if os.getpid() == process:
             status = finishing(f"exit code {status}" if status else "")
         plain_exit(status)
 
-    def terminate(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
+    def terminate(*_: object) -> None:
         if os.getpid() == process:
-            finishing("SIGTERM")
-        os.kill(os.getpid(), number)
+            finishing(TERMINATED)
+        _die_of_sigterm()
 
     os._exit = exit_at_once
     if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
@@ -57,6 +66,38 @@ def run(script: Path, finish: Callable[[str], int]) -> int:
     except KeyboardInterrupt:
         ending = INTERRUPTED
     return finishing(ending)
+
+
+@contextmanager
+def _deferring_sigterm(grace: float) -> Iterator[None]:
+    """A SIGTERM that comes within the block ends the process after it. Only the main thread can arrange that."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) is signal.SIG_IGN:
+        yield
+        return
+    process, has_come = os.getpid(), False
+
+    def defer(*_: object) -> None:
+        nonlocal has_come
+        if os.getpid() != process:
+            _die_of_sigterm()
+        if has_come:
+            raise Terminated
+        has_come = True
+        if math.isfinite(grace):
+            threading.Timer(grace, os.kill, (process, signal.SIGTERM)).start()
+
+    former = signal.signal(signal.SIGTERM, defer)
+    try:
+        yield
+    finally:
+        if has_come:
+            _die_of_sigterm()
+        signal.signal(signal.SIGTERM, former or signal.SIG_DFL)  # Python cannot name a handler that was set in C.
+
+
+def _die_of_sigterm() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _reported(stop: BaseException) -> str:

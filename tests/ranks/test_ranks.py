@@ -82,10 +82,11 @@ def test_the_example(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_audit_of_a_distributed_script_writes_one_report(tmp_path):
-    done = torchrun("-m", "ruletest", "audit", Path(__file__).with_name("train.py"), folder=tmp_path)
+@pytest.mark.parametrize("ending", ["well", "abort"])
+def test_the_audit_of_a_distributed_script_writes_one_report(tmp_path, ending):
+    done = torchrun("-m", "ruletest", "audit", Path(__file__).with_name("train.py"), ending, folder=tmp_path)
     assert done.returncode, done.stdout
-    assert done.stdout.count("Only the first of the 2 ranks was watched") == 1
+    assert done.stdout.count("Only the first of the 2 ranks was watched") == 1, done.stderr
     results = json.loads((tmp_path / "ruletest-report" / "report.json").read_text())["results"]
     alone = {result["spec"] for result in results if "communicates with other ranks" in result.get("reason", "")}
     assert alone == {"__main__.Enter"}

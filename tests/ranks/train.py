@@ -1,5 +1,8 @@
 """A data-parallel script with a right rule that communicates, and a wrong one that does not."""
 
+import os
+import sys
+
 import torch
 import torch.distributed as dist
 
@@ -23,3 +26,5 @@ model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 2))
 for _ in range(2):
     Square.apply(Enter.apply(model(torch.randn(4, 3)))).sum().backward()
 dist.destroy_process_group()
+if sys.argv[1] == "abort" and os.environ["RANK"] == "1":
+    os.abort()  # Now and then gloo's threads do this by themselves, as Python ends.

@@ -103,6 +103,50 @@ def test_a_script_is_seen_to_its_end(project, ending):
     assert project.statuses() == {"mine.Bad": {"fail"}}
 
 
+# The script leads a process group, and its second rule signals all of that while it is checked, as torchrun would.
+TERMINATING = """
+    import os, signal, time
+    from mine import *
+
+    class Signals(Right):
+        @staticmethod
+        def forward(ctx, x):
+            while x.dtype == torch.float64 and pauses:
+                os.killpg(0, signal.SIGTERM)
+                time.sleep(pauses.pop(0))
+            return 2 * x
+
+    Signals.__module__ = "mine"  # Rules are checked in the order of their names.
+    os.setpgid(0, 0)
+    call(Bad, Signals)
+"""
+
+
+@pytest.mark.parametrize("handler", ["signal.SIG_DFL", "lambda *_: exit(3)"], ids=["plain", "the script's handler"])
+def test_sigterm_during_the_checks_waits_for_them(project, handler):
+    project.write("mine.py", ON_TORCH)
+    project.write("train.py", f"{TERMINATING}    pauses = [0.2]\n    signal.signal(signal.SIGTERM, {handler})")
+    project.run("ruletest audit train.py", -signal.SIGTERM)
+    assert project.statuses() == {"mine.Bad": {"fail"}, "mine.Signals": {"pass"}}
+
+
+@pytest.mark.parametrize(
+    ("setup", "environment"),
+    [
+        ("pauses = [1, 30]", {}),
+        ("pauses = [30]", {"WORLD_SIZE": "2"}),
+    ],
+    ids=["a second SIGTERM", "the end of torchrun's patience"],
+)
+def test_checks_that_are_cut_short_leave_a_partial_report(project, setup, environment):
+    project.write("mine.py", ON_TORCH)
+    project.write("train.py", f"{TERMINATING}    {setup}")
+    output = project.run("ruletest audit train.py", -signal.SIGTERM, env=environment)
+    assert "The run ended with SIGTERM." in output
+    assert "Traceback" not in output
+    assert project.statuses() == {"mine.Bad": {"fail"}}
+
+
 def test_an_unverified_rule_fails_the_run_until_that_itself_is_accepted(project):
     script = """
         import torch
